@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(tandem VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+# One library per floor, so that a floor and its tests link without the floors above it.
+tandem_add_floor(graph)
+tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "^formats/onnx/")
+tandem_add_floor(planner USES graph)
+tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads)
+tandem_add_floor(runtime USES formats planner kernels LINKS Threads::Threads)
+tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
+add_library(tandem::tandem ALIAS tandem_runtime)
+
+if(TANDEM_ONNX)
+  tandem_glob(onnx_sources formats/onnx)
+  target_sources(tandem_formats PRIVATE ${onnx_sources})
+  target_link_libraries(tandem_formats PRIVATE tandem_libonnx)
+endif()
+
+# The CPU kernels' loops rely on the vectoriser. Results stay IEEE, and the code runs on any CPU of the architecture.
+if(NOT TANDEM_SANITIZE)
+  tandem_glob(cpu_sources kernels/cpu)
+  set_source_files_properties(${cpu_sources} PROPERTIES
+    COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno>")
+endif()
+
+tandem_glob(cli_sources cli)
+if(cli_sources)
+  add_executable(tandem ${cli_sources})
+  target_compile_definitions(tandem PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(tandem PRIVATE
+    tandem_internal tandem_runtime tandem_report tandem_cli11 nlohmann_json::nlohmann_json)
+endif()
+
+# Examples see only the public headers.
+tandem_glob(example_sources examples)
+foreach(source IN LISTS example_sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} "${source}")
+  target_link_libraries(${name} PRIVATE tandem::tandem tandem_warnings)
+endforeach()
+
+if(TANDEM_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,33 @@
+# One Catch2 program per folder of tests/.
+
+find_package(Catch2 3 REQUIRED CONFIG)
+
+# Adds the program and the test test_FOLDER, linked to the libraries that follow.
+function(tandem_add_test folder)
+  tandem_glob(sources tests/${folder})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE
+    tandem_internal Catch2::Catch2WithMain nlohmann_json::nlohmann_json Threads::Threads ${ARGN})
+  target_compile_definitions(test_${folder} PRIVATE TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  target_compile_options(test_${folder} PRIVATE -O0)  # Tests take longer to optimise than to run.
+  add_test(NAME test_${folder} COMMAND test_${folder})
+endfunction()
+
+tandem_add_test(graph tandem_graph)
+tandem_add_test(formats tandem_formats tandem_libonnx)
+tandem_add_test(planner tandem_planner)
+tandem_add_test(kernels tandem_kernels OpenMP::OpenMP_CXX)
+tandem_add_test(runtime tandem_runtime tandem_report tandem_libonnx)
+tandem_add_test(cli tandem_runtime tandem_report tandem_libonnx)
+if(TARGET test_cli AND TARGET tandem)
+  add_dependencies(test_cli tandem)
+  target_compile_definitions(test_cli PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
+endif()
+
+# This program replaces the allocator, as the sanitizers do.
+if(NOT TANDEM_SANITIZE)
+  tandem_add_test(allocation tandem_runtime ${CMAKE_DL_LIBS})
+endif()
