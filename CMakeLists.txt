@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tandem VERSION 0.1.0 LANGUAGES C CXX)
+project(tandem VERSION 0.1.0 LANGUAGES CXX)
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
@@ -36,11 +36,13 @@ if(cli_sources)
 endif()
 
 # Examples see only the public headers.
+add_custom_target(examples)
 tandem_glob(example_sources examples)
 foreach(source IN LISTS example_sources)
   cmake_path(GET source STEM name)
   add_executable(${name} "${source}")
   target_link_libraries(${name} PRIVATE tandem::tandem tandem_warnings)
+  add_dependencies(examples ${name})
 endforeach()
 
 if(TANDEM_TESTS)

@@ -1,0 +1,91 @@
+# Every target installs what it needs into DEPS first. To build against your own libraries, use cmake directly.
+#
+#   make               build the library, the tandem program and the examples into build/bin
+#   make run           run the example classifier, split between two devices
+#   make test          run the tests
+#   make lint          check formatting, and run clang-tidy, ruff and mypy
+#   make format        format all C++ and Python
+#   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
+#   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
+#   make bench         time them beside ONNX Runtime (ARGS go to bench/compare.py)
+#   make clean         remove the build, and keep the dependencies
+
+DEPS ?= .deps
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+ARGS ?=
+
+comma := ,
+deps := $(abspath $(DEPS))
+export CCACHE_DIR ?= $(deps)/ccache
+export TANDEM_MODELS ?= $(deps)/models
+
+# Each of these runs the command after it with one group's programs first on the PATH.
+with_build := PATH="$(deps)/build/bin:$$PATH"
+with_lint := PATH="$(deps)/lint/bin:$$PATH"
+reference_python := "$(deps)/reference/bin/python" -E -s
+
+# $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
+configure = $(with_build) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(deps)/build" \
+	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(2) $(CMAKE_FLAGS)
+compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2)
+ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DTANDEM_SANITIZE=$(1)
+
+.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-models bench clean configured program FORCE
+.NOTPARALLEL:
+.SILENT:
+
+all: configured
+	$(call compile,build,tandem examples)
+
+run: configured
+	$(call compile,build,digits)
+	build/bin/digits examples/digits
+
+test: configured
+	$(call compile,build,all)
+	$(call ctest,build)
+
+lint: configured $(DEPS)/lint.stamp
+	$(with_lint) python tools/lint --build build --jobs $(JOBS)
+
+format: $(DEPS)/lint.stamp
+	$(with_lint) python tools/lint --format
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address: build/.toolchain
+	$(call configure,build/address,$(call sanitized,address$(comma)undefined))
+	$(call compile,build/address,all)
+	$(call ctest,build/address)
+
+# libgomp is not instrumented, so its threads would give false reports.
+sanitize-thread: build/.toolchain
+	$(call configure,build/thread,$(call sanitized,thread))
+	$(call compile,build/thread,test_runtime)
+	OMP_NUM_THREADS=1 build/thread/bin/test_runtime "[executor]"
+
+test-models: program $(DEPS)/reference.stamp
+	$(reference_python) -m pytest tests/models $(ARGS)
+
+bench: program $(DEPS)/reference.stamp
+	$(reference_python) -m bench.compare $(ARGS)
+
+clean:
+	rm -rf build
+
+program: configured
+	$(call compile,build,tandem)
+
+configured: build/.toolchain
+	$(call configure,build)
+
+# CMake remembers where it found things, so it must forget when the toolchain is installed anew.
+build/.toolchain: $(DEPS)/build.stamp
+	rm -f build/CMakeCache.txt build/address/CMakeCache.txt build/thread/CMakeCache.txt
+	mkdir -p build && touch $@
+
+$(DEPS)/%.stamp: FORCE
+	$(PYTHON) tools/setup --into "$(deps)" $*
