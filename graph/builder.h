@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tandem {
+
+// A node that refers to its operator and values by name.
+struct NodeSpec {
+  std::string name;
+  std::string op;
+  std::vector<std::string> inputs = {};  // "" leaves an optional one out.
+  Attributes attrs = {};
+  std::vector<std::string> outputs = {};  // None means one output that bears the node's name.
+  std::optional<DeviceId> pin = {};
+  std::vector<std::optional<std::int64_t>> storage_ids = {};  // None, or one per output.
+};
+
+// What every loader fills in, in file order.
+struct GraphBuilder {
+  std::string source = {};
+  std::vector<InputSpec> inputs = {};
+  std::vector<std::pair<std::string, Tensor>> constants = {};
+  std::vector<NodeSpec> nodes = {};
+  std::vector<std::string> outputs = {};
+  std::optional<DeviceId> fallback_device = {};
+
+  // Asked for each name that nothing above defines; answers a default-constructed Tensor if it has none.
+  std::function<Tensor(const std::string&)> find_weight = {};
+
+  // Resolves names, checks every node against its operator, and sorts the nodes. Refuses unknown operators (all of
+  // them in one error), names that are defined twice or never, and cycles.
+  Graph build() const;
+};
+
+}  // namespace tandem

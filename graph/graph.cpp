@@ -1,0 +1,41 @@
+#include "graph/graph.h"
+
+#include "graph/text.h"
+
+namespace tandem {
+
+std::string Graph::locate(const Node& node) const {
+  return concat(source, source.empty() ? "" : ", ", "node ", quote(node.name), " (", node.op->name, ')');
+}
+
+std::vector<int> Graph::producers() const {
+  std::vector<int> producer(values.size(), no_node);
+  for (std::size_t index = 0; index < nodes.size(); ++index) {
+    for (const ValueId output : nodes[index].outputs) {
+      if (output != no_value) producer[output] = static_cast<int>(index);
+    }
+  }
+  return producer;
+}
+
+Dependencies Graph::dependencies() const {
+  const std::vector<int> producer = producers();
+  Dependencies earlier(nodes.size());
+  for (std::size_t index = 0; index < nodes.size(); ++index) {
+    for (const ValueId input : nodes[index].inputs) {
+      if (input != no_value && producer[input] != no_node) earlier[index].push_back(producer[input]);
+    }
+  }
+  return earlier;
+}
+
+std::string Graph::describe_cycle(const std::vector<int>& cycle) const {
+  constexpr std::size_t most_named = 8;
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < std::min(cycle.size(), most_named); ++i) names.push_back(quote(nodes[cycle[i]].name));
+  if (cycle.size() > most_named) names.emplace_back("...");
+  names.push_back(names.front());
+  return join(names, " waits for ");
+}
+
+}  // namespace tandem

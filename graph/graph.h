@@ -1,0 +1,56 @@
+#pragma once
+
+#include <tandem/device_id.h>
+#include <tandem/tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/operator.h"
+#include "graph/order.h"
+
+namespace tandem {
+
+inline constexpr int no_node = -1;
+
+struct Value {
+  std::string name;
+  Tensor constant = {};  // Set for a weight or a folded value.
+  std::optional<std::int64_t> storage_id = {};
+};
+
+struct Node {
+  std::string name;
+  const Operator* op = nullptr;
+  Attributes attrs = {};
+  std::vector<ValueId> inputs = {};
+  std::vector<ValueId> outputs = {};
+  std::optional<DeviceId> pin = {};
+};
+
+// A model as its file gives it, checked and put in order by GraphBuilder. Shapes are not yet known.
+struct Graph {
+  std::string source;  // The file's name, for messages.
+  std::vector<Value> values;
+  std::vector<Node> nodes;  // In dependency order, ties in file order. Names are unique.
+  std::vector<InputSpec> input_specs;
+  std::vector<ValueId> inputs;   // One for each of input_specs.
+  std::vector<ValueId> outputs;  // Any values, maybe repeated.
+  std::optional<DeviceId> fallback_device;
+
+  // model.json, node "conv1" (Conv)
+  std::string locate(const Node& node) const;
+
+  // For each value, the index of the node that writes it, or no_node.
+  std::vector<int> producers() const;
+
+  // For each node, those that write its inputs.
+  Dependencies dependencies() const;
+
+  // "a" waits for "b" waits for "a"
+  std::string describe_cycle(const std::vector<int>& cycle) const;
+};
+
+}  // namespace tandem

@@ -1,0 +1,115 @@
+#include "graph/layout.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+namespace tandem {
+namespace {
+
+using Axes = std::vector<std::size_t>;
+
+Axes all_axes(const Shape& shape) {
+  Axes axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Strides dense_in_order(const Shape& shape, const Axes& outermost_first) {
+  Strides strides(shape.size());
+  std::int64_t stride = 1;
+  for (auto axis = outermost_first.rbegin(); axis != outermost_first.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride *= std::max<std::int64_t>(shape[*axis], 1);
+  }
+  return strides;
+}
+
+bool is_empty(const Shape& shape) { return std::ranges::find(shape, 0) != shape.end(); }
+
+}  // namespace
+
+Strides row_major(const Shape& shape) { return dense_in_order(shape, all_axes(shape)); }
+
+Strides channels_last(const Shape& shape) {
+  Axes axes = all_axes(shape);
+  if (axes.size() > 2) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return dense_in_order(shape, axes);
+}
+
+Strides dense_like(const Shape& shape, const Strides& strides) {
+  // Axes that say nothing about order, being of size 1 or broadcast, keep their places.
+  Axes order = all_axes(shape);
+  Axes places;
+  std::ranges::copy_if(order, std::back_inserter(places), [&](auto a) { return shape[a] > 1 && strides[a] != 0; });
+  Axes sorted = places;
+  std::ranges::stable_sort(sorted, [&](auto a, auto b) { return std::abs(strides[a]) > std::abs(strides[b]); });
+  for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+  return dense_in_order(shape, order);
+}
+
+bool same_layout(const Shape& shape, const Strides& a, const Strides& b) {
+  return is_empty(shape) || std::ranges::all_of(all_axes(shape), [&](auto i) { return shape[i] == 1 || a[i] == b[i]; });
+}
+
+bool is_dense(const Shape& shape, const Strides& strides) {
+  return same_layout(shape, strides, dense_like(shape, strides));
+}
+
+Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& to) {
+  Strides stretched(to.size(), 0);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) stretched[to.size() - shape.size() + axis] = strides[axis];
+  }
+  return stretched;
+}
+
+std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides, const Shape& to) {
+  if (is_empty(shape)) return row_major(to);
+  // From the innermost axis out, deal each run of evenly spaced elements to the new axes.
+  Strides result(to.size());
+  std::size_t next = shape.size();
+  std::int64_t run_length = 1;
+  std::int64_t run_stride = 1;
+  for (std::size_t axis = to.size(); axis-- > 0;) {
+    while (run_length % to[axis] != 0) {
+      if (shape[--next] == 1) continue;
+      if (run_length == 1) run_stride = strides[next];
+      if (strides[next] != run_stride * run_length) return std::nullopt;
+      run_length *= shape[next];
+    }
+    result[axis] = run_stride;
+    run_stride *= to[axis];
+    run_length /= to[axis];
+  }
+  return result;
+}
+
+void copy_strided(const TensorType& type, const std::byte* from, const Strides& from_strides, std::byte* to,
+                  const Strides& to_strides) {
+  if (type.count() == 0) return;
+  // Inner axes that are contiguous on both sides are copied as one piece.
+  const auto element = static_cast<std::int64_t>(size_of(type.dtype));
+  const Shape& shape = type.shape;
+  std::size_t rank = shape.size();
+  std::int64_t piece = 1;
+  while (rank > 0 && (shape[rank - 1] == 1 || (from_strides[rank - 1] == piece && to_strides[rank - 1] == piece))) {
+    piece *= shape[--rank];
+  }
+  Shape index(rank, 0);
+  std::int64_t source = 0;
+  std::int64_t target = 0;
+  for (std::int64_t left = type.count() / piece; left > 0; --left) {
+    std::memcpy(to + target * element, from + source * element, static_cast<std::size_t>(piece * element));
+    for (std::size_t axis = rank; axis-- > 0;) {
+      const std::int64_t step = index[axis] + 1 < shape[axis] ? 1 : -index[axis];
+      index[axis] += step;
+      source += step * from_strides[axis];
+      target += step * to_strides[axis];
+      if (step == 1) break;
+    }
+  }
+}
+
+}  // namespace tandem

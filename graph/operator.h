@@ -1,0 +1,114 @@
+#pragma once
+
+#include <tandem/tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/attributes.h"
+#include "graph/layout.h"
+
+namespace tandem {
+
+struct Operator;
+
+// An index into Graph::values.
+using ValueId = int;
+inline constexpr ValueId no_value = -1;  // An optional input or output that is left out.
+
+// A value whose shape is known.
+struct Operand {
+  ValueId value = no_value;
+  TensorType type = {};
+  Tensor constant = {};  // Its elements, when they are known before the run.
+  Layout layout = {};    // How it lies in memory now. Set only for the inputs that a Target is asked about.
+
+  explicit operator bool() const { return value != no_value; }
+  DType dtype() const { return type.dtype; }
+  const Shape& shape() const { return type.shape; }
+  int rank() const { return type.rank(); }
+};
+
+// An operator applied to operands.
+struct Call {
+  const Operator* op = nullptr;
+  Attributes attrs = {};
+  std::vector<Operand> inputs = {};
+  std::vector<Operand> outputs = {};  // While `infer` or `expand` runs, only their number and presence are known.
+
+  bool is(std::string_view op_name) const;
+  bool has_input(std::size_t index) const { return index < inputs.size() && inputs[index]; }
+  bool has_output(std::size_t index) const { return index < outputs.size() && outputs[index]; }
+};
+
+// Adds nodes on behalf of an operator that is defined in terms of others. They are inferred, expanded and folded as
+// they are added, and run on the device of the node that they stand for.
+class Expansion {
+ public:
+  virtual ~Expansion() = default;
+  virtual Operand constant(Tensor tensor) = 0;
+  virtual std::vector<Operand> add(std::string_view op, std::vector<Operand> inputs, Attributes attrs,
+                                   std::size_t output_count) = 0;
+
+  Operand add(std::string_view op, std::vector<Operand> inputs, Attributes attrs = {}) {
+    return add(op, std::move(inputs), std::move(attrs), 1).front();
+  }
+};
+
+struct Arity {
+  static constexpr int unbounded = std::numeric_limits<int>::max();
+  int min = 1;  // The first `min` must be present; when unbounded, all must.
+  int max = 1;
+};
+
+struct AttributeSpec {
+  std::string name;
+  AttributeKind kind;
+  std::optional<Attribute> fallback = {};
+  bool required = false;
+};
+
+// What an operator means, on any device. Its rules throw an Error with a cause and a mend; callers add the place.
+struct Operator {
+  std::string name;
+  Arity inputs = {};
+  Arity outputs = {};
+  std::vector<AttributeSpec> attributes = {};
+
+  // Inputs whose elements decide a shape. They are constant by the time that any rule below sees them.
+  std::vector<int> shape_inputs = {};
+
+  // Tried first: the values that replace the outputs, or nothing if this call is one for a kernel. A result may be one
+  // of the inputs, or a constant.
+  std::function<std::optional<std::vector<Operand>>(const Call&, Expansion&)> expand = {};
+
+  // Checks the call and gives one type per output. May be unset if `expand` always answers.
+  std::function<std::vector<TensorType>(const Call&)> infer = {};
+
+  // Set for an operator that needs no kernel: how an output lies in the memory of input 0, given that input's layout.
+  // It may answer nothing, except when the input is row-major.
+  std::function<std::optional<Layout>(const Call&, std::size_t output, const Layout& input)> view = {};
+
+  bool elementwise = false;       // Each output element depends only on the same element of each broadcast input.
+  bool reads_only_types = false;  // Its expansion never reads an input's elements, as with Shape.
+  bool internal = false;          // Made by passes and expansions; not allowed in a file.
+};
+
+inline bool Call::is(std::string_view op_name) const { return op->name == op_name; }
+
+// Every built-in operator, sorted by name. Two are the planner's own:
+//   Copy, with text attributes "from" and "to", is an identity that guides placement;
+//   Reorder, internal, writes its input with the dense "strides" of its attribute.
+const std::vector<Operator>& operators();
+const Operator* find_operator(std::string_view name);
+
+// Checks names and kinds against the operator, turns integers into reals where it wants those, and adds the defaults.
+Attributes complete_attributes(const Operator& op, const Attributes& given);
+
+}  // namespace tandem

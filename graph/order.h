@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+namespace tandem {
+
+// For each item, the items that must come before it.
+using Dependencies = std::vector<std::vector<int>>;
+
+struct Order {
+  std::vector<int> items;  // Each after its dependencies, ties by number. Incomplete if there is a cycle.
+  std::vector<int> cycle;  // Empty, or items that each depend on the next, and the last on the first.
+};
+
+Order sort_by_dependencies(const Dependencies& dependencies);
+
+}  // namespace tandem

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <tandem/device_id.h>
+#include <tandem/error.h>
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/operator.h"
+
+namespace tandem {
+
+class Queue;
+
+// Every buffer in an arena, and every weight, starts at a multiple of this.
+inline constexpr std::size_t buffer_alignment = 256;
+
+// Calls that one kernel computes. Each later call reads the only output of the one before it, which nothing else
+// needs; the group's outputs are those of the last call. No output is asked for unless one of them has elements.
+using Group = std::vector<Call>;
+
+// In order: the first element of each of KernelChoice::operands, each output (null if left out), the workspace (null
+// if empty), and the fault flag (null without KernelChoice::fault). The span is valid and unchanged until the run ends.
+using Addresses = std::span<std::byte* const>;
+
+// Starts a kernel's work on the queue that it was made for, and allocates nothing.
+using Launch = std::function<void(Addresses)>;
+
+// Makes a Launch for one queue of one Session. Called from any thread; the planner only carries it.
+// Neither it nor its Launch may hold a constant's Tensor, so that weights can be let go once they are packed.
+using Kernel = std::function<Launch(Queue&)>;
+
+// A value as a kernel wants to read it. Unless it already lies so, the planner reorders it first, and for that the
+// strides must be dense. A constant is stored on the device with these strides.
+struct Read {
+  ValueId value = no_value;
+  Strides strides = {};
+  std::size_t alignment = 1;  // In bytes. Above 1, it is also never the caller's memory.
+  // Output 0 may take this operand's memory. The planner does so only if both have the same bytes and nothing else
+  // needs them, so the kernel must work either way.
+  bool may_overwrite = false;
+};
+
+// A weight in a kernel's own form, made once on the host from constants.
+struct Packed {
+  std::vector<ValueId> sources;
+  std::string form;  // Equal sources and form must mean equal bytes: it names the transform and all its parameters.
+  std::size_t bytes = 0;
+  std::function<void(std::span<const Tensor> sources, std::byte* packed)> fill;
+};
+
+struct KernelChoice {
+  std::string name;  // For reports: "onednn:conv", "portable:elementwise".
+  std::vector<std::variant<Read, Packed>> operands = {};
+  std::vector<Strides> outputs = {};  // Dense, one for each output of the last call.
+  std::size_t workspace_bytes = 0;
+  // For faults that depend on the data: the run throws this if the kernel sets its flag, a uint32 in pinned memory.
+  std::optional<Error::Fields> fault = {};
+  Kernel kernel = {};
+};
+
+struct Refusal {
+  std::string reason;
+};
+
+using Support = std::variant<KernelChoice, Refusal>;
+
+// The questions that a planner may ask of a device. Needs no hardware, and may be asked from any thread.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual DeviceId id() const = 0;
+
+  // True when it answers from a description, because the device is absent.
+  virtual bool estimated() const { return false; }
+
+  // Why the device has no kernel at all for this operator. Asked once, when nodes are placed.
+  virtual std::optional<Refusal> refuses(const Operator& /*op*/) const { return std::nullopt; }
+
+  // Whether `group`, which without its last call was already worth fusing, still is. Cheap; layouts are not yet known.
+  virtual bool fuses(const Group& group) const = 0;
+
+  // Fixes the kernel, its layouts and its workspace. A fused group that is refused is asked again call by call.
+  virtual Support choose(const Group& group) const = 0;
+
+  // Whether a copy from another accelerator can bypass the host.
+  virtual bool copies_directly_from(DeviceId /*peer*/) const { return false; }
+};
+
+// Computes a call whose inputs are all constant, giving one row-major tensor per output that is present.
+using Evaluator = std::function<std::vector<Tensor>(const Call&)>;
+
+}  // namespace tandem

@@ -1,0 +1,136 @@
+#include <tandem/tensor.h>
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+struct DTypeFacts {
+  DType dtype;
+  std::string_view name;
+  std::size_t size;
+  bool floating;
+};
+
+constexpr std::array<DTypeFacts, 13> dtypes{{
+    {DType::float32, "float32", 4, true},
+    {DType::int64, "int64", 8, false},
+    {DType::float16, "float16", 2, true},
+    {DType::bfloat16, "bfloat16", 2, true},
+    {DType::float64, "float64", 8, true},
+    {DType::boolean, "bool", 1, false},
+    {DType::int8, "int8", 1, false},
+    {DType::int16, "int16", 2, false},
+    {DType::int32, "int32", 4, false},
+    {DType::uint8, "uint8", 1, false},
+    {DType::uint16, "uint16", 2, false},
+    {DType::uint32, "uint32", 4, false},
+    {DType::uint64, "uint64", 8, false},
+}};
+
+// 256 TiB at 8 bytes each, which leaves room to add up many sizes without overflow.
+constexpr std::int64_t most_elements = std::int64_t{1} << 45;
+constexpr std::align_val_t host_alignment{64};
+
+Error bad_tensor(std::string cause, std::string mend) {
+  return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
+}
+
+const DTypeFacts& facts_of(DType dtype) {
+  for (const DTypeFacts& facts : dtypes) {
+    if (facts.dtype == dtype) return facts;
+  }
+  throw Error({.code = ErrorCode::unsupported,
+               .cause = concat("element type ", static_cast<int>(dtype), " is not supported"),
+               .mend = "use a floating-point type of 16 bits or more, an integer type or bool"});
+}
+
+}  // namespace
+
+std::size_t size_of(DType dtype) { return facts_of(dtype).size; }
+bool is_floating(DType dtype) { return facts_of(dtype).floating; }
+std::string to_string(DType dtype) { return std::string(facts_of(dtype).name); }
+
+DType parse_dtype(std::string_view name) {
+  std::vector<std::string> known;
+  for (const DTypeFacts& facts : dtypes) {
+    if (facts.name == lower_case(name)) return facts.dtype;
+    known.emplace_back(facts.name);
+  }
+  throw bad_tensor(concat(quote(name), " is not an element type"), suggest(name, known));
+}
+
+std::int64_t TensorType::count() const {
+  // The other sizes of an empty tensor are bounded too, because strides multiply them.
+  std::int64_t product = 1;
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0) throw bad_tensor(concat("the shape ", shape, " has a negative size"), "make every size 0 or more");
+    if (size == 0) {
+      empty = true;
+    } else if (__builtin_mul_overflow(product, size, &product) || product > most_elements) {
+      throw bad_tensor(concat("the shape ", shape, " is too large"), "keep a tensor under 2^45 elements");
+    }
+  }
+  return empty ? 0 : product;
+}
+
+std::size_t TensorType::bytes() const { return static_cast<std::size_t>(count()) * size_of(dtype); }
+
+std::string to_string(const Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
+  return concat('[', join(sizes, ","), ']');
+}
+
+std::string to_string(const TensorType& type) { return concat(type.dtype, type.shape); }
+
+std::string to_string(const InputSpec& spec) {
+  std::vector<std::string> sizes;
+  for (const Dim& dim : spec.dims) {
+    const std::string free_size = dim.symbol.empty() ? "?" : printable(dim.symbol);
+    sizes.push_back(dim.size >= 0 ? std::to_string(dim.size) : free_size);
+  }
+  return concat(spec.dtype, '[', join(sizes, ","), ']');
+}
+
+Tensor::Tensor(TensorType type) : type_(std::move(type)), defined_(true) {
+  void* memory = ::operator new(type_.bytes(), host_alignment, std::nothrow);
+  if (memory == nullptr) {
+    throw Error({.code = ErrorCode::out_of_memory,
+                 .cause = concat("cannot allocate ", type_.bytes(), " bytes for a tensor of ", type_),
+                 .mend = "use smaller shapes, or free some memory"});
+  }
+  owner_ = std::shared_ptr<void>(memory, [](void* owned) { ::operator delete(owned, host_alignment); });
+  data_ = static_cast<std::byte*>(memory);
+}
+
+Tensor::Tensor(TensorType type, void* data, std::shared_ptr<const void> owner, DeviceId device)
+    : type_(std::move(type)),
+      data_(static_cast<std::byte*>(data)),
+      owner_(std::move(owner)),
+      device_(device),
+      defined_(true) {
+  if (type_.count() == 0) return;
+  if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(dtype()) != 0) {
+    throw bad_tensor(concat("the memory for a tensor of ", type_, " is null or misaligned"),
+                     concat("give an address that is a multiple of ", size_of(dtype())));
+  }
+}
+
+void Tensor::require_count(std::size_t given) const {
+  if (std::cmp_equal(given, count())) return;
+  throw bad_tensor(concat(given, " values cannot fill a tensor of ", type_), concat("give ", count(), " values"));
+}
+
+void Tensor::require_host_elements(DType wanted) const {
+  if (wanted != dtype())
+    throw bad_tensor(concat("a tensor of ", type_, " was read as ", wanted), "read it as its own type");
+  if (!device_.is_host()) throw bad_tensor(concat("the tensor is on ", device_), "copy it to the host first");
+}
+
+}  // namespace tandem

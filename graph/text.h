@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tandem/error.h>
+#include <tandem/tensor.h>
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace tandem {
+
+std::string shortest_decimal(double number);
+
+// Joins strings, numbers and anything that has a to_string.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  const auto append = [&text]<class T>(const T& part) {
+    if constexpr (std::is_convertible_v<T, std::string_view> || std::is_same_v<T, char>) {
+      text += part;
+    } else if constexpr (std::is_floating_point_v<T>) {
+      text += shortest_decimal(part);
+    } else if constexpr (std::is_integral_v<T>) {
+      text += std::to_string(part);
+    } else {
+      text += to_string(part);
+    }
+  };
+  (append(parts), ...);
+  return text;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+std::string lower_case(std::string_view text);
+
+// A user's text with its control characters escaped, so that it is safe on a terminal.
+std::string printable(std::string_view text);
+
+// The same in double quotes.
+std::string quote(std::string_view text);
+
+// The one of `known` that `word` may be a slip for, or null.
+const std::string* find_nearest(std::string_view word, const std::vector<std::string>& known);
+
+// A mend for an unknown word: the nearest of `known` if one is close, else a list of them.
+std::string suggest(std::string_view word, const std::vector<std::string>& known);
+
+// Returns what `work` does; an Error from it gets `where()` in front of its own place.
+template <class Where, class Work>
+decltype(auto) located(const Where& where, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw error.within(where());
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <tandem/tensor.h>
+
+#include <string>
+
+namespace tandem {
+
+// Reads a NumPy .npy file or a serialised ONNX TensorProto, told apart by content.
+Tensor load_tensor(const std::string& path);
+
+// Writes a .npy file. On failure, what was at `path` stays whole.
+void save_tensor(const std::string& path, const Tensor& tensor);
+
+}  // namespace tandem

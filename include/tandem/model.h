@@ -1,0 +1,67 @@
+#pragma once
+
+#include <tandem/options.h>
+#include <tandem/plan_summary.h>
+#include <tandem/tensor.h>
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+class Executor;
+class Program;
+
+// A loaded graph with its weights on their devices. Copies are cheap and share it; any number of threads may use it.
+class Model {
+ public:
+  // Loads a Tandem graph or an ONNX file. A model whose input shapes are all fixed is planned here.
+  static Model load(const std::string& path, const Options& options = {});
+
+  const std::vector<InputSpec>& inputs() const;
+  const std::vector<std::string>& outputs() const;
+
+  // Lines that the user should see, such as a node that the fallback device could not take.
+  const std::vector<std::string>& notes() const;
+
+  // `shapes` gives the free sizes, by input name.
+  PlanSummary plan(const std::map<std::string, Shape>& shapes = {}) const;
+
+ private:
+  friend class Session;
+  explicit Model(std::shared_ptr<const Program> program);
+
+  std::shared_ptr<const Program> program_;
+};
+
+// The arenas and queues that a run needs. Serves one caller at a time, and keeps its Model alive.
+class Session {
+ public:
+  explicit Session(const Model& model);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  // Returns new tensors, in the order of Model::outputs().
+  std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs);
+
+  // Takes both lists in the Model's order. A default-constructed output is allocated; any other is written where it
+  // is and must have the right type. With shapes that the Session has seen, Tandem allocates nothing else.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+ private:
+  std::unique_ptr<Executor> executor_;
+};
+
+struct DeviceStatus {
+  DeviceId device;
+  bool available = false;
+  std::string description;  // What it is, or why it is missing.
+};
+
+std::vector<DeviceStatus> list_devices();
+
+}  // namespace tandem

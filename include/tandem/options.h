@@ -1,0 +1,55 @@
+#pragma once
+
+#include <tandem/device_id.h>
+#include <tandem/tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tandem {
+
+// Pins the nodes that match `pattern`: a glob on node names, or "op:" and a glob on operator names.
+struct PlacementRule {
+  std::string pattern;
+  DeviceId device;
+
+  static PlacementRule parse(std::string_view rule);  // "layer1*=cuda:0", "op:Conv=sim"
+};
+
+// Substitutes one device for another wherever the file or an option names it.
+struct Remap {
+  DeviceId from;
+  DeviceId to;
+  bool any_index = false;   // Matches every device of from's type.
+  bool keep_index = false;  // Only the type changes.
+
+  static Remap parse(std::string_view rule);  // "cuda=sim" keeps each index; "cuda:1=sim:0" moves one device.
+};
+
+// What becomes of the storage ids in a file.
+enum class Storage { keep, replan };
+
+// The simulated accelerator.
+struct SimOptions {
+  double link_latency_us = 10;
+  double link_gigabytes_per_s = 12;
+  // When set, queues run in a seeded order that is legal but awkward, and the link takes no time. For tests.
+  std::optional<std::uint64_t> awkward_seed = {};
+};
+
+struct Options {
+  std::optional<DeviceId> device = {};    // For nodes that nothing else places; overrides the file's fallback device.
+  std::vector<PlacementRule> place = {};  // The last rule that matches a node decides.
+  std::vector<Remap> remap = {};
+  Storage storage = Storage::keep;
+  std::map<std::string, Shape> shapes = {};  // Fixes the free sizes of inputs, by input name.
+  int threads = 0;                           // 0 takes the cores that affinity and cgroup limits allow.
+  bool fuse = true;
+  SimOptions sim = {};
+};
+
+}  // namespace tandem

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <tandem/device_id.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+// Where each node runs and why, what is copied, and the memory that each device needs.
+struct PlanSummary {
+  struct Node {
+    std::string name;
+    std::string op;
+    DeviceId device;
+    std::string reason;
+    std::string kernel = {};      // Empty for a node that needs none: folded, a view, or unused.
+    std::string fused_into = {};  // The first node of its fused group, when that is another node.
+  };
+
+  enum class CopyKind { input, internal, output, weight };
+  struct Copy {
+    std::string value;
+    DeviceId from;
+    DeviceId to;
+    std::size_t bytes = 0;
+    CopyKind kind = CopyKind::internal;  // A weight is copied once, at load; the others on every run.
+  };
+
+  struct Device {
+    DeviceId device;
+    std::size_t weight_bytes = 0;
+    std::size_t arena_bytes = 0;                            // For each Session.
+    std::size_t lower_bound_bytes = 0;                      // The peak of live bytes, with the steps taken in order.
+    std::optional<std::size_t> replanned_arena_bytes = {};  // Set when storage ids were kept.
+    bool estimated = false;                                 // The device is absent, so its figures may differ.
+  };
+
+  std::vector<Node> nodes;  // Every node of the file, in dependency order.
+  std::vector<Copy> copies;
+  std::vector<Device> devices;
+};
+
+std::string to_text(const PlanSummary& plan);
+std::string to_json(const PlanSummary& plan);
+
+}  // namespace tandem

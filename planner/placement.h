@@ -1,0 +1,32 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/target.h"
+
+namespace tandem {
+
+using Targets = std::function<const Target&(DeviceId)>;
+
+struct NodePlacement {
+  DeviceId device;
+  std::string reason;
+  bool folded = false;  // Computed from constants and shapes alone, before any run.
+};
+
+struct Placement {
+  std::vector<NodePlacement> nodes;  // One for each of Graph::nodes.
+  std::vector<DeviceId> devices;     // Those that compute something, and the host; sorted.
+  std::vector<std::string> notes;    // What the user should be told.
+  bool as_in_file = true;            // No option but a remap moved a node.
+};
+
+// Gives each node a device and a reason. The result does not depend on the order of nodes or of their inputs.
+Placement place(const Graph& graph, const Options& options, const Targets& targets);
+
+}  // namespace tandem

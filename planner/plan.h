@@ -1,0 +1,133 @@
+#pragma once
+
+#include <tandem/device_id.h>
+#include <tandem/tensor.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/target.h"
+
+namespace tandem {
+
+enum class Space {
+  arena,   // `index` is into Plan::arenas.
+  weight,  // Into Plan::weights. Never written.
+  input,   // Into Plan::inputs: the caller's memory. Never written.
+  output,  // Into Plan::outputs: the caller's memory.
+};
+
+// The bytes that a step touches. For a strided operand, that is all from its lowest element to its highest.
+struct Region {
+  Space space = Space::arena;
+  int index = 0;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  std::size_t first_element = 0;  // From `offset`; not 0 only with negative strides.
+  // Names what one write left there, so that a read can be checked against it. Unused for weights and inputs.
+  int content = -1;
+  // On a read: the step's first write may cover exactly these bytes. No other overlap within a step is allowed.
+  bool may_overwrite = false;
+};
+
+// The host has only a compute queue, which is the calling thread.
+enum class QueueRole { compute, upload, download };
+
+struct QueueId {
+  DeviceId device;
+  QueueRole role = QueueRole::compute;
+
+  friend auto operator<=>(const QueueId&, const QueueId&) = default;
+};
+
+// The calling thread issues the steps in list order, and itself performs those on the host's queue. So a step starts
+// after the earlier steps of its own queue and of the host's, and after the records that those steps waited for.
+struct Step {
+  enum class Kind {
+    launch,  // Plan::kernels[index]. All its regions are on its queue's device.
+    copy,    // Plan::transfers[index], from reads[0] to writes[0]. One end is on its queue's device, which is never the
+             // host, and an end on the host is in the arena.
+    record,  // Event `index`. Each is recorded once, and before any wait for it is issued.
+    wait,
+  };
+
+  Kind kind = Kind::launch;
+  int queue = 0;  // Into Plan::queues.
+  int index = 0;
+  std::vector<Region> reads = {};
+  std::vector<Region> writes = {};  // Of a launch: one for each output that is present.
+  Region workspace = {};
+};
+
+// A value that a kernel writes.
+struct Result {
+  std::string name;  // Empty for a value that is not in the file.
+  TensorType type;
+  Strides strides;
+};
+
+struct PlannedKernel {
+  std::string name;
+  std::vector<int> nodes;  // Into Graph::nodes: those that it computes, in order. None for a reorder.
+  std::vector<std::optional<Result>> results;  // One for each output, present or not.
+  std::optional<Error::Fields> fault;
+  Kernel kernel;
+};
+
+struct Transfer {
+  std::string value;
+  bool of_input = false;   // It carries one of the caller's inputs.
+  bool to_output = false;  // It only serves to return an output.
+};
+
+// A constant as a device holds it.
+struct Weight {
+  std::string name;
+  DeviceId device;
+  std::vector<Tensor> sources;
+  Packed packing;
+};
+
+struct Arena {
+  DeviceId device;
+  std::size_t bytes = 0;
+  std::size_t lower_bound_bytes = 0;
+};
+
+// Dense, row-major memory of the caller's.
+struct Binding {
+  TensorType type;
+  DeviceId device;
+};
+
+// Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.
+struct Segment {
+  std::size_t first_step = 0;
+  std::size_t step_count = 0;
+};
+
+// Everything about a run with concrete shapes. When the last step has been issued, the host has waited for all of them,
+// and each output has been written whole, once.
+struct Plan {
+  std::vector<Binding> inputs;
+  std::vector<Binding> outputs;
+  std::vector<Arena> arenas;    // One per device, the host's first. That one is pinned for the devices that copy.
+  std::vector<QueueId> queues;  // The host's first.
+  std::vector<Weight> weights;
+  std::vector<PlannedKernel> kernels;
+  std::vector<Transfer> transfers;
+  std::vector<Step> steps;
+  std::vector<Segment> segments;
+  int event_count = 0;
+
+  DeviceId device_of(const Region& region) const {
+    const auto index = static_cast<std::size_t>(region.index);
+    if (region.space == Space::arena) return arenas[index].device;
+    if (region.space == Space::weight) return weights[index].device;
+    return (region.space == Space::input ? inputs : outputs)[index].device;
+  }
+};
+
+}  // namespace tandem

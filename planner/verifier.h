@@ -1,0 +1,11 @@
+#pragma once
+
+#include "planner/plan.h"
+
+namespace tandem {
+
+// Proves that a plan keeps the contracts of plan.h under every order in which its queues may run, or throws an internal
+// Error that names the step. Shares no logic with the passes that made the plan.
+void verify(const Plan& plan);
+
+}  // namespace tandem
