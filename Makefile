@@ -27,8 +27,8 @@ with_lint := PATH="$(deps)/lint/bin:$$PATH"
 reference_python := "$(deps)/reference/bin/python" -E -s
 
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
-configure = $(with_build) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(deps)/build" \
-	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(2) $(CMAKE_FLAGS)
+configure = $(with_build) cmake -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(deps)/build" \
+	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(2) $(CMAKE_FLAGS) >/dev/null
 compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2)
 ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DTANDEM_SANITIZE=$(1)
