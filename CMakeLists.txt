@@ -12,7 +12,11 @@ tandem_add_floor(planner USES graph)
 tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads)
 tandem_add_floor(runtime USES formats planner kernels LINKS Threads::Threads)
 tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
-add_library(tandem::tandem ALIAS tandem_runtime)
+
+# Everything that the public headers declare.
+add_library(tandem_library INTERFACE)
+target_link_libraries(tandem_library INTERFACE tandem_runtime tandem_report)
+add_library(tandem::tandem ALIAS tandem_library)
 
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)
@@ -31,8 +35,7 @@ tandem_glob(cli_sources cli)
 if(cli_sources)
   add_executable(tandem ${cli_sources})
   target_compile_definitions(tandem PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(tandem PRIVATE
-    tandem_internal tandem_runtime tandem_report tandem_cli11 nlohmann_json::nlohmann_json)
+  target_link_libraries(tandem PRIVATE tandem_internal tandem::tandem tandem_cli11 nlohmann_json::nlohmann_json)
 endif()
 
 # Examples see only the public headers.

@@ -11,7 +11,8 @@ function(tandem_add_test folder)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE
     tandem_internal Catch2::Catch2WithMain nlohmann_json::nlohmann_json Threads::Threads ${ARGN})
-  target_compile_definitions(test_${folder} PRIVATE TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  target_compile_definitions(test_${folder} PRIVATE
+    TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" TANDEM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
   target_compile_options(test_${folder} PRIVATE -O0)  # Tests take longer to optimise than to run.
   add_test(NAME test_${folder} COMMAND test_${folder})
 endfunction()
@@ -20,8 +21,9 @@ tandem_add_test(graph tandem_graph)
 tandem_add_test(formats tandem_formats tandem_libonnx)
 tandem_add_test(planner tandem_planner)
 tandem_add_test(kernels tandem_kernels OpenMP::OpenMP_CXX)
-tandem_add_test(runtime tandem_runtime tandem_report tandem_libonnx)
-tandem_add_test(cli tandem_runtime tandem_report tandem_libonnx)
+tandem_add_test(runtime tandem::tandem tandem_libonnx)
+tandem_add_test(examples tandem::tandem)
+tandem_add_test(cli tandem::tandem tandem_libonnx)
 if(TARGET test_cli AND TARGET tandem)
   add_dependencies(test_cli tandem)
   target_compile_definitions(test_cli PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
@@ -29,5 +31,5 @@ endif()
 
 # This program replaces the allocator, as the sanitizers do.
 if(NOT TANDEM_SANITIZE)
-  tandem_add_test(allocation tandem_runtime ${CMAKE_DL_LIBS})
+  tandem_add_test(allocation tandem::tandem ${CMAKE_DL_LIBS})
 endif()
