@@ -1,0 +1,330 @@
+#include "planner/verifier.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+template <class... Parts>
+void require(bool holds, const Parts&... cause) {
+  if (holds) return;
+  throw Error({.code = ErrorCode::internal,
+               .cause = concat(cause...),
+               .mend = "this is a fault in Tandem; please report it with the model and the options"});
+}
+
+template <class List>
+bool is_index(int index, const List& list) {
+  return index >= 0 && std::cmp_less(index, list.size());
+}
+
+constexpr int host_queue = 0;
+constexpr int no_step = -1;
+constexpr int no_content = -1;
+
+// For each queue, a step of it or no_step.
+using Clock = std::vector<int>;
+
+void merge(Clock& into, const Clock& other) {
+  for (std::size_t queue = 0; queue < into.size(); ++queue) into[queue] = std::max(into[queue], other[queue]);
+}
+
+// What has happened so far to each byte of one memory.
+class History {
+ public:
+  explicit History(std::size_t queue_count) { spans_[0].last_use.assign(queue_count, no_step); }
+
+  // `ended` holds each queue's latest step that has surely ended when the present one starts.
+  void check_read(const Region& region, const Clock& ended) {
+    for (auto [span, end] = cut(region); span != end; ++span) {
+      const State& state = span->second;
+      require(state.writer != no_step, "it reads byte ", span->first, ", which nothing has written");
+      require(state.content == region.content && state.content != no_content, "it reads byte ", span->first,
+              " for content ", region.content, ", but step ", state.writer, " has put something else there");
+      require(state.writer <= ended[state.writer_queue], "it may read byte ", span->first, " before step ",
+              state.writer, " has written it");
+    }
+  }
+
+  void note_read(const Region& region, int queue, int step) {
+    auto [span, end] = cut(region);
+    span->second.last_use[queue] = step;
+    for (auto next = std::next(span); next != end; next = std::next(span)) {
+      next->second.last_use[queue] = step;
+      if (next->second == span->second) {
+        spans_.erase(next);
+      } else {
+        span = next;
+      }
+    }
+  }
+
+  void write(const Region& region, int content, int queue, int step, const Clock& ended) {
+    const auto [first, end] = cut(region);
+    for (auto span = first; span != end; ++span) {
+      for (std::size_t other = 0; other < ended.size(); ++other) {
+        const int user = span->second.last_use[other];
+        require(user != step, "two of its regions overlap at byte ", span->first);
+        require(user <= ended[other], "it may write byte ", span->first, " while step ", user, " still uses it");
+      }
+    }
+    require(content == no_content || contents_.insert(content).second, "content ", content, " is written twice");
+    spans_.erase(std::next(first), end);
+    first->second = {content, step, queue, Clock(ended.size(), no_step)};
+    first->second.last_use[queue] = step;
+  }
+
+  bool written() const { return !contents_.empty(); }
+
+ private:
+  struct State {
+    int content = no_content;
+    int writer = no_step;
+    int writer_queue = 0;
+    Clock last_use;  // The write, and the reads since.
+
+    friend bool operator==(const State&, const State&) = default;
+  };
+  using Spans = std::map<std::size_t, State>;  // By first byte; each reaches to the next.
+
+  Spans::iterator cut_at(std::size_t byte) {
+    return spans_.try_emplace(byte, std::prev(spans_.upper_bound(byte))->second).first;
+  }
+
+  std::pair<Spans::iterator, Spans::iterator> cut(const Region& region) {
+    return {cut_at(region.offset), cut_at(region.offset + region.bytes)};
+  }
+
+  Spans spans_;
+  std::set<int> contents_;
+};
+
+std::size_t capacity(const Plan& plan, const Region& region) {
+  const auto entry = [&](const auto& list) -> const auto& {
+    require(is_index(region.index, list), "a region is in memory ", region.index, " of ", list.size());
+    return list[region.index];
+  };
+  if (region.space == Space::arena) return entry(plan.arenas).bytes;
+  if (region.space == Space::weight) return entry(plan.weights).packing.bytes;
+  return entry(region.space == Space::input ? plan.inputs : plan.outputs).type.bytes();
+}
+
+void check_bounds(const Plan& plan, const Region& region) {
+  const std::size_t size = capacity(plan, region);
+  if (region.bytes == 0) return;
+  require(region.offset <= size && region.bytes <= size - region.offset, "a region of ", region.bytes, " bytes at ",
+          region.offset, " does not fit in a memory of ", size);
+  require(region.first_element < region.bytes, "a region's first element lies outside it");
+}
+
+void check_writable(const Plan& plan, const Region& region) {
+  if (region.bytes == 0) return;
+  require(region.space == Space::arena || region.space == Space::output, "it writes to an input or a weight");
+  require(region.offset % buffer_alignment == 0, "it writes at offset ", region.offset, ", which is not aligned");
+  require(region.space == Space::arena || region.bytes == capacity(plan, region), "it writes only a part of output ",
+          region.index);
+}
+
+template <class Visit>
+void for_each_region(const Step& step, const Visit& visit) {
+  for (const Region& region : step.reads) visit(region);
+  for (const Region& region : step.writes) visit(region);
+  visit(step.workspace);
+}
+
+void check_launch(const Plan& plan, const Step& step) {
+  require(is_index(step.index, plan.kernels), "there is no kernel ", step.index);
+  const DeviceId device = plan.queues[step.queue].device;
+  for_each_region(step, [&](const Region& region) {
+    require(region.bytes == 0 || plan.device_of(region) == device, "it runs on ", device, ", but an operand is on ",
+            plan.device_of(region));
+  });
+  require(step.workspace.bytes == 0 || step.workspace.space == Space::arena, "its workspace is outside the arena");
+
+  const auto& results = plan.kernels[step.index].results;
+  const auto present = std::ranges::count_if(results, [](const auto& result) { return result.has_value(); });
+  require(std::cmp_equal(present, step.writes.size()), "it has ", step.writes.size(), " regions for ", present,
+          " results");
+  auto write = step.writes.begin();
+  for (const std::optional<Result>& result : results) {
+    if (!result) continue;
+    require(write->bytes == result->type.bytes(), "it has ", write->bytes, " bytes for a result of ", result->type);
+    ++write;
+  }
+}
+
+void check_copy(const Plan& plan, const Step& step) {
+  require(is_index(step.index, plan.transfers), "there is no transfer ", step.index);
+  require(step.reads.size() == 1 && step.writes.size() == 1 && step.workspace.bytes == 0,
+          "a copy must have two ends and nothing else");
+  require(step.queue != host_queue, "the host's queue cannot copy");
+  const Region& from = step.reads.front();
+  const Region& to = step.writes.front();
+  require(from.bytes == to.bytes, "it copies ", from.bytes, " bytes into ", to.bytes);
+  if (from.bytes == 0) return;
+  const DeviceId device = plan.queues[step.queue].device;
+  require(plan.device_of(from) == device || plan.device_of(to) == device, "neither of its ends is on ", device);
+  for (const Region* end : {&from, &to}) {
+    require(!plan.device_of(*end).is_host() || end->space == Space::arena, "its end on the host is outside the arena");
+  }
+}
+
+// All that can be said of a step without knowing the others.
+void check_form(const Plan& plan, const Step& step) {
+  require(is_index(step.queue, plan.queues), "there is no queue ", step.queue);
+  for_each_region(step, [&](const Region& region) { check_bounds(plan, region); });
+  for (const Region& region : step.writes) {
+    check_writable(plan, region);
+    require(region.bytes == 0 || region.content >= 0, "a write does not name its content");
+  }
+  check_writable(plan, step.workspace);
+  if (step.kind == Step::Kind::launch) return check_launch(plan, step);
+  if (step.kind == Step::Kind::copy) return check_copy(plan, step);
+  require(step.index >= 0 && step.index < plan.event_count, "there is no event ", step.index);
+  require(step.reads.empty() && step.writes.empty() && step.workspace.bytes == 0, "an event touches no memory");
+}
+
+void check_devices(const Plan& plan) {
+  require(!plan.arenas.empty() && plan.arenas.front().device.is_host(), "the first arena is not the host's");
+  require(!plan.queues.empty() && plan.queues.front() == QueueId{}, "the first queue is not the host's");
+  std::set<DeviceId> devices;
+  for (const Arena& arena : plan.arenas) require(devices.insert(arena.device).second, arena.device, " has two arenas");
+  std::set<QueueId> queues;
+  for (const QueueId& queue : plan.queues) {
+    require(queues.insert(queue).second, queue.device, " has two queues with one role");
+    require(!queue.device.is_host() || queue.role == QueueRole::compute, "the host has a queue for copies");
+  }
+}
+
+void check_segments(const Plan& plan) {
+  std::vector<bool> taken(plan.steps.size());
+  for (const auto [first, count] : plan.segments) {
+    require(count > 0 && first < taken.size() && count <= taken.size() - first, "the segment at step ", first,
+            " is empty or runs past the end");
+    for (std::size_t index = first; index < first + count; ++index) {
+      const Step& step = plan.steps[index];
+      require(!taken[index], "step ", index, " is in two segments");
+      taken[index] = true;
+      require(step.kind == Step::Kind::launch && step.queue != host_queue && step.queue == plan.steps[first].queue,
+              "step ", index, " is in a segment, but is no launch on that segment's accelerator queue");
+      for_each_region(step, [&](const Region& region) {
+        require(region.bytes == 0 || region.space == Space::arena || region.space == Space::weight, "step ", index,
+                " is in a segment, but touches the caller's memory");
+      });
+    }
+  }
+}
+
+bool is_overwritten_in_place(const Step& step, const Region& read) {
+  if (!read.may_overwrite || step.kind != Step::Kind::launch || step.writes.empty()) return false;
+  const Region& write = step.writes.front();
+  return read.space == write.space && read.index == write.index && read.offset == write.offset &&
+         read.bytes == write.bytes;
+}
+
+// Follows the steps in the order in which they are issued, knowing only what the plan makes certain.
+class Replay {
+ public:
+  explicit Replay(const Plan& plan)
+      : plan_(plan),
+        ended_(plan.queues.size(), Clock(plan.queues.size(), no_step)),
+        last_work_(plan.queues.size(), no_step),
+        arenas_(plan.arenas.size(), History(plan.queues.size())),
+        outputs_(plan.outputs.size(), History(plan.queues.size())) {}
+
+  void issue(int index) {
+    const Step& step = plan_.steps[index];
+    Clock& ended = ended_[step.queue];
+    merge(ended, ended_[host_queue]);
+    if (step.kind == Step::Kind::record) {
+      require(events_.emplace(step.index, ended).second, "event ", step.index, " is recorded twice");
+    } else if (step.kind == Step::Kind::wait) {
+      require(events_.contains(step.index), "it waits for event ", step.index, " before that is recorded");
+      merge(ended, events_.at(step.index));
+    } else {
+      access(step, index, ended);
+      ended[step.queue] = last_work_[step.queue] = index;
+    }
+  }
+
+  void finish() const {
+    for (std::size_t queue = 0; queue < last_work_.size(); ++queue) {
+      require(last_work_[queue] <= ended_[host_queue][queue], "the host never waits for step ", last_work_[queue]);
+    }
+    for (std::size_t output = 0; output < outputs_.size(); ++output) {
+      require(outputs_[output].written() || plan_.outputs[output].type.bytes() == 0, "nothing writes output ", output);
+    }
+  }
+
+ private:
+  // Null where there is nothing to follow: inputs and weights never change.
+  History* history_of(const Region& region) {
+    if (region.bytes == 0 || region.space == Space::input || region.space == Space::weight) return nullptr;
+    return &(region.space == Space::arena ? arenas_ : outputs_)[region.index];
+  }
+
+  void access(const Step& step, int index, const Clock& ended) {
+    for (const Region& region : step.reads) {
+      History* const history = history_of(region);
+      if (!history) continue;
+      history->check_read(region, ended);
+      if (!is_overwritten_in_place(step, region)) history->note_read(region, step.queue, index);
+    }
+    for (const Region& region : step.writes) {
+      History* const history = history_of(region);
+      if (!history) continue;
+      require(region.space == Space::arena || !history->written(), "output ", region.index, " is written twice");
+      history->write(region, region.content, step.queue, index, ended);
+    }
+    if (History* history = history_of(step.workspace)) {
+      history->write(step.workspace, no_content, step.queue, index, ended);
+    }
+  }
+
+  const Plan& plan_;
+  std::vector<Clock> ended_;  // For each queue: what has surely ended when its next step starts.
+  Clock last_work_;           // Each queue's latest launch or copy.
+  std::map<int, Clock> events_;
+  std::vector<History> arenas_;
+  std::vector<History> outputs_;
+};
+
+std::string describe(const Plan& plan, int index) {
+  const Step& step = plan.steps[index];
+  std::string text = concat("step ", index);
+  if (step.kind == Step::Kind::launch && is_index(step.index, plan.kernels)) {
+    const PlannedKernel& kernel = plan.kernels[step.index];
+    const bool named = !kernel.results.empty() && kernel.results.front() && !kernel.results.front()->name.empty();
+    text += concat(" (", kernel.name, named ? " for " + quote(kernel.results.front()->name) : "", ")");
+  } else if (step.kind == Step::Kind::copy && is_index(step.index, plan.transfers)) {
+    text += concat(" (the copy of ", quote(plan.transfers[step.index].value), ")");
+  }
+  return text;
+}
+
+void replay_all(const Plan& plan) {
+  check_devices(plan);
+  Replay replay(plan);
+  for (int index = 0; std::cmp_less(index, plan.steps.size()); ++index) {
+    located([&] { return describe(plan, index); },
+            [&] {
+              check_form(plan, plan.steps[index]);
+              replay.issue(index);
+            });
+  }
+  replay.finish();
+  check_segments(plan);
+}
+
+}  // namespace
+
+void verify(const Plan& plan) {
+  located([] { return "the plan is unsafe"; }, [&] { replay_all(plan); });
+}
+
+}  // namespace tandem
