@@ -10,12 +10,12 @@ tandem_add_floor(graph)
 tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "^formats/onnx/")
 tandem_add_floor(planner USES graph)
 tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads)
-tandem_add_floor(runtime USES formats planner kernels LINKS Threads::Threads)
-tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
+tandem_add_floor(report USES graph LINKS nlohmann_json::nlohmann_json)
+tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
 
 # Everything that the public headers declare.
 add_library(tandem_library INTERFACE)
-target_link_libraries(tandem_library INTERFACE tandem_runtime tandem_report)
+target_link_libraries(tandem_library INTERFACE tandem_runtime)
 add_library(tandem::tandem ALIAS tandem_library)
 
 if(TANDEM_ONNX)

@@ -1,0 +1,67 @@
+#include <tandem/plan_summary.h>
+
+#include <nlohmann/json.hpp>
+
+#include "report/timing.h"
+#include "report/words.h"
+
+namespace tandem {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Pure ASCII, so that no name can drive a terminal. Bytes that are not UTF-8 become U+FFFD.
+std::string dump(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n'; }
+
+Json entry(const PlanSummary::Node& node) {
+  Json json{{"name", node.name}, {"op", node.op}, {"device", to_string(node.device)}, {"reason", node.reason}};
+  if (!node.kernel.empty()) json["kernel"] = node.kernel;
+  if (!node.fused_into.empty()) json["fused_into"] = node.fused_into;
+  return json;
+}
+
+Json entry(const PlanSummary::Copy& copy) {
+  return {{"value", copy.value},
+          {"from", to_string(copy.from)},
+          {"to", to_string(copy.to)},
+          {"bytes", copy.bytes},
+          {"kind", to_string(copy.kind)}};
+}
+
+Json entry(const PlanSummary::Device& device) {
+  Json json{{"device", to_string(device.device)},
+            {"weight_bytes", device.weight_bytes},
+            {"arena_bytes", device.arena_bytes},
+            {"lower_bound_bytes", device.lower_bound_bytes}};
+  if (device.replanned_arena_bytes) json["replanned_arena_bytes"] = *device.replanned_arena_bytes;
+  if (device.estimated) json["estimated"] = true;
+  if (device.device.type == DeviceType::sim) json["simulated"] = true;
+  return json;
+}
+
+template <class Item>
+Json entries(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(entry(item));
+  return list;
+}
+
+}  // namespace
+
+std::string to_json(const PlanSummary& plan) {
+  Json json{{"nodes", entries(plan.nodes)}, {"copies", entries(plan.copies)}, {"devices", entries(plan.devices)}};
+  if (is_simulated(plan)) json["simulated"] = true;
+  return dump(json);
+}
+
+std::string to_json(const Timing& timing) {
+  return dump({{"median_ms", timing.median_ms()},
+               {"min_ms", timing.run_ms.front()},
+               {"p99_ms", timing.p99_ms()},
+               {"load_ms", timing.load_ms},
+               {"runs", timing.run_ms.size()},
+               {"threads", timing.threads},
+               {"timing", timing.simulated ? "simulated" : "measured"}});
+}
+
+}  // namespace tandem

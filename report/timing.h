@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+// How long a model took to load and to run.
+struct Timing {
+  double load_ms = 0;
+  std::vector<double> run_ms;  // At least one, in ascending order.
+  int threads = 0;
+  bool simulated = false;
+
+  double median_ms() const;
+  double p99_ms() const;  // The shortest time that 99% of the runs did not exceed.
+};
+
+std::string to_text(const Timing& timing);
+std::string to_json(const Timing& timing);
+
+}  // namespace tandem
