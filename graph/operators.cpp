@@ -1,0 +1,27 @@
+#include <algorithm>
+#include <iterator>
+
+#include "graph/ops/rules.h"
+
+namespace tandem {
+
+const std::vector<Operator>& operators() {
+  static const std::vector<Operator> table = [] {
+    using namespace ops;
+    std::vector<Operator> all;
+    for (const auto family : {elementwise_operators, indexing_operators, matrix_operators, normalization_operators,
+                              reduction_operators, value_operators, view_operators, window_operators}) {
+      std::ranges::move(family(), std::back_inserter(all));
+    }
+    std::ranges::sort(all, {}, &Operator::name);
+    return all;
+  }();
+  return table;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = std::ranges::lower_bound(operators(), name, std::less<>(), &Operator::name);
+  return found != operators().end() && found->name == name ? &*found : nullptr;
+}
+
+}  // namespace tandem

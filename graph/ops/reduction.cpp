@@ -1,0 +1,58 @@
+// Operators that combine all the elements along some axes.
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/ops/axes.h"
+#include "graph/ops/rules.h"
+
+namespace tandem::ops {
+namespace {
+
+Operator reduction(std::string name, Domain domain) {
+  const auto infer = [domain](const Call& call) -> Types {
+    require_type(call, 0, domain);
+    const Operand& input = call.inputs[0];
+    const Ints axes = reduced_axes(call);
+    Shape shape;
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      const bool reduced = std::ranges::binary_search(axes, axis);
+      if (!reduced || call.attrs.flag("keepdims")) shape.push_back(reduced ? 1 : input.shape()[axis]);
+    }
+    return {{input.dtype(), shape}};
+  };
+  return {.name = std::move(name),
+          .inputs = {1, 2},
+          .attributes = {integer("keepdims", 1), integer("noop_with_empty_axes", 0)},
+          .shape_inputs = {1},
+          .infer = infer};
+}
+
+Operator global_pool(std::string name, const std::string& reduce) {
+  const auto expand = [reduce](const Call& call, Expansion& expansion) -> Replacement {
+    require_type(call, 0, Domain::floating);
+    require_rank(call, 0, 2);
+    const Operand& input = call.inputs[0];
+    if (input.rank() == 2) return Operands{input};
+    return Operands{expansion.add(reduce, {input, constant_list(expansion, axis_range(2, input.rank()))})};
+  };
+  return {.name = std::move(name), .expand = expand};
+}
+
+}  // namespace
+
+std::vector<Operator> reduction_operators() {
+  std::vector<Operator> family{
+      global_pool("GlobalAveragePool", "ReduceMean"),
+      global_pool("GlobalMaxPool", "ReduceMax"),
+      reduction("ReduceMax", Domain::any),
+      reduction("ReduceMin", Domain::any),
+  };
+  for (const char* name : {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd",
+                           "ReduceSum", "ReduceSumSquare"}) {
+    family.push_back(reduction(name, Domain::number));
+  }
+  return family;
+}
+
+}  // namespace tandem::ops

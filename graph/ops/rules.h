@@ -1,0 +1,60 @@
+#pragma once
+
+#include "graph/operator.h"
+#include "graph/text.h"
+
+// The words that operators are defined in.
+namespace tandem::ops {
+
+// The families, each in the file of its name.
+std::vector<Operator> elementwise_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> matrix_operators();
+std::vector<Operator> normalization_operators();
+std::vector<Operator> reduction_operators();
+std::vector<Operator> value_operators();
+std::vector<Operator> view_operators();
+std::vector<Operator> window_operators();
+
+using Types = std::vector<TensorType>;
+using Operands = std::vector<Operand>;
+using Replacement = std::optional<Operands>;
+
+// A bound on amounts in a file, under which they can be added to sizes without overflow.
+inline constexpr std::int64_t largest_size = std::int64_t{1} << 45;
+
+AttributeSpec integer(std::string name, std::int64_t fallback);
+AttributeSpec real(std::string name, float fallback);
+AttributeSpec text(std::string name, std::string fallback);
+AttributeSpec optional(std::string name, AttributeKind kind);
+AttributeSpec required(std::string name, AttributeKind kind);
+
+// The element types that an input may have.
+enum class Domain { floating, signed_number, number, index, any };
+
+void require_type(const Call& call, std::size_t input, Domain domain);
+
+// Every input that is present has the same type, which is in `domain`.
+void require_one_type(const Call& call, Domain domain);
+
+void require_rank(const Call& call, std::size_t input, int least, int most = Arity::unbounded);
+
+// These two pass an input that is left out.
+void require_shape(const Call& call, std::size_t input, const Shape& shape);
+void require_single(const Call& call, std::size_t input);
+
+void require_length(std::string_view name, const Ints& values, std::size_t length);
+void require_within(std::string_view name, const Ints& values, std::int64_t least, std::int64_t most);
+void require_choice(const Call& call, std::string_view attribute, const std::vector<std::string>& choices);
+
+Error training_unsupported();
+
+// The elements of a constant input of int32 or int64.
+Ints integers_of(const Call& call, std::size_t input);
+Ints integers_or(const Call& call, std::size_t input, const Ints& fallback);
+Operand constant_list(Expansion& expansion, const Ints& values);
+
+// By NumPy's rule.
+Shape broadcast(const Shape& a, const Shape& b);
+
+}  // namespace tandem::ops

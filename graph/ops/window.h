@@ -1,0 +1,21 @@
+#pragma once
+
+#include "graph/operator.h"
+
+namespace tandem {
+
+// How a convolution or a pool slides over its input, with one entry per spatial axis and auto_pad resolved.
+struct Window {
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  Ints pads_begin;
+  Ints pads_end;
+  Ints overhang;  // How far ceil_mode's last window hangs past pads_end.
+  Ints output;    // The output's spatial sizes.
+};
+
+// For Conv, MaxPool and AveragePool.
+Window window_of(const Call& call);
+
+}  // namespace tandem
