@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/elements.h"
+#include "cli/inputs.h"
+#include "formats/model_file.h"
+#include "graph/text.h"
+#include "report/words.h"
+#include "runtime/executor.h"
+
+namespace tandem {
+namespace {
+
+constexpr double tolerance = 1e-4;
+
+// A value as the placed run wrote it.
+struct Observation {
+  Tensor tensor;
+  std::string kernel;
+  std::vector<int> nodes;
+  std::optional<double> error = {};  // Set once the reference run has written it too.
+};
+using Observations = std::map<std::string, Observation>;
+
+Options reference_options(const Graph& graph, const Options& placed) {
+  Options options{.device = host_device,
+                  .storage = Storage::replan,
+                  .shapes = placed.shapes,
+                  .threads = placed.threads,
+                  .fuse = false};
+  if (!graph.nodes.empty()) options.place = {{"*", host_device}};
+  return options;
+}
+
+std::vector<Tensor> run(const std::shared_ptr<const Program>& program, const std::vector<Tensor>& inputs,
+                        const Observer& observer = {}) {
+  std::vector<Tensor> outputs(program->compiler().graph().outputs.size());
+  Executor(program).run(inputs, outputs, observer);
+  return outputs;
+}
+
+Tensor duplicate(const Tensor& tensor) {
+  Tensor copy(tensor.type());
+  std::copy_n(tensor.data(), tensor.bytes(), copy.data());
+  return copy;
+}
+
+std::string describe_error(double error) {
+  if (std::isinf(error)) return "infinite (integers, NaNs or infinities differ, or only zeros were expected)";
+  std::array<char, 32> digits{};
+  std::snprintf(digits.data(), digits.size(), "%.2g", error);
+  return digits.data();
+}
+
+std::string describe_kernel(const Graph& graph, const Observation& seen) {
+  std::vector<std::string> members;
+  for (const int node : seen.nodes) members.push_back(quote(graph.nodes[node].name));
+  return concat(seen.kernel, members.size() > 1 ? ", which fuses " + join(members) : "");
+}
+
+struct Verdict {
+  std::size_t compared = 0;
+  double largest_error = 0;
+  std::string first_difference = {};
+
+  // True for the first error that is too large.
+  bool add(double error) {
+    ++compared;
+    largest_error = std::max(largest_error, error);
+    return error > tolerance && first_difference.empty();
+  }
+};
+
+void judge_nodes(const Compiler& compiler, const Observations& observations, Verdict& verdict) {
+  const Graph& graph = compiler.graph();
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    for (const ValueId value : node.outputs) {
+      const auto found = value == no_value ? observations.end() : observations.find(graph.values[value].name);
+      if (found == observations.end() || !found->second.error || !verdict.add(*found->second.error)) continue;
+      verdict.first_difference = concat("The first node that differs is ", quote(node.name), " (", node.op->name,
+                                        ") on ", describe(compiler.placement().nodes[index].device),
+                                        ".\n  kernel: ", describe_kernel(graph, found->second),
+                                        "\n  relative error: ", describe_error(*found->second.error));
+    }
+  }
+}
+
+void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                   Verdict& verdict) {
+  for (std::size_t index = 0; index < actual.size(); ++index) {
+    const double error = relative_error(actual[index], expected[index]);
+    if (!verdict.add(error)) continue;
+    verdict.first_difference =
+        concat("Every node agrees when run one at a time, but output ", quote(graph.values[graph.outputs[index]].name),
+               " of an ordinary run differs.\n  relative error: ", describe_error(error));
+  }
+}
+
+}  // namespace
+
+Status check_command(const Request& request) {
+  const Graph graph = load_graph(request.model);
+  const auto placed = std::make_shared<const Program>(graph, request.options);
+  const Compiler& compiler = placed->compiler();
+  note_all(compiler.placement().notes);
+  const auto inputs = gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
+
+  Observations observations;
+  run(placed, inputs, [&](const PlannedKernel& kernel, const std::string& value, const Tensor& tensor) {
+    observations.try_emplace(value, Observation{duplicate(tensor), kernel.name, kernel.nodes});
+  });
+  const auto reference = std::make_shared<const Program>(graph, reference_options(graph, request.options));
+  const auto expected =
+      run(reference, inputs, [&](const PlannedKernel&, const std::string& value, const Tensor& tensor) {
+        const auto found = observations.find(value);
+        if (found != observations.end()) found->second.error = relative_error(found->second.tensor, tensor);
+      });
+
+  Verdict verdict;
+  judge_nodes(compiler, observations, verdict);
+  judge_outputs(compiler.graph(), run(placed, inputs), expected, verdict);
+
+  print(concat("Compared a run on ", describe(compiler.placement().devices), " with an unfused run on the CPU.\n"));
+  if (!verdict.first_difference.empty()) {
+    print(concat(verdict.first_difference, "\n  allowed: ", describe_error(tolerance), '\n'));
+    return Status::failed;
+  }
+  print(concat("All ", verdict.compared, " comparisons agree. The largest relative error is ",
+               describe_error(verdict.largest_error), "; ", describe_error(tolerance), " is allowed.\n"));
+  return Status::done;
+}
+
+}  // namespace tandem

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+// What the command line asked for. Each command reads the fields that it has options for.
+struct Request {
+  std::string model;
+  Options options;
+  std::vector<std::string> inputs;  // Each is NAME=FILE, or FILE for a model's only input.
+  std::string output;               // A folder for `run`, a file for `compile`.
+  bool json = false;
+  int runs = 100;
+  int warmup = 10;
+};
+
+enum class Status { done = 0, failed = 1, wrong_usage = 2 };
+
+Status run_command(const Request& request);
+Status plan_command(const Request& request);
+Status compile_command(const Request& request);
+Status check_command(const Request& request);
+Status bench_command(const Request& request);
+Status devices_command(const Request& request);
+
+}  // namespace tandem

@@ -1,0 +1,104 @@
+#include "cli/elements.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace tandem {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// Calls `visit` with the elements as they are stored: bits for the 16-bit reals, bytes for booleans.
+template <class Visit>
+void visit_elements(const Tensor& tensor, const Visit& visit) {
+  const auto as = [&]<class T>(T) { visit(std::span(reinterpret_cast<T*>(tensor.data()), tensor.count())); };
+  switch (tensor.dtype()) {
+    case DType::float32:
+      return as(float{});
+    case DType::float64:
+      return as(double{});
+    case DType::int8:
+      return as(std::int8_t{});
+    case DType::int16:
+      return as(std::int16_t{});
+    case DType::int32:
+      return as(std::int32_t{});
+    case DType::int64:
+      return as(std::int64_t{});
+    case DType::boolean:
+    case DType::uint8:
+      return as(std::uint8_t{});
+    case DType::float16:
+    case DType::bfloat16:
+    case DType::uint16:
+      return as(std::uint16_t{});
+    case DType::uint32:
+      return as(std::uint32_t{});
+    case DType::uint64:
+      return as(std::uint64_t{});
+  }
+}
+
+double from_float16(std::uint32_t bits) {
+  const int exponent = static_cast<int>(bits >> 10 & 31);
+  const double fraction = bits & 1023;
+  double size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? infinity : std::numeric_limits<double>::quiet_NaN();
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+// The number to store for `real`, which lies between 2^-10 and 1.
+double stored_form(DType dtype, float real) {
+  const auto bits = std::bit_cast<std::uint32_t>(real);
+  if (dtype == DType::float16) return (bits >> 13) - ((127 - 15) << 10);
+  if (dtype == DType::bfloat16) return bits >> 16;
+  return is_floating(dtype) ? real : std::round(real);
+}
+
+}  // namespace
+
+std::vector<double> to_doubles(const Tensor& tensor) {
+  std::vector<double> values;
+  visit_elements(tensor, [&](auto elements) { values.assign(elements.begin(), elements.end()); });
+  if (tensor.dtype() == DType::float16) {
+    for (double& value : values) value = from_float16(static_cast<std::uint32_t>(value));
+  } else if (tensor.dtype() == DType::bfloat16) {
+    for (double& value : values) value = std::bit_cast<float>(static_cast<std::uint32_t>(value) << 16);
+  }
+  return values;
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.type() != expected.type()) return infinity;
+  if (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0) return 0;
+  if (!is_floating(actual.dtype())) return infinity;
+
+  const std::vector<double> got = to_doubles(actual);
+  const std::vector<double> wanted = to_doubles(expected);
+  double difference = 0;
+  double scale = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isfinite(got[i]) && std::isfinite(wanted[i])) {
+      difference = std::max(difference, std::abs(got[i] - wanted[i]));
+      scale = std::max(scale, std::abs(wanted[i]));
+    } else if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) {
+      return infinity;
+    }
+  }
+  if (difference == 0) return 0;
+  return scale == 0 ? infinity : difference / scale;
+}
+
+Tensor random_tensor(const TensorType& type, std::mt19937& random) {
+  Tensor tensor(type);
+  std::uniform_real_distribution<float> real(0x1p-10F, 1);
+  visit_elements(tensor, [&]<class T>(std::span<T> elements) {
+    for (T& element : elements) element = static_cast<T>(stored_form(type.dtype, real(random)));
+  });
+  return tensor;
+}
+
+}  // namespace tandem

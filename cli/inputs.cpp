@@ -1,0 +1,132 @@
+#include "cli/inputs.h"
+
+#include <tandem/files.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "cli/console.h"
+#include "cli/elements.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+using SymbolSizes = std::map<std::string, std::int64_t>;
+
+Error bad_input(std::string cause, std::string mend) {
+  return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
+}
+
+struct InputFile {
+  std::size_t index;
+  std::string path;
+};
+
+// Both a name and a path may hold '=', so the model's names decide where the argument splits.
+InputFile parse_argument(const std::vector<InputSpec>& specs, const std::string& argument) {
+  std::optional<InputFile> found;
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    const std::string& name = names.emplace_back(specs[index].name);
+    if (argument.starts_with(name + '=') && (!found || name.size() > specs[found->index].name.size())) {
+      found = InputFile{index, argument.substr(name.size() + 1)};
+    }
+  }
+  if (found) return *found;
+  if (specs.empty()) throw bad_input("the model has no inputs", "leave --input out");
+
+  const std::size_t equals = argument.find('=');
+  std::error_code ignored;
+  if (equals != std::string::npos && !std::filesystem::exists(argument, ignored)) {
+    const std::string name = argument.substr(0, equals);
+    throw bad_input("the model has no input " + quote(name), suggest(name, names));
+  }
+  if (specs.size() == 1) return {0, argument};
+  throw bad_input(concat(quote(argument), " does not say which of the ", specs.size(), " inputs it is for"),
+                  concat("write --input ", printable(names.front()), '=', printable(argument)));
+}
+
+template <class To, class From>
+Tensor convert(const Tensor& tensor) {
+  Tensor converted({dtype_of<To>(), tensor.shape()});
+  std::ranges::transform(tensor.values<From>(), converted.values<To>().begin(),
+                         [](From value) { return static_cast<To>(value); });
+  return converted;
+}
+
+// Mends the two slips that NumPy's default types invite.
+Tensor adapt(const InputSpec& spec, const Tensor& tensor) {
+  const bool narrow = tensor.dtype() == DType::float64 && spec.dtype == DType::float32;
+  const bool widen = tensor.dtype() == DType::int32 && spec.dtype == DType::int64;
+  if (!narrow && !widen) return tensor;
+  note(concat("input ", quote(spec.name), " was converted from ", tensor.dtype(), " to ", spec.dtype));
+  return narrow ? convert<float, double>(tensor) : convert<std::int64_t, std::int32_t>(tensor);
+}
+
+void check_fits(const InputSpec& spec, const Tensor& tensor, SymbolSizes& symbols) {
+  const auto mismatch = [&](const std::string& detail) {
+    return bad_input(concat("it is ", tensor.type(), ", but the model takes ", spec, detail),
+                     "save the tensor with that type and shape");
+  };
+  if (tensor.dtype() != spec.dtype || tensor.shape().size() != spec.dims.size()) throw mismatch("");
+  for (std::size_t axis = 0; axis < spec.dims.size(); ++axis) {
+    const Dim& dim = spec.dims[axis];
+    const std::int64_t size = tensor.shape()[axis];
+    if (dim.size >= 0 && dim.size != size) throw mismatch("");
+    if (dim.size >= 0 || dim.symbol.empty()) continue;
+    const std::int64_t agreed = symbols.try_emplace(dim.symbol, size).first->second;
+    if (agreed != size) throw mismatch(concat(", and ", quote(dim.symbol), " is already ", agreed));
+  }
+}
+
+void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>& inputs) {
+  std::vector<std::string> absent;
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    if (!inputs[index]) absent.push_back(concat(quote(specs[index].name), " (", specs[index], ')'));
+  }
+  if (absent.empty()) return;
+  throw bad_input(concat("no file was given for the input", absent.size() == 1 ? " " : "s ", join(absent)),
+                  "add --input NAME=FILE for each input");
+}
+
+TensorType choose_type(const InputSpec& spec, const SymbolSizes& symbols) {
+  TensorType type{spec.dtype};
+  bool guessed = false;
+  for (const Dim& dim : spec.dims) {
+    const bool agreed = symbols.contains(dim.symbol);
+    guessed = guessed || (dim.size < 0 && !agreed);
+    type.shape.push_back(dim.size >= 0 ? dim.size : (agreed ? symbols.at(dim.symbol) : 1));
+  }
+  if (guessed) {
+    note(concat("input ", quote(spec.name), " is ", spec, ", taken as ", type, "; --shape sets other sizes"));
+  }
+  return type;
+}
+
+}  // namespace
+
+std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std::vector<std::string>& arguments,
+                                  MissingInputs missing) {
+  std::vector<Tensor> inputs(specs.size());
+  SymbolSizes symbols;
+  for (const std::string& argument : arguments) {
+    const InputFile file = parse_argument(specs, argument);
+    const InputSpec& spec = specs[file.index];
+    Tensor& input = inputs[file.index];
+    if (input) throw bad_input(concat("input ", quote(spec.name), " is given twice"), "keep one of them");
+    input = adapt(spec, load_tensor(file.path));
+    located([&] { return concat(printable(file.path), ", input ", quote(spec.name)); },
+            [&] { check_fits(spec, input, symbols); });
+  }
+  if (missing == MissingInputs::refuse) require_all(specs, inputs);
+
+  std::mt19937 random;  // The default seed, so that every call sees the same inputs.
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    if (!inputs[index]) inputs[index] = random_tensor(choose_type(specs[index], symbols), random);
+  }
+  return inputs;
+}
+
+}  // namespace tandem

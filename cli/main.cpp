@@ -1,0 +1,178 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+Error bad_value(std::string cause, std::string mend) {
+  return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
+}
+
+template <class Number>
+Number parse_number(std::string_view text, Number least, Number most) {
+  Number number{};
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (failure == std::errc{} && end == text.data() + text.size() && number >= least && number <= most) return number;
+  throw bad_value(quote(text) + " is not allowed here",
+                  concat("give a ", std::is_integral_v<Number> ? "whole " : "", "number from ", least, " to ", most));
+}
+
+std::pair<std::string, Shape> parse_shape(const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw bad_value(quote(text) + " is not an input's shape", "write NAME=SIZES, as in x=1x3x224x224");
+  }
+  Shape shape;
+  const std::string sizes = text.substr(equals + 1);
+  for (std::size_t start = 0; !sizes.empty() && start <= sizes.size();) {
+    const std::size_t end = std::min(sizes.find_first_of("x,", start), sizes.size());
+    shape.push_back(parse_number<std::int64_t>(sizes.substr(start, end - start), 0, std::int64_t{1} << 45));
+    start = end + 1;
+  }
+  return {text.substr(0, equals), shape};
+}
+
+Storage parse_storage(const std::string& text) {
+  if (text == "keep") return Storage::keep;
+  if (text == "replan") return Storage::replan;
+  throw bad_value(quote(text) + " is not a way to treat storage ids", suggest(text, {"keep", "replan"}));
+}
+
+// Each use of the option takes exactly one word, which goes to `take`. So it can be repeated, and MODEL may follow it.
+CLI::Option* add_option(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
+                        const std::function<void(const std::string&)>& take) {
+  const auto take_all = [name, take](const CLI::results_t& words) {
+    for (const std::string& word : words) located([&] { return name; }, [&] { take(word); });
+    return true;
+  };
+  return command.add_option(name, CLI::callback_t(take_all), help)->type_name(form)->take_all();
+}
+
+template <class Number, class Field>
+void add_number(CLI::App& command, const std::string& name, const std::string& help, Field& field, Number least,
+                Number most) {
+  add_option(command, name, "N", help, [&field, least, most](auto& word) { field = parse_number(word, least, most); });
+}
+
+void add_model(CLI::App& command, Request& request) {
+  Options& options = request.options;
+  command.add_option("MODEL", request.model, "A Tandem graph or an ONNX file")->required()->type_name("");
+  add_option(command, "--device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N",
+             [&](auto& word) { options.device = DeviceId::parse(word); });
+  add_option(command, "--place", "PATTERN=DEV",
+             "Pin nodes by a glob on their names, or by op:NAME; the last match wins",
+             [&](auto& word) { options.place.push_back(PlacementRule::parse(word)); });
+  add_option(command, "--remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim",
+             [&](auto& word) { options.remap.push_back(Remap::parse(word)); });
+  add_option(command, "--storage", "keep|replan", "Keep the file's storage ids (the default), or discard them",
+             [&](auto& word) { options.storage = parse_storage(word); });
+  add_option(command, "--shape", "NAME=1x3x224x224", "Fix the free sizes of an input", [&](auto& word) {
+    const auto [name, shape] = parse_shape(word);
+    options.shapes[name] = shape;
+  });
+  add_number(command, "--threads", "CPU threads; 0, the default, takes the cores that are allowed", options.threads, 0,
+             1024);
+  command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");
+  add_number(command, "--sim-latency", "The simulated link's latency, in microseconds", options.sim.link_latency_us,
+             0.0, 1e7);
+  add_number(command, "--sim-bandwidth", "The simulated link's bandwidth, in GB/s", options.sim.link_gigabytes_per_s,
+             1e-6, 1e6);
+  add_number(command, "--sim-seed", "Run the simulated queues in a seeded order that is legal but awkward",
+             options.sim.awkward_seed, std::uint64_t{0}, std::numeric_limits<std::uint64_t>::max());
+}
+
+void add_inputs(CLI::App& command, Request& request) {
+  add_option(command, "--input", "NAME=FILE", "A .npy or .pb file for an input; FILE alone if there is only one",
+             [&](auto& word) { request.inputs.push_back(word); });
+}
+
+using Command = Status (*)(const Request&);
+
+// Parsing fills in `request` and `chosen`.
+void add_commands(CLI::App& app, Request& request, Command& chosen) {
+  const auto add = [&](const std::string& name, Command command, const std::string& help) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
+  };
+  CLI::App& run = add("run", run_command, "Run a model on input files");
+  add_inputs(run, request);
+  run.add_option("--output-dir", request.output, "Write the outputs to DIR/output_K.npy")->type_name("DIR");
+
+  CLI::App& plan = add("plan", plan_command, "Show devices with reasons, copies and memory, without running");
+  plan.add_flag("--json", request.json, "Print JSON");
+
+  CLI::App& compile = add("compile", compile_command, "Save a folded graph with its devices and copies written out");
+  compile.add_option("-o,--output", request.output, "The graph to write; its weights go beside it")
+      ->required()
+      ->type_name("OUT.json");
+
+  CLI::App& check = add("check", check_command, "Name the first node that differs from an unfused run on the CPU");
+  add_inputs(check, request);
+
+  constexpr int most_runs = 10'000'000;
+  CLI::App& bench = add("bench", bench_command, "Time a model, on seeded random inputs unless given some");
+  add_inputs(bench, request);
+  bench.add_flag("--json", request.json, "Print JSON");
+  add_number(bench, "--runs", concat("Timed runs (", request.runs, ')'), request.runs, 1, most_runs);
+  add_number(bench, "--warmup", concat("Untimed runs first (", request.warmup, "; one is always made)"), request.warmup,
+             0, most_runs);
+
+  for (CLI::App* command : {&run, &plan, &compile, &check, &bench}) add_model(*command, request);
+  add("devices", devices_command, "List the devices, and why a missing one is missing");
+}
+
+void require_command(CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  throw bad_value(word.empty() ? "no command was given" : quote(word) + " is not a command", suggest(word, names));
+}
+
+Status dispatch(int argc, char** argv) {
+  Request request;
+  Command chosen = nullptr;
+  CLI::App app("Tandem runs one model graph across a CPU and GPUs.", "tandem");
+  app.set_version_flag("--version", "tandem " TANDEM_VERSION);
+  app.require_subcommand(1);
+  add_commands(app, request, chosen);
+  try {
+    require_command(app, argc > 1 ? argv[1] : "");
+    app.parse(argc, argv);
+  } catch (const CLI::CallForVersion& version) {
+    print(concat(version.what(), '\n'));
+    return Status::done;
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return Status::done;
+  } catch (const CLI::ParseError& error) {
+    const auto named = app.get_subcommands();
+    complain(
+        concat(error.what(), "\n  to mend: see tandem ", named.empty() ? "" : named[0]->get_name() + ' ', "--help"));
+    return Status::wrong_usage;
+  } catch (const Error& error) {
+    complain(error.what());
+    return Status::wrong_usage;
+  }
+  return chosen(request);
+}
+
+}  // namespace
+}  // namespace tandem
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then fails a write, which is cleaned up and reported.
+  try {
+    return static_cast<int>(tandem::dispatch(argc, argv));
+  } catch (const std::bad_alloc&) {
+    std::fputs("tandem: out of memory\n  to mend: use smaller shapes, or free some memory\n", stderr);
+  } catch (const std::exception& error) {
+    tandem::complain(error.what());
+  }
+  return static_cast<int>(tandem::Status::failed);
+}

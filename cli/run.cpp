@@ -1,0 +1,68 @@
+#include <tandem/files.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/elements.h"
+#include "cli/inputs.h"
+#include "formats/model_file.h"
+#include "graph/text.h"
+#include "report/words.h"
+#include "runtime/executor.h"
+
+namespace tandem {
+namespace {
+
+void make_folder(const std::string& path) {
+  std::error_code failure;
+  std::filesystem::create_directories(path, failure);
+  if (!failure) return;
+  throw Error({.code = ErrorCode::io,
+               .where = printable(path),
+               .cause = "cannot create the folder: " + failure.message(),
+               .mend = "give --output-dir a folder that you may write to"});
+}
+
+std::string first_elements(const Tensor& tensor) {
+  constexpr std::int64_t most_shown = 6;
+  const Tensor head({tensor.dtype(), {std::min(tensor.count(), most_shown)}}, tensor.data());
+  std::vector<std::string> words;
+  for (const double value : to_doubles(head)) {
+    std::array<char, 32> digits{};
+    std::snprintf(digits.data(), digits.size(), is_floating(tensor.dtype()) ? "%.6g" : "%.15g", value);
+    words.emplace_back(digits.data());
+  }
+  if (tensor.count() > most_shown) words.emplace_back("...");
+  return concat('[', join(words), ']');
+}
+
+}  // namespace
+
+Status run_command(const Request& request) {
+  const auto program = std::make_shared<const Program>(load_graph(request.model), request.options);
+  const Graph& graph = program->compiler().graph();
+  const Placement& placement = program->compiler().placement();
+  note_all(placement.notes);
+  const std::vector<Tensor> inputs = gather_inputs(graph.input_specs, request.inputs, MissingInputs::refuse);
+  if (!request.output.empty()) make_folder(request.output);
+
+  std::vector<Tensor> outputs(graph.outputs.size());
+  Executor(program).run(inputs, outputs);
+
+  std::vector<std::vector<std::string>> rows;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor& output = outputs[index];
+    rows.push_back({graph.values[graph.outputs[index]].name, to_string(output.type()), first_elements(output)});
+    if (request.output.empty()) continue;
+    const std::string path = std::filesystem::path(request.output) / concat("output_", index, ".npy");
+    save_tensor(path, output);
+    rows.back().push_back(path);
+  }
+  print(concat("Ran on ", describe(placement.devices), '\n', format_table(rows)));
+  return Status::done;
+}
+
+}  // namespace tandem
