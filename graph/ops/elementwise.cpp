@@ -64,6 +64,10 @@ Replacement skip_needless_cast(const Call& call, Expansion& /*expansion*/) {
   return infer_cast(call)[0] == call.inputs[0].type ? Replacement(call.inputs) : std::nullopt;
 }
 
+Replacement expand_cast_like(const Call& call, Expansion& expansion) {
+  return Operands{expansion.add("Cast", {call.inputs[0]}, {{"to", static_cast<std::int64_t>(call.inputs[1].dtype())}})};
+}
+
 }  // namespace
 
 std::vector<Operator> elementwise_operators() {
@@ -84,6 +88,10 @@ std::vector<Operator> elementwise_operators() {
        .expand = skip_needless_cast,
        .infer = infer_cast,
        .elementwise = true},
+      {.name = "CastLike",
+       .inputs = {2, 2},
+       .attributes = {integer("saturate", 1), text("round_mode", "up")},
+       .expand = expand_cast_like},
   };
   for (const char* name : {"Add", "Div", "Mul", "Sub"}) family.push_back(uniform(name, 2, Domain::number));
   for (const char* name : {"Cos", "Erf", "Exp", "HardSwish", "Log", "Log10", "Log2", "Reciprocal", "Sigmoid", "Sin",
