@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "formats/json.h"
+#include "graph/builder.h"
+
+// Tandem's own graph format, which docs/graph-format.md describes.
+namespace tandem {
+
+inline constexpr std::string_view graph_format = "tandem-graph";
+inline constexpr std::int64_t graph_version = 1;
+inline constexpr std::int64_t oldest_graph_opset = 21;
+inline constexpr std::int64_t newest_opset = 27;  // That of ONNX 1.22.
+
+// Whether an axis's text is a name, and not a number, a mistyped number or "?".
+bool is_symbol(std::string_view text);
+
+// `path` is the document's, for finding the weights. Errors leave it to the caller to name that file.
+GraphBuilder read_graph_file(const Json& document, const std::string& path);
+
+// The constants that belong in the weights file: those that a node or an output uses.
+std::vector<std::pair<std::string, Tensor>> weights_of(const Graph& graph);
+
+// The graph with one node per line. `weights_name` is empty if there is no weights file.
+std::string graph_file_text(const Graph& graph, const std::string& weights_name);
+
+}  // namespace tandem

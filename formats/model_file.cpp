@@ -1,0 +1,79 @@
+#include "formats/model_file.h"
+
+#include <filesystem>
+
+#include "formats/file_transaction.h"
+#include "formats/graph_file.h"
+#include "formats/onnx/onnx.h"
+#include "formats/safetensors.h"
+#include "formats/unicode.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::string_view hex_digits = "0123456789abcdef";
+constexpr std::size_t hash_length = 16;
+
+GraphBuilder read_model(const std::string& path) {
+  const MappedFile file(path);
+  refuse_other_content(file.bytes(), "a model");
+  return looks_like_text(file.bytes()) ? read_graph_file(*Json::parse(file.bytes()), path) : read_onnx_model(path);
+}
+
+std::string hash_of(const std::vector<std::string_view>& pieces) {
+  const std::hash<std::string_view> hash;
+  std::string hashes;
+  for (const std::string_view piece : pieces) hashes += little_endian(hash(piece), sizeof(std::size_t));
+  std::string text;
+  for (std::size_t rest = hash(hashes); text.size() < hash_length; rest /= 16) text += hex_digits[rest % 16];
+  return text;
+}
+
+std::string file_name(const std::string& path) { return std::filesystem::path(path).filename(); }
+
+// Other weights get another name, so the old graph keeps its own until the moment that it is replaced.
+std::string weights_name(const std::string& path, std::string_view hash) {
+  return concat(file_name(path), '.', hash, ".safetensors");
+}
+
+// The name of the weights of the graph at `path`, if a save to that path wrote them. Any others may be shared.
+std::optional<std::string> own_weights_name(const std::string& path) {
+  try {
+    const MappedFile file(path);
+    if (!looks_like_text(file.bytes())) return std::nullopt;
+    const std::string name = Json::parse(file.bytes())->at("weights").text();
+    const std::string hash = name.substr(std::min(name.size(), file_name(path).size() + 1), hash_length);
+    if (hash.find_first_not_of(hex_digits) == std::string::npos && name == weights_name(path, hash)) return name;
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Graph load_graph(const std::string& path) {
+  const std::string source = printable(path);
+  GraphBuilder file = located([&] { return source; }, [&] { return read_model(path); });
+  file.source = source;
+  return file.build();
+}
+
+void save_graph(const Graph& graph, const std::string& path) {
+  const auto source = [&] { return graph.source; };
+  const auto tensors = weights_of(graph);
+  const SafetensorsContent weights = located(source, [&] { return SafetensorsContent(tensors); });
+  const std::string name = tensors.empty() ? "" : weights_name(path, hash_of(weights.pieces()));
+  const std::string text = located(source, [&] { return graph_file_text(graph, name); });
+  const std::optional<std::string> old_name = own_weights_name(path);
+
+  FileTransaction files;
+  if (!name.empty()) files.write(path_beside(path, name), weights.pieces());
+  files.write(path, {text});
+  files.commit();
+
+  std::error_code ignored;  // The save is complete, and stale weights do no harm.
+  if (old_name && *old_name != name) std::filesystem::remove(path_beside(path, *old_name), ignored);
+}
+
+}  // namespace tandem

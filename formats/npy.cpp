@@ -1,0 +1,214 @@
+#include "formats/npy.h"
+
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <utility>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t length_offset = magic.size() + 2;  // After the version.
+constexpr std::size_t data_alignment = 64;
+constexpr std::size_t most_axes = 64;  // NumPy's own limit.
+
+struct TypeCode {
+  DType dtype;
+  std::string_view code;
+};
+
+constexpr std::array<TypeCode, 12> type_codes{{
+    {DType::float32, "f4"},
+    {DType::float16, "f2"},
+    {DType::float64, "f8"},
+    {DType::boolean, "b1"},
+    {DType::int8, "i1"},
+    {DType::int16, "i2"},
+    {DType::int32, "i4"},
+    {DType::int64, "i8"},
+    {DType::uint8, "u1"},
+    {DType::uint16, "u2"},
+    {DType::uint32, "u4"},
+    {DType::uint64, "u8"},
+}};
+
+struct Header {
+  TensorType type;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
+// Reads a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  Header parse() && {
+    std::vector<std::string_view> missing{"descr", "fortran_order", "shape"};
+    expect("{");
+    while (!accept("}")) {
+      const std::string_view key = quoted();
+      if (std::erase(missing, key) == 0) throw damaged();
+      expect(":");
+      if (key == "descr") read_dtype();
+      if (key == "fortran_order") read_order();
+      if (key == "shape") read_shape();
+      accept(",");
+    }
+    if (!missing.empty()) throw damaged();
+    return std::move(header_);
+  }
+
+ private:
+  static Error damaged() {
+    return Error({.cause = "the .npy header is damaged", .mend = "save the array again with numpy.save"});
+  }
+
+  static Error unsupported_type(std::string_view name) {
+    return Error({.code = ErrorCode::unsupported,
+                  .cause = concat("the element type ", name, " is not supported"),
+                  .mend = "convert the array with astype to float16, float32, float64, an integer type or bool"});
+  }
+
+  bool accept(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) throw damaged();
+  }
+
+  std::string_view quoted() {
+    const bool single = accept("'");
+    if (!single) expect("\"");
+    const std::string_view text = rest_.substr(0, rest_.find(single ? '\'' : '"'));
+    rest_.remove_prefix(text.size());
+    expect(single ? "'" : "\"");
+    return text;
+  }
+
+  void read_dtype() {
+    if (accept("[")) throw unsupported_type("of a structured array");
+    const std::string_view descr = quoted();
+    const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+    const auto known = std::ranges::find(type_codes, code, &TypeCode::code);
+    if (known == type_codes.end()) throw unsupported_type(quote(descr));
+    header_.type.dtype = known->dtype;
+    header_.big_endian = descr.starts_with('>');
+  }
+
+  void read_order() {
+    header_.fortran_order = accept("True");
+    if (!header_.fortran_order) expect("False");
+  }
+
+  void read_shape() {
+    expect("(");
+    while (!accept(")")) {
+      std::int64_t size = 0;
+      const auto [end, failure] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
+      if (failure != std::errc{} || header_.type.shape.size() == most_axes) throw damaged();
+      header_.type.shape.push_back(size);
+      rest_.remove_prefix(end - rest_.data());
+      accept("L");  // Python 2 wrote long integers so.
+      accept(",");
+    }
+  }
+
+  std::string_view rest_;
+  Header header_;
+};
+
+// Goes through the source in its own order, first axis fastest.
+Tensor from_fortran_order(const Tensor& source) {
+  Tensor result(source.type());
+  const Shape& shape = source.shape();
+  const std::size_t width = size_of(source.dtype());
+  Shape strides(shape.size(), static_cast<std::int64_t>(width));
+  for (int axis = source.type().rank() - 2; axis >= 0; --axis) strides[axis] = strides[axis + 1] * shape[axis + 1];
+
+  Shape index(shape.size(), 0);
+  std::int64_t target = 0;
+  for (std::size_t offset = 0, end = source.bytes(); offset < end; offset += width) {
+    std::memcpy(result.data() + target, source.data() + offset, width);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      target += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      target -= strides[axis] * std::exchange(index[axis], 0);
+    }
+  }
+  return result;
+}
+
+void swap_byte_order(const Tensor& tensor) {
+  const std::size_t width = size_of(tensor.dtype());
+  std::byte* const end = tensor.data() + tensor.bytes();
+  for (std::byte* element = tensor.data(); element != end; element += width) std::reverse(element, element + width);
+}
+
+Tensor widen_bfloat16(const Tensor& tensor) {
+  const std::string_view narrow = bytes_of(tensor);
+  Tensor wide({DType::float32, tensor.shape()});
+  std::memset(wide.data(), 0, wide.bytes());
+  for (std::size_t i = 0; i < narrow.size(); i += 2) std::memcpy(wide.data() + 2 * i + 2, narrow.data() + i, 2);
+  return wide;
+}
+
+std::string header_for(const TensorType& type) {
+  if (type.shape.size() > most_axes) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat("the tensor has ", type.rank(), " axes"),
+                 .mend = concat("reshape it to at most ", most_axes, ", which is NumPy's limit")});
+  }
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : type.shape) sizes.push_back(std::to_string(size));
+  std::string text = concat("{'descr': '", size_of(type.dtype) == 1 ? '|' : '<',
+                            std::ranges::find(type_codes, type.dtype, &TypeCode::dtype)->code,
+                            "', 'fortran_order': False, 'shape': (", join(sizes), sizes.size() == 1 ? "," : "", "), }");
+  while ((length_offset + 2 + text.size() + 1) % data_alignment != 0) text += ' ';
+  text += '\n';
+  return concat(magic, '\1', '\0', little_endian(text.size(), 2), text);
+}
+
+}  // namespace
+
+bool is_npy(const MappedFile& file) { return file.bytes().starts_with(magic); }
+
+Tensor read_npy(const MappedFile& file) {
+  const std::uint64_t version = read_little_endian(file.slice(magic.size(), 1));
+  if (version < 1 || version > 3) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat("version ", version, " of the .npy format is unknown"),
+                 .mend = "save the array in version 1, 2 or 3"});
+  }
+  const std::size_t length_bytes = version == 1 ? 2 : 4;
+  const std::uint64_t header_bytes = read_little_endian(file.slice(length_offset, length_bytes));
+  const Header header = HeaderParser(file.slice(length_offset + length_bytes, header_bytes)).parse();
+
+  const std::uint64_t start = length_offset + length_bytes + header_bytes;
+  const std::uint64_t length = std::max<std::uint64_t>(header.type.bytes(), file.bytes().size() - start);
+  const Tensor tensor = tensor_from_bytes(header.type, file.slice(start, length));
+  if (header.big_endian) swap_byte_order(tensor);
+  return header.fortran_order ? from_fortran_order(tensor) : tensor;
+}
+
+void write_npy(FileTransaction& files, const std::string& path, const Tensor& tensor) {
+  Tensor stored;
+  std::string header;
+  std::string_view data;
+  located([&] { return printable(path); },
+          [&] {
+            stored = tensor.dtype() == DType::bfloat16 ? widen_bfloat16(tensor) : tensor;
+            data = bytes_of(stored);
+            header = header_for(stored.type());
+          });
+  files.write(path, {header, data});
+}
+
+}  // namespace tandem

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <tandem/tensor.h>
+
+#include <string>
+
+#include "graph/builder.h"
+
+// In a build without ONNX, both refuse. Errors leave it to the caller to name the file.
+namespace tandem {
+
+GraphBuilder read_onnx_model(const std::string& path);
+
+// Reads a serialised TensorProto.
+Tensor read_onnx_tensor(const std::string& path);
+
+}  // namespace tandem

@@ -1,0 +1,122 @@
+#include "formats/onnx/tensor_proto.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <charconv>
+#include <fstream>
+#include <limits>
+
+#include "formats/onnx/onnx.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+using ONNX_NAMESPACE::TensorProto;
+
+// ONNX keeps narrow elements in wider fields, and 16-bit floats as their bits.
+template <class T, class Field>
+Tensor from_field(const TensorType& type, const Field& field) {
+  if (std::cmp_not_equal(field.size(), type.count())) {
+    throw Error({.cause = concat("it has ", field.size(), " values, but ", type, " needs ", type.count()),
+                 .mend = "download or save the file again"});
+  }
+  Tensor tensor(type);
+  T* element = reinterpret_cast<T*>(tensor.data());
+  for (const auto value : field) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      if (!std::in_range<T>(value)) {
+        throw Error({.cause = concat(value, " is out of range for ", type.dtype), .mend = "save the file again"});
+      }
+    }
+    *element++ = static_cast<T>(value);
+  }
+  return tensor;
+}
+
+Tensor from_typed_field(const TensorProto& proto, const TensorType& type) {
+  switch (type.dtype) {
+    case DType::float32:
+      return from_field<float>(type, proto.float_data());
+    case DType::float64:
+      return from_field<double>(type, proto.double_data());
+    case DType::int64:
+      return from_field<std::int64_t>(type, proto.int64_data());
+    case DType::uint64:
+      return from_field<std::uint64_t>(type, proto.uint64_data());
+    case DType::uint32:
+      return from_field<std::uint32_t>(type, proto.uint64_data());
+    case DType::int32:
+      return from_field<std::int32_t>(type, proto.int32_data());
+    case DType::int16:
+      return from_field<std::int16_t>(type, proto.int32_data());
+    case DType::int8:
+      return from_field<std::int8_t>(type, proto.int32_data());
+    case DType::uint8:
+      return from_field<std::uint8_t>(type, proto.int32_data());
+    case DType::boolean:
+      return from_field<bool>(type, proto.int32_data());
+    default:
+      return from_field<std::uint16_t>(type, proto.int32_data());
+  }
+}
+
+std::uint64_t parse_byte_count(const std::string& key, const std::string& text) {
+  std::uint64_t number = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (failure == std::errc{} && end == text.data() + text.size()) return number;
+  throw Error({.cause = concat("the ", key, " of its external data is ", quote(text), ", not a number of bytes"),
+               .mend = "save the model again"});
+}
+
+}  // namespace
+
+DType dtype_from_onnx(int code) {
+  const auto dtype = static_cast<DType>(code);
+  try {
+    size_of(dtype);
+    return dtype;
+  } catch (const Error& unknown) {
+    if (!TensorProto::DataType_IsValid(code)) throw;
+    const std::string name = lower_case(TensorProto::DataType_Name(static_cast<TensorProto::DataType>(code)));
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat("the element type ", name, " is not supported"),
+                 .mend = unknown.mend()});
+  }
+}
+
+Tensor TensorProtoReader::take(TensorProto& proto) {
+  const TensorType type{dtype_from_onnx(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
+  if (proto.data_location() == TensorProto::EXTERNAL) return map_external(proto, type);
+  if (proto.raw_data().empty()) return from_typed_field(proto, type);
+  const auto bytes = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
+  return tensor_from_bytes(type, *bytes, bytes);
+}
+
+Tensor TensorProtoReader::map_external(const TensorProto& proto, const TensorType& type) {
+  std::string location;
+  std::uint64_t offset = 0;
+  std::uint64_t length = type.bytes();
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = parse_byte_count(entry.key(), entry.value());
+    if (entry.key() == "length") length = parse_byte_count(entry.key(), entry.value());
+  }
+  const std::string path = path_beside(path_, location);
+  return located([&] { return printable(path); },
+                 [&] { return external_files_.try_emplace(path, path).first->second.tensor(type, offset, length); });
+}
+
+Tensor read_onnx_tensor(const std::string& path) {
+  TensorProto proto;
+  std::ifstream stream(path, std::ios::binary);
+  if (!proto.ParseFromIstream(&stream) || proto.data_type() == TensorProto::UNDEFINED) {
+    throw Error({.cause = "it is neither a .npy file nor an ONNX tensor, or it is truncated",
+                 .mend = "save the tensor with numpy.save, or download it again"});
+  }
+  const Tensor tensor = TensorProtoReader(path).take(proto);
+  // The caller may write to it, which a mapping would not allow.
+  return proto.data_location() == TensorProto::EXTERNAL ? tensor_from_bytes(tensor.type(), bytes_of(tensor)) : tensor;
+}
+
+}  // namespace tandem

@@ -1,0 +1,103 @@
+#include "formats/safetensors.h"
+
+#include <array>
+
+#include "formats/json.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::size_t length_bytes = 8;
+constexpr std::size_t data_alignment = 64;
+
+struct TypeName {
+  DType dtype;
+  std::string_view name;
+};
+
+constexpr std::array<TypeName, 13> type_names{{
+    {DType::float32, "F32"},
+    {DType::float16, "F16"},
+    {DType::bfloat16, "BF16"},
+    {DType::float64, "F64"},
+    {DType::boolean, "BOOL"},
+    {DType::int8, "I8"},
+    {DType::int16, "I16"},
+    {DType::int32, "I32"},
+    {DType::int64, "I64"},
+    {DType::uint8, "U8"},
+    {DType::uint16, "U16"},
+    {DType::uint32, "U32"},
+    {DType::uint64, "U64"},
+}};
+
+DType dtype_named(std::string_view name) {
+  const auto known = std::ranges::find(type_names, name, &TypeName::name);
+  if (known != type_names.end()) return known->dtype;
+  throw Error({.code = ErrorCode::unsupported,
+               .cause = concat("the element type ", quote(name), " is not supported"),
+               .mend = "save it as a floating-point type of 16 bits or more, an integer type or bool"});
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const std::string& path)
+    : name_(printable(path)), file_(located([&] { return name_; }, [&] { return MappedFile(path); })) {
+  located([&] { return name_; }, [&] { read_header(); });
+}
+
+void SafetensorsFile::read_header() {
+  const std::uint64_t header_bytes = read_little_endian(file_.slice(0, length_bytes));
+  if (file_.slice(length_bytes, 1) != "{") {
+    refuse_other_content(file_.bytes(), "a safetensors file");
+    throw Error({.cause = "it is not a safetensors file", .mend = "save the weights with the safetensors library"});
+  }
+  const auto header = Json::parse(file_.slice(length_bytes, header_bytes));
+  for (const Json& member : header->members()) {
+    if (member.key() == safetensors_metadata) continue;
+    const Json& offsets = member.at("data_offsets");
+    if (offsets.items().size() != 2) throw offsets.error("it is not a start and an end", "save the weights again");
+    const std::int64_t start = offsets.items()[0].integer(0);
+    Entry entry{.dtype = member.at("dtype").text(),
+                .shape = {},
+                .offset = length_bytes + header_bytes + start,
+                .length = static_cast<std::uint64_t>(offsets.items()[1].integer(start) - start)};
+    for (const Json& size : member.at("shape").items()) entry.shape.push_back(size.integer(0));
+    located([&] { return concat("tensor ", quote(member.key())); }, [&] { file_.slice(entry.offset, entry.length); });
+    entries_.emplace(member.key(), std::move(entry));
+  }
+}
+
+Tensor SafetensorsFile::find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return {};
+  const Entry& entry = found->second;
+  return located([&] { return concat(name_, ", tensor ", quote(name)); },
+                 [&] { return file_.tensor({dtype_named(entry.dtype), entry.shape}, entry.offset, entry.length); });
+}
+
+SafetensorsContent::SafetensorsContent(std::vector<std::pair<std::string, Tensor>> tensors)
+    : tensors_(std::move(tensors)) {
+  // The format allows no gaps, so the widest elements go first.
+  std::ranges::stable_sort(tensors_, std::greater(), [](const auto& named) { return size_of(named.second.dtype()); });
+  std::vector<std::string> entries;
+  std::size_t offset = 0;
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string_view dtype = std::ranges::find(type_names, tensor.dtype(), &TypeName::dtype)->name;
+    entries.push_back(concat(json_string(name), R"(:{"dtype":")", dtype, R"(","shape":)", tensor.shape(),
+                             R"(,"data_offsets":[)", offset, ',', offset + tensor.bytes(), "]}"));
+    offset += tensor.bytes();
+  }
+  std::string json = concat('{', join(entries, ","), '}');
+  while ((length_bytes + json.size()) % data_alignment != 0) json += ' ';
+  header_ = little_endian(json.size(), length_bytes) + json;
+}
+
+std::vector<std::string_view> SafetensorsContent::pieces() const {
+  std::vector<std::string_view> pieces{header_};
+  for (const auto& [name, tensor] : tensors_) pieces.push_back(bytes_of(tensor));
+  return pieces;
+}
+
+}  // namespace tandem
