@@ -29,6 +29,18 @@ Dependencies Graph::dependencies() const {
   return earlier;
 }
 
+std::vector<bool> Graph::foldable_nodes() const {
+  const std::vector<int> producer = producers();
+  std::vector<bool> foldable;
+  const auto is_known = [&](ValueId input) {
+    return input == no_value || (producer[input] == no_node ? bool(values[input].constant) : foldable[producer[input]]);
+  };
+  for (const Node& node : nodes) {
+    foldable.push_back(node.op->reads_only_types || std::ranges::all_of(node.inputs, is_known));
+  }
+  return foldable;
+}
+
 std::string Graph::describe_cycle(const std::vector<int>& cycle) const {
   constexpr std::size_t most_named = 8;
   std::vector<std::string> names;

@@ -28,6 +28,8 @@ struct Node {
   std::vector<ValueId> inputs = {};
   std::vector<ValueId> outputs = {};
   std::optional<DeviceId> pin = {};
+
+  bool is_copy() const { return op->name == "Copy"; }
 };
 
 // A model as its file gives it, checked and put in order by GraphBuilder. Shapes are not yet known.
@@ -48,6 +50,9 @@ struct Graph {
 
   // For each node, those that write its inputs.
   Dependencies dependencies() const;
+
+  // For each node, whether it is computed from constants and shapes alone.
+  std::vector<bool> foldable_nodes() const;
 
   // "a" waits for "b" waits for "a"
   std::string describe_cycle(const std::vector<int>& cycle) const;

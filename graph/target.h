@@ -17,7 +17,7 @@ namespace tandem {
 
 class Queue;
 
-// Every buffer in an arena, and every weight, starts at a multiple of this.
+// Every buffer in an arena, and every packed weight, starts at a multiple of this.
 inline constexpr std::size_t buffer_alignment = 256;
 
 // Calls that one kernel computes. Each later call reads the only output of the one before it, which nothing else

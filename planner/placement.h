@@ -16,6 +16,7 @@ using Targets = std::function<const Target&(DeviceId)>;
 struct NodePlacement {
   DeviceId device;
   std::string reason;
+  bool pinned = false;  // By a rule or by the file.
   bool folded = false;  // Computed from constants and shapes alone, before any run.
 };
 
@@ -25,6 +26,9 @@ struct Placement {
   std::vector<std::string> notes;    // What the user should be told.
   bool as_in_file = true;            // No option but a remap moved a node.
 };
+
+// The last remap that matches decides.
+DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps);
 
 // Gives each node a device and a reason. The result does not depend on the order of nodes or of their inputs.
 Placement place(const Graph& graph, const Options& options, const Targets& targets);

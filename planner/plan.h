@@ -87,7 +87,7 @@ struct Weight {
   std::string name;
   DeviceId device;
   std::vector<Tensor> sources;
-  Packed packing;
+  Packed packing;  // Without `fill`, the one source as it is.
 };
 
 struct Arena {
@@ -100,6 +100,8 @@ struct Arena {
 struct Binding {
   TensorType type;
   DeviceId device;
+
+  friend bool operator==(const Binding&, const Binding&) = default;
 };
 
 // Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.

@@ -3,23 +3,19 @@
 #include <tandem/options.h>
 #include <tandem/plan_summary.h>
 
-#include <map>
-#include <memory>
-#include <string>
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/inputs.h"
 #include "planner/placement.h"
 #include "planner/plan.h"
 
 namespace tandem {
 
-using Shapes = std::map<std::string, Shape>;
-
 // Calls the passes in order. Touches no device, so it works for devices that are absent. Safe to share between threads.
 class Compiler {
  public:
-  // Places the nodes, folds what needs no shape, and checks the storage ids.
+  // Places the nodes, folds what needs no free size, and checks the storage ids.
   Compiler(Graph graph, const Options& options);
 
   // With Options::shapes applied to its inputs, and the outputs of folded nodes made constant.
@@ -29,8 +25,8 @@ class Compiler {
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
 
-  // A verified plan.
-  Plan plan(const std::vector<Binding>& inputs) const;
+  // A verified plan. Without `output_devices`, the outputs return to the host.
+  Plan plan(const std::vector<Binding>& inputs, const std::vector<DeviceId>& output_devices = {}) const;
 
   PlanSummary summarize(const Shapes& shapes = {}) const;
 
@@ -38,7 +34,13 @@ class Compiler {
   Graph precompiled() const;
 
  private:
+  Plan plan_graph(const Graph& graph, const std::vector<Binding>& inputs,
+                  const std::vector<DeviceId>& output_devices) const;
+
   Graph graph_;
+  bool fuse_;
+  Evaluator evaluate_;
+  Targets targets_;
   Placement placement_;
 };
 

@@ -1,0 +1,73 @@
+#include "planner/lower.h"
+
+#include "graph/text.h"
+#include "planner/task_builder.h"
+
+namespace tandem {
+namespace {
+
+void lower_view(const Call& call, DeviceId device, TaskBuilder& builder) {
+  const Operand& input = call.inputs.front();
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+    if (!call.outputs[i]) continue;
+    Instance source = builder.bring(input.value, device);
+    std::optional<Layout> layout = call.op->view(call, i, source.layout);
+    if (!layout) {
+      source = builder.provide({input.value, row_major(input.shape())}, device);
+      layout = call.op->view(call, i, source.layout);
+    }
+    builder.add_instance(call.outputs[i].value, {source.buffer, layout.value()});
+  }
+}
+
+// Brings the group's operands to its device, and notes how they lie there.
+Group with_layouts(Group group, DeviceId device, TaskBuilder& builder) {
+  ValueId chained = no_value;
+  for (Call& call : group) {
+    for (Operand& input : call.inputs) {
+      if (!input) continue;
+      const bool has_no_place = input.constant || input.value == chained;
+      input.layout = has_no_place ? Layout{row_major(input.shape())} : builder.bring(input.value, device).layout;
+    }
+    chained = call.outputs.front().value;
+  }
+  return group;
+}
+
+void lower_kernel(const TypedNode& node, const Graph& file, const Target& target, TaskBuilder& builder) {
+  Support support = target.choose(with_layouts(node.calls, node.device, builder));
+  if (auto* choice = std::get_if<KernelChoice>(&support)) {
+    if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
+    builder.launch(std::move(*choice), node.device, node.calls.back().outputs, node.origins);
+    return;
+  }
+  if (node.calls.size() == 1) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat(node.device, " cannot run it: ", std::get<Refusal>(support).reason),
+                 .mend = node.device.is_host() ? "change the model to avoid this case" : "place the node on the CPU"});
+  }
+  for (std::size_t i = 0; i < node.calls.size(); ++i) {
+    lower_kernel({{node.calls[i]}, {node.origins[i]}, node.device}, file, target, builder);
+  }
+}
+
+}  // namespace
+
+TaskGraph lower(const TypedGraph& graph, const Graph& file, const Targets& targets, Plan& plan) {
+  TaskBuilder builder(graph, targets, plan);
+  for (const TypedNode& node : graph.nodes) {
+    located([&] { return file.locate(file.nodes[node.origins.front()]); },
+            [&] {
+              if (node.needs_kernel()) {
+                lower_kernel(node, file, targets(node.device), builder);
+              } else if (node.landing_pool) {
+                builder.bring(node.calls.front().inputs.front().value, node.device, node.landing_pool);
+              } else {
+                lower_view(node.calls.front(), node.device, builder);
+              }
+            });
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace tandem

@@ -1,0 +1,115 @@
+#include "planner/memory.h"
+
+#include <map>
+
+#include "graph/text.h"
+#include "planner/pack.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::size_t most_bytes = std::size_t{1} << 60;
+
+std::size_t aligned(std::size_t bytes) { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }
+
+// Gathers the buffers of one device's arena into blocks.
+class BlockFinder {
+ public:
+  BlockFinder(const TaskGraph& graph, const Schedule& schedule, const std::vector<std::vector<int>>& users,
+              DeviceId device)
+      : graph_(graph), schedule_(schedule), users_(users) {
+    for (const int index : schedule.order) {
+      const Task& task = graph.tasks[index];
+      for (const Use& write : task.writes) {
+        const Buffer& buffer = graph.buffers[write.buffer];
+        if (buffer.space != Space::arena || buffer.device != device) continue;
+        add(write.buffer, block_for(index, write));
+      }
+      if (task.workspace && task.queue.device == device) add(task.workspace->buffer, new_block(index));
+    }
+  }
+
+  const std::vector<Block>& blocks() const { return blocks_; }
+  const std::map<int, int>& block_of_buffer() const { return block_of_buffer_; }
+
+ private:
+  int block_for(int writer, const Use& write) {
+    if (const auto pool = graph_.buffers[write.buffer].pool) {
+      const auto [entry, is_new] = block_of_pool_.try_emplace(*pool);
+      if (is_new) entry->second = new_block(writer);
+      return entry->second;
+    }
+    const Task& task = graph_.tasks[writer];
+    if (&write == task.writes.data()) {
+      for (const Use& read : task.reads) {
+        if (read.may_overwrite && is_spent(read.buffer, writer)) return block_of_buffer_.at(read.buffer);
+      }
+    }
+    return new_block(writer);
+  }
+
+  // Whether every other user of the buffer is sure to have ended when `task` starts.
+  bool is_spent(int buffer, int task) const {
+    if (graph_.buffers[buffer].space != Space::arena || graph_.buffers[buffer].pool) return false;
+    const auto is_over = [&](int user) {
+      return user == task || schedule_.tasks[user].has_ended_at(schedule_.tasks[task].start);
+    };
+    return std::all_of(users_[buffer].rbegin(), users_[buffer].rend(), is_over) &&
+           graph_.tasks[task].may_overwrite(buffer);
+  }
+
+  int new_block(int writer) {
+    const ScheduledTask& task = schedule_.tasks[writer];
+    blocks_.push_back({.start = task.start, .end = Clock(task.start.size()), .first_step = task.position});
+    return static_cast<int>(blocks_.size()) - 1;
+  }
+
+  void add(int buffer, int index) {
+    block_of_buffer_[buffer] = index;
+    Block& block = blocks_[index];
+    block.bytes = std::max(block.bytes, aligned(graph_.buffers[buffer].bytes));
+    if ((total_bytes_ += block.bytes) > most_bytes) {
+      throw Error({.code = ErrorCode::out_of_memory,
+                   .cause = concat("the values on ", graph_.buffers[buffer].device, " are too large to address"),
+                   .mend = "use smaller shapes"});
+    }
+    for (const int user : users_[buffer]) {
+      const ScheduledTask& task = schedule_.tasks[user];
+      block.end[task.queue] = std::max(block.end[task.queue], task.start[task.queue] + 1);
+      block.last_step = std::max(block.last_step, task.position);
+    }
+  }
+
+  const TaskGraph& graph_;
+  const Schedule& schedule_;
+  const std::vector<std::vector<int>>& users_;
+  std::vector<Block> blocks_;
+  std::map<int, int> block_of_buffer_;
+  std::map<std::int64_t, int> block_of_pool_;
+  std::size_t total_bytes_ = 0;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const TaskGraph& graph, const Schedule& schedule, const std::vector<DeviceId>& devices) {
+  MemoryPlan memory;
+  for (const Buffer& buffer : graph.buffers) {
+    memory.buffers.push_back({.space = buffer.space,
+                              .index = buffer.index,
+                              .bytes = buffer.bytes,
+                              .content = static_cast<int>(memory.buffers.size())});
+  }
+  const std::vector<std::vector<int>> users = graph.users();
+  for (const DeviceId device : devices) {
+    const BlockFinder finder(graph, schedule, users, device);
+    const Packing packing = pack(finder.blocks());
+    for (const auto& [buffer, block] : finder.block_of_buffer()) {
+      memory.buffers[buffer].index = static_cast<int>(memory.arenas.size());
+      memory.buffers[buffer].offset = packing.offsets[block];
+    }
+    memory.arenas.push_back({device, packing.bytes, packing.lower_bound_bytes});
+  }
+  return memory;
+}
+
+}  // namespace tandem

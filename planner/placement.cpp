@@ -1,0 +1,212 @@
+#include "planner/placement.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::string_view op_prefix = "op:";
+
+// A name that holds glob characters also matches as written.
+bool glob_matches(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// Pairs the rule's glob with what it applies to.
+std::pair<std::string, const std::string&> glob_and_subject(const PlacementRule& rule, const Node& node) {
+  if (rule.pattern.starts_with(op_prefix)) return {rule.pattern.substr(op_prefix.size()), node.op->name};
+  return {rule.pattern, node.name};
+}
+
+Error unmatched(const Graph& graph, const PlacementRule& rule) {
+  std::set<std::string> patterns;
+  for (const Node& node : graph.nodes) {
+    patterns.insert(rule.pattern.starts_with(op_prefix) ? concat(op_prefix, node.op->name) : node.name);
+  }
+  return Error({.code = ErrorCode::invalid_argument,
+                .where = graph.source,
+                .cause = concat("the placement rule ", quote(rule.pattern), " matches no node"),
+                .mend = suggest(rule.pattern, {patterns.begin(), patterns.end()})});
+}
+
+class DisjointSets {
+ public:
+  explicit DisjointSets(std::size_t count) : parent_(count) { std::iota(parent_.begin(), parent_.end(), 0); }
+
+  int find(int item) {
+    while (parent_[item] != item) item = parent_[item] = parent_[parent_[item]];
+    return item;
+  }
+  void unite(int a, int b) { parent_[find(a)] = find(b); }
+
+ private:
+  std::vector<int> parent_;
+};
+
+// Applies the rules in order of precedence; each leaves alone the nodes that have a reason already.
+class Placer {
+ public:
+  Placer(const Graph& graph, const Options& options) : graph_(graph), options_(options), nodes_(graph.nodes.size()) {}
+
+  std::vector<NodePlacement> decide() && {
+    mark_folded();
+    place_copies();
+    apply_rules();
+    for (int index = 0; index < count(); ++index) {
+      if (const auto& pin = graph_.nodes[index].pin) settle(index, *pin, "pinned in the file", true);
+    }
+    place_regions();
+    const DeviceId fallback = options_.device.value_or(graph_.fallback_device.value_or(host_device));
+    for (int index = 0; index < count(); ++index) settle(index, fallback, "fallback device", false);
+    return std::move(nodes_);
+  }
+
+ private:
+  // What a Copy asks of a region: a device, and the reason to give. Ordered so that file order plays no part.
+  using Claims = std::map<DeviceId, std::set<std::string>>;
+
+  int count() const { return static_cast<int>(nodes_.size()); }
+  bool is_open(int index) const { return index != no_node && nodes_[index].reason.empty(); }
+
+  void settle(int index, DeviceId device, std::string reason, bool pinned) {
+    if (is_open(index)) nodes_[index] = {remapped(device, options_.remap), std::move(reason), pinned};
+  }
+
+  DeviceId copy_end(const Node& copy, std::string_view end) const {
+    return located([&] { return graph_.locate(copy); },
+                   [&] { return remapped(DeviceId::parse(copy.attrs.text(end)), options_.remap); });
+  }
+
+  void mark_folded() {
+    const std::vector<bool> folded = graph_.foldable_nodes();
+    for (int index = 0; index < count(); ++index) {
+      if (folded[index]) nodes_[index] = {.reason = "folded", .folded = true};
+    }
+  }
+
+  void place_copies() {
+    for (int index = 0; index < count(); ++index) {
+      if (!graph_.nodes[index].is_copy()) continue;
+      nodes_[index].device = copy_end(graph_.nodes[index], "to");
+      if (is_open(index)) nodes_[index].reason = "explicit copy";
+    }
+  }
+
+  void apply_rules() {
+    for (auto rule = options_.place.rbegin(); rule != options_.place.rend(); ++rule) {
+      bool matched = false;
+      for (int index = 0; index < count(); ++index) {
+        const auto [glob, subject] = glob_and_subject(*rule, graph_.nodes[index]);
+        if (!glob_matches(glob, subject)) continue;
+        matched = true;
+        settle(index, rule->device, concat("--place ", rule->pattern, '=', rule->device), true);
+      }
+      if (!matched) throw unmatched(graph_, *rule);
+    }
+  }
+
+  void place_regions() {
+    const Dependencies producers = graph_.dependencies();
+    DisjointSets regions(nodes_.size());
+    for (int reader = 0; reader < count(); ++reader) {
+      for (const int producer : producers[reader]) {
+        if (is_open(reader) && is_open(producer)) regions.unite(reader, producer);
+      }
+    }
+    std::map<int, Claims> claims;
+    const auto claim = [&](int member, const Node& copy, std::string_view end, std::string_view verb) {
+      if (!is_open(member) || !copy.is_copy()) return;
+      claims[regions.find(member)][copy_end(copy, end)].insert(concat(verb, " Copy ", quote(copy.name)));
+    };
+    for (int reader = 0; reader < count(); ++reader) {
+      for (const int producer : producers[reader]) {
+        claim(producer, graph_.nodes[reader], "from", "feeds");
+        claim(reader, graph_.nodes[producer], "to", "reads");
+      }
+    }
+    for (int index = 0; index < count(); ++index) {
+      const auto region = claims.find(regions.find(index));
+      if (region == claims.end()) continue;
+      if (region->second.size() > 1) throw contested(graph_.nodes[index], region->second);
+      const auto& [device, reasons] = *region->second.begin();
+      nodes_[index] = {device, "its region " + *reasons.begin()};
+    }
+  }
+
+  Error contested(const Node& node, const Claims& claims) const {
+    std::vector<std::string> answers;
+    for (const auto& [device, reasons] : claims) answers.push_back(concat(*reasons.begin(), " on ", device));
+    return Error({.where = graph_.locate(node),
+                  .cause = concat("its region of unpinned nodes ", join(answers, ", but ")),
+                  .mend = "add a Copy where the data should change device, or pin the nodes"});
+  }
+
+  const Graph& graph_;
+  const Options& options_;
+  std::vector<NodePlacement> nodes_;
+};
+
+bool as_in_file(const Graph& graph, const Options& options, const std::vector<NodePlacement>& placed) {
+  if (options.place.empty() && !options.device) return true;
+  try {
+    const Options remap_only{.remap = options.remap};
+    return std::ranges::equal(placed, Placer(graph, remap_only).decide(), {}, &NodePlacement::device,
+                              &NodePlacement::device);
+  } catch (const Error&) {
+    return false;  // The file alone contradicts itself, and the options mend that.
+  }
+}
+
+void move_refused_nodes(const Graph& graph, const Targets& targets, Placement& placement) {
+  std::string first_move;
+  int moved = 0;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    NodePlacement& placed = placement.nodes[index];
+    if (placed.folded || node.is_copy()) continue;
+    const std::optional<Refusal> refusal = targets(placed.device).refuses(*node.op);
+    if (!refusal) continue;
+    const std::string cause = concat(placed.device, " cannot run it: ", refusal->reason);
+    if (placed.pinned) {
+      throw Error({.code = ErrorCode::unsupported,
+                   .where = graph.locate(node),
+                   .cause = concat(cause, " (", printable(placed.reason), ')'),
+                   .mend = concat("place it elsewhere, as with --place op:", node.op->name, "=cpu")});
+    }
+    if (moved++ == 0) first_move = concat("node ", quote(node.name), " runs on the CPU, because ", cause);
+    placed = {host_device, cause};
+  }
+  if (moved > 0) placement.notes.push_back(first_move + (moved > 1 ? concat("; so do ", moved - 1, " more") : ""));
+}
+
+}  // namespace
+
+DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
+  for (auto remap = remaps.rbegin(); remap != remaps.rend(); ++remap) {
+    if (remap->any_index ? device.type != remap->from.type : device != remap->from) continue;
+    return remap->keep_index && !remap->to.is_host() ? DeviceId{remap->to.type, device.index} : remap->to;
+  }
+  return device;
+}
+
+Placement place(const Graph& graph, const Options& options, const Targets& targets) {
+  Placement placement{.nodes = Placer(graph, options).decide()};
+  placement.as_in_file = as_in_file(graph, options, placement.nodes);
+  move_refused_nodes(graph, targets, placement);
+
+  std::set<DeviceId> devices{host_device};
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    if (!graph.nodes[index].is_copy()) devices.insert(placement.nodes[index].device);
+  }
+  placement.devices.assign(devices.begin(), devices.end());
+  return placement;
+}
+
+}  // namespace tandem

@@ -1,0 +1,206 @@
+#include "planner/specialize.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/inputs.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+Tensor evaluate_view(const Call& call, std::size_t output) {
+  const Tensor& source = call.inputs.front().constant;
+  const TensorType& type = call.outputs[output].type;
+  const Layout layout = call.op->view(call, output, {row_major(source.shape())}).value();
+  std::byte* first = source.data() + layout.offset * static_cast<std::int64_t>(size_of(type.dtype));
+  if (same_layout(type.shape, layout.strides, row_major(type.shape))) {
+    return {type, first, std::make_shared<Tensor>(source)};
+  }
+  Tensor result(type);
+  copy_strided(type, first, layout.strides, result.data(), row_major(type.shape));
+  return result;
+}
+
+void require_known_shape_inputs(const Call& call) {
+  for (const int index : call.op->shape_inputs) {
+    if (!call.has_input(index) || call.inputs[index].constant) continue;
+    throw Error(
+        {.code = ErrorCode::unsupported,
+         .cause = concat("input ", index, " of ", call.op->name, " decides a shape, but is known only in a run"),
+         .mend = "make it a constant, or compute it from constants and shapes"});
+  }
+}
+
+class Specializer final : public Expansion {
+ public:
+  Specializer(const Graph& graph, const Placement& placement, const Evaluator& evaluate)
+      : graph_(graph), placement_(placement), evaluate_(evaluate), typed_ids_(graph.values.size(), no_value) {
+    for (std::size_t id = 0; id < graph.values.size(); ++id) {
+      const Value& value = graph.values[id];
+      if (value.constant) name(static_cast<ValueId>(id), constant(value.constant));
+    }
+  }
+
+  void set_input(std::size_t index, const TensorType& type) {
+    const Operand input = type.count() == 0 ? constant(Tensor(type)) : make_value(type);
+    name(graph_.inputs[index], input);
+    typed_.inputs.push_back(input.value);
+  }
+
+  bool has_inputs_of(const Node& node) const {
+    return std::ranges::all_of(node.inputs, [&](ValueId id) { return id == no_value || typed_ids_[id] != no_value; });
+  }
+
+  Operand operand_of(ValueId id) const { return id == no_value ? Operand() : typed_.values[typed_ids_[id]].operand; }
+
+  void visit(int index) {
+    origin_ = index;
+    const Node& node = graph_.nodes[index];
+    const auto is_folded = [&](ValueId id) { return id == no_value || graph_.values[id].constant; };
+    if (std::ranges::all_of(node.outputs, is_folded)) return;
+
+    Call call{.op = node.op, .attrs = node.attrs};
+    for (const ValueId input : node.inputs) call.inputs.push_back(operand_of(input));
+    for (const ValueId output : node.outputs) call.outputs.push_back({.value = output});
+    if (node.is_copy()) note_landing(call, graph_.values[node.outputs.front()].storage_id);
+    const std::vector<Operand> results = located([&] { return graph_.locate(node); }, [&] { return apply(call); });
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] != no_value) name(node.outputs[i], results.at(i));
+    }
+  }
+
+  TypedGraph finish() && {
+    for (const ValueId output : graph_.outputs) typed_.outputs.push_back(typed_ids_[output]);
+    return std::move(typed_);
+  }
+
+  Operand constant(Tensor tensor) override {
+    const ValueId id = make_value(tensor.type()).value;
+    typed_.values[id].operand.constant = std::move(tensor);
+    return typed_.values[id].operand;
+  }
+
+  std::vector<Operand> add(std::string_view op_name, std::vector<Operand> inputs, Attributes attrs,
+                           std::size_t output_count) override {
+    const Operator* op = find_operator(op_name);
+    if (op == nullptr) throw Error({.code = ErrorCode::internal, .cause = concat("it expands to unknown ", op_name)});
+    return apply({.op = op,
+                  .attrs = complete_attributes(*op, attrs),
+                  .inputs = std::move(inputs),
+                  .outputs = std::vector<Operand>(output_count, {.value = 0})});
+  }
+
+ private:
+  Operand make_value(const TensorType& type) {
+    const Operand operand{.value = static_cast<ValueId>(typed_.values.size()), .type = type};
+    typed_.values.push_back({.name = origin_ == no_node ? "" : graph_.nodes[origin_].name, .operand = operand});
+    return operand;
+  }
+
+  // A value that the file names twice, as through an Identity, keeps the first name and its storage id.
+  void name(ValueId id, const Operand& operand) {
+    typed_ids_[id] = operand.value;
+    TypedValue& value = typed_.values[operand.value];
+    if (value.in_file) return;
+    value.name = graph_.values[id].name;
+    value.in_file = true;
+    value.pool = graph_.values[id].storage_id;
+  }
+
+  void note_landing(Call copy, std::optional<std::int64_t> pool) {
+    if (!pool || copy.inputs.front().constant) return;
+    copy.outputs.clear();
+    typed_.nodes.push_back({{std::move(copy)}, {origin_}, placement_.nodes[origin_].device, pool});
+  }
+
+  std::vector<Operand> apply(Call call) {
+    require_known_shape_inputs(call);
+    if (call.op->expand) {
+      if (auto results = call.op->expand(call, *this)) return std::move(*results);
+    }
+    const std::vector<TensorType> types = call.op->infer(call);
+    bool has_elements = false;
+    for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+      if (!call.outputs[i]) continue;
+      has_elements |= types.at(i).count() > 0;
+      call.outputs[i] = make_value(types[i]);
+    }
+    if (!has_elements || std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; })) {
+      return fold(std::move(call), has_elements);
+    }
+    typed_.nodes.push_back({{std::move(call)}, {origin_}, placement_.nodes[origin_].device});
+    return typed_.nodes.back().calls.front().outputs;
+  }
+
+  std::vector<Operand> fold(Call call, bool has_elements) {
+    const std::vector<Tensor> computed = has_elements && !call.op->view ? evaluate_(call) : std::vector<Tensor>();
+    auto next = computed.begin();
+    for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+      Operand& output = call.outputs[i];
+      if (!output) continue;
+      if (next != computed.end()) {
+        output.constant = *next++;
+      } else {
+        output.constant = output.type.count() == 0 ? Tensor(output.type) : evaluate_view(call, i);
+      }
+      typed_.values[output.value].operand = output;
+    }
+    return std::move(call.outputs);
+  }
+
+  const Graph& graph_;
+  const Placement& placement_;
+  const Evaluator& evaluate_;
+  TypedGraph typed_;
+  std::vector<ValueId> typed_ids_;  // For each of the graph's values.
+  int origin_ = no_node;
+};
+
+void remove_unused_nodes(TypedGraph& graph) {
+  std::vector<std::set<DeviceId>> read_on(graph.values.size());
+  for (const ValueId output : graph.outputs) read_on[output].insert(host_device);
+  std::vector<TypedNode> used;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const Call& call = node->calls.front();
+    const auto is_read = [&](const Operand& output) { return output && !read_on[output.value].empty(); };
+    const bool needed = node->landing_pool ? read_on[call.inputs.front().value].contains(node->device)
+                                           : std::ranges::any_of(call.outputs, is_read);
+    if (!needed) continue;
+    for (const Operand& input : call.inputs) {
+      if (input) read_on[input.value].insert(node->device);
+    }
+    used.push_back(std::move(*node));
+  }
+  graph.nodes.assign(std::make_move_iterator(used.rbegin()), std::make_move_iterator(used.rend()));
+}
+
+}  // namespace
+
+void fold_constants(Graph& graph, const Placement& placement, const Evaluator& evaluate) {
+  Specializer specializer(graph, placement, evaluate);
+  for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
+    if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, *type);
+  }
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (!specializer.has_inputs_of(node)) continue;
+    specializer.visit(static_cast<int>(index));
+    if (!placement.nodes[index].folded) continue;
+    for (const ValueId output : node.outputs) {
+      if (output != no_value) graph.values[output].constant = specializer.operand_of(output).constant;
+    }
+  }
+}
+
+TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
+                      const std::vector<TensorType>& inputs, const Evaluator& evaluate) {
+  Specializer specializer(graph, placement, evaluate);
+  for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
+  for (const int index : order) specializer.visit(index);
+  TypedGraph typed = std::move(specializer).finish();
+  remove_unused_nodes(typed);
+  return typed;
+}
+
+}  // namespace tandem

@@ -1,0 +1,58 @@
+#include "planner/summary.h"
+
+#include <algorithm>
+
+namespace tandem {
+namespace {
+
+using CopyKind = PlanSummary::CopyKind;
+
+std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placement& placement, const Plan& plan) {
+  std::vector<PlanSummary::Node> nodes;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const NodePlacement& placed = placement.nodes[index];
+    nodes.push_back({graph.nodes[index].name, graph.nodes[index].op->name, placed.device, placed.reason});
+  }
+  for (const PlannedKernel& kernel : plan.kernels) {
+    for (const int index : kernel.nodes) {
+      if (!nodes[index].kernel.empty()) continue;
+      nodes[index].kernel = kernel.name;
+      if (index != kernel.nodes.front()) nodes[index].fused_into = graph.nodes[kernel.nodes.front()].name;
+    }
+  }
+  return nodes;
+}
+
+std::vector<PlanSummary::Copy> summarize_copies(const Plan& plan) {
+  std::vector<PlanSummary::Copy> copies;
+  for (const Step& step : plan.steps) {
+    if (step.kind != Step::Kind::copy) continue;
+    const Transfer& transfer = plan.transfers[step.index];
+    const CopyKind computed = transfer.to_output ? CopyKind::output : CopyKind::internal;
+    copies.push_back({transfer.value, plan.device_of(step.reads.front()), plan.device_of(step.writes.front()),
+                      step.reads.front().bytes, transfer.of_input ? CopyKind::input : computed});
+  }
+  for (const Weight& weight : plan.weights) {
+    if (weight.device.is_host() || weight.packing.bytes == 0) continue;
+    copies.push_back({weight.name, host_device, weight.device, weight.packing.bytes, CopyKind::weight});
+  }
+  return copies;
+}
+
+}  // namespace
+
+PlanSummary summarize(const Graph& graph, const Placement& placement, const Plan& plan, const Targets& targets) {
+  PlanSummary summary{summarize_nodes(graph, placement, plan), summarize_copies(plan), {}};
+  for (const Arena& arena : plan.arenas) {
+    PlanSummary::Device device{.device = arena.device,
+                               .arena_bytes = arena.bytes,
+                               .lower_bound_bytes = arena.lower_bound_bytes,
+                               .estimated = targets(arena.device).estimated()};
+    for (const Weight& weight : plan.weights)
+      device.weight_bytes += weight.device == arena.device ? weight.packing.bytes : 0;
+    summary.devices.push_back(device);
+  }
+  return summary;
+}
+
+}  // namespace tandem

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <tandem/plan_summary.h>
+
+#include "planner/placement.h"
+#include "planner/plan.h"
+
+namespace tandem {
+
+PlanSummary summarize(const Graph& graph, const Placement& placement, const Plan& plan, const Targets& targets);
+
+}  // namespace tandem

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "planner/plan.h"
+
+namespace tandem {
+
+// Bytes that are written once, by one task, or are there before the run.
+struct Buffer {
+  DeviceId device;
+  std::size_t bytes = 0;
+  Space space = Space::arena;
+  int index = 0;  // As in Region, outside the arena.
+  std::optional<std::int64_t> pool = {};
+  bool stays_in_arena = false;  // A copy or a kernel cannot take the caller's memory in its place.
+};
+
+// A Region within a buffer that has no address yet.
+struct Use {
+  int buffer = 0;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  std::size_t first_element = 0;
+  bool may_overwrite = false;
+};
+
+// A launch or a copy that has no place in the schedule yet.
+struct Task {
+  Step::Kind kind = Step::Kind::launch;
+  QueueId queue;
+  int index = 0;  // As in Step.
+  std::vector<Use> reads = {};
+  std::vector<Use> writes = {};
+  std::optional<Use> workspace = {};
+  std::vector<int> after = {};  // Earlier tasks that must end first.
+
+  // Whether the first write may take the place of a buffer that the task reads.
+  bool may_overwrite(int buffer) const {
+    const auto is_it = [&](const Use& read) { return read.buffer == buffer; };
+    return std::ranges::any_of(reads, is_it) &&
+           std::ranges::all_of(reads, [&](const Use& read) { return !is_it(read) || read.may_overwrite; });
+  }
+};
+
+struct TaskGraph {
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;  // In an order in which they could run one by one.
+
+  // For each buffer, the tasks that touch it, in order.
+  std::vector<std::vector<int>> users() const {
+    std::vector<std::vector<int>> users(buffers.size());
+    for (int index = 0; index < static_cast<int>(tasks.size()); ++index) {
+      const Task& task = tasks[index];
+      for (const Use& read : task.reads) users[read.buffer].push_back(index);
+      for (const Use& write : task.writes) users[write.buffer].push_back(index);
+      if (task.workspace) users[task.workspace->buffer].push_back(index);
+    }
+    return users;
+  }
+};
+
+}  // namespace tandem

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/target.h"
+
+namespace tandem {
+
+// A kernel's worth of calls, or one view, or a Copy that only tells a transfer when to happen and where to land.
+struct TypedNode {
+  Group calls;
+  std::vector<int> origins;  // For each call, the index in Graph::nodes of the node that it stands for.
+  DeviceId device;
+  std::optional<std::int64_t> landing_pool = {};  // Set for a Copy, which has no outputs.
+
+  bool needs_kernel() const { return !landing_pool && !calls.front().op->view; }
+};
+
+struct TypedValue {
+  std::string name;
+  bool in_file = false;  // Otherwise it is a step within an expanded node, and bears that node's name.
+  Operand operand = {};
+  std::optional<std::int64_t> pool = {};
+};
+
+// A graph for one set of input shapes: every type is known, and only the work that the outputs need is left.
+struct TypedGraph {
+  std::vector<TypedValue> values;  // Indexed by Operand::value.
+  std::vector<TypedNode> nodes;    // In dependency order.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+
+}  // namespace tandem

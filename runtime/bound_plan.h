@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/resources.h"
+
+namespace tandem {
+
+// Sees each value of the file that a kernel writes, as a row-major host tensor.
+using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
+
+// A plan with every address, queue and event of one Session worked out, so that a run is a flat loop.
+// It must not outlive the arenas that it was bound to.
+class BoundPlan {
+ public:
+  BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources);
+  BoundPlan(const BoundPlan&) = delete;
+  BoundPlan& operator=(const BoundPlan&) = delete;
+  ~BoundPlan() = default;
+
+  const LoadedPlan& loaded() const { return *loaded_; }
+
+  // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Observer& observer);
+
+ private:
+  // A step, or a captured segment that stands for several.
+  struct Action {
+    Launch issue;
+    Addresses addresses;
+    std::size_t step = 0;
+  };
+
+  // An address that lies in the caller's memory.
+  struct Patch {
+    std::size_t slot;
+    Region region;
+  };
+
+  const Plan& plan() const { return loaded_->plan; }
+  Queue& queue_of(const Step& step) const { return resources_.queue(plan().queues[step.queue]); }
+  std::string locate(const Step& step) const;
+
+  void add_address(const Region& region);
+  void add_launch_addresses(const Step& step);
+  Launch prepare(const Step& step);
+
+  void issue(std::span<const Action> actions) const;
+  void observe(const Action& action, const Observer& observer) const;
+  void capture_segments();
+
+  std::shared_ptr<const LoadedPlan> loaded_;
+  Resources& resources_;
+  std::vector<std::unique_ptr<Event>> events_;
+  std::vector<std::byte*> addresses_;
+  std::vector<Patch> patches_;
+  std::span<std::uint32_t> fault_flags_;
+  std::vector<const Error::Fields*> faults_;  // One for each flag.
+  std::vector<Action> steps_;
+  std::vector<Action> with_captures_;  // Made after the first run, when the libraries have set themselves up.
+};
+
+}  // namespace tandem

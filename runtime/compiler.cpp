@@ -1,0 +1,121 @@
+#include "runtime/compiler.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "graph/text.h"
+#include "kernels/registry.h"
+#include "planner/fuse.h"
+#include "planner/lower.h"
+#include "planner/memory.h"
+#include "planner/precompile.h"
+#include "planner/schedule.h"
+#include "planner/specialize.h"
+#include "planner/steps.h"
+#include "planner/storage.h"
+#include "planner/summary.h"
+#include "planner/verifier.h"
+
+namespace tandem {
+namespace {
+
+// Describes each device when it is first asked about.
+Targets cached_targets(const Options& options) {
+  struct Cache {
+    std::mutex mutex;
+    std::map<DeviceId, std::shared_ptr<const Target>> targets;
+  };
+  return [options, cache = std::make_shared<Cache>()](DeviceId id) -> const Target& {
+    const std::scoped_lock lock(cache->mutex);
+    std::shared_ptr<const Target>& target = cache->targets[id];
+    if (!target) target = describe_device(id, options);
+    return *target;
+  };
+}
+
+void discard_storage_ids(Graph& graph) {
+  for (Value& value : graph.values) value.storage_id.reset();
+}
+
+bool has_storage_ids(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const Value& value) { return value.storage_id.has_value(); });
+}
+
+std::vector<InputSpec> with_sizes(const Graph& graph, const Shapes& shapes) {
+  return located([&] { return graph.source; }, [&] { return fix_sizes(graph.input_specs, shapes); });
+}
+
+}  // namespace
+
+Compiler::Compiler(Graph graph, const Options& options)
+    : graph_(std::move(graph)),
+      fuse_(options.fuse),
+      evaluate_(make_evaluator(options)),
+      targets_(cached_targets(options)),
+      placement_(place(graph_, options, targets_)) {
+  graph_.input_specs = with_sizes(graph_, options.shapes);
+  if (options.storage == Storage::keep && !placement_.as_in_file && has_storage_ids(graph_)) {
+    placement_.notes.emplace_back(
+        "the file's storage ids are discarded, because the placement differs from the file's");
+  }
+  if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
+  order_by_storage(graph_, placement_);
+  fold_constants(graph_, placement_, evaluate_);
+}
+
+std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
+  std::vector<Binding> inputs;
+  for (const InputSpec& spec : with_sizes(graph_, shapes)) {
+    const std::optional<TensorType> type = fixed_type(spec);
+    if (!type) {
+      throw Error({.code = ErrorCode::invalid_argument,
+                   .where = concat(graph_.source, ", input ", quote(spec.name)),
+                   .cause = concat("a plan needs every size, but this input is ", spec),
+                   .mend = concat("give its shape, as with --shape ", printable(spec.name), "=1x3x224x224")});
+    }
+    inputs.push_back({*type, host_device});
+  }
+  return inputs;
+}
+
+Plan Compiler::plan(const std::vector<Binding>& inputs, const std::vector<DeviceId>& output_devices) const {
+  return plan_graph(graph_, inputs, output_devices);
+}
+
+Plan Compiler::plan_graph(const Graph& graph, const std::vector<Binding>& inputs,
+                          const std::vector<DeviceId>& output_devices) const {
+  std::vector<TensorType> types(inputs.size());
+  std::ranges::transform(inputs, types.begin(), &Binding::type);
+  TypedGraph typed = specialize(graph, placement_, order_by_storage(graph, placement_), types, evaluate_);
+  if (fuse_) fuse(typed, targets_);
+
+  Plan plan{.inputs = inputs};
+  for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
+    const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
+    plan.outputs.push_back({typed.values[typed.outputs[index]].operand.type, device});
+  }
+  TaskGraph tasks = lower(typed, graph, targets_, plan);
+  order_pools(tasks);
+  const Schedule timeline = schedule(tasks);
+  write_steps(tasks, timeline, plan_memory(tasks, timeline, placement_.devices), plan);
+  located([&] { return graph.source; }, [&] { verify(plan); });
+  return plan;
+}
+
+PlanSummary Compiler::summarize(const Shapes& shapes) const {
+  const std::vector<Binding> inputs = host_inputs(shapes);
+  PlanSummary summary = tandem::summarize(graph_, placement_, plan(inputs), targets_);
+  if (!has_storage_ids(graph_)) return summary;
+
+  Graph without_ids = graph_;
+  discard_storage_ids(without_ids);
+  const Plan replanned = plan_graph(without_ids, inputs, {});
+  for (std::size_t index = 0; index < summary.devices.size(); ++index) {
+    summary.devices[index].replanned_arena_bytes = replanned.arenas[index].bytes;
+  }
+  return summary;
+}
+
+Graph Compiler::precompiled() const { return precompile(graph_, placement_); }
+
+}  // namespace tandem

@@ -1,0 +1,64 @@
+#include "runtime/resources.h"
+
+#include <algorithm>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+std::size_t fault_count(const Plan& plan) {
+  return std::ranges::count_if(plan.kernels, [](const PlannedKernel& kernel) { return kernel.fault.has_value(); });
+}
+
+std::size_t bytes_needed(const Plan& plan, const Arena& arena) {
+  return arena.bytes + (arena.device.is_host() ? fault_count(plan) * sizeof(std::uint32_t) : 0);
+}
+
+}  // namespace
+
+bool Resources::has_room_for(const Plan& plan, const Arena& arena) const {
+  const auto held = arenas_.find(arena.device);
+  return held != arenas_.end() && held->second.bytes >= bytes_needed(plan, arena);
+}
+
+bool Resources::has_room_for(const Plan& plan) const {
+  return std::ranges::all_of(plan.arenas, [&](const Arena& arena) { return has_room_for(plan, arena); });
+}
+
+void Resources::make_room_for(const Plan& plan) {
+  for (const Arena& arena : plan.arenas) {
+    if (has_room_for(plan, arena)) continue;
+    arenas_.erase(arena.device);
+    located([&] { return concat(program_.compiler().graph().source, ", the arena on ", arena.device); },
+            [&] {
+              const std::size_t bytes = bytes_needed(plan, arena);
+              Allocation allocation{program_.device(arena.device).allocate(bytes), bytes, {}};
+              for (const Arena& other : plan.arenas) {
+                if (!arena.device.is_host() || other.device.is_host() || bytes == 0) continue;
+                allocation.pins.push_back(program_.device(other.device).pin(allocation.memory, bytes));
+              }
+              arenas_.emplace(arena.device, std::move(allocation));
+            });
+  }
+}
+
+std::span<std::uint32_t> Resources::fault_flags(const Plan& plan) const {
+  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), fault_count(plan)};
+}
+
+Queue& Resources::queue(QueueId id) {
+  if (!queues_.contains(id)) queues_.emplace(id, program_.device(id.device).make_queue());
+  return *queues_.at(id);
+}
+
+void Resources::settle() noexcept {
+  for (const auto& [id, queue] : queues_) {
+    try {
+      queue->drain();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the failure that ended the run is the one to report.
+    }
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace tandem {
+
+// A Session's share of the devices: its queues, and one arena on each that is as large as its largest plan needs.
+class Resources {
+ public:
+  explicit Resources(const Program& program) : program_(program) {}
+
+  const Program& program() const { return program_; }
+
+  bool has_room_for(const Plan& plan) const;
+
+  // Arenas that must grow are replaced, which ends every address in them.
+  void make_room_for(const Plan& plan);
+
+  std::byte* arena(DeviceId device) const { return arenas_.at(device).memory.get(); }
+
+  // One for each of the plan's kernels that has a fault. They follow the host's arena, so they are pinned with it.
+  std::span<std::uint32_t> fault_flags(const Plan& plan) const;
+
+  Queue& queue(QueueId id);
+
+  // Waits for all queues, whatever has failed.
+  void settle() noexcept;
+
+ private:
+  struct Allocation {
+    Memory memory;
+    std::size_t bytes = 0;
+    std::vector<std::shared_ptr<void>> pins;
+  };
+
+  bool has_room_for(const Plan& plan, const Arena& arena) const;
+
+  const Program& program_;
+  std::map<DeviceId, Allocation> arenas_;
+  std::map<QueueId, std::unique_ptr<Queue>> queues_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "kernels/device.h"
+#include "planner/plan.h"
+
+namespace tandem {
+
+// Packs and uploads each weight once, however many plans use it. A weight lives as long as a plan holds it.
+// Not thread-safe.
+class WeightStore {
+ public:
+  Memory get(const Weight& weight, Device& device, Device& host);
+
+ private:
+  using Source = std::tuple<const std::byte*, DType, Shape>;
+  using Key = std::tuple<std::vector<Source>, std::string, DeviceId>;
+
+  // Holding the sources keeps their addresses, which are in the key, from being used again.
+  struct Stored {
+    std::vector<Tensor> sources;
+    Memory memory;
+  };
+
+  std::map<Key, std::weak_ptr<Stored>> stored_;
+  std::size_t sweep_at_ = 0;  // The number of entries at which those of dead weights are next removed.
+};
+
+}  // namespace tandem
