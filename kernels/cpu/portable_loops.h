@@ -1,0 +1,55 @@
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "kernels/portable/plan.h"
+
+// How the host goes through a pass. Any functor can be called index by index; those with a loop of their own here go
+// through runs of memory instead, which vectorises, and give the same results.
+namespace tandem::portable {
+
+// Calls work(begin, end) for ranges that together cover [0, count), one per thread.
+template <class Work>
+void share_out(Index count, int threads, const Work& work) {
+  if (threads == 1 || count == 1) return work(0, count);
+#pragma omp parallel num_threads(threads)
+  {
+    const Index share = (count + omp_get_num_threads() - 1) / omp_get_num_threads();
+    const Index begin = share * omp_get_thread_num();
+    if (begin < count) work(begin, std::min(begin + share, count));
+  }
+}
+
+template <class F>
+void run_each_index(const F& functor, Index count, int threads) {
+  share_out(count, threads, [&](Index begin, Index end) {
+    for (Index index = begin; index < end; ++index) functor(index);
+  });
+}
+
+// The copy that most of these loops come down to. The two ranges do not overlap.
+template <class T>
+void copy_run(T* to, Index to_stride, const T* from, Index from_stride, Index length) {
+  if (to_stride == 1 && from_stride == 1) {
+    std::copy_n(from, length, to);
+  } else if (to_stride == 1 && from_stride == 0) {
+    std::fill_n(to, length, T{*from});
+  } else {
+    for (Index i = 0; i < length; ++i) to[i * to_stride] = from[i * from_stride];
+  }
+}
+
+void run_on_host(const Chain& chain, Index count, int threads);
+void run_on_host(const Move& move, Index count, int threads);
+void run_on_host(const Gather& gather, Index count, int threads);
+void run_on_host(const Pad& pad, Index count, int threads);
+void run_on_host(const Reduce& reduce, Index count, int threads);
+
+template <class F>
+void run_on_host(const F& functor, Index count, int threads) {
+  run_each_index(functor, count, threads);
+}
+
+}  // namespace tandem::portable

@@ -1,0 +1,201 @@
+#pragma once
+
+#include <tandem/tensor.h>
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "graph/half.h"
+
+namespace tandem::portable {
+
+using Index = std::int64_t;
+
+enum class Access : std::uint8_t { none, read, write };
+
+// Memory that a functor touches. Its element type is known only at run time, so that one functor serves all types.
+struct Array {
+  std::byte* data = nullptr;  // Set by `bind`, to `offset` bytes past entry `address` of the launch's Addresses.
+  Index offset = 0;
+  Index begin = 0;  // No byte outside [data + begin, data + end) is touched.
+  Index end = 0;
+  int address = 0;
+  DType dtype = DType::float32;
+  std::uint8_t element_bytes = 0;
+  Access access = Access::none;
+
+  TANDEM_PORTABLE explicit operator bool() const { return access != Access::none; }
+  TANDEM_PORTABLE std::byte* at(Index index) const { return data + index * element_bytes; }
+
+  template <class T>
+  TANDEM_PORTABLE T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+};
+
+inline constexpr int max_arrays = 8;
+
+// The base of every functor, which touches no other memory. Each index writes elements that no other index touches.
+struct Arrays {
+  Array arrays[max_arrays];
+};
+
+// As static_cast, but defined for all values: a real goes to 64 bits first, saturating, with NaN as 0; integers wrap.
+template <class To, class From>
+TANDEM_PORTABLE To convert(From value) {
+  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    if (std::is_same_v<To, std::uint64_t> && value >= 0) {
+      return static_cast<To>(value < 0x1p64F ? static_cast<std::uint64_t>(value) : UINT64_MAX);
+    }
+    if (value >= -0x1p63F && value < 0x1p63F) return static_cast<To>(static_cast<std::int64_t>(value));
+    return static_cast<To>(value > 0 ? INT64_MAX : value < 0 ? INT64_MIN : 0);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class T>
+TANDEM_PORTABLE T load(DType dtype, const void* data, Index index) {
+  switch (dtype) {
+    case DType::float32:
+      return convert<T>(static_cast<const float*>(data)[index]);
+    case DType::float64:
+      return convert<T>(static_cast<const double*>(data)[index]);
+    case DType::float16:
+      return convert<T>(from_float16(static_cast<const std::uint16_t*>(data)[index]));
+    case DType::bfloat16:
+      return convert<T>(from_bfloat16(static_cast<const std::uint16_t*>(data)[index]));
+    case DType::boolean:
+      return convert<T>(static_cast<const std::uint8_t*>(data)[index] != 0);
+    case DType::int8:
+      return convert<T>(static_cast<const std::int8_t*>(data)[index]);
+    case DType::int16:
+      return convert<T>(static_cast<const std::int16_t*>(data)[index]);
+    case DType::int32:
+      return convert<T>(static_cast<const std::int32_t*>(data)[index]);
+    case DType::int64:
+      return convert<T>(static_cast<const std::int64_t*>(data)[index]);
+    case DType::uint8:
+      return convert<T>(static_cast<const std::uint8_t*>(data)[index]);
+    case DType::uint16:
+      return convert<T>(static_cast<const std::uint16_t*>(data)[index]);
+    case DType::uint32:
+      return convert<T>(static_cast<const std::uint32_t*>(data)[index]);
+    default:
+      return convert<T>(static_cast<const std::uint64_t*>(data)[index]);
+  }
+}
+
+template <class T>
+TANDEM_PORTABLE void store(DType dtype, void* data, Index index, T value) {
+  const auto put = [&](auto element) { static_cast<decltype(element)*>(data)[index] = element; };
+  switch (dtype) {
+    case DType::float32:
+      return put(convert<float>(value));
+    case DType::float64:
+      return put(convert<double>(value));
+    case DType::float16:
+      return put(to_float16(convert<float>(value)));
+    case DType::bfloat16:
+      return put(to_bfloat16(convert<float>(value)));
+    case DType::boolean:
+      return put(static_cast<std::uint8_t>(value != 0));
+    case DType::int8:
+    case DType::uint8:
+      return put(convert<std::uint8_t>(value));
+    case DType::int16:
+    case DType::uint16:
+      return put(convert<std::uint16_t>(value));
+    case DType::int32:
+    case DType::uint32:
+      return put(convert<std::uint32_t>(value));
+    case DType::int64:
+      return put(convert<std::int64_t>(value));
+    default:
+      return put(convert<std::uint64_t>(value));
+  }
+}
+
+template <class T>
+TANDEM_PORTABLE T load(const Array& array, Index index) {
+  return load<T>(array.dtype, array.data, index);
+}
+
+template <class T>
+TANDEM_PORTABLE void store(const Array& array, Index index, T value) {
+  store(array.dtype, array.data, index, value);
+}
+
+// What `value` would be after a trip through memory of type `dtype`.
+template <class T>
+TANDEM_PORTABLE T narrow(DType dtype, T value) {
+  switch (dtype) {
+    case DType::float16:
+      return convert<T>(from_float16(to_float16(convert<float>(value))));
+    case DType::bfloat16:
+      return convert<T>(from_bfloat16(to_bfloat16(convert<float>(value))));
+    case DType::int8:
+      return convert<T>(convert<std::int8_t>(value));
+    case DType::int16:
+      return convert<T>(convert<std::int16_t>(value));
+    case DType::int32:
+      return convert<T>(convert<std::int32_t>(value));
+    case DType::uint8:
+      return convert<T>(convert<std::uint8_t>(value));
+    case DType::uint16:
+      return convert<T>(convert<std::uint16_t>(value));
+    case DType::uint32:
+      return convert<T>(convert<std::uint32_t>(value));
+    default:
+      return value;
+  }
+}
+
+// Calls `work` with a zero of the type that stands for `dtype` in arithmetic. Real is the one for floats up to 32 bits.
+template <class Real, class Work>
+TANDEM_PORTABLE void with_arithmetic(DType dtype, const Work& work) {
+  if (dtype == DType::float32 || dtype == DType::float16 || dtype == DType::bfloat16) return work(Real{});
+  if (dtype == DType::float64) return work(double{});
+  if (dtype == DType::uint64) return work(std::uint64_t{});
+  work(std::int64_t{});
+}
+
+// The greatest and least values of an array's type, as the type that stands for it.
+template <class T>
+TANDEM_PORTABLE T highest(DType dtype) {
+  if constexpr (std::is_floating_point_v<T>) return static_cast<T>(INFINITY);
+  switch (dtype) {
+    case DType::boolean:
+      return 1;
+    case DType::int8:
+      return INT8_MAX;
+    case DType::int16:
+      return INT16_MAX;
+    case DType::int32:
+      return static_cast<T>(INT32_MAX);
+    case DType::int64:
+      return static_cast<T>(INT64_MAX);
+    default:
+      return narrow(dtype, static_cast<T>(UINT64_MAX));
+  }
+}
+
+template <class T>
+TANDEM_PORTABLE T lowest(DType dtype) {
+  if constexpr (std::is_floating_point_v<T>) return static_cast<T>(-INFINITY);
+  const bool sign = dtype == DType::int8 || dtype == DType::int16 || dtype == DType::int32 || dtype == DType::int64;
+  return sign ? T{0} - highest<T>(dtype) - 1 : 0;
+}
+
+// Calls `work` with a zero of the unsigned type that has the size of an element.
+template <class Work>
+TANDEM_PORTABLE void with_element_bits(const Array& array, const Work& work) {
+  if (array.element_bytes == 4) return work(std::uint32_t{});
+  if (array.element_bytes == 8) return work(std::uint64_t{});
+  if (array.element_bytes == 2) return work(std::uint16_t{});
+  work(std::uint8_t{});
+}
+
+}  // namespace tandem::portable

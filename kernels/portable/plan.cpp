@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "graph/text.h"
+#include "kernels/portable/draft.h"
+
+namespace tandem::portable {
+namespace {
+
+constexpr std::size_t gpu_argument_bytes = 4096;
+static_assert(std::is_trivially_copyable_v<Functor> && sizeof(Functor) < gpu_argument_bytes);
+
+struct Family {
+  std::string_view op;
+  const char* name;
+  void (*draft)(Draft&, const Call&);
+};
+
+constexpr Family reductions{"", "reduce", draft_reduction};
+constexpr auto families = std::to_array<Family>({
+    {"AveragePool", "pool", draft_pool},
+    {"Concat", "concat", draft_concat},
+    {"Conv", "conv", draft_convolution},
+    {"Gather", "gather", draft_gather},
+    {"Gemm", "matmul", draft_gemm},
+    {"MatMul", "matmul", draft_matmul},
+    {"MaxPool", "pool", draft_pool},
+    {"Pad", "pad", draft_pad},
+    {"Reorder", "reorder", draft_reorder},
+});
+
+const Family* family_of(const Operator& op) {
+  if (is_reduction(op)) return &reductions;
+  const auto found = std::ranges::find(families, op.name, &Family::op);
+  return found != families.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
+bool implements(const Operator& op) { return starts_chain(op) || family_of(op) != nullptr; }
+
+std::variant<Plan, Refusal> plan(const Group& group) {
+  const Operator& op = *group.front().op;
+  if (!implements(op)) return Refusal{concat("there is no kernel for ", op.name)};
+  if (group.size() > 1 && !fuses(group)) return Refusal{"these calls do not fuse"};
+  Draft draft(group);
+  try {
+    if (const Family* family = family_of(op)) {
+      family->draft(draft, group.front());
+      return std::move(draft).finish(family->name);
+    }
+    draft_chain(draft, group);
+    return std::move(draft).finish(op.elementwise ? "elementwise" : "normalize");
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    return Refusal{error.cause()};
+  }
+}
+
+}  // namespace tandem::portable

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "graph/target.h"
+#include "kernels/portable/chain.h"
+#include "kernels/portable/movement.h"
+#include "kernels/portable/sliding.h"
+#include "kernels/portable/sums.h"
+
+// Kernels that are written once for every device. A back end only has to call a functor for each index of a range.
+namespace tandem::portable {
+
+// Each is trivially copyable, fits in a GPU kernel's arguments, and lists the memory that it touches in `arrays`.
+using Functor = std::variant<Chain, Move, Gather, Pad, Reduce, MatrixProduct, Convolution, Pool>;
+
+// Calls of a functor for every index below `count`, in any order or all at once.
+struct Pass {
+  Functor functor;
+  Index count = 0;  // Never 0.
+  Index cost = 1;   // Roughly the operations for one index.
+};
+
+struct Plan {
+  KernelChoice choice;       // All but its `kernel`.
+  std::vector<Pass> passes;  // Each must end before the next starts.
+};
+
+bool implements(const Operator& op);
+
+// Answers Target::fuses for these kernels.
+bool fuses(const Group& group);
+
+// Takes its inputs as they lie, so it never asks for a reorder.
+std::variant<Plan, Refusal> plan(const Group& group);
+
+// The functor with its arrays pointing at the memory of one launch.
+template <class F>
+F bind(F functor, Addresses addresses) {
+  for (Array& array : functor.arrays) {
+    if (array) array.data = addresses[array.address] + array.offset;
+  }
+  return functor;
+}
+
+}  // namespace tandem::portable
