@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/device.h"
+
+namespace tandem::cpu {
+
+// The calling thread. It has no state, and the CPU's kernels ignore the queue that they are made for.
+class HostQueue final : public Queue {
+ public:
+  void copy(Location from, Location to, std::size_t bytes) override;
+  void record(Event& /*event*/) override {}
+  void wait(Event& event) override { event.synchronize(); }
+  void drain() override {}
+};
+
+std::shared_ptr<const Target> make_target(int threads);
+std::shared_ptr<Device> make_device(int threads);
+
+}  // namespace tandem::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace tandem::cpu {
+
+// Runs a call whose inputs are all constant on the CPU `host`. Gives a row-major tensor per output that is present.
+std::vector<Tensor> evaluate(Device& host, Call call);
+
+}  // namespace tandem::cpu

@@ -1,0 +1,179 @@
+#include "kernels/cpu/onednn.h"
+
+#include <omp.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <mutex>
+#include <utility>
+
+#include "graph/text.h"
+
+namespace tandem::cpu::onednn {
+namespace {
+
+// oneDNN sizes and runs a primitive for the calling thread's OpenMP setting, which belongs to the application.
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads) { omp_set_num_threads(threads); }
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+  ~ThreadScope() { omp_set_num_threads(before_); }
+
+ private:
+  int before_ = omp_get_max_threads();
+};
+
+template <class T, class Create, class... Arguments>
+std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), Create function, Arguments... arguments) {
+  T* handle = nullptr;
+  check(function(&handle, arguments...));
+  return {handle, destroy};
+}
+
+// The same, but null for a request that oneDNN declines.
+template <class T, class Create, class... Arguments>
+std::shared_ptr<T> try_create(dnnl_status_t (*destroy)(T*), Create function, Arguments... arguments) {
+  T* handle = nullptr;
+  const dnnl_status_t status = function(&handle, arguments...);
+  if (status == dnnl_unimplemented || status == dnnl_invalid_arguments) return nullptr;
+  check(status);
+  return {handle, destroy};
+}
+
+int rank_of(const Shape& shape) { return static_cast<int>(shape.size()); }
+
+dnnl_alg_kind_t algorithm_of(Activation::Kind kind) {
+  switch (kind) {
+    case Activation::Kind::relu:
+      return dnnl_eltwise_relu;
+    case Activation::Kind::clip:
+      return dnnl_eltwise_clip;
+    case Activation::Kind::sigmoid:
+      return dnnl_eltwise_logistic;
+    case Activation::Kind::tanh:
+      return dnnl_eltwise_tanh;
+    case Activation::Kind::hard_sigmoid:
+      return dnnl_eltwise_hardsigmoid;
+    case Activation::Kind::hard_swish:
+      return dnnl_eltwise_hardswish;
+  }
+  return dnnl_alg_kind_undef;
+}
+
+std::shared_ptr<dnnl_primitive_attr> attributes_for(const PostOps& post_ops) {
+  const auto chain = create(dnnl_post_ops_destroy, dnnl_post_ops_create);
+  if (post_ops.scale != 1) check(dnnl_post_ops_append_eltwise(chain.get(), dnnl_eltwise_linear, post_ops.scale, 0));
+  if (post_ops.sum) check(dnnl_post_ops_append_sum(chain.get(), *post_ops.sum, 0, dnnl_data_type_undef));
+  if (const auto& last = post_ops.activation) {
+    check(dnnl_post_ops_append_eltwise(chain.get(), algorithm_of(last->kind), last->alpha, last->beta));
+  }
+  auto attributes = create(dnnl_primitive_attr_destroy, dnnl_primitive_attr_create);
+  check(dnnl_primitive_attr_set_post_ops(attributes.get(), chain.get()));
+  check(dnnl_primitive_attr_set_fpmath_mode(attributes.get(), dnnl_fpmath_mode_strict));
+  check(dnnl_primitive_attr_set_scratchpad_mode(attributes.get(), dnnl_scratchpad_mode_user));
+  return attributes;
+}
+
+}  // namespace
+
+void check(dnnl_status_t status) {
+  if (status == dnnl_success) return;
+  throw Error({.code = status == dnnl_out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failure,
+               .cause = concat("oneDNN failed with the status ", dnnl_status2str(status)),
+               .mend = "set ONEDNN_VERBOSE=error to see its reason"});
+}
+
+// Never destroyed, since a static Model may outlive this file's statics.
+dnnl_engine_t engine() {
+  static dnnl_engine* const instance = [] {
+    dnnl_engine_t made = nullptr;
+    check(dnnl_engine_create(&made, dnnl_cpu, 0));
+    return made;
+  }();
+  return instance;
+}
+
+MemoryDesc strided(const Shape& shape, const Strides& strides) {
+  return try_create(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_strides, rank_of(shape), shape.data(),
+                    dnnl_f32, strides.data());
+}
+
+MemoryDesc any_layout(const Shape& shape) {
+  return try_create(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_tag, rank_of(shape), shape.data(), dnnl_f32,
+                    dnnl_format_tag_any);
+}
+
+std::string layout_name(const MemoryDesc& desc) {
+  const auto list = [&desc](dnnl_query_t length, dnnl_query_t what) {
+    int count = 0;
+    const dnnl_dims_t* numbers = nullptr;
+    check(dnnl_memory_desc_query(desc.get(), length, &count));
+    check(dnnl_memory_desc_query(desc.get(), what, static_cast<void*>(&numbers)));
+    return to_string(Shape(*numbers, *numbers + count));
+  };
+  return concat(list(dnnl_query_ndims_s32, dnnl_query_padded_dims), " by ",
+                list(dnnl_query_ndims_s32, dnnl_query_strides), " in blocks ",
+                list(dnnl_query_inner_nblks_s32, dnnl_query_inner_blks), " of axes ",
+                list(dnnl_query_inner_nblks_s32, dnnl_query_inner_idxs));
+}
+
+struct Primitive::State {
+  int threads = 1;
+  std::shared_ptr<dnnl_primitive_desc> desc;
+  std::mutex mutex;
+  std::shared_ptr<dnnl_primitive> code;  // Set before any Invocation exists, and not changed again.
+};
+
+Primitive::Primitive(int threads, const PostOps& post_ops, const Describe& describe) {
+  const ThreadScope scope(threads);
+  if (auto desc = try_create(dnnl_primitive_desc_destroy, describe, attributes_for(post_ops).get())) {
+    state_ = std::make_shared<State>();
+    state_->threads = threads;
+    state_->desc = std::move(desc);
+  }
+}
+
+Primitive Primitive::reorder(int threads, const MemoryDesc& from, const MemoryDesc& to) {
+  return {threads, {}, [&](dnnl_primitive_desc_t* made, const_dnnl_primitive_attr_t attributes) {
+            return dnnl_reorder_primitive_desc_create(made, from.get(), engine(), to.get(), engine(), attributes);
+          }};
+}
+
+bool Primitive::tuned() const { return state_ && implementation().find("ref") == std::string::npos; }
+
+std::string Primitive::implementation() const {
+  const char* name = nullptr;
+  check(dnnl_primitive_desc_query(state_->desc.get(), dnnl_query_impl_info_str, 0, static_cast<void*>(&name)));
+  return name;
+}
+
+MemoryDesc Primitive::desc(int role) const {
+  return {state_->desc, dnnl_primitive_desc_query_md(state_->desc.get(), dnnl_query_exec_arg_md, role)};
+}
+
+Invocation::Invocation(Primitive primitive, const std::vector<int>& roles)
+    : primitive_(std::move(primitive)),
+      stream_(create(dnnl_stream_destroy, dnnl_stream_create, engine(), dnnl_stream_default_flags)) {
+  for (const int role : roles) {
+    memories_.push_back(
+        create(dnnl_memory_destroy, dnnl_memory_create, primitive_.desc(role).get(), engine(), nullptr));
+    arguments_.push_back({role, memories_.back().get()});
+  }
+  Primitive::State& state = *primitive_.state_;
+  const std::scoped_lock lock(state.mutex);
+  const ThreadScope scope(state.threads);
+  if (!state.code) state.code = create(dnnl_primitive_destroy, dnnl_primitive_create, state.desc.get());
+}
+
+void Invocation::bind(std::size_t index, const std::byte* address) {
+  check(dnnl_memory_set_data_handle(arguments_[index].memory, const_cast<std::byte*>(address)));
+}
+
+void Invocation::run() {
+  const Primitive::State& state = *primitive_.state_;
+  const ThreadScope scope(state.threads);
+  check(
+      dnnl_primitive_execute(state.code.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data()));
+}
+
+}  // namespace tandem::cpu::onednn

@@ -1,0 +1,148 @@
+// Pooling over channels-last images. oneDNN's drops NaN, and cannot give minus infinity as a maximum.
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "graph/ops/axes.h"
+#include "graph/ops/window.h"
+#include "kernels/cpu/families.h"
+
+namespace tandem::cpu {
+namespace {
+
+constexpr std::int64_t least_channels = 8;  // Fewer do not fill the vectors.
+constexpr std::int64_t channel_block = 128;
+
+// The elements of one window along one axis.
+struct Taps {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  std::int64_t divisor = 0;
+};
+
+struct Pool {
+  std::int64_t images = 0;
+  std::int64_t channels = 0;
+  Strides strides;  // Of the input.
+  Ints dilations;
+  std::vector<Taps> rows;  // One for each of the output's.
+  std::vector<Taps> columns;
+  int threads = 1;
+};
+
+struct Maximum {
+  using Total = float;
+  static constexpr Total start = -std::numeric_limits<float>::infinity();
+  static Total add(Total total, float x) { return x > total || std::isnan(x) ? x : total; }
+  static float finish(Total total, double /*share*/) { return total; }
+};
+
+struct Mean {
+  using Total = double;
+  static constexpr Total start = 0;
+  static Total add(Total total, float x) { return total + x; }
+  static float finish(Total total, double share) { return static_cast<float>(total * share); }
+};
+
+template <class Rule>
+void pool_window(const Pool& pool, const Taps& rows, const Taps& columns, const float* image, float* output,
+                 std::int64_t channels) {
+  std::array<typename Rule::Total, channel_block> totals;
+  std::fill_n(totals.begin(), channels, Rule::start);
+  for (std::int64_t i = 0; i < rows.count; ++i) {
+    for (std::int64_t j = 0; j < columns.count; ++j) {
+      const float* pixel = image + (rows.first + i * pool.dilations[0]) * pool.strides[2] +
+                           (columns.first + j * pool.dilations[1]) * pool.strides[3];
+      for (std::int64_t c = 0; c < channels; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
+    }
+  }
+  const double share = 1 / (static_cast<double>(rows.divisor) * static_cast<double>(columns.divisor));
+  for (std::int64_t c = 0; c < channels; ++c) output[c] = Rule::finish(totals[c], share);
+}
+
+template <class Rule>
+void run(const Pool& pool, const float* input, float* output) {
+  const std::int64_t height = std::ssize(pool.rows);
+  const std::int64_t width = std::ssize(pool.columns);
+#pragma omp parallel for collapse(3) num_threads(pool.threads) if (pool.images * pool.strides[0] > 32768)
+  for (std::int64_t image = 0; image < pool.images; ++image) {
+    for (std::int64_t y = 0; y < height; ++y) {
+      for (std::int64_t c = 0; c < pool.channels; c += channel_block) {
+        for (std::int64_t x = 0; x < width; ++x) {
+          pool_window<Rule>(pool, pool.rows[y], pool.columns[x], input + image * pool.strides[0] + c,
+                            output + ((image * height + y) * width + x) * pool.channels + c,
+                            std::min(channel_block, pool.channels - c));
+        }
+      }
+    }
+  }
+}
+
+std::vector<Taps> taps_along(const Window& window, std::size_t axis, std::int64_t size, bool counts_padding) {
+  const std::int64_t step = window.dilations[axis];
+  std::vector<Taps> all;
+  for (std::int64_t index = 0; index < window.output[axis]; ++index) {
+    const std::int64_t start = index * window.strides[axis] - window.pads_begin[axis];
+    const auto taps_before = [&](std::int64_t end) {
+      return std::clamp<std::int64_t>((end - start + step - 1) / step, 0, window.kernel[axis]);
+    };
+    const std::int64_t count = taps_before(size) - taps_before(0);
+    all.push_back(
+        {start + taps_before(0) * step, count, counts_padding ? taps_before(size + window.pads_end[axis]) : count});
+  }
+  return all;
+}
+
+// A reduction over an image is a pool with one window. It is not worth a change of layout.
+std::optional<Window> window_for(const Call& call) {
+  if (call.is("MaxPool") || call.is("AveragePool")) return window_of(call);
+  const Shape& shape = call.inputs[0].shape();
+  if ((!call.is("ReduceMax") && !call.is("ReduceMean")) || reduced_axes(call) != Ints{2, 3} ||
+      !same_layout(shape, call.inputs[0].layout.strides, channels_last(shape))) {
+    return std::nullopt;
+  }
+  return Window{.kernel = {shape[2], shape[3]},
+                .strides = {1, 1},
+                .dilations = {1, 1},
+                .pads_begin = {0, 0},
+                .pads_end = {0, 0},
+                .overhang = {0, 0},
+                .output = {1, 1}};
+}
+
+}  // namespace
+
+std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
+  const Call& call = group.front();
+  if (group.size() != 1 || !call.has_input(0) || call.has_output(1)) return std::nullopt;
+  const Operand& input = call.inputs[0];
+  const Shape& shape = input.shape();
+  if (input.dtype() != DType::float32 || input.rank() != 4 || shape[1] < least_channels) return std::nullopt;
+  const std::optional<Window> window = window_for(call);
+  if (!window) return std::nullopt;
+
+  const bool counts_padding = call.is("AveragePool") && call.attrs.flag("count_include_pad");
+  const Pool pool{.images = shape[0],
+                  .channels = shape[1],
+                  .strides = channels_last(shape),
+                  .dilations = window->dilations,
+                  .rows = taps_along(*window, 0, shape[2], counts_padding),
+                  .columns = taps_along(*window, 1, shape[3], counts_padding),
+                  .threads = threads};
+  // What a window with no elements gives is the portable kernel's to say.
+  const auto empty = [](const Taps& taps) { return taps.count == 0; };
+  if (std::ranges::any_of(pool.rows, empty) || std::ranges::any_of(pool.columns, empty)) return std::nullopt;
+
+  const auto function = call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum> : run<Mean>;
+  const Launch launch = [pool, function](Addresses addresses) {
+    function(pool, reinterpret_cast<const float*>(addresses[0]), reinterpret_cast<float*>(addresses[1]));
+  };
+  KernelChoice choice{.name = "cpu:pool",
+                      .operands = {Read{.value = input.value, .strides = pool.strides}},
+                      .outputs = {channels_last(call.outputs[0].shape())},
+                      .kernel = [launch](Queue& /*queue*/) -> Launch { return launch; }};
+  choice.outputs.resize(call.outputs.size());
+  return choice;
+}
+
+}  // namespace tandem::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/target.h"
+
+// What a tuned convolution or matrix product can absorb from the calls that follow it, on any device.
+namespace tandem {
+
+// Constant steps on each output channel, which reduce to one scale of the weights and one bias.
+struct Folding {
+  struct Step {
+    enum class Kind {
+      scale,      // Times one source.
+      shift,      // Plus `parameter` times one source.
+      normalize,  // BatchNormalization, with four sources and `parameter` as its epsilon.
+    };
+    Kind kind;
+    float parameter = 1;
+  };
+
+  struct Result {
+    std::vector<double> scale;
+    std::vector<double> shift;
+  };
+
+  std::int64_t channels = 1;
+  float alpha = 1;  // Scales the product before any step.
+  std::vector<Step> steps = {};
+  std::vector<ValueId> sources = {};  // In the order that the steps use them. Each has one element, or one per channel.
+
+  bool scales() const;
+  bool shifts() const;
+
+  // Names the steps and their parameters, for a Packed::form.
+  std::string form() const;
+
+  Result fold(std::span<const Tensor> tensors) const;
+
+  // One float32 per channel.
+  Packed bias() const;
+
+  // The sources of folded weights: the weights themselves, and then this one's if it scales.
+  std::vector<ValueId> weight_sources(ValueId weights) const;
+
+  // The row-major weights, each times its channel's scale, given the tensors of weight_sources.
+  Tensor scaled_weights(std::span<const Tensor> tensors, int channel_axis) const;
+};
+
+struct Activation {
+  enum class Kind {
+    relu,          // With `alpha` as the slope below zero.
+    clip,          // From `alpha` to `beta`, which may be infinite.
+    sigmoid,       //
+    tanh,          //
+    hard_sigmoid,  // alpha * x + beta, clipped from 0 to 1.
+    hard_swish,    // The same, times x.
+  };
+  Kind kind;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// output = activation(folding(product) + bias + residual_scale * residual)
+struct Epilogue {
+  Folding folding = {};   // Beyond its alpha, it scales only if the weights are constant.
+  Operand bias = {};      // One value per channel, known only at run time. With it, the folding has no steps.
+  Operand residual = {};  // Of the output's type.
+  float residual_scale = 1;
+  std::optional<Activation> activation = {};
+};
+
+// For a float32 group that starts with Conv, Gemm or MatMul: all that follows the bare product, the first call's own
+// bias included. Nothing if the group does not have that form.
+std::optional<Epilogue> match_epilogue(const Group& group);
+
+}  // namespace tandem

@@ -1,0 +1,150 @@
+#include "kernels/sim/stream.h"
+
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "graph/text.h"
+#include "kernels/sim/memory.h"
+
+namespace tandem::sim {
+namespace {
+
+constexpr std::size_t ring_size = 1024;
+
+}  // namespace
+
+void copy_over_link(const SimOptions& options, std::byte* to, const std::byte* from, std::size_t bytes) {
+  using Clock = std::chrono::steady_clock;
+  using Microseconds = std::chrono::duration<double, std::micro>;
+  const auto start = Clock::now();
+  std::memcpy(to, from, bytes);
+  if (options.awkward_seed) return;
+  const auto end =
+      start + Microseconds(options.link_latency_us + static_cast<double>(bytes) / options.link_gigabytes_per_s / 1e3);
+  // A sleep overshoots by more than a link's latency, so the last stretch is spent awake.
+  std::this_thread::sleep_until(end - Microseconds(100));
+  while (Clock::now() < end) {
+  }
+}
+
+Stream::Stream(DeviceId device, const SimOptions& options, std::uint32_t ordinal)
+    : device_(device), options_(options), ring_(ring_size) {
+  if (const auto seed = options.awkward_seed) {
+    std::seed_seq seeds{static_cast<std::uint32_t>(*seed), static_cast<std::uint32_t>(*seed >> 32),
+                        static_cast<std::uint32_t>(device.index), ordinal};
+    random_.seed(seeds);
+  } else {
+    worker_ = std::thread([this] { serve(); });
+  }
+}
+
+Stream::~Stream() {
+  {
+    const Lock lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_all();
+  if (worker_.joinable()) worker_.join();
+}
+
+std::uint64_t Stream::submit(Command command) {
+  Lock lock(mutex_);
+  if (submitted_ >= ring_size) advance(lock, submitted_ - ring_size + 1);
+  ring_[submitted_++ % ring_size] = std::move(command);
+  changed_.notify_all();
+  if (options_.awkward_seed && hurries()) advance(lock, submitted_);
+  return submitted_;
+}
+
+std::exception_ptr Stream::reach(std::uint64_t count) {
+  Lock lock(mutex_);
+  advance(lock, count);
+  return failure_at(count);
+}
+
+std::exception_ptr Stream::drain() {
+  Lock lock(mutex_);
+  advance(lock, submitted_);
+  std::exception_ptr error = failure_at(submitted_ + 1);
+  if (error) failure_.last = submitted_;
+  return error;
+}
+
+void Stream::serve() {
+  Lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return closing_ || ended_ < submitted_; });
+    if (ended_ == submitted_) return;
+    run_next(lock);
+  }
+}
+
+// A wait names only commands that were submitted before it, so running one never comes back to this loop.
+void Stream::advance(Lock& lock, std::uint64_t count) {
+  while (ended_ < count) {
+    if (options_.awkward_seed && !running_) {
+      run_next(lock);
+    } else {
+      changed_.wait(lock);
+    }
+  }
+}
+
+void Stream::run_next(Lock& lock) {
+  Command command = std::exchange(ring_[ended_ % ring_size], {});
+  const bool failed = failure_at(ended_ + 1) != nullptr;
+  running_ = true;
+  lock.unlock();
+
+  std::exception_ptr error;
+  try {
+    if (const auto* mark = std::get_if<Mark>(&command)) error = mark->stream->reach(mark->count);
+    if (const auto* transfer = std::get_if<CopyCommand>(&command); transfer && !failed) copy(*transfer);
+    if (const auto* work = std::get_if<LaunchCommand>(&command); work && !failed) (*work->launch)(work->addresses);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  command = {};  // Before it counts as ended, so that this thread is never the last owner of its own stream.
+
+  lock.lock();
+  running_ = false;
+  ++ended_;
+  if (error && !failed) failure_ = {std::move(error), ended_, std::numeric_limits<std::uint64_t>::max()};
+  changed_.notify_all();
+}
+
+void Stream::copy(const CopyCommand& command) const {
+  const auto& [from, to, bytes] = command;
+  if (from.device != device_ && to.device != device_) {
+    throw Error({.code = ErrorCode::device_failure,
+                 .where = to_string(device_),
+                 .cause = concat("its queue cannot copy from ", from.device, " to ", to.device)});
+  }
+  if (bytes == 0) return;
+  const auto real = [&](const Location& end) {
+    if (!end.device.is_host()) return resolve(end.device, end.address, command.bytes);
+    require_pinned(device_, end.address, command.bytes);
+    return end.address;
+  };
+  if (from.device == to.device) {
+    std::memcpy(real(to), real(from), bytes);
+  } else {
+    copy_over_link(options_, real(to), real(from), bytes);
+  }
+}
+
+// A stream keeps its mood for a stretch, because a race may need one to lag far behind while another keeps up.
+bool Stream::hurries() {
+  constexpr std::array<unsigned, 5> quarters = {0, 0, 1, 4, 4};
+  if (submitted_ == 1 || random_() % 16 == 0) haste_ = quarters[random_() % quarters.size()];
+  return random_() % 4 < haste_;
+}
+
+std::exception_ptr Stream::failure_at(std::uint64_t count) const {
+  return failure_.first <= count && count <= failure_.last ? failure_.error : nullptr;
+}
+
+}  // namespace tandem::sim
