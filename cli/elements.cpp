@@ -1,10 +1,11 @@
 #include "cli/elements.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "graph/half.h"
 
 namespace tandem {
 namespace {
@@ -42,19 +43,10 @@ void visit_elements(const Tensor& tensor, const Visit& visit) {
   }
 }
 
-double from_float16(std::uint32_t bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const double fraction = bits & 1023;
-  double size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? infinity : std::numeric_limits<double>::quiet_NaN();
-  return (bits & 0x8000) != 0 ? -size : size;
-}
-
-// The number to store for `real`, which lies between 2^-10 and 1.
+// The number to store for `real`.
 double stored_form(DType dtype, float real) {
-  const auto bits = std::bit_cast<std::uint32_t>(real);
-  if (dtype == DType::float16) return (bits >> 13) - ((127 - 15) << 10);
-  if (dtype == DType::bfloat16) return bits >> 16;
+  if (dtype == DType::float16) return to_float16(real);
+  if (dtype == DType::bfloat16) return to_bfloat16(real);
   return is_floating(dtype) ? real : std::round(real);
 }
 
@@ -64,9 +56,9 @@ std::vector<double> to_doubles(const Tensor& tensor) {
   std::vector<double> values;
   visit_elements(tensor, [&](auto elements) { values.assign(elements.begin(), elements.end()); });
   if (tensor.dtype() == DType::float16) {
-    for (double& value : values) value = from_float16(static_cast<std::uint32_t>(value));
+    for (double& value : values) value = from_float16(static_cast<std::uint16_t>(value));
   } else if (tensor.dtype() == DType::bfloat16) {
-    for (double& value : values) value = std::bit_cast<float>(static_cast<std::uint32_t>(value) << 16);
+    for (double& value : values) value = from_bfloat16(static_cast<std::uint16_t>(value));
   }
   return values;
 }
