@@ -17,13 +17,21 @@ function(tandem_add_test folder)
   add_test(NAME test_${folder} COMMAND test_${folder})
 endfunction()
 
+# What the tests of the whole library share.
+tandem_glob(support_sources tests/support)
+add_library(tandem_test_support STATIC ${support_sources})
+target_link_libraries(tandem_test_support PUBLIC
+  tandem_internal tandem::tandem Catch2::Catch2 nlohmann_json::nlohmann_json)
+target_compile_definitions(tandem_test_support PRIVATE TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+target_compile_options(tandem_test_support PRIVATE -O0)
+
 tandem_add_test(graph tandem_graph)
 tandem_add_test(formats tandem_formats tandem_libonnx)
 tandem_add_test(planner tandem_planner)
 tandem_add_test(kernels tandem_kernels OpenMP::OpenMP_CXX)
-tandem_add_test(runtime tandem::tandem tandem_libonnx)
+tandem_add_test(runtime tandem_test_support tandem_libonnx)
 tandem_add_test(examples tandem::tandem)
-tandem_add_test(cli tandem::tandem tandem_libonnx)
+tandem_add_test(cli tandem_test_support tandem_libonnx)
 if(TARGET test_cli AND TARGET tandem)
   add_dependencies(test_cli tandem)
   target_compile_definitions(test_cli PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
@@ -31,5 +39,5 @@ endif()
 
 # This program replaces the allocator, as the sanitizers do.
 if(NOT TANDEM_SANITIZE)
-  tandem_add_test(allocation tandem::tandem ${CMAKE_DL_LIBS})
+  tandem_add_test(allocation tandem_test_support ${CMAKE_DL_LIBS})
 endif()

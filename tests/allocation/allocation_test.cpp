@@ -1,0 +1,136 @@
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <array>
+#include <atomic>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "tests/support/harness.h"
+#include "tests/support/random_case.h"
+
+// This program replaces malloc and its kin, which operator new calls too. Tandem is linked into it, and oneDNN is not.
+namespace {
+
+std::atomic<bool> counting = false;
+std::atomic<int> own_allocations = 0;
+thread_local bool attributing = false;
+
+// The C and C++ libraries allocate on behalf of their callers.
+bool is_go_between(const char* path) {
+  return std::strstr(path, "/libc.so") != nullptr || std::strstr(path, "/libstdc++.so") != nullptr;
+}
+
+// Walks out from the allocator, whose own frames are the first two, to the code that wanted the memory.
+[[gnu::noinline]] void attribute_allocation() {
+  if (!counting || attributing) return;
+  attributing = true;
+  std::array<void*, 32> frames{};
+  const int depth = backtrace(frames.data(), frames.size());
+  Dl_info program{};
+  dladdr(frames[0], &program);
+  for (int frame = 2; frame < depth; ++frame) {
+    Dl_info caller{};
+    if (dladdr(frames[frame], &caller) != 0 && is_go_between(caller.dli_fname)) continue;
+    if (caller.dli_fbase == program.dli_fbase) ++own_allocations;
+    break;
+  }
+  attributing = false;
+}
+
+// On any thread.
+int allocations_during(const std::function<void()>& work) {
+  own_allocations = 0;
+  counting = true;
+  work();
+  counting = false;
+  return own_allocations;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are glibc's names for its own allocator.
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t count, std::size_t bytes);
+void* __libc_realloc(void* memory, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) noexcept {
+  attribute_allocation();
+  return __libc_malloc(bytes);
+}
+
+void* calloc(std::size_t count, std::size_t bytes) noexcept {
+  attribute_allocation();
+  return __libc_calloc(count, bytes);
+}
+
+void* realloc(void* memory, std::size_t bytes) noexcept {
+  attribute_allocation();
+  return __libc_realloc(memory, bytes);
+}
+
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
+  attribute_allocation();
+  return __libc_memalign(alignment, bytes);
+}
+
+int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
+  attribute_allocation();
+  *memory = __libc_memalign(alignment, bytes);
+  return *memory == nullptr ? ENOMEM : 0;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace tandem::test {
+
+TEST_CASE("the counter sees each kind of allocation, on any thread") {
+  std::vector<int> numbers;
+  std::string text;
+  Tensor tensor;
+  CHECK(allocations_during([] {}) == 0);
+  CHECK(allocations_during([&] { numbers.resize(100); }) == 1);
+  CHECK(allocations_during([&] { text.append(100, 'a'); }) == 1);
+  CHECK(allocations_during([&] { tensor = Tensor(TensorType{}); }) == 2);  // The elements, and their owner.
+
+  const int for_a_thread = allocations_during([] { std::thread([] {}).join(); });
+  CHECK(allocations_during([&] { std::thread([&] { numbers.resize(1000); }).join(); }) == for_a_thread + 1);
+}
+
+TEST_CASE("a Session allocates nothing once it has seen the shapes") {
+  const auto remap = Remap::parse(GENERATE("cuda=cpu", "cuda=sim"));
+  const Model model = Model::load(TANDEM_EXAMPLES "/digits/model.json", {.remap = {remap}});
+  Session session(model);
+  const std::vector inputs{load_tensor(TANDEM_EXAMPLES "/digits/images.npy")};
+  std::vector<Tensor> outputs(model.outputs().size());
+
+  CHECK(allocations_during([&] { session.run(inputs, outputs); }) > 0);
+  session.run(inputs, outputs);
+  CHECK(allocations_during([&] {
+          for (int run = 0; run < 5; ++run) session.run(inputs, outputs);
+        }) == 0);
+  CHECK(error_between(outputs[0], load_tensor(TANDEM_EXAMPLES "/digits/probabilities.npy")) <= 1e-4);
+}
+
+TEST_CASE("no kernel of a random graph allocates in a steady-state run") {
+  const auto devices = GENERATE(std::vector{host_device}, std::vector{host_device, sim0, sim1});
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    RandomCase random(seed, devices);
+    random.options.sim = {};
+    random.options.threads = 2;
+    Executor executor(std::make_shared<const Program>(random.file.build(), random.options));
+    std::vector<Tensor> outputs(random.file.outputs.size());
+    for (int run = 0; run < 2; ++run) executor.run(random.inputs, outputs);
+
+    INFO("seed " << seed << '\n' << random.describe());
+    CHECK(allocations_during([&] { executor.run(random.inputs, outputs); }) == 0);
+  }
+}
+
+}  // namespace tandem::test
