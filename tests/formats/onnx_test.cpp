@@ -1,0 +1,177 @@
+#include <tandem/files.h>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include "formats/model_file.h"
+#include "graph/text.h"
+#include "tests/formats/support.h"
+
+#ifdef TANDEM_WITH_ONNX
+#include <onnx/defs/parser.h>
+#endif
+
+namespace tandem::test {
+namespace {
+
+#ifdef TANDEM_WITH_ONNX
+
+// From ONNX's own text syntax.
+onnx::ModelProto parse(int opset, const std::string& nodes, const std::string& inputs = "float[2,3,4] x",
+                       const std::string& initializers = "") {
+  const std::string text = concat("<ir_version: 8, opset_import: [\"\": ", opset, "]> g (", inputs,
+                                  ") => (float[?] y) <", initializers, "> {", nodes, '}');
+  onnx::ModelProto model;
+  const auto status = onnx::OnnxParser::Parse(model, text.c_str());
+  INFO(status.ErrorMessage());
+  REQUIRE(status.IsOK());
+  return model;
+}
+
+Graph load(const onnx::ModelProto& model) { return load_graph(Folder().put("m.onnx", model.SerializeAsString())); }
+
+// The nodes that a value is computed by, as nested calls, with constants written out and attributes left out.
+std::string formula(const Graph& graph, ValueId id) {
+  if (id == no_value) return "_";
+  if (const Tensor& tensor = graph.values[id].constant) {
+    if (tensor.dtype() == DType::float32) return concat(tensor.values<float>()[0]);
+    return to_string(Shape(tensor.values<std::int64_t>().begin(), tensor.values<std::int64_t>().end()));
+  }
+  const int producer = graph.producers()[id];
+  if (producer == no_node) return graph.values[id].name;
+  std::vector<std::string> inputs;
+  for (const ValueId input : graph.nodes[producer].inputs) inputs.push_back(formula(graph, input));
+  return concat(graph.nodes[producer].op->name, '(', join(inputs), ')');
+}
+
+const Attributes& attributes_of(const Graph& graph, const std::string& name) {
+  const auto node = std::ranges::find(graph.nodes, name, &Node::name);
+  REQUIRE(node != graph.nodes.end());
+  return node->attrs;
+}
+
+TEST_CASE("ONNX tensors of every type are read from raw, typed and external data") {
+  const Graph graph = load_graph(fixture("types.onnx"));
+  for (const Tensor& sample : samples()) {
+    for (const char* form : {"raw_", "typed_", "external_"}) {
+      check_same(value_named(graph, concat(form, sample.dtype())).constant, sample);
+    }
+  }
+  check_same(load_tensor(fixture("float32.pb")), samples()[2]);
+}
+
+TEST_CASE("an initializer is not an input, and free sizes keep their symbols") {
+  onnx::ModelProto model = parse(11, "y = Add(x, w)", "float[1] w, float[N,3,?,None,M] x", "float[1] w = {5}");
+  auto& shape = *model.mutable_graph()->mutable_input(1)->mutable_type()->mutable_tensor_type()->mutable_shape();
+  shape.mutable_dim(4)->set_dim_param("-1");
+  const Graph graph = load(model);
+  REQUIRE(graph.input_specs.size() == 1);
+  CHECK(to_string(graph.input_specs[0]) == "float32[N,3,?,?,?]");
+  CHECK(formula(graph, graph.outputs[0]) == "Add(x, 5)");
+}
+
+TEST_CASE("nodes get unique names, and given ones are kept") {
+  const Graph graph = load(parse(13, "a = Relu(x) [n] b = Relu(a) [n] c = Relu(b) [a] d = Relu(c) y = Relu(d)"));
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) names.push_back(node.name);
+  CHECK(join(names) == "a_2, n, n_2, a, y");
+}
+
+TEST_CASE("operators of older opsets are upgraded") {
+  struct Row {
+    int opset;
+    std::string nodes;
+    std::string expected;
+  };
+  const std::vector<Row> rows{
+      {10, "y = Clip<min = 0.0, max = 6.0>(x)", "Clip(x, CastLike(0, x), CastLike(6, x))"},
+      {10, "y = Clip<max = 6.0>(x)", "Clip(x, _, CastLike(6, x))"},
+      {10, "y = Pad<pads = [0, 0, 1, 0, 0, 2], value = 1.5>(x)", "Pad(x, [0,0,1,0,0,2], CastLike(1.5, x))"},
+      {9, "y = Slice<starts = [1], ends = [2], axes = [0]>(x)", "Slice(x, [1], [2], [0])"},
+      {12, "y = Squeeze(x)", "Squeeze(x)"},
+      {12, "y = Squeeze<axes = [0]>(x)", "Squeeze(x, [0])"},
+      {12, "y = Unsqueeze<axes = [0, -1]>(x)", "Unsqueeze(x, [0,-1])"},
+      {12, "a, y = Split<axis = 1, split = [1, 2]>(x)", "Split(x, [1,2])"},
+      {12, "y = ReduceSum<axes = [1]>(x)", "ReduceSum(x, [1])"},
+      {17, "y = ReduceMean<axes = [1, 2]>(x)", "ReduceMean(x, [1,2])"},
+      {11, "y = Dropout<ratio = 0.5>(x)", "Dropout(x)"},
+      {9, "a, y = Dropout(x)", "CastLike(Dropout(x), x)"},
+      {7, "y = BatchNormalization<spatial = 1>(x, x, x, x, x)", "BatchNormalization(x, x, x, x, x)"},
+      {12, "y = Softmax(x)", "Reshape(Softmax(Flatten(x)), Shape(x))"},
+      {12, "y = LogSoftmax<axis = 2>(x)", "Reshape(LogSoftmax(Flatten(x)), Shape(x))"},
+      {12, "y = Softmax<axis = -1>(x)", "Softmax(x)"},
+      {13, "y = Softmax<axis = 1>(x)", "Softmax(x)"},
+      {13, "s = Constant<value = int64[2] {6, 4}>() y = Reshape(x, s)", "Reshape(x, [6,4])"},
+      {13, "s = Constant<value_ints = [6, 4]>() y = Reshape(x, s)", "Reshape(x, Constant())"},
+  };
+  for (const Row& row : rows) {
+    CAPTURE(row.opset, row.nodes);
+    const Graph graph = load(parse(row.opset, row.nodes));
+    CHECK(formula(graph, graph.outputs[0]) == row.expected);
+  }
+
+  const Graph softmax = load(parse(11, "y = Softmax<axis = 2>(x)"));
+  CHECK(attributes_of(softmax, "y/Flatten").integer("axis") == 2);
+  CHECK(attributes_of(softmax, "y").integer("axis") == -1);
+  CHECK(attributes_of(softmax, "y/Reshape").flag("allowzero"));
+  const Graph split = load(parse(17, "y, a, b = Split<axis = 1>(x)"));
+  CHECK(attributes_of(split, "y").integer("num_outputs") == 3);
+}
+
+TEST_CASE("an ONNX model that cannot be run is refused") {
+  using enum ErrorCode;
+  const auto external = [](const std::string& entries) {
+    return parse(13, "y = Add(x, w)", "float[1] x", "float[1] w = [" + entries + "]");
+  };
+  const std::vector<std::pair<onnx::ModelProto, Refusal>> cases{
+      {parse(6, "y = Relu(x)"), {"m.onnx", "opset 6", "7 to 27", unsupported}},
+      {parse(28, "y = Relu(x)"), {"m.onnx", "opset 28", "7 to 27", unsupported}},
+      {parse(13, "a = com.acme.Relu(x) b = Relu<body = h () => (float[1] o) {o = Abs(x)}>(a) y = Frobnicate(b)",
+             "string[1] x"),
+       {"m.onnx", R"(Frobnicate (node "y"), Relu with a subgraph (node "b"), com.acme.Relu (node "a"))", "replace",
+        unsupported}},
+      {parse(13, "y = Identity(x)", "string[1] x"), {"input \"x\"", "type string", "integer type", unsupported}},
+      {parse(13, "y = Relu(x)", "float[] x"), {"input \"x\"", "no shape", "symbolic", unsupported}},
+      {parse(13, "y = Identity(x)", "seq(float[1]) x"), {"input \"x\"", "not a dense tensor", "export", unsupported}},
+      {parse(13, "y = Constant<value_strings = [\"a\"]>()"), {"node \"y\"", "type strings", "numbers", unsupported}},
+      {parse(7, "y = BatchNormalization<spatial = 0>(x, x, x, x, x)"), {"node \"y\"", "spatial=0", "9", unsupported}},
+      {parse(9, "y, m, v = BatchNormalization(x, x, x, x, x)"), {"node \"y\"", "training", "evaluation", unsupported}},
+      {parse(11, "y = Squeeze<axes = [0]>(x, x)"), {"node \"y\" (Squeeze)", "input 1", "export"}},
+      {parse(13, "y = Abs(w)", "", "float[2] w = {1}"), {"tensor \"w\"", "1 values, but float32[2] needs 2", "again"}},
+      {parse(13, "y = Abs(w)", "", "int8[1] w = {300}"), {"tensor \"w\"", "300 is out of range for int8", "again"}},
+      {external(R"("location": "a/../../w")"), {"tensor \"w\"", "within the model's folder", "beside"}},
+      {external(R"("location": "none.bin")"), {"none.bin", "No such file", "check the path", io}},
+      {external(R"("location": "m.onnx", "offset": "-1")"), {"tensor \"w\"", "not a number of bytes", "again"}},
+      {external(R"("location": "m.onnx", "offset": "18446744073709551615")"), {"tensor \"w\"", "truncated", "again"}},
+      {external(R"("location": "m.onnx", "length": "8")"), {"tensor \"w\"", "8 bytes of data", "again"}},
+  };
+  for (const auto& row : cases) check_refusal([&] { load(row.first); }, row.second);
+
+  const Folder folder;
+  const std::string half = folder.put("half", content_of(fixture("types.onnx")).substr(0, 500));
+  check_refusal([&] { load_graph(half); }, {"half", "truncated", "again"});
+  check_refusal([&] { load_tensor(folder.put("x.csv", "1,2,3\n")); }, {"x.csv", "neither a .npy", "numpy.save"});
+}
+
+TEST_CASE_METHOD(Folder, "no damaged ONNX file crashes its reader") {
+  put("types.bin", content_of(fixture("types.bin")));
+  const std::string old_operators = parse(9, R"(a = Clip<min = 0.0>(x) b, m = Dropout<ratio = 0.5>(a)
+      c, d = Split<split = [1, 1]>(b) k = Constant<value = float[1] {2}>() e = Mul(c, k) y = Softmax(e))")
+                                        .SerializeAsString();
+  for (const std::string& model : {content_of(fixture("types.onnx")), old_operators}) {
+    check_survives_damage(model, path("m"), [&] { load_graph(path("m")); });
+  }
+  check_survives_damage(content_of(fixture("float32.pb")), path("t"), [&] { load_tensor(path("t")); });
+}
+
+#else
+
+TEST_CASE("a build without ONNX says so") {
+  const Refusal refusal{"formats/", "cannot read ONNX", "-DTANDEM_ONNX=ON", ErrorCode::unsupported};
+  check_refusal([] { load_graph(fixture("types.onnx")); }, refusal);
+  check_refusal([] { load_tensor(fixture("float32.pb")); }, refusal);
+}
+
+#endif
+
+}  // namespace
+}  // namespace tandem::test
