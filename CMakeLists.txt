@@ -12,11 +12,7 @@ tandem_add_floor(planner USES graph)
 tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads)
 tandem_add_floor(report USES graph LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
-
-# Everything that the public headers declare.
-add_library(tandem_library INTERFACE)
-target_link_libraries(tandem_library INTERFACE tandem_runtime)
-add_library(tandem::tandem ALIAS tandem_library)
+add_library(tandem::tandem ALIAS tandem_runtime)
 
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)
@@ -25,18 +21,12 @@ if(TANDEM_ONNX)
 endif()
 
 # The CPU kernels' loops rely on the vectoriser. Results stay IEEE, and the code runs on any CPU of the architecture.
-if(NOT TANDEM_SANITIZE)
-  tandem_glob(cpu_sources kernels/cpu)
-  set_source_files_properties(${cpu_sources} PROPERTIES
-    COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno>")
-endif()
+target_compile_options(tandem_kernels PRIVATE "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno>")
 
 tandem_glob(cli_sources cli)
-if(cli_sources)
-  add_executable(tandem ${cli_sources})
-  target_compile_definitions(tandem PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(tandem PRIVATE tandem_internal tandem::tandem tandem_cli11 nlohmann_json::nlohmann_json)
-endif()
+add_executable(tandem ${cli_sources})
+target_compile_definitions(tandem PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tandem PRIVATE tandem_internal tandem::tandem tandem_cli11 nlohmann_json::nlohmann_json)
 
 # Examples see only the public headers.
 add_custom_target(examples)

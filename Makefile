@@ -28,10 +28,13 @@ reference_python := "$(deps)/reference/bin/python" -E -s
 
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
 configure = $(with_build) cmake -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(deps)/build" \
-	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(2) $(CMAKE_FLAGS) >/dev/null
-compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2)
+	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_FLAGS) $(2) >/dev/null
+compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2) -- -k 0
 ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
-sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DTANDEM_SANITIZE=$(1)
+
+# The kernels ask for -O3 themselves; elsewhere it only costs build time. Sanitizers make GCC warn falsely.
+optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
+sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
 .PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-models bench clean configured program FORCE
 .NOTPARALLEL:
@@ -80,7 +83,7 @@ program: configured
 	$(call compile,build,tandem)
 
 configured: build/.toolchain
-	$(call configure,build)
+	$(call configure,build,$(optimised))
 
 # CMake remembers where it found things, so it must forget when the toolchain is installed anew.
 build/.toolchain: $(DEPS)/build.stamp
