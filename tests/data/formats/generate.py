@@ -8,7 +8,20 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
 HERE = Path(__file__).parent
-DTYPES = "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+DTYPES = [
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
 
 
 def sample(dtype):
@@ -30,7 +43,7 @@ def write_arrays():
         "version3_fortran_big_endian": (np.asfortranarray(counting.astype(">i4")), (3, 0)),
     }
     for name, (array, version) in forms.items():
-        with open(HERE / f"{name}.npy", "wb") as file:
+        with (HERE / f"{name}.npy").open("wb") as file:
             np.lib.format.write_array(file, array, version)
     save_file({dtype: sample(dtype) for dtype in DTYPES}, HERE / "types.safetensors", metadata={"by": "generate.py"})
 
