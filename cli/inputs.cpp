@@ -3,17 +3,15 @@
 #include <tandem/files.h>
 
 #include <filesystem>
-#include <map>
 #include <optional>
 
 #include "cli/console.h"
 #include "cli/elements.h"
+#include "graph/inputs.h"
 #include "graph/text.h"
 
 namespace tandem {
 namespace {
-
-using SymbolSizes = std::map<std::string, std::int64_t>;
 
 Error bad_input(std::string cause, std::string mend) {
   return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
@@ -65,20 +63,12 @@ Tensor adapt(const InputSpec& spec, const Tensor& tensor) {
   return narrow ? convert<float, double>(tensor) : convert<std::int64_t, std::int32_t>(tensor);
 }
 
-void check_fits(const InputSpec& spec, const Tensor& tensor, SymbolSizes& symbols) {
-  const auto mismatch = [&](const std::string& detail) {
-    return bad_input(concat("it is ", tensor.type(), ", but the model takes ", spec, detail),
-                     "save the tensor with that type and shape");
-  };
-  if (tensor.dtype() != spec.dtype || tensor.shape().size() != spec.dims.size()) throw mismatch("");
-  for (std::size_t axis = 0; axis < spec.dims.size(); ++axis) {
-    const Dim& dim = spec.dims[axis];
-    const std::int64_t size = tensor.shape()[axis];
-    if (dim.size >= 0 && dim.size != size) throw mismatch("");
-    if (dim.size >= 0 || dim.symbol.empty()) continue;
-    const std::int64_t agreed = symbols.try_emplace(dim.symbol, size).first->second;
-    if (agreed != size) throw mismatch(concat(", and ", quote(dim.symbol), " is already ", agreed));
+void check_fits(const InputSpec& spec, const Tensor& tensor) {
+  if (tensor.dtype() != spec.dtype) {
+    throw bad_input(concat("it is ", tensor.type(), ", but input ", quote(spec.name), " is ", spec),
+                    concat("save the tensor as ", spec.dtype));
   }
+  fix_sizes({spec}, {{spec.name, tensor.shape()}});
 }
 
 void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>& inputs) {
@@ -91,17 +81,11 @@ void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>&
                   "add --input NAME=FILE for each input");
 }
 
-TensorType choose_type(const InputSpec& spec, const SymbolSizes& symbols) {
+TensorType choose_type(const InputSpec& spec) {
+  if (const std::optional<TensorType> fixed = fixed_type(spec)) return *fixed;
   TensorType type{spec.dtype};
-  bool guessed = false;
-  for (const Dim& dim : spec.dims) {
-    const bool agreed = symbols.contains(dim.symbol);
-    guessed = guessed || (dim.size < 0 && !agreed);
-    type.shape.push_back(dim.size >= 0 ? dim.size : (agreed ? symbols.at(dim.symbol) : 1));
-  }
-  if (guessed) {
-    note(concat("input ", quote(spec.name), " is ", spec, ", taken as ", type, "; --shape sets other sizes"));
-  }
+  for (const Dim& dim : spec.dims) type.shape.push_back(dim.size >= 0 ? dim.size : 1);
+  note(concat("input ", quote(spec.name), " is ", spec, ", taken as ", type, "; --shape sets other sizes"));
   return type;
 }
 
@@ -110,21 +94,22 @@ TensorType choose_type(const InputSpec& spec, const SymbolSizes& symbols) {
 std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std::vector<std::string>& arguments,
                                   MissingInputs missing) {
   std::vector<Tensor> inputs(specs.size());
-  SymbolSizes symbols;
+  Shapes shapes;
   for (const std::string& argument : arguments) {
     const InputFile file = parse_argument(specs, argument);
     const InputSpec& spec = specs[file.index];
     Tensor& input = inputs[file.index];
     if (input) throw bad_input(concat("input ", quote(spec.name), " is given twice"), "keep one of them");
     input = adapt(spec, load_tensor(file.path));
-    located([&] { return concat(printable(file.path), ", input ", quote(spec.name)); },
-            [&] { check_fits(spec, input, symbols); });
+    located([&] { return printable(file.path); }, [&] { check_fits(spec, input); });
+    shapes[spec.name] = input.shape();
   }
   if (missing == MissingInputs::refuse) require_all(specs, inputs);
 
+  const std::vector<InputSpec> sized = fix_sizes(specs, shapes);
   std::mt19937 random;  // The default seed, so that every call sees the same inputs.
   for (std::size_t index = 0; index < specs.size(); ++index) {
-    if (!inputs[index]) inputs[index] = random_tensor(choose_type(specs[index], symbols), random);
+    if (!inputs[index]) inputs[index] = random_tensor(choose_type(sized[index]), random);
   }
   return inputs;
 }
