@@ -202,7 +202,7 @@ TEST_CASE("check names the first node that differs") {
   // Folding the normalization into the weights multiplies 1e30 by 1e30, which overflows; unfused, nothing does.
   const Scratch scratch;
   const std::string model = write_model(scratch, R"(
-    "inputs": [{"name": "x", "dtype": "float32", "shape": [1, 1, 4, 4]}],
+    "inputs": [{"name": "x", "dtype": "float32", "shape": [1, 1, 256, 256]}],
     "constants": [{"name": "tiny", "dtype": "float32", "shape": [], "values": [1e-30]},
                   {"name": "w", "dtype": "float32", "shape": [1, 1, 1, 1], "values": [1e30]},
                   {"name": "huge", "dtype": "float32", "shape": [1], "values": [1e30]},

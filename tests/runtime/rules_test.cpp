@@ -190,8 +190,8 @@ TEST_CASE("storage ids survive a remap, and no other change of placement") {
   CHECK_FALSE(keeps_ids(graph, {.device = sim1}));
 
   const PlanSummary summary = summary_of(graph, {.fuse = false});
-  CHECK(summary.devices.back().arena_bytes >= 2 * buffer_alignment + 16);
-  CHECK(summary.devices.back().replanned_arena_bytes < summary.devices.back().arena_bytes);
+  CHECK(summary.devices.back().arena_bytes == 2 * buffer_alignment);        // Two pools are live at a time.
+  CHECK(summary.devices.back().replanned_arena_bytes == buffer_alignment);  // All in place.
   CHECK_THAT(to_text(summary), ContainsSubstring("replanning would save"));
 }
 

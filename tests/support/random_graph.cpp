@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "graph/text.h"
 #include "tests/support/harness.h"
@@ -32,15 +33,15 @@ class Generator {
                               &Generator::pool,        &Generator::reduce,     &Generator::reshape,
                               &Generator::transpose,   &Generator::slice,      &Generator::expand,
                               &Generator::concatenate, &Generator::split,      &Generator::copy};
-    values_.push_back(input({between(1, 2), between(1, 8), between(2, 6), between(2, 6)}));
+    values_.push_back(input({between(1, 2), width(), between(2, 7), width()}));
     if (one_in(2)) values_.push_back(input(one_in(2) ? values_[0].shape : Shape{between(0, 4), between(1, 9)}));
-    if (one_in(4)) values_.push_back(constant(values_[0].shape));
+    if (one_in(8)) values_.push_back(constant(values_[0].shape));
+    std::ranges::reverse(values_);  // Growth mostly goes on from the last.
     for (const auto size = static_cast<std::size_t>(between(1, 16)); graph_.file.nodes.size() < size;) {
       const Known x = one_in(3) ? any_of(values_) : values_.back();
       (this->*any_of(ways))(x);
     }
-    graph_.file.outputs = {values_.back().name};
-    for (auto extra = between(0, 3); extra > 0; --extra) graph_.file.outputs.push_back(any_of(values_).name);
+    choose_outputs();
     return std::move(graph_);
   }
 
@@ -55,6 +56,20 @@ class Generator {
   template <class List>
   typename List::value_type any_of(const List& list) {
     return list[random_() % list.size()];
+  }
+
+  // Tiny work takes other kernels than the rest, so some graphs are wide enough to reach those.
+  std::int64_t width() { return wide_ ? between(6, 18) : between(1, 6); }
+
+  // Most values that nothing reads, so that only a few nodes are dead, and a few values of any kind.
+  void choose_outputs() {
+    std::set<std::string> read;
+    for (const NodeSpec& node : graph_.file.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    std::vector<std::string>& outputs = graph_.file.outputs;
+    for (const Known& value : values_) {
+      if (!read.contains(value.name) && (&value == &values_.back() || !one_in(6))) outputs.push_back(value.name);
+    }
+    for (auto extra = between(0, 2); extra > 0; --extra) outputs.push_back(any_of(values_).name);
   }
 
   Known input(const Shape& shape) {
@@ -105,7 +120,7 @@ class Generator {
   }
 
   void conv(const Known& x) {
-    const std::int64_t filters = between(1, 8);
+    const std::int64_t filters = width();
     if (x.is_image()) convolve(x, filters, between(1, 2));
   }
 
@@ -149,7 +164,7 @@ class Generator {
     if (x.rank() < 2) return;
     const std::int64_t depth = x.shape.back();
     Shape shape = x.shape;
-    shape.back() = between(1, 6);
+    shape.back() = width();
     if (x.rank() > 2 || one_in(2)) return add("MatMul", {x.name, weight({depth, shape.back()}, depth)}, shape);
     add("Gemm", {x.name, weight({shape.back(), depth}, depth), constant({shape.back()}).name}, shape,
         {{"transB", std::int64_t{1}}});
@@ -250,6 +265,7 @@ class Generator {
 
   std::mt19937& random_;
   const std::vector<DeviceId>& devices_;
+  const bool wide_ = one_in(2);
   RandomGraph graph_;
   std::vector<Known> values_;  // Each of rank 2 to 4.
   std::vector<Known> weights_;
