@@ -41,7 +41,7 @@ std::optional<std::string> own_weights_name(const std::string& path) {
   try {
     const MappedFile file(path);
     if (!looks_like_text(file.bytes())) return std::nullopt;
-    const std::string name = Json::parse(file.bytes())->at("weights").text();
+    std::string name = Json::parse(file.bytes())->at("weights").text();
     const std::string hash = name.substr(std::min(name.size(), file_name(path).size() + 1), hash_length);
     if (hash.find_first_not_of(hex_digits) == std::string::npos && name == weights_name(path, hash)) return name;
     return std::nullopt;
@@ -53,9 +53,9 @@ std::optional<std::string> own_weights_name(const std::string& path) {
 }  // namespace
 
 Graph load_graph(const std::string& path) {
-  const std::string source = printable(path);
-  GraphBuilder file = located([&] { return source; }, [&] { return read_model(path); });
-  file.source = source;
+  const auto source = [&] { return printable(path); };
+  GraphBuilder file = located(source, [&] { return read_model(path); });
+  file.source = source();
   return file.build();
 }
 

@@ -114,7 +114,7 @@ Tensor read_onnx_tensor(const std::string& path) {
     throw Error({.cause = "it is neither a .npy file nor an ONNX tensor, or it is truncated",
                  .mend = "save the tensor with numpy.save, or download it again"});
   }
-  const Tensor tensor = TensorProtoReader(path).take(proto);
+  Tensor tensor = TensorProtoReader(path).take(proto);
   // The caller may write to it, which a mapping would not allow.
   return proto.data_location() == TensorProto::EXTERNAL ? tensor_from_bytes(tensor.type(), bytes_of(tensor)) : tensor;
 }
