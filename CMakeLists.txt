@@ -21,7 +21,7 @@ if(TANDEM_ONNX)
 endif()
 
 # The CPU kernels' loops rely on the vectoriser. Results stay IEEE, and the code runs on any CPU of the architecture.
-target_compile_options(tandem_kernels PRIVATE "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno>")
+target_compile_options(tandem_kernels PRIVATE "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno;-fno-trapping-math>")
 
 tandem_glob(cli_sources cli)
 add_executable(tandem ${cli_sources})

@@ -48,12 +48,14 @@ TANDEM_PORTABLE bool is_nan(T a) {
 // These two give NaN if either side is NaN.
 template <class T>
 TANDEM_PORTABLE T maximum(T a, T b) {
-  return is_nan(a) || a > b ? a : b;
+  const T greater = a > b ? a : b;
+  return is_nan(a) ? a : greater;
 }
 
 template <class T>
 TANDEM_PORTABLE T minimum(T a, T b) {
-  return is_nan(a) || a < b ? a : b;
+  const T lesser = a < b ? a : b;
+  return is_nan(a) ? a : lesser;
 }
 
 template <class T>
