@@ -7,7 +7,7 @@
 #include "graph/operator.h"
 
 // Short ways to write a Call in a test.
-namespace tandem::testing {
+namespace tandem::test {
 
 inline Operand variable(DType dtype, Shape shape) {
   static ValueId next = 0;
@@ -58,4 +58,4 @@ inline std::int64_t place_of(const Ints& index, const Strides& strides) {
   return place;
 }
 
-}  // namespace tandem::testing
+}  // namespace tandem::test

@@ -4,7 +4,7 @@
 
 #include "tests/graph/calls.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 Ints places(const Shape& shape, const Strides& strides) {
@@ -68,4 +68,4 @@ TEST_CASE("A strided copy moves each element to its place") {
 }
 
 }  // namespace
-}  // namespace tandem::testing
+}  // namespace tandem::test

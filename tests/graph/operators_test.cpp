@@ -5,7 +5,7 @@
 #include "graph/text.h"
 #include "tests/graph/calls.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -18,7 +18,7 @@ constexpr std::int64_t least = std::numeric_limits<std::int64_t>::min();
 struct Recorder : Expansion {
   std::vector<std::string> kept;
 
-  Operand constant(Tensor tensor) override { return testing::constant(std::move(tensor)); }
+  Operand constant(Tensor tensor) override { return test::constant(std::move(tensor)); }
   Operands add(std::string_view name, Operands inputs, Attributes attrs, std::size_t outputs) override {
     const Call untyped = untyped_call(name, inputs, attrs, outputs);
     if (untyped.op->expand) {
@@ -227,4 +227,4 @@ TEST_CASE("A window resolves its padding and overhang") {
 }
 
 }  // namespace
-}  // namespace tandem::testing
+}  // namespace tandem::test

@@ -5,7 +5,7 @@
 #include "kernels/portable/plan.h"
 #include "tests/kernels/portable_harness.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 using enum DType;
@@ -228,4 +228,4 @@ TEST_CASE("Softmax along each axis, and with masks", "[portable]") {
 }
 
 }  // namespace
-}  // namespace tandem::testing
+}  // namespace tandem::test

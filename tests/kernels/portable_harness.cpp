@@ -9,7 +9,7 @@
 #include "kernels/device.h"
 #include "kernels/portable/plan.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 using portable::Index;
@@ -204,4 +204,4 @@ void Trial::expect_each(const Group& group, const std::function<double(const Int
   expect(group, {expected});
 }
 
-}  // namespace tandem::testing
+}  // namespace tandem::test

@@ -7,7 +7,7 @@
 #include "graph/target.h"
 #include "tests/graph/calls.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 
 // A tensor's elements in row-major order.
 using Numbers = std::vector<double>;
@@ -32,4 +32,4 @@ class Trial {
   std::map<ValueId, Numbers> inputs_;
 };
 
-}  // namespace tandem::testing
+}  // namespace tandem::test

@@ -4,7 +4,7 @@
 #include "kernels/portable/plan.h"
 #include "tests/kernels/portable_harness.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 using enum DType;
@@ -117,4 +117,4 @@ TEST_CASE("Pad in each mode", "[portable]") {
 }
 
 }  // namespace
-}  // namespace tandem::testing
+}  // namespace tandem::test

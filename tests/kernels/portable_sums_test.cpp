@@ -5,7 +5,7 @@
 
 #include "tests/kernels/portable_harness.h"
 
-namespace tandem::testing {
+namespace tandem::test {
 namespace {
 
 using enum DType;
@@ -226,4 +226,4 @@ TEST_CASE("MaxPool says where each maximum is", "[portable]") {
 }
 
 }  // namespace
-}  // namespace tandem::testing
+}  // namespace tandem::test
