@@ -16,7 +16,8 @@
 namespace tandem {
 namespace {
 
-constexpr double tolerance = 1e-4;
+// Both reduced precisions round to 11 bits, 5e-4, in each of a network's layers.
+double tolerance_of(Precision precision) { return precision == Precision::fp32 ? 1e-4 : 2e-2; }
 
 // A value as the placed run wrote it.
 struct Observation {
@@ -64,6 +65,7 @@ std::string describe_kernel(const Graph& graph, const Observation& seen) {
 }
 
 struct Verdict {
+  double tolerance;
   std::size_t compared = 0;
   double largest_error = 0;
   std::string first_difference = {};
@@ -122,7 +124,8 @@ Status check_command(const Request& request) {
         if (found != observations.end()) found->second.error = relative_error(found->second.tensor, tensor);
       });
 
-  Verdict verdict;
+  const double tolerance = tolerance_of(request.options.precision);
+  Verdict verdict{tolerance};
   judge_nodes(compiler, observations, verdict);
   judge_outputs(compiler.graph(), run(placed, inputs), expected, verdict);
 

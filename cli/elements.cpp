@@ -64,9 +64,13 @@ std::vector<double> to_doubles(const Tensor& tensor) {
 }
 
 double relative_error(const Tensor& actual, const Tensor& expected) {
-  if (actual.type() != expected.type()) return infinity;
-  if (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0) return 0;
-  if (!is_floating(actual.dtype())) return infinity;
+  if (actual.type() == expected.type() &&
+      (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0)) {
+    return 0;
+  }
+  if (actual.shape() != expected.shape() || !is_floating(actual.dtype()) || !is_floating(expected.dtype())) {
+    return infinity;
+  }
 
   const std::vector<double> got = to_doubles(actual);
   const std::vector<double> wanted = to_doubles(expected);

@@ -45,6 +45,13 @@ Storage parse_storage(const std::string& text) {
   throw bad_value(quote(text) + " is not a way to treat storage ids", suggest(text, {"keep", "replan"}));
 }
 
+Precision parse_precision(const std::string& text) {
+  if (text == "fp32") return Precision::fp32;
+  if (text == "tf32") return Precision::tf32;
+  if (text == "fp16") return Precision::fp16;
+  throw bad_value(quote(text) + " is not a precision", suggest(text, {"fp32", "tf32", "fp16"}));
+}
+
 // Each use of the option takes exactly one word, which goes to `take`. So it can be repeated, and MODEL may follow it.
 CLI::Option* add_option(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
                         const std::function<void(const std::string&)>& take) {
@@ -77,6 +84,8 @@ void add_model(CLI::App& command, Request& request) {
     const auto [name, shape] = parse_shape(word);
     options.shapes[name] = shape;
   });
+  add_option(command, "--precision", "fp32|tf32|fp16", "Keep strict float32 (the default), or use a GPU's tensor cores",
+             [&](auto& word) { options.precision = parse_precision(word); });
   add_number(command, "--threads", "CPU threads; 0, the default, takes the cores that are allowed", options.threads, 0,
              1024);
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");

@@ -91,6 +91,9 @@ struct Operator {
   // Checks the call and gives one type per output. May be unset if `expand` always answers.
   std::function<std::vector<TensorType>(const Call&)> infer = {};
 
+  // For a call that has passed `infer`, on a device that has no kernel for it as a whole: the values that replace it.
+  std::function<std::vector<Operand>(const Call&, Expansion&)> decompose = {};
+
   // Set for an operator that needs no kernel: how an output lies in the memory of input 0, given that input's layout.
   // It may answer nothing, except when the input is row-major.
   std::function<std::optional<Layout>(const Call&, std::size_t output, const Layout& input)> view = {};

@@ -83,6 +83,13 @@ class Target {
   // Why the device has no kernel at all for this operator. Asked once, when nodes are placed.
   virtual std::optional<Refusal> refuses(const Operator& /*op*/) const { return std::nullopt; }
 
+  // Whether it has a kernel for this call of an operator that could be decomposed. Then `choose` must not refuse it.
+  virtual bool keeps_whole(const Call& /*call*/) const { return false; }
+
+  // Whether float32 convolutions and matrix products are to run in float16. The planner then retypes activations, but
+  // not constants: a call with a float16 output may have float32 constants.
+  virtual bool prefers_half() const { return false; }
+
   // Whether `group`, which without its last call was already worth fusing, still is. Cheap; layouts are not yet known.
   virtual bool fuses(const Group& group) const = 0;
 

@@ -43,6 +43,9 @@ class Queue {
   // Holds back this queue, not the caller. An event of another kind of device is waited for by the calling thread.
   virtual void wait(Event& event) = 0;
 
+  // Holds back this queue until the work now on a stream of the caller's has ended. Null is the default stream.
+  virtual void follow(void* /*stream*/) {}
+
   // Blocks until all queued work has ended. Throws the first failure since the last drain, and forgets it.
   virtual void drain() = 0;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/reals.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -12,8 +13,11 @@ using Kind = Folding::Step::Kind;
 
 constexpr int no_axis = -1;
 
-bool is_float32(const Call& call) {
-  return std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.dtype() == DType::float32; });
+bool has_type(const Call& call, DType dtype) {
+  const auto fits = [&](const Operand& in) {
+    return !in || in.dtype() == dtype || (in.constant && in.dtype() == DType::float32);
+  };
+  return std::ranges::all_of(call.inputs, fits);
 }
 
 std::optional<Activation> match_clip(const Call& call) {
@@ -23,7 +27,7 @@ std::optional<Activation> match_clip(const Call& call) {
     if (!call.has_input(slot)) continue;
     const Tensor& bound = call.inputs[slot].constant;
     if (bound.count() != 1) return std::nullopt;
-    (slot == 1 ? clip.alpha : clip.beta) = bound.values<const float>()[0];
+    (slot == 1 ? clip.alpha : clip.beta) = convert_reals(bound, DType::float32).values<const float>()[0];
   }
   return clip.alpha <= clip.beta ? std::optional(clip) : std::nullopt;
 }
@@ -152,8 +156,11 @@ std::string Folding::form() const {
 
 Folding::Result Folding::fold(std::span<const Tensor> tensors) const {
   Result result{std::vector<double>(channels, alpha), std::vector<double>(channels, 0)};
+  std::vector<Tensor> wide;
   std::vector<std::span<const float>> values;
-  for (const Tensor& tensor : tensors) values.push_back(tensor.values<const float>());
+  for (const Tensor& tensor : tensors) {
+    values.push_back(wide.emplace_back(convert_reals(tensor, DType::float32)).values<const float>());
+  }
   for (std::int64_t channel = 0; channel < channels; ++channel) {
     auto source = values.begin();
     const auto next = [&]() -> double {
@@ -177,13 +184,15 @@ Folding::Result Folding::fold(std::span<const Tensor> tensors) const {
   return result;
 }
 
-Packed Folding::bias() const {
+Packed Folding::bias(DType dtype) const {
   return {.sources = sources,
-          .form = "bias of " + form(),
-          .bytes = static_cast<std::size_t>(channels) * sizeof(float),
-          .fill = [folding = *this](std::span<const Tensor> tensors, std::byte* packed) {
-            std::ranges::transform(folding.fold(tensors).shift, reinterpret_cast<float*>(packed),
-                                   [](double shift) { return static_cast<float>(shift); });
+          .form = concat(dtype, " bias of ", form()),
+          .bytes = static_cast<std::size_t>(channels) * size_of(dtype),
+          .fill = [folding = *this, dtype](std::span<const Tensor> tensors, std::byte* packed) {
+            const std::vector<double> shift = folding.fold(tensors).shift;
+            const Tensor bias =
+                convert_reals(Tensor::of({folding.channels}, std::vector<float>(shift.begin(), shift.end())), dtype);
+            std::copy_n(bias.data(), bias.bytes(), packed);
           }};
 }
 
@@ -194,7 +203,7 @@ std::vector<ValueId> Folding::weight_sources(ValueId weights) const {
 }
 
 Tensor Folding::scaled_weights(std::span<const Tensor> tensors, int channel_axis) const {
-  const Tensor& weights = tensors[0];
+  Tensor weights = convert_reals(tensors[0], DType::float32);
   if (!scales()) return weights;
   const std::vector<double> scale = fold(tensors.subspan(1)).scale;
   const std::int64_t run = channels == 1 ? weights.count() : row_major(weights.shape())[channel_axis];
@@ -212,7 +221,9 @@ Tensor Folding::scaled_weights(std::span<const Tensor> tensors, int channel_axis
 std::optional<Epilogue> match_epilogue(const Group& group) {
   const Call& head = group.front();
   if (!head.is("Conv") && !head.is("Gemm") && !head.is("MatMul")) return std::nullopt;
-  if (!std::ranges::all_of(group, is_float32)) return std::nullopt;
+  const DType dtype = head.outputs[0].dtype();
+  if (!is_floating(dtype) || dtype == DType::float64) return std::nullopt;
+  if (!std::ranges::all_of(group, [&](const Call& call) { return has_type(call, dtype); })) return std::nullopt;
   return Matcher(head).match(group);
 }
 

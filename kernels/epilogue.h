@@ -40,13 +40,13 @@ struct Folding {
 
   Result fold(std::span<const Tensor> tensors) const;
 
-  // One float32 per channel.
-  Packed bias() const;
+  // One element per channel.
+  Packed bias(DType dtype = DType::float32) const;
 
   // The sources of folded weights: the weights themselves, and then this one's if it scales.
   std::vector<ValueId> weight_sources(ValueId weights) const;
 
-  // The row-major weights, each times its channel's scale, given the tensors of weight_sources.
+  // The row-major float32 weights, each times its channel's scale, given the tensors of weight_sources.
   Tensor scaled_weights(std::span<const Tensor> tensors, int channel_axis) const;
 };
 
@@ -73,8 +73,8 @@ struct Epilogue {
   std::optional<Activation> activation = {};
 };
 
-// For a float32 group that starts with Conv, Gemm or MatMul: all that follows the bare product, the first call's own
-// bias included. Nothing if the group does not have that form.
+// For a group of float32 or 16-bit reals that starts with Conv, Gemm or MatMul: all that follows the bare product, the
+// first call's own bias included. Nothing if the group does not have that form.
 std::optional<Epilogue> match_epilogue(const Group& group);
 
 }  // namespace tandem

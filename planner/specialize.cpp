@@ -1,7 +1,6 @@
 #include "planner/specialize.h"
 
 #include <algorithm>
-#include <set>
 
 #include "graph/inputs.h"
 #include "graph/text.h"
@@ -34,8 +33,12 @@ void require_known_shape_inputs(const Call& call) {
 
 class Specializer final : public Expansion {
  public:
-  Specializer(const Graph& graph, const Placement& placement, const Evaluator& evaluate)
-      : graph_(graph), placement_(placement), evaluate_(evaluate), typed_ids_(graph.values.size(), no_value) {
+  Specializer(const Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate)
+      : graph_(graph),
+        placement_(placement),
+        targets_(targets),
+        evaluate_(evaluate),
+        typed_ids_(graph.values.size(), no_value) {
     for (std::size_t id = 0; id < graph.values.size(); ++id) {
       const Value& value = graph.values[id];
       if (value.constant) name(static_cast<ValueId>(id), constant(value.constant));
@@ -126,10 +129,13 @@ class Specializer final : public Expansion {
       has_elements |= types.at(i).count() > 0;
       call.outputs[i] = make_value(types[i]);
     }
-    if (!has_elements || std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; })) {
-      return fold(std::move(call), has_elements);
+    const DeviceId device = placement_.nodes[origin_].device;
+    const bool known = std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+    if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
+      return call.op->decompose(call, *this);
     }
-    typed_.nodes.push_back({{std::move(call)}, {origin_}, placement_.nodes[origin_].device});
+    if (!has_elements || known) return fold(std::move(call), has_elements);
+    typed_.nodes.push_back({{std::move(call)}, {origin_}, device});
     return typed_.nodes.back().calls.front().outputs;
   }
 
@@ -151,34 +157,17 @@ class Specializer final : public Expansion {
 
   const Graph& graph_;
   const Placement& placement_;
+  const Targets& targets_;
   const Evaluator& evaluate_;
   TypedGraph typed_;
   std::vector<ValueId> typed_ids_;  // For each of the graph's values.
   int origin_ = no_node;
 };
 
-void remove_unused_nodes(TypedGraph& graph) {
-  std::vector<std::set<DeviceId>> read_on(graph.values.size());
-  for (const ValueId output : graph.outputs) read_on[output].insert(host_device);
-  std::vector<TypedNode> used;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const Call& call = node->calls.front();
-    const auto is_read = [&](const Operand& output) { return output && !read_on[output.value].empty(); };
-    const bool needed = node->landing_pool ? read_on[call.inputs.front().value].contains(node->device)
-                                           : std::ranges::any_of(call.outputs, is_read);
-    if (!needed) continue;
-    for (const Operand& input : call.inputs) {
-      if (input) read_on[input.value].insert(node->device);
-    }
-    used.push_back(std::move(*node));
-  }
-  graph.nodes.assign(std::make_move_iterator(used.rbegin()), std::make_move_iterator(used.rend()));
-}
-
 }  // namespace
 
-void fold_constants(Graph& graph, const Placement& placement, const Evaluator& evaluate) {
-  Specializer specializer(graph, placement, evaluate);
+void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate) {
+  Specializer specializer(graph, placement, targets, evaluate);
   for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
     if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, *type);
   }
@@ -194,8 +183,8 @@ void fold_constants(Graph& graph, const Placement& placement, const Evaluator& e
 }
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<TensorType>& inputs, const Evaluator& evaluate) {
-  Specializer specializer(graph, placement, evaluate);
+                      const std::vector<TensorType>& inputs, const Targets& targets, const Evaluator& evaluate) {
+  Specializer specializer(graph, placement, targets, evaluate);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();

@@ -35,4 +35,7 @@ struct TypedGraph {
   std::vector<ValueId> outputs;
 };
 
+// Drops the nodes that no output needs. None may be fused yet.
+void remove_unused_nodes(TypedGraph& graph);
+
 }  // namespace tandem

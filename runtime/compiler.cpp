@@ -8,6 +8,7 @@
 #include "planner/fuse.h"
 #include "planner/lower.h"
 #include "planner/memory.h"
+#include "planner/precision.h"
 #include "planner/precompile.h"
 #include "planner/schedule.h"
 #include "planner/specialize.h"
@@ -60,7 +61,7 @@ Compiler::Compiler(Graph graph, const Options& options)
   }
   if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
   order_by_storage(graph_, placement_);
-  fold_constants(graph_, placement_, evaluate_);
+  fold_constants(graph_, placement_, targets_, evaluate_);
 }
 
 std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
@@ -86,7 +87,8 @@ Plan Compiler::plan_graph(const Graph& graph, const std::vector<Binding>& inputs
                           const std::vector<DeviceId>& output_devices) const {
   std::vector<TensorType> types(inputs.size());
   std::ranges::transform(inputs, types.begin(), &Binding::type);
-  TypedGraph typed = specialize(graph, placement_, order_by_storage(graph, placement_), types, evaluate_);
+  TypedGraph typed = specialize(graph, placement_, order_by_storage(graph, placement_), types, targets_, evaluate_);
+  use_half_precision(typed, targets_);
   if (fuse_) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};

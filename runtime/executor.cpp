@@ -12,6 +12,9 @@ constexpr std::size_t most_bound_plans = 8;
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program) : program_(std::move(program)), resources_(*program_) {
+  for (const DeviceId device : program_->compiler().placement().devices) {
+    if (!device.is_host()) streams_[device] = nullptr;
+  }
   if (program_->fixed_plan()) bind(program_->fixed_plan());
 }
 
@@ -19,7 +22,28 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, co
   BoundPlan& plan = plan_for(inputs, outputs);
   prepare_outputs(plan.loaded().plan, outputs);
   refuse_overlaps(inputs, outputs);
+  follow_streams(inputs, outputs);
   plan.run(inputs, outputs, observer);
+}
+
+void Executor::use_stream(DeviceId device, void* stream) {
+  if (!streams_.contains(device)) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .where = program_->compiler().graph().source,
+                 .cause = concat("a stream was given for ", device, ", which is not an accelerator of this model"),
+                 .mend = "name a GPU that the model runs on"});
+  }
+  streams_[device] = stream;
+}
+
+// Only a device's compute queue touches the caller's memory there.
+void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  for (const auto& [device, stream] : streams_) {
+    if (std::ranges::count(inputs, device, &Tensor::device) + std::ranges::count(outputs, device, &Tensor::device) >
+        0) {
+      resources_.queue({device, QueueRole::compute}).follow(stream);
+    }
+  }
 }
 
 BoundPlan& Executor::bind(std::shared_ptr<const LoadedPlan> loaded) {

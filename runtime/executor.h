@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,8 @@ class Executor {
   // As Session::run. With an observer, each kernel ends before the next step is issued.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {});
 
+  void use_stream(DeviceId device, void* stream);
+
  private:
   // The memory of one of the caller's tensors.
   struct Extent {
@@ -33,6 +36,7 @@ class Executor {
   BoundPlan& plan_for(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void prepare_outputs(const Plan& plan, std::span<Tensor> outputs) const;
   void refuse_overlaps(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   Error bad_argument(std::size_t argument, std::string cause, std::string mend) const;
   std::string name_of(std::size_t argument) const;
 
@@ -40,6 +44,7 @@ class Executor {
   Resources resources_;
   std::list<BoundPlan> plans_;  // The latest used first.
   std::vector<Extent> extents_;
+  std::map<DeviceId, void*> streams_;  // The caller's, for each accelerator.
 };
 
 }  // namespace tandem

@@ -37,4 +37,6 @@ std::vector<Tensor> Session::run(const std::map<std::string, Tensor>& inputs) {
 
 void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { executor_->run(inputs, outputs); }
 
+void Session::use_stream(DeviceId device, void* stream) { executor_->use_stream(device, stream); }
+
 }  // namespace tandem

@@ -52,6 +52,10 @@ class Session {
   // is and must have the right type. With shapes that the Session has seen, Tandem allocates nothing else.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
+  // Runs that bind memory of this GPU start after the work that is then on `stream`, a cudaStream_t. Until this is
+  // called, that is the default stream. A run has ended when it returns, so any stream may then use its outputs.
+  void use_stream(DeviceId device, void* stream);
+
  private:
   std::unique_ptr<Executor> executor_;
 };

@@ -33,6 +33,13 @@ struct Remap {
 // What becomes of the storage ids in a file.
 enum class Storage { keep, replan };
 
+// What a GPU may do with float32 work. The CPU and `sim` always compute in float32.
+enum class Precision {
+  fp32,  // Strict.
+  tf32,  // Convolutions and matrix products may round their inputs to 10 bits of mantissa.
+  fp16,  // They run in float16 with float32 sums, and the light operators between them stay in float16.
+};
+
 // The simulated accelerator.
 struct SimOptions {
   double link_latency_us = 10;
@@ -49,6 +56,7 @@ struct Options {
   std::map<std::string, Shape> shapes = {};  // Fixes the free sizes of inputs, by input name.
   int threads = 0;                           // 0 takes the cores that affinity and cgroup limits allow.
   bool fuse = true;
+  Precision precision = Precision::fp32;
   SimOptions sim = {};
 };
 

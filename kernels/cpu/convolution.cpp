@@ -11,6 +11,7 @@ std::optional<Epilogue> match(const Group& group) {
   const Call& conv = group.front();
   if (!conv.is("Conv") || conv.inputs[0].rank() > 5 || conv.inputs[0].type.count() == 0) return std::nullopt;
   const TensorType& output = conv.outputs[0].type;
+  if (output.dtype != DType::float32) return std::nullopt;
   const double work = static_cast<double>(output.count()) * static_cast<double>(conv.inputs[1].type.count());
   if (work <= least_work * static_cast<double>(output.shape[1])) return std::nullopt;
   return match_epilogue(group);

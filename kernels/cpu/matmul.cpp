@@ -14,7 +14,7 @@ bool packs_weights(const Call& call) { return call.inputs[1].constant && call.in
 
 std::optional<Epilogue> match(const Group& group) {
   const Call& call = group.front();
-  if (!call.is("Gemm") && !call.is("MatMul")) return std::nullopt;
+  if ((!call.is("Gemm") && !call.is("MatMul")) || call.outputs[0].dtype() != DType::float32) return std::nullopt;
   const Shape& a = call.inputs[0].shape();
   const std::int64_t depth = call.is("Gemm") && call.attrs.flag("transA") ? a.front() : a.back();
   if (static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(depth) <= least_work) return std::nullopt;

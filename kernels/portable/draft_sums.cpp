@@ -20,8 +20,9 @@ const std::map<std::string_view, Reduce::Kind>& reductions() {
 }
 
 View with_axis(View view, std::size_t axis) {
-  view.shape.insert(view.shape.begin() + axis, 1);
-  view.strides.insert(view.strides.begin() + axis, 0);
+  view.shape.push_back(1);
+  view.strides.push_back(0);
+  for (Ints* list : {&view.shape, &view.strides}) std::rotate(list->begin() + axis, list->end() - 1, list->end());
   return view;
 }
 

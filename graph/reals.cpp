@@ -1,0 +1,36 @@
+#include "graph/reals.h"
+
+#include <algorithm>
+
+#include "graph/half.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
+std::span<std::uint16_t> bits_of(const Tensor& tensor) {
+  return {reinterpret_cast<std::uint16_t*>(tensor.data()), static_cast<std::size_t>(tensor.count())};
+}
+
+}  // namespace
+
+Tensor convert_reals(const Tensor& tensor, DType to) {
+  const DType from = tensor.dtype();
+  if (from == to) return tensor;
+  if (!is_half(from) && !is_half(to)) {
+    throw Error({.code = ErrorCode::internal, .cause = concat("cannot convert ", from, " to ", to)});
+  }
+  Tensor result({to, tensor.shape()});
+  if (is_half(to)) {
+    std::ranges::transform(tensor.values<const float>(), bits_of(result).begin(),
+                           to == DType::float16 ? to_float16 : to_bfloat16);
+  } else {
+    std::ranges::transform(bits_of(tensor), result.values<float>().begin(),
+                           from == DType::float16 ? from_float16 : from_bfloat16);
+  }
+  return result;
+}
+
+}  // namespace tandem

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/cuda/vendor.h"
+
+// The GPU's library kernels. Each family answers nothing for a group that is not its own, or that its library refuses.
+namespace tandem::cuda {
+
+struct Context {
+  const Vendor& vendor;
+  Precision precision = Precision::fp32;
+};
+
+bool fuses_convolution(const Group& group);
+bool fuses_matmul(const Group& group);
+
+// As Target::keeps_whole, for a DotProductAttention that is still float32 if the planner is to retype it.
+bool keeps_attention(const Call& call, const Context& context);
+
+std::optional<KernelChoice> choose_convolution(const Group& group, const Context& context);
+std::optional<KernelChoice> choose_pooling(const Group& group, const Context& context);
+std::optional<KernelChoice> choose_attention(const Group& group, const Context& context);
+std::optional<KernelChoice> choose_matmul(const Group& group, const Context& context);
+
+}  // namespace tandem::cuda
