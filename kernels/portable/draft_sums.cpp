@@ -19,11 +19,10 @@ const std::map<std::string_view, Reduce::Kind>& reductions() {
   return table;
 }
 
-View with_axis(View view, std::size_t axis) {
+void insert_axis(View& view, std::size_t axis) {
   view.shape.push_back(1);
   view.strides.push_back(0);
   for (Ints* list : {&view.shape, &view.strides}) std::rotate(list->begin() + axis, list->end() - 1, list->end());
-  return view;
 }
 
 View transposed_if(bool transposed, View matrix) {
@@ -100,12 +99,12 @@ void draft_matmul(Draft& draft, const Call& call) {
   View b = draft.read(call.inputs[1]);
   View output = draft.write(0, row_major(call.outputs[0].shape()));
   if (b.shape.size() == 1) {
-    b = with_axis(b, 1);
-    output = with_axis(output, output.shape.size());
+    insert_axis(b, 1);
+    insert_axis(output, output.shape.size());
   }
   if (a.shape.size() == 1) {
-    a = with_axis(a, 0);
-    output = with_axis(output, output.shape.size() - 1);
+    insert_axis(a, 0);
+    insert_axis(output, output.shape.size() - 1);
   }
   draft.add(product_of(a, b, output), output.count(), a.shape.back());
 }

@@ -25,7 +25,7 @@ Group then(Group group, std::string_view op, std::vector<Operand> others = {}, c
 TEST_CASE("Every operator that can reach a device has a portable kernel", "[portable]") {
   for (const Operator& op : operators()) {
     CAPTURE(op.name);
-    CHECK(portable::implements(op) == (op.infer && !op.view && op.name != "Sum"));
+    CHECK(portable::implements(op) == (op.infer && !op.view && !op.decompose && op.name != "Sum"));
   }
 }
 
