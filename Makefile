@@ -85,8 +85,11 @@ program: configured
 configured: build/.toolchain
 	$(call configure,build,$(optimised))
 
+# cuDNN's frontend is wanted only where there is a CUDA Toolkit.
+cuda_toolkit := $(shell command -v "$${CUDACXX:-nvcc}" || command -v /usr/local/cuda/bin/nvcc)
+
 # CMake remembers where it found things, so it must forget when the toolchain is installed anew.
-build/.toolchain: $(DEPS)/build.stamp
+build/.toolchain: $(DEPS)/build.stamp $(if $(cuda_toolkit),$(DEPS)/cudnn.stamp)
 	rm -f build/CMakeCache.txt build/address/CMakeCache.txt build/thread/CMakeCache.txt
 	mkdir -p build && touch $@
 

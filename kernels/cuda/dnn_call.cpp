@@ -1,0 +1,86 @@
+#include "kernels/cuda/dnn_call.h"
+
+#include <limits>
+#include <utility>
+
+#include "graph/reals.h"
+#include "graph/text.h"
+
+namespace tandem::cuda {
+namespace {
+
+DnnTensor image_at(int address, const Shape& shape) {
+  return {address, image_shape(shape), channels_last(image_shape(shape))};
+}
+
+}  // namespace
+
+bool suits_dnn(const TensorType& type) {
+  return is_floating(type.dtype) && type.dtype != DType::float64 && type.count() > 0 &&
+         type.count() <= std::numeric_limits<std::int32_t>::max();
+}
+
+Shape image_shape(Shape shape) {
+  if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
+  return shape;
+}
+
+DnnWindow image_window(const Window& window) {
+  const auto widened = [](Ints values, std::int64_t neutral) {
+    if (values.size() == 1) values.insert(values.begin(), neutral);
+    return values;
+  };
+  return {widened(window.kernel, 1), widened(window.strides, 1), widened(window.dilations, 1),
+          widened(window.pads_begin, 0), widened(window.pads_end, 0)};
+}
+
+DnnTensor DnnCall::read(const Operand& operand, const Strides& strides) {
+  DnnTensor tensor{next_address(), operand.shape(), strides};
+  if (operand.dtype() == dtype_) {
+    choice_.operands.emplace_back(Read{operand.value, strides, dnn_alignment});
+    return tensor;
+  }
+  const auto fill = [dtype = dtype_, strides](std::span<const Tensor> sources, std::byte* packed) {
+    store_reals(sources[0], dtype, strides, packed);
+  };
+  choice_.operands.emplace_back(Packed{.sources = {operand.value},
+                                       .form = concat(dtype_, " with strides ", strides),
+                                       .bytes = TensorType{dtype_, operand.shape()}.bytes(),
+                                       .fill = fill});
+  return tensor;
+}
+
+DnnTensor DnnCall::read_image(const Operand& operand) {
+  return image_at(read(operand, channels_last(operand.shape())).address, operand.shape());
+}
+
+DnnTensor DnnCall::pack_image(Packed packed, const Shape& shape) {
+  DnnTensor tensor = image_at(next_address(), shape);
+  choice_.operands.emplace_back(std::move(packed));
+  return tensor;
+}
+
+std::optional<KernelChoice> DnnCall::finish(std::string name, DnnSpec::Work work, const Call& last,
+                                            const Context& context, const std::optional<Strides>& strides) {
+  const Shape& shape = last.outputs[0].shape();
+  const DnnSpec spec{.work = std::move(work),
+                     .output = strides ? DnnTensor{next_address(), shape, *strides} : image_at(next_address(), shape),
+                     .dtype = dtype_,
+                     .allows_tf32 = dtype_ == DType::float32 && context.precision == Precision::tf32};
+  Preparation preparation = context.vendor.prepare(spec);
+  auto* prepared = std::get_if<Prepared>(&preparation);
+  if (!prepared) return std::nullopt;
+  choice_.name = std::move(name);
+  choice_.outputs = {strides.value_or(channels_last(shape))};
+  choice_.outputs.resize(last.outputs.size());
+  choice_.workspace_bytes = prepared->workspace_bytes;
+  choice_.kernel = std::move(prepared->kernel);
+  return std::move(choice_);
+}
+
+void store_reals(const Tensor& tensor, DType dtype, const Strides& strides, std::byte* to) {
+  const Tensor converted = convert_reals(tensor, dtype);
+  copy_strided(converted.type(), converted.data(), row_major(converted.shape()), to, strides);
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "graph/ops/window.h"
+#include "kernels/cuda/dnn_spec.h"
+#include "kernels/cuda/families.h"
+
+namespace tandem::cuda {
+
+// Whether cuDNN can take a tensor: it has elements, few enough to index with 32 bits, and of a type that it knows.
+bool suits_dnn(const TensorType& type);
+
+// cuDNN wants at least two spatial axes, so a single one gets another of size 1 before it.
+Shape image_shape(Shape shape);
+DnnWindow image_window(const Window& window);
+
+// Gathers the operands of one cuDNN kernel, and says where each will be.
+class DnnCall {
+ public:
+  explicit DnnCall(DType dtype) : dtype_(dtype) {}
+
+  // An operand with these strides. A constant is converted to the kernel's type.
+  DnnTensor read(const Operand& operand, const Strides& strides);
+
+  // These lie channels-last, and are given to cuDNN with their image_shape.
+  DnnTensor read_image(const Operand& operand);
+  DnnTensor pack_image(Packed packed, const Shape& shape);
+
+  // Nothing if cuDNN has no engine for it. Without `strides`, the output is a channels-last image.
+  std::optional<KernelChoice> finish(std::string name, DnnSpec::Work work, const Call& last, const Context& context,
+                                     const std::optional<Strides>& strides = {});
+
+ private:
+  int next_address() const { return static_cast<int>(choice_.operands.size()); }
+
+  DType dtype_;
+  KernelChoice choice_;
+};
+
+// Writes a row-major tensor of reals as `dtype`, with dense `strides`.
+void store_reals(const Tensor& tensor, DType dtype, const Strides& strides, std::byte* to);
+
+}  // namespace tandem::cuda
