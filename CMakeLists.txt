@@ -9,10 +9,13 @@ include(cmake/targets.cmake)
 tandem_add_floor(graph)
 tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "^formats/onnx/")
 tandem_add_floor(planner USES graph)
-tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads)
+tandem_add_floor(kernels USES graph LINKS DNNL::dnnl OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS}
+  EXCLUDE "^kernels/cuda/nvidia/")
 tandem_add_floor(report USES graph LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
 add_library(tandem::tandem ALIAS tandem_runtime)
+
+include(cmake/cuda.cmake)
 
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)

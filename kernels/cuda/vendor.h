@@ -3,8 +3,13 @@
 #include <tandem/options.h>
 
 #include <variant>
+#include <vector>
 
 #include "graph/target.h"
+
+namespace tandem::portable {
+struct Pass;
+}
 
 // The seam between the choice of kernels, which needs no NVIDIA header, and the code that calls NVIDIA's libraries.
 namespace tandem::cuda {
@@ -26,6 +31,13 @@ class Vendor {
 
   virtual Preparation prepare(const DnnSpec& spec) const = 0;
   virtual Preparation prepare(const GemmSpec& spec) const = 0;
+  virtual Kernel prepare(const std::vector<portable::Pass>& /*passes*/) const { return {}; }
+
+  // True when it answers from a description, because the GPU is absent.
+  virtual bool estimated() const { return false; }
+
+  // Whether this GPU can reach the memory of the one with that ordinal.
+  virtual bool reaches(int /*peer*/) const { return false; }
 };
 
 }  // namespace tandem::cuda

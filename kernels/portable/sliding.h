@@ -54,6 +54,7 @@ struct Sliding : Arrays {
     const auto at = [&](int i, Index tap) { return start.on[i] + tap * axes[i].dilation; };
     for (Index z = first.on[0]; z < last.on[0]; ++z) {
       for (Index y = first.on[1]; y < last.on[1]; ++y) {
+        TANDEM_ROLLED
         for (Index x = first.on[2]; x < last.on[2]; ++x) visit(Point{{z, y, x}}, Point{{at(0, z), at(1, y), at(2, x)}});
       }
     }
@@ -79,6 +80,7 @@ struct Convolution : Sliding {
     for_each_tap(index, [&](const Point& tap, const Point& point) {
       const Index x = group_start + point.dot(input_strides);
       const Index w = filter * filter_stride + tap.dot(weight_strides);
+      TANDEM_ROLLED
       for (Index c = 0; c < group_channels; ++c) {
         sum += load<double>(arrays[input], x + c * channel_stride) *
                load<double>(arrays[weights], w + c * weight_channel_stride);

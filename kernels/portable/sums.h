@@ -29,56 +29,73 @@ struct Reduce : Arrays {
   Kind kind = Kind::sum;
   DType arithmetic = DType::float32;
 
-  template <class T, class Combine>
-  TANDEM_PORTABLE T fold(Index first, T total, const Combine& combine) const {
-    for (Index term = 0; term < terms; ++term) total = combine(total, load<T>(arrays[input], first + reduced(term)));
-    return total;
-  }
+  // The threads that share one output's terms. All of them call `join`, and each gets the result.
+  struct Alone {
+    static constexpr int size = 1;
+    TANDEM_PORTABLE int member() const { return 0; }
 
-  template <class T>
-  TANDEM_PORTABLE T total(Index first) const {
-    const DType dtype = arrays[input].dtype;
-    switch (kind) {
-      case Kind::sum:
-      case Kind::mean:
-      case Kind::log_sum:
-        return fold(first, T{0}, [](T sum, T x) { return add(sum, x); });
-      case Kind::l1:
-        return fold(first, T{0}, [](T sum, T x) { return add(sum, absolute(x)); });
-      case Kind::sum_square:
-      case Kind::l2:
-        return fold(first, T{0}, [](T sum, T x) { return add(sum, multiply(x, x)); });
-      case Kind::product:
-        return fold(first, T{1}, [](T product, T x) { return multiply(product, x); });
-      case Kind::min:
-        return fold(first, highest<T>(dtype), [](T least, T x) { return minimum(least, x); });
-      default:
-        return fold(first, lowest<T>(dtype), [](T most, T x) { return maximum(most, x); });
+    template <class T, class Combine>
+    TANDEM_PORTABLE T join(T part, const Combine& /*combine*/) const {
+      return part;
     }
+  };
+
+  template <class T, class Team, class Map, class Combine>
+  TANDEM_PORTABLE T fold(Index index, const Team& team, T part, const Map& map, const Combine& combine) const {
+    const Index first = kept(index);
+    TANDEM_ROLLED
+    for (Index term = team.member(); term < terms; term += Team::size) {
+      part = combine(part, map(load<T>(arrays[input], first + reduced(term))));
+    }
+    return team.join(part, combine);
   }
 
-  TANDEM_PORTABLE double finish_real(Index index, double total) const {
+  TANDEM_PORTABLE bool finds_peak() const { return kind == Kind::max || kind >= Kind::log_sum_exp; }
+
+  // One loop serves every kind, which keeps the GPU's code small.
+  template <class T, class Team>
+  TANDEM_PORTABLE T total(Index index, const Team& team) const {
+    const DType dtype = arrays[input].dtype;
+    const auto term = [&](T x) {
+      if (kind == Kind::sum_square || kind == Kind::l2) return multiply(x, x);
+      return kind == Kind::l1 ? absolute(x) : x;
+    };
+    const auto combine = [&](T a, T b) {
+      if (finds_peak()) return maximum(a, b);
+      if (kind == Kind::min) return minimum(a, b);
+      return kind == Kind::product ? multiply(a, b) : add(a, b);
+    };
+    const T neutral = finds_peak() ? lowest<T>(dtype) : kind == Kind::min ? highest<T>(dtype) : T(kind == Kind::product);
+    return fold(index, team, neutral, term, combine);
+  }
+
+  template <class Team>
+  TANDEM_PORTABLE double finish_real(Index index, double total, const Team& team) const {
     if (kind == Kind::l2) return std::sqrt(total);
     if (kind == Kind::log_sum) return std::log(total);
     if (kind == Kind::log_sum_exp && absolute(total) == INFINITY) return total;
-    if (kind != Kind::log_sum_exp && kind != Kind::log_sum_exp_below_peak) return total;
-    const double rest =
-        std::log(fold(kept(index), 0.0, [&](double sum, double x) { return sum + std::exp(x - total); }));
+    if (kind < Kind::log_sum_exp) return total;
+    // Many GPUs are slow at double, and a softmax's terms need no more digits than its result has.
+    const bool single = kind == Kind::log_sum_exp_below_peak && arrays[output].dtype == DType::float32;
+    const auto share = [&](double x) { return single ? std::exp(static_cast<float>(x - total)) : std::exp(x - total); };
+    const double rest = std::log(fold(index, team, 0.0, share, [](double a, double b) { return a + b; }));
     if (kind == Kind::log_sum_exp) return total + rest;
-    store(arrays[peaks], index, total);
+    if (team.member() == 0) store(arrays[peaks], index, total);
     return rest;
   }
 
-  template <class T>
-  TANDEM_PORTABLE T finish(Index index, T total) const {
+  template <class T, class Team = Alone>
+  TANDEM_PORTABLE T finish(Index index, T total, const Team& team = {}) const {
     if (kind == Kind::mean) return divide(total, static_cast<T>(terms));
-    if constexpr (std::is_floating_point_v<T>) total = finish_real(index, total);
+    if constexpr (std::is_floating_point_v<T>) total = finish_real(index, total, team);
     return total;
   }
 
-  TANDEM_PORTABLE void operator()(Index index) const {
+  template <class Team = Alone>
+  TANDEM_PORTABLE void operator()(Index index, const Team& team = {}) const {
     with_arithmetic<double>(arithmetic, [&](auto zero) {
-      store(arrays[output], index, finish(index, total<decltype(zero)>(kept(index))));
+      const auto result = finish(index, total<decltype(zero)>(index, team), team);
+      if (team.member() == 0) store(arrays[output], index, result);
     });
   }
 };
@@ -100,6 +117,7 @@ struct MatrixProduct : Arrays {
     const Index row = rows(index);
     const Index column = columns(index);
     T sum = 0;
+    TANDEM_ROLLED
     for (Index k = 0; k < depth; ++k) {
       sum = add(sum, multiply(load<T>(arrays[a], row + k * row_step), load<T>(arrays[b], column + k * column_step)));
     }

@@ -5,6 +5,13 @@
 #include "graph/layout.h"
 #include "kernels/portable/array.h"
 
+// Before a loop that is short or branchy. nvcc would unroll it, which costs build time and registers for nothing.
+#ifdef __CUDA_ARCH__
+#define TANDEM_ROLLED _Pragma("unroll 1")
+#else
+#define TANDEM_ROLLED
+#endif
+
 namespace tandem::portable {
 
 // A size that indices are divided by. Below 2^31 the division is a multiplication (Granlund and Montgomery, 1994).
@@ -35,6 +42,7 @@ struct Walk {
 
   TANDEM_PORTABLE Index operator()(Index index) const {
     Index place = 0;
+    TANDEM_ROLLED
     for (int axis = 0; axis + 1 < rank; ++axis) {
       const Index outer = sizes[axis].divide(index);
       place += (index - outer * sizes[axis].value) * strides[axis];

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/portable/plan.h"
+
+// Tandem's own device code, which is two kernel templates in namespace tandem::cuda:
+//
+//   template <class F> __global__ void each_index(F functor, Index count);
+//     For every alternative F of portable::Functor. Calls functor(index) once for each index below `count`.
+//     A block has `block_threads` threads.
+//
+//   template <int Team> __global__ void reduce_in_teams(portable::Reduce reduce, Index count);
+//     For Team = warp_team and block_team. The same, but Team threads share each index's terms, through CUB.
+//     A block has max(Team, block_threads) threads.
+//
+// Both stride over a one-dimensional grid of any size, take no dynamic shared memory, touch only the functor's
+// `arrays`, and are started with cudaLaunchKernel.
+namespace tandem::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr int warp_team = 32;
+inline constexpr int block_team = 512;
+
+// The kernels' addresses. `alternative` is a portable::Functor's index.
+const void* each_index_kernel(std::size_t alternative);
+const void* reduce_in_teams_kernel(int team);
+
+// Launches the passes in order.
+Kernel kernel_of(const std::vector<portable::Pass>& passes);
+
+}  // namespace tandem::cuda
