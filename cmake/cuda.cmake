@@ -42,11 +42,14 @@ tandem_default(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
 
-# CMake 3.25 knows no C++20 for nvcc, so the device code is a target that asks for no standard.
 add_library(tandem_cuda_functors OBJECT kernels/cuda/nvidia/functors.cu)
-set_target_properties(tandem_cuda_functors PROPERTIES CUDA_STANDARD "" CUDA_VISIBILITY_PRESET hidden)
+set_target_properties(tandem_cuda_functors PROPERTIES
+  CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(tandem_cuda_functors PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
-target_compile_options(tandem_cuda_functors PRIVATE -std=c++20 $<$<BOOL:${TANDEM_WERROR}>:--Werror=all-warnings>)
+target_compile_options(tandem_cuda_functors PRIVATE $<$<BOOL:${TANDEM_WERROR}>:--Werror=all-warnings>)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It drops the standard without a word.
+  target_compile_options(tandem_cuda_functors PRIVATE -std=c++20)
+endif()
 
 tandem_glob(plugin_sources kernels/cuda/nvidia)
 file(GLOB spec_sources CONFIGURE_DEPENDS kernels/cuda/*_spec.cpp)
