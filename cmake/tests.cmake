@@ -41,3 +41,7 @@ endif()
 if(NOT TANDEM_SANITIZE)
   tandem_add_test(allocation tandem_test_support ${CMAKE_DL_LIBS})
 endif()
+
+if(TANDEM_CUDA)
+  include(tests/standins/standins.cmake)
+endif()

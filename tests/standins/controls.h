@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+// What a test may ask of the stand-in CUDA runtime. Its machine comes from the environment: TANDEM_STANDIN_GPUS is the
+// number of GPUs (1 if unset), and TANDEM_STANDIN_PEERS=0 denies them access to each other.
+namespace tandem::standin {
+
+struct Counters {
+  int launches = 0;  // Of kernels, whether ours or a library's, outside graphs.
+  int graph_launches = 0;
+  int host_copies = 0;
+  int peer_copies = 0;
+  int live_objects = 0;  // Allocations, pins, streams, events and graphs.
+};
+
+class Controls {
+ public:
+  virtual Counters counters() = 0;
+
+  // The rules that `work` breaks, on any thread. At any other time, a broken rule aborts the process.
+  virtual std::vector<std::string> violations_during(const std::function<void()>& work) = 0;
+
+  // Gives a GPU this much free memory, and returns what it had.
+  virtual std::size_t set_free_bytes(int gpu, std::size_t bytes) = 0;
+
+  // While set, the first launch into a capture voids it.
+  virtual void set_captures_fail(bool fail) = 0;
+
+  // The next work that runs on this GPU meets an illegal address, which lasts until the process ends.
+  virtual void break_gpu(int gpu) = 0;
+
+ protected:
+  ~Controls() = default;
+};
+
+}  // namespace tandem::standin
+
+// Found with dlsym, so that a test program also starts on the real runtime.
+extern "C" tandem::standin::Controls* tandem_standin_controls();

@@ -1,0 +1,145 @@
+#include "tests/standins/cublaslt/product.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "graph/half.h"
+#include "tests/standins/handles.h"
+
+namespace tandem::standin {
+namespace {
+
+using std::int64_t;
+
+int64_t element_bytes(const Matrix& matrix) { return matrix.type == CUDA_R_32F ? 4 : 2; }
+
+// op(matrix), with a stride for each of its axes.
+struct View {
+  View(const Matrix& stored, cublasOperation_t op = CUBLAS_OP_N) : matrix(stored), row_step(1), column_step(1) {
+    const bool transposed = op != CUBLAS_OP_N;
+    rows = transposed ? stored.columns : stored.rows;
+    columns = transposed ? stored.rows : stored.columns;
+    (transposed ? row_step : column_step) = stored.leading;
+  }
+
+  int64_t place(int64_t batch, int64_t row, int64_t column) const {
+    return batch * matrix.batch_stride + row * row_step + column * column_step;
+  }
+
+  float load(int64_t batch, int64_t row, int64_t column) const {
+    const int64_t at = place(batch, row, column);
+    return matrix.type == CUDA_R_32F ? static_cast<const float*>(matrix.data)[at]
+                                     : from_float16(static_cast<const std::uint16_t*>(matrix.data)[at]);
+  }
+
+  void store(int64_t batch, int64_t row, int64_t column, float value) const {
+    void* data = const_cast<void*>(matrix.data);
+    if (matrix.type == CUDA_R_32F) {
+      static_cast<float*>(data)[place(batch, row, column)] = value;
+    } else {
+      static_cast<std::uint16_t*>(data)[place(batch, row, column)] = to_float16(value);
+    }
+  }
+
+  Matrix matrix;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_step;
+  int64_t column_step;
+};
+
+Touch touch_of(const Matrix& matrix, bool writes) {
+  const int64_t last = View(matrix).place(matrix.batch - 1, matrix.rows - 1, matrix.columns - 1);
+  require(is_aligned(matrix.data, element_bytes(matrix)), "a matrix is not aligned to its elements");
+  return {matrix.data, static_cast<std::size_t>((last + 1) * element_bytes(matrix)), writes};
+}
+
+bool overlap(const Touch& x, const Touch& y) {
+  const auto start = [](const Touch& touch) { return reinterpret_cast<std::uintptr_t>(touch.begin); };
+  return start(x) < start(y) + y.bytes && start(y) < start(x) + x.bytes;
+}
+
+bool has(const Operation& operation, cublasLtEpilogue_t part) { return (operation.epilogue & part) != 0; }
+
+// One element for each row of D, of D's type.
+Matrix bias_of(const Product& product) {
+  const Matrix& d = product.d;
+  return {{d.type, d.rows, 1, d.rows, d.batch, product.operation.bias_batch_stride}, product.operation.bias};
+}
+
+float to_tf32(float value) {
+  return std::isfinite(value) ? same_bits<float>((same_bits<std::uint32_t>(value) + 0x1000) & ~0x1fffU) : value;
+}
+
+// As on the hardware, the ReLU loses a NaN and the GELU is the tanh approximation.
+double activate(const Operation& operation, double x) {
+  if (has(operation, CUBLASLT_EPILOGUE_RELU)) return x > 0 ? x : 0;
+  if (!has(operation, CUBLASLT_EPILOGUE_GELU)) return x;
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+}  // namespace
+
+void Product::check_shapes() const {
+  for (const Matrix* matrix : {&a, &b, &c, &d}) {
+    require(matrix->type == CUDA_R_32F || matrix->type == CUDA_R_16F, "this element type is not modelled");
+    require(matrix->rows > 0 && matrix->columns > 0 && matrix->batch > 0, "an empty matrix is not modelled");
+    require(matrix->leading >= matrix->rows, "a leading dimension is less than the number of rows");
+    require(matrix->batch == d.batch && matrix->batch_stride >= 0, "the batches differ, or run backwards");
+  }
+  require(a.type == b.type && c.type == d.type && (a.type == d.type || a.type == CUDA_R_16F),
+          "cuBLASLt has no such combination of types");
+  require(operation.compute == CUBLAS_COMPUTE_32F || operation.compute == CUBLAS_COMPUTE_32F_PEDANTIC ||
+              (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F),
+          "this compute type is not modelled, or does not suit the elements");
+  const View left(a, operation.transpose_a);
+  const View right(b, operation.transpose_b);
+  require(left.columns == right.rows && left.rows == d.rows && right.columns == d.columns && c.rows == d.rows &&
+              c.columns == d.columns,
+          "the sizes of the matrices do not match");
+  require(d.batch == 1 || d.batch_stride > 0, "the batches of D overlap");
+  const int activation = operation.epilogue & ~CUBLASLT_EPILOGUE_BIAS;
+  require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT || operation.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+              activation == CUBLASLT_EPILOGUE_RELU || activation == CUBLASLT_EPILOGUE_GELU,
+          "this epilogue is not modelled");
+}
+
+std::vector<Touch> Product::touches() const {
+  std::vector<Touch> all = {touch_of(a, false), touch_of(b, false)};
+  if (has(operation, CUBLASLT_EPILOGUE_BIAS)) all.push_back(touch_of(bias_of(*this), false));
+  if (c.data == d.data) {
+    require(MatrixLayout(c) == MatrixLayout(d), "in place, C and D must have one layout");
+  } else if (beta != 0) {
+    all.push_back(touch_of(c, false));
+  }
+  const Touch written = touch_of(d, true);
+  require(std::ranges::none_of(all, [&](const Touch& read) { return overlap(read, written); }), "D overlaps an input");
+  all.push_back(written);
+  return all;
+}
+
+void Product::compute() const {
+  const View left(a, operation.transpose_a);
+  const View right(b, operation.transpose_b);
+  const View addend(c);
+  const View bias(bias_of(*this));
+  const View result(d);
+  const auto operand = [&](float x) { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? to_tf32(x) : x; };
+  for (int64_t batch = 0; batch < d.batch; ++batch) {
+    for (int64_t column = 0; column < d.columns; ++column) {
+      for (int64_t row = 0; row < d.rows; ++row) {
+        double sum = 0;
+        for (int64_t k = 0; k < left.columns; ++k) {
+          sum += double{operand(left.load(batch, row, k))} * operand(right.load(batch, k, column));
+        }
+        sum *= alpha;
+        if (beta != 0) sum += double{beta} * addend.load(batch, row, column);
+        if (has(operation, CUBLASLT_EPILOGUE_BIAS)) sum += bias.load(batch, row, 0);
+        result.store(batch, row, column, static_cast<float>(activate(operation, sum)));
+      }
+    }
+  }
+}
+
+}  // namespace tandem::standin

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "tests/standins/controls.h"
+#include "tests/standins/device_work.h"
+#include "tests/standins/handles.h"
+
+// The state of the stand-in CUDA runtime. One lock guards all of it, and work runs under that lock, on the thread that
+// waits for it, as late as the rules allow.
+namespace tandem::standin {
+
+inline constexpr int no_gpu = -1;
+
+struct Work {
+  std::string name;
+  std::vector<Touch> touches;
+  std::function<void()> run;
+};
+
+using Recording = std::vector<std::shared_ptr<const Work>>;
+
+// For each stream, by its id, the number of its latest work that is known to come first.
+using Clock = std::map<std::uintptr_t, std::uint64_t>;
+
+struct Pending {
+  std::shared_ptr<const Work> work;
+  std::uint64_t number = 0;  // Grows across all streams, so it gives an order that honours every wait.
+  int gpu = 0;
+  Clock clock;
+};
+
+struct Capture {
+  cudaStreamCaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
+  Recording recording = {};
+  bool voided = false;
+};
+
+struct Stream {
+  int gpu = 0;
+  bool blocking = true;  // It takes turns with its GPU's default stream.
+  std::uintptr_t id = next_handle();
+  Clock clock = {};
+  std::optional<Capture> capture = {};
+};
+
+struct Event {
+  int gpu = 0;
+  Clock clock = {};
+};
+
+struct Graph {
+  int gpu = 0;
+  Recording recording;
+};
+
+struct Gpu {
+  Stream default_stream;
+  std::size_t free_bytes = 0;
+  std::set<int> peers = {};  // Those whose memory it may reach.
+  enum class Health { sound, doomed, broken } health = Health::sound;
+};
+
+// Device memory, or pinned host memory.
+struct Block {
+  std::size_t bytes = 0;
+  int gpu = no_gpu;
+  bool freed = false;
+};
+
+struct Machine {
+  Machine();
+
+  std::recursive_mutex mutex;
+  std::vector<Gpu> gpus;
+  bool has_peers = true;
+  std::map<const std::byte*, Block, std::greater<>> blocks;  // By start, so that lower_bound finds the holder.
+  std::map<std::uintptr_t, std::deque<Pending>> pending;     // By stream id. None is empty.
+  std::uint64_t last_number = 0;
+  Handles<cudaStream_t, Stream> streams;
+  Handles<cudaEvent_t, Event> events;
+  Handles<cudaGraph_t, Graph> graphs;
+  Handles<cudaGraphExec_t, Graph> executables;
+  Counters counters;
+  bool captures_fail = false;
+  std::vector<std::string>* violations = nullptr;
+};
+
+struct Caller {
+  int gpu = 0;
+  cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+  const Stream* owes_synchronize = nullptr;  // After a copy with pageable memory.
+};
+
+Machine& machine();
+Caller& caller();
+
+// Thrown for a failure that a correct program may meet.
+struct Failure {
+  cudaError_t status;
+};
+
+// Runs one call of the API under the lock, and turns what it throws into a status.
+cudaError_t api(const std::string& name, const std::function<void()>& body);
+
+// Each fails if the GPU is broken.
+Gpu& working_gpu(int index);
+Stream& find_stream(cudaStream_t handle);
+
+// Fails, and voids captures, where the capture modes forbid a call that may synchronize.
+void require_no_capture();
+
+// Fails if the stream is capturing, and voids that capture.
+void require_no_capture(Stream& stream);
+
+// Queues or captures work.
+void submit(Stream& stream, const std::shared_ptr<const Work>& work);
+
+// Runs all that comes before the clock.
+void run_until(Clock clock);
+void synchronize(Stream& stream);
+
+// The work that has not yet run and conflicts with `touch`, leaving out what comes before `clock`. May be null.
+const Work* find_conflict(const Touch& touch, const Clock& clock);
+
+// The block that holds all of `touch`. Null for pageable memory.
+const Block* find_block(const Touch& touch);
+
+// Device memory faults when it is touched, but for the time that work on it runs.
+void set_accessible(const Touch& touch, bool accessible);
+
+}  // namespace tandem::standin

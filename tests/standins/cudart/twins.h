@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tests/standins/cudart/machine.h"
+
+namespace tandem::standin {
+
+// A launch by any route: the runtime's, or a driver's.
+struct KernelLaunch {
+  std::string name;  // Demangled.
+  dim3 grid;
+  dim3 block;
+  void** arguments = nullptr;  // Valid only until the launch returns.
+  std::size_t shared_bytes = 0;
+};
+
+std::string demangled(const char* name);
+
+// Host code that does what the kernel would, on copies of the arguments. A kernel without a twin breaks a rule.
+Work twin_of(const KernelLaunch& launch);
+
+// Checks the hardware's limits, and queues the twin.
+cudaError_t launch_kernel(const KernelLaunch& launch, cudaStream_t stream);
+
+}  // namespace tandem::standin
