@@ -1,5 +1,7 @@
 #include "graph/reals.h"
 
+#include <cmath>
+
 #include <algorithm>
 
 #include "graph/half.h"
@@ -31,6 +33,12 @@ Tensor convert_reals(const Tensor& tensor, DType to) {
                            from == DType::float16 ? from_float16 : from_bfloat16);
   }
   return result;
+}
+
+bool overflows_half(const Tensor& tensor) {
+  constexpr float largest_half = 65504;
+  const auto overflows = [](float x) { return std::abs(x) > largest_half && std::isfinite(x); };
+  return tensor && tensor.dtype() == DType::float32 && std::ranges::any_of(tensor.values<const float>(), overflows);
 }
 
 }  // namespace tandem

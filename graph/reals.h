@@ -7,4 +7,7 @@ namespace tandem {
 // Converts a host tensor between float32 and a 16-bit real type, either way. One of that type is returned as it is.
 Tensor convert_reals(const Tensor& tensor, DType to);
 
+// Whether it is a float32 tensor with a finite element that float16 cannot hold.
+bool overflows_half(const Tensor& tensor);
+
 }  // namespace tandem

@@ -46,9 +46,9 @@ void lower_kernel(const TypedNode& node, const Graph& file, const Target& target
                  .cause = concat(node.device, " cannot run it: ", std::get<Refusal>(support).reason),
                  .mend = node.device.is_host() ? "change the model to avoid this case" : "place the node on the CPU"});
   }
-  for (std::size_t i = 0; i < node.calls.size(); ++i) {
-    lower_kernel({{node.calls[i]}, {node.origins[i]}, node.device}, file, target, builder);
-  }
+  const Group rest(node.calls.begin(), node.calls.end() - 1);
+  lower_kernel({rest, {node.origins.begin(), node.origins.end() - 1}, node.device}, file, target, builder);
+  lower_kernel({{node.calls.back()}, {node.origins.back()}, node.device}, file, target, builder);
 }
 
 }  // namespace

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <map>
 #include <utility>
 
+#include "graph/reals.h"
+
 namespace tandem {
 namespace {
-
-constexpr float largest_half = 65504;
 
 constexpr auto heavy_operators = std::to_array<std::string_view>({"Conv", "DotProductAttention", "Gemm", "MatMul"});
 
@@ -24,12 +23,6 @@ bool is_among(std::span<const std::string_view> names, const Call& call) {
 
 bool is_activation(const Operand& operand) { return operand && !operand.constant && operand.dtype() == DType::float32; }
 
-bool overflows_half(const Operand& operand) {
-  return operand.constant && operand.dtype() == DType::float32 &&
-         std::ranges::any_of(operand.constant.values<const float>(),
-                             [](float x) { return std::abs(x) > largest_half && std::isfinite(x); });
-}
-
 class Retyper {
  public:
   explicit Retyper(TypedGraph& graph) : graph_(graph) {}
@@ -43,7 +36,7 @@ class Retyper {
       };
       if (std::ranges::any_of(call.inputs, needs_cast)) return false;
     }
-    return std::ranges::none_of(call.inputs, overflows_half);
+    return std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
   }
 
   // Each float32 result stays defined, by a cast that is dropped if nothing reads it.

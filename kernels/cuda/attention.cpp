@@ -1,7 +1,9 @@
 // Fused attention through cuDNN, which has engines only for the 16-bit types.
 
 #include <cmath>
+#include <utility>
 
+#include "graph/reals.h"
 #include "kernels/cuda/dnn_call.h"
 
 namespace tandem::cuda {
@@ -14,35 +16,47 @@ Strides heads_within_rows(const Shape& shape) {
   return {shape[1] * shape[2] * shape[3], shape[3], shape[1] * shape[3], 1};
 }
 
-DnnTensor read_mask(DnnCall& call, const Operand& mask) {
+// True of the slices of one projection that holds queries, keys and values.
+bool has_aligned_rows(const Operand& operand) {
+  const auto aligned = [&](std::int64_t step) { return step * size_of(operand.dtype()) % dnn_alignment == 0; };
+  const Strides& strides = operand.layout.strides;
+  return !operand.constant && strides.back() == 1 && aligned(operand.layout.offset) &&
+         std::all_of(strides.begin(), strides.end() - 1, [&](std::int64_t step) { return step > 0 && aligned(step); });
+}
+
+// cuDNN broadcasts a mask over batches and heads by its sizes, but over the queries by a stride of zero.
+DnnTensor read_mask(DnnCall& call, const Operand& mask, std::int64_t queries) {
   DnnTensor tensor = call.read(mask, row_major(mask.shape()));
   tensor.shape.insert(tensor.shape.begin(), 4 - tensor.shape.size(), 1);
   tensor.strides = row_major(tensor.shape);
+  if (std::exchange(tensor.shape[2], queries) != queries) tensor.strides[2] = 0;
   return tensor;
 }
 
-// Layouts do not depend on how the operands lie, so that what keeps_attention is told holds for choose_attention.
-std::optional<KernelChoice> choose(const Call& attention, DType dtype, const Context& context) {
+bool suits_engines(const Call& attention, DType dtype) {
   const auto fits = [](const Operand& operand) { return !operand || suits_dnn(operand.type); };
-  const float scale = attention.attrs.real("scale");
-  if (size_of(dtype) != 2 || !std::isfinite(scale) || !std::ranges::all_of(attention.inputs, fits) ||
-      !fits(attention.outputs[0])) {
-    return std::nullopt;
+  const std::int64_t keys = attention.inputs[1].shape()[2];
+  if (attention.has_input(mask_slot)) {
+    const Shape& mask = attention.inputs[mask_slot].shape();
+    if (mask.empty() || mask.back() != keys) return false;
   }
-  DnnCall call(dtype);
-  const auto read = [&](const Operand& operand) { return call.read(operand, heads_within_rows(operand.shape())); };
-  DnnAttention work{read(attention.inputs[0]), read(attention.inputs[1]), read(attention.inputs[2])};
-  if (attention.has_input(mask_slot)) work.mask = read_mask(call, attention.inputs[mask_slot]);
-  work.scale = scale;
-  return call.finish("cudnn:attention", std::move(work), attention, context,
-                     heads_within_rows(attention.outputs[0].shape()));
+  return size_of(dtype) == 2 && keys > 1 && std::isfinite(attention.attrs.real("scale")) &&
+         std::ranges::all_of(attention.inputs, fits) && fits(attention.outputs[0]);
 }
 
-// The planner leaves a call in float32 if one of its constants would overflow.
-bool overflows_half(const Operand& operand) {
-  constexpr float largest_half = 65504;
-  const auto overflows = [](float x) { return std::isfinite(x) && std::abs(x) > largest_half; };
-  return operand.constant && std::ranges::any_of(operand.constant.values<const float>(), overflows);
+enum class Operands { as_they_lie, rearranged };
+
+std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands operands, const Context& context) {
+  if (!suits_engines(attention, dtype)) return std::nullopt;
+  DnnCall call(dtype, heads_within_rows);
+  const auto read = [&](const Operand& operand) {
+    const bool stays = operands == Operands::as_they_lie && has_aligned_rows(operand);
+    return stays ? call.read(operand, operand.layout.strides) : call.read_image(operand);
+  };
+  DnnAttention work{read(attention.inputs[0]), read(attention.inputs[1]), read(attention.inputs[2])};
+  if (attention.has_input(mask_slot)) work.mask = read_mask(call, attention.inputs[mask_slot], work.queries.shape[2]);
+  work.scale = attention.attrs.real("scale");
+  return call.finish("cudnn:attention", std::move(work), attention, context);
 }
 
 }  // namespace
@@ -51,13 +65,16 @@ bool keeps_attention(const Call& call, const Context& context) {
   if (!call.is("DotProductAttention")) return false;
   const DType dtype = call.outputs[0].dtype();
   const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16 &&
-                       std::ranges::none_of(call.inputs, overflows_half);
-  return choose(call, retyped ? DType::float16 : dtype, context).has_value();
+                       std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+  return choose(call, retyped ? DType::float16 : dtype, Operands::rearranged, context).has_value();
 }
 
 std::optional<KernelChoice> choose_attention(const Group& group, const Context& context) {
-  if (group.size() != 1 || !group.front().is("DotProductAttention")) return std::nullopt;
-  return choose(group.front(), group.front().outputs[0].dtype(), context);
+  const Call& call = group.front();
+  if (group.size() != 1 || !call.is("DotProductAttention")) return std::nullopt;
+  const DType dtype = call.outputs[0].dtype();
+  if (auto choice = choose(call, dtype, Operands::as_they_lie, context)) return choice;
+  return choose(call, dtype, Operands::rearranged, context);  // What keeps_attention was promised.
 }
 
 }  // namespace tandem::cuda

@@ -1,4 +1,4 @@
-// Convolution through cuDNN, channels-last.
+// Convolution through cuDNN.
 
 #include <cmath>
 
@@ -39,22 +39,33 @@ std::optional<Epilogue> match(const Group& group) {
   return epilogue;
 }
 
-Packed folded_filter(const Operand& weights, const Folding& folding, DType dtype) {
-  const auto fill = [folding, dtype](std::span<const Tensor> sources, std::byte* packed) {
-    store_reals(folding.scaled_weights(sources, 0), dtype, channels_last(sources[0].shape()), packed);
+// Tensor cores want the channels last. The strict float32 engines want them first, and would transpose every tensor.
+Arrangement arrangement_for(DType dtype, Precision precision) {
+  return dtype == DType::float32 && precision != Precision::tf32 ? row_major : channels_last;
+}
+
+Packed folded_filter(const Operand& weights, const Folding& folding, DType dtype, const Strides& strides) {
+  const auto fill = [folding, dtype, strides](std::span<const Tensor> sources, std::byte* packed) {
+    store_reals(folding.scaled_weights(sources, 0), dtype, strides, packed);
   };
   return {.sources = folding.weight_sources(weights.value),
-          .form = concat(dtype, " channels-last filter of ", folding.form()),
+          .form = concat(dtype, " filter with strides ", strides, " of ", folding.form()),
           .bytes = TensorType{dtype, weights.shape()}.bytes(),
           .fill = fill};
 }
 
 std::optional<DnnTensor> add_bias(DnnCall& call, const Epilogue& epilogue, const TensorType& output) {
-  Shape shape(image_shape(output.shape).size(), 1);
+  Shape shape(output.shape.size(), 1);
   shape[1] = output.shape[1];
-  if (epilogue.bias) return DnnTensor{call.read(epilogue.bias, {1}).address, shape, channels_last(shape)};
+  if (epilogue.bias) return call.image_at(call.read(epilogue.bias, {1}).address, shape);
   if (epilogue.folding.shifts()) return call.pack_image(epilogue.folding.bias(output.dtype), shape);
   return std::nullopt;
+}
+
+// cuDNN's precompiled depthwise kernels have no epilogue.
+bool wants_generated_kernel(const DnnConvolution& work) {
+  const bool depthwise = work.filter.shape[1] == 1 && work.input.shape[1] > 1;
+  return depthwise && (work.residual || work.bias || work.activation);
 }
 
 }  // namespace
@@ -67,15 +78,25 @@ std::optional<KernelChoice> choose_convolution(const Group& group, const Context
   const Call& conv = group.front();
   const Operand& weights = conv.inputs[1];
   const TensorType& output = conv.outputs[0].type;
+  const Arrangement arrange = arrangement_for(output.dtype, context.precision);
 
-  DnnCall call(output.dtype);
+  DnnCall call(output.dtype, arrange);
   DnnConvolution work{.input = call.read_image(conv.inputs[0]), .window = image_window(window_of(conv))};
-  work.filter = epilogue->folding.scales()
-                    ? call.pack_image(folded_filter(weights, epilogue->folding, output.dtype), weights.shape())
-                    : call.read_image(weights);
+  if (epilogue->folding.scales()) {
+    const Shape& shape = weights.shape();
+    work.filter = call.pack_image(folded_filter(weights, epilogue->folding, output.dtype, arrange(shape)), shape);
+  } else {
+    work.filter = call.read_image(weights);
+  }
   if (epilogue->residual) work.residual = call.read_image(epilogue->residual);
   work.bias = add_bias(call, *epilogue, output);
   if (epilogue->activation) work.activation = dnn_activation(*epilogue->activation);
+
+  if (arrange == channels_last && wants_generated_kernel(work)) {
+    DnnConvolution generated = work;
+    generated.generated = true;
+    if (auto choice = call.finish("cudnn:conv", std::move(generated), group.back(), context)) return choice;
+  }
   return call.finish("cudnn:conv", std::move(work), group.back(), context);
 }
 

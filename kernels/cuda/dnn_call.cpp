@@ -7,13 +7,6 @@
 #include "graph/text.h"
 
 namespace tandem::cuda {
-namespace {
-
-DnnTensor image_at(int address, const Shape& shape) {
-  return {address, image_shape(shape), channels_last(image_shape(shape))};
-}
-
-}  // namespace
 
 bool suits_dnn(const TensorType& type) {
   return is_floating(type.dtype) && type.dtype != DType::float64 && type.count() > 0 &&
@@ -37,13 +30,13 @@ DnnWindow image_window(const Window& window) {
 DnnTensor DnnCall::read(const Operand& operand, const Strides& strides) {
   DnnTensor tensor{next_address(), operand.shape(), strides};
   if (operand.dtype() == dtype_) {
-    choice_.operands.emplace_back(Read{operand.value, strides, dnn_alignment});
+    operands_.emplace_back(Read{operand.value, strides, dnn_alignment});
     return tensor;
   }
   const auto fill = [dtype = dtype_, strides](std::span<const Tensor> sources, std::byte* packed) {
     store_reals(sources[0], dtype, strides, packed);
   };
-  choice_.operands.emplace_back(Packed{.sources = {operand.value},
+  operands_.emplace_back(Packed{.sources = {operand.value},
                                        .form = concat(dtype_, " with strides ", strides),
                                        .bytes = TensorType{dtype_, operand.shape()}.bytes(),
                                        .fill = fill});
@@ -51,31 +44,36 @@ DnnTensor DnnCall::read(const Operand& operand, const Strides& strides) {
 }
 
 DnnTensor DnnCall::read_image(const Operand& operand) {
-  return image_at(read(operand, channels_last(operand.shape())).address, operand.shape());
+  return image_at(read(operand, arrange_(operand.shape())).address, operand.shape());
 }
 
 DnnTensor DnnCall::pack_image(Packed packed, const Shape& shape) {
   DnnTensor tensor = image_at(next_address(), shape);
-  choice_.operands.emplace_back(std::move(packed));
+  operands_.emplace_back(std::move(packed));
   return tensor;
 }
 
 std::optional<KernelChoice> DnnCall::finish(std::string name, DnnSpec::Work work, const Call& last,
-                                            const Context& context, const std::optional<Strides>& strides) {
+                                            const Context& context) const {
   const Shape& shape = last.outputs[0].shape();
   const DnnSpec spec{.work = std::move(work),
-                     .output = strides ? DnnTensor{next_address(), shape, *strides} : image_at(next_address(), shape),
+                     .output = image_at(next_address(), shape),
                      .dtype = dtype_,
                      .allows_tf32 = dtype_ == DType::float32 && context.precision == Precision::tf32};
   Preparation preparation = context.vendor.prepare(spec);
   auto* prepared = std::get_if<Prepared>(&preparation);
   if (!prepared) return std::nullopt;
-  choice_.name = std::move(name);
-  choice_.outputs = {strides.value_or(channels_last(shape))};
-  choice_.outputs.resize(last.outputs.size());
-  choice_.workspace_bytes = prepared->workspace_bytes;
-  choice_.kernel = std::move(prepared->kernel);
-  return std::move(choice_);
+  KernelChoice choice{.name = std::move(name),
+                      .operands = operands_,
+                      .outputs = {arrange_(shape)},
+                      .workspace_bytes = prepared->workspace_bytes,
+                      .kernel = std::move(prepared->kernel)};
+  choice.outputs.resize(last.outputs.size());
+  return choice;
+}
+
+DnnTensor DnnCall::image_at(int address, const Shape& shape) const {
+  return {address, image_shape(shape), arrange_(image_shape(shape))};
 }
 
 void store_reals(const Tensor& tensor, DType dtype, const Strides& strides, std::byte* to) {

@@ -16,27 +16,31 @@ bool suits_dnn(const TensorType& type);
 Shape image_shape(Shape shape);
 DnnWindow image_window(const Window& window);
 
+using Arrangement = Strides (*)(const Shape&);  // Such as channels_last.
+
 // Gathers the operands of one cuDNN kernel, and says where each will be.
 class DnnCall {
  public:
-  explicit DnnCall(DType dtype) : dtype_(dtype) {}
+  // `arrange` lays out its images and its output.
+  DnnCall(DType dtype, Arrangement arrange) : dtype_(dtype), arrange_(arrange) {}
 
   // An operand with these strides. A constant is converted to the kernel's type.
   DnnTensor read(const Operand& operand, const Strides& strides);
 
-  // These lie channels-last, and are given to cuDNN with their image_shape.
+  // These are given to cuDNN with their image_shape.
   DnnTensor read_image(const Operand& operand);
   DnnTensor pack_image(Packed packed, const Shape& shape);
+  DnnTensor image_at(int address, const Shape& shape) const;
 
-  // Nothing if cuDNN has no engine for it. Without `strides`, the output is a channels-last image.
-  std::optional<KernelChoice> finish(std::string name, DnnSpec::Work work, const Call& last, const Context& context,
-                                     const std::optional<Strides>& strides = {});
+  // Nothing if cuDNN has no engine for it.
+  std::optional<KernelChoice> finish(std::string name, DnnSpec::Work work, const Call& last, const Context& context) const;
 
  private:
-  int next_address() const { return static_cast<int>(choice_.operands.size()); }
+  int next_address() const { return static_cast<int>(operands_.size()); }
 
   DType dtype_;
-  KernelChoice choice_;
+  Arrangement arrange_;
+  decltype(KernelChoice::operands) operands_;
 };
 
 // Writes a row-major tensor of reals as `dtype`, with dense `strides`.

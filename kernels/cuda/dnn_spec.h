@@ -38,6 +38,7 @@ struct DnnActivation {
   std::optional<float> slope = {};    // Below zero.
   std::optional<float> ceiling = {};  // As in ReLU6.
 
+  bool is_plain_relu() const { return kind == Kind::relu && !slope && !ceiling; }
   auto operator<=>(const DnnActivation&) const = default;
 };
 
@@ -49,6 +50,7 @@ struct DnnConvolution {
   std::optional<DnnTensor> residual = {};
   std::optional<DnnTensor> bias = {};
   std::optional<DnnActivation> activation = {};
+  bool generated = false;  // Asks for a kernel that cuDNN writes and compiles for this case.
 
   auto operator<=>(const DnnConvolution&) const = default;
 };

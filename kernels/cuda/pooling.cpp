@@ -1,4 +1,4 @@
-// Pooling through cuDNN, channels-last.
+// Pooling through cuDNN.
 
 #include "kernels/cuda/dnn_call.h"
 
@@ -33,8 +33,10 @@ std::optional<KernelChoice> choose_pooling(const Group& group, const Context& co
   }
   const std::optional<DnnWindow> window = window_for(pool);
   if (!window) return std::nullopt;
-  DnnCall call(pool.outputs[0].dtype());
-  DnnPooling work{kind_of(pool), call.read_image(pool.inputs[0]), *window};
+  // A pool is not worth a change of layout.
+  const Operand& input = pool.inputs[0];
+  DnnCall call(input.dtype(), input.layout.strides[1] == 1 ? channels_last : row_major);
+  DnnPooling work{kind_of(pool), call.read_image(input), *window};
   return call.finish("cudnn:pool", std::move(work), pool, context);
 }
 

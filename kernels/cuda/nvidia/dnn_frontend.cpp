@@ -1,0 +1,173 @@
+#include "kernels/cuda/nvidia/dnn_frontend.h"
+
+// The frontend's own copy of nlohmann-json would clash with ours, and triples the time to compile.
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#include <cudnn_frontend.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+namespace tandem::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+
+using Value = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+constexpr std::int64_t largest_workspace = std::int64_t{256} << 20;
+constexpr std::size_t most_tensors = 5;
+
+fe::DataType_t data_type(DType dtype) {
+  if (dtype == DType::float16) return fe::DataType_t::HALF;
+  return dtype == DType::bfloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
+}
+
+fe::graph::Pointwise_attributes pointwise(fe::PointwiseMode_t mode) {
+  return fe::graph::Pointwise_attributes().set_mode(mode);
+}
+
+fe::graph::Pointwise_attributes pointwise(const DnnActivation& activation) {
+  if (activation.kind == DnnActivation::Kind::sigmoid) return pointwise(fe::PointwiseMode_t::SIGMOID_FWD);
+  if (activation.kind == DnnActivation::Kind::tanh) return pointwise(fe::PointwiseMode_t::TANH_FWD);
+  fe::graph::Pointwise_attributes relu = pointwise(fe::PointwiseMode_t::RELU_FWD);
+  if (activation.slope) relu.set_relu_lower_clip_slope(*activation.slope);
+  if (activation.ceiling) relu.set_relu_upper_clip(*activation.ceiling);
+  return relu;
+}
+
+fe::ResampleMode_t resample_mode(DnnPooling::Kind kind) {
+  if (kind == DnnPooling::Kind::max) return fe::ResampleMode_t::MAXPOOL;
+  return kind == DnnPooling::Kind::average ? fe::ResampleMode_t::AVGPOOL_EXCLUDE_PADDING
+                                           : fe::ResampleMode_t::AVGPOOL_INCLUDE_PADDING;
+}
+
+// What would make the results less exact than the spec asks, or differ from run to run.
+std::vector<fe::NumericalNote_t> barred_notes(const DnnSpec& spec) {
+  using enum fe::NumericalNote_t;
+  std::vector notes{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
+  const bool multiplies = !std::holds_alternative<DnnPooling>(spec.work);
+  if (multiplies && spec.dtype == DType::float32 && !spec.allows_tf32) notes.push_back(TENSOR_CORE);
+  return notes;
+}
+
+// Engine 0 of a fused convolution accepts any activation, but the legacy call that it resembles promises only ReLU.
+std::vector<std::string> barred_engines(const DnnSpec& spec) {
+  const auto* convolution = std::get_if<DnnConvolution>(&spec.work);
+  if (convolution && convolution->activation && !convolution->activation->is_plain_relu()) return {"eng0"};
+  return {};
+}
+
+class FrontendPlan final : public DnnPlan {
+ public:
+  fe::error_t build(const DnnSpec& spec, const DnnDescription& gpu, cudnnHandle_t handle) {
+    graph_.set_sm_version(gpu.architecture);  // Before any node is added, as each takes a copy.
+    describe(spec);
+    fe::error_t status = handle ? fe::error_t() : use_properties(gpu.json);
+    if (status.is_good()) status = graph_.validate();
+    if (status.is_good()) status = graph_.build_operation_graph(handle);
+    if (status.is_good()) status = graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    if (status.is_bad()) return status;
+    graph_.deselect_numeric_notes(barred_notes(spec))
+        .deselect_engines(barred_engines(spec))
+        .deselect_workspace_greater_than(largest_workspace);
+    status = graph_.check_support();
+    if (status.is_good()) status = graph_.build_plans();
+    if (status.is_good()) status = graph_.get_workspace_size(workspace_bytes_);
+    return status;
+  }
+
+  std::size_t workspace_bytes() const override { return static_cast<std::size_t>(workspace_bytes_); }
+
+  void execute(cudnnHandle_t handle, Addresses addresses) const override {
+    // The frontend takes the pointers in the order of their ids, which is that of the addresses.
+    std::array<void*, most_tensors> pointers{};
+    std::copy_n(addresses.begin(), tensor_count_, pointers.begin());
+    const std::scoped_lock lock(executing_);
+    fe::error_t status = graph_.execute(handle, pointers.data(), tensor_count_, addresses[addresses.size() - 2]);
+    if (status.is_good()) return;
+    throw Error({.code = ErrorCode::device_failure,
+                 .cause = "cuDNN could not start a kernel: " + status.get_message(),
+                 .mend = "set CUDNN_LOGLEVEL_DBG=2 and CUDNN_LOGDEST_DBG=stderr to learn why"});
+  }
+
+ private:
+  fe::error_t use_properties(const std::string& json) {
+    const auto properties = std::make_shared<fe::DeviceProperties>();
+    graph_.set_device_properties(properties);
+    return properties->deserialize({json.begin(), json.end()});
+  }
+
+  void describe(const DnnSpec& spec) {
+    graph_.set_io_data_type(data_type(spec.dtype))
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    const Value output = std::visit([this](const auto& work) { return add(work); }, spec.work);
+    place(output->set_output(true), spec.output);
+  }
+
+  void place(fe::graph::Tensor_attributes& value, const DnnTensor& tensor) {
+    value.set_dim(tensor.shape).set_stride(tensor.strides).set_alignment(dnn_alignment).set_uid(tensor.address + 1);
+    ++tensor_count_;
+  }
+
+  Value add(const DnnTensor& tensor) {
+    fe::graph::Tensor_attributes value;
+    place(value, tensor);
+    return graph_.tensor(value);
+  }
+
+  // The precompiled engines match these steps only in this order, and not with an identity among them.
+  Value add(const DnnConvolution& work) {
+    const auto window = fe::graph::Conv_fprop_attributes()
+                            .set_stride(work.window.strides)
+                            .set_dilation(work.window.dilations)
+                            .set_pre_padding(work.window.pads_begin)
+                            .set_post_padding(work.window.pads_end);
+    Value value = graph_.conv_fprop(add(work.input), add(work.filter), window);
+    if (work.generated) value = graph_.pointwise(value, pointwise(fe::PointwiseMode_t::IDENTITY));
+    if (work.residual) value = graph_.pointwise(value, add(*work.residual), pointwise(fe::PointwiseMode_t::ADD));
+    if (work.bias) value = graph_.pointwise(value, add(*work.bias), pointwise(fe::PointwiseMode_t::ADD));
+    if (work.activation) value = graph_.pointwise(value, pointwise(*work.activation));
+    return value;
+  }
+
+  Value add(const DnnPooling& work) {
+    const bool max = work.kind == DnnPooling::Kind::max;
+    const auto window = fe::graph::Resample_attributes()
+                            .set_generate_index(false)
+                            .set_resampling_mode(resample_mode(work.kind))
+                            .set_padding_mode(max ? fe::PaddingMode_t::NEG_INF_PAD : fe::PaddingMode_t::ZERO_PAD)
+                            .set_window(work.window.kernel)
+                            .set_stride(work.window.strides)
+                            .set_pre_padding(work.window.pads_begin)
+                            .set_post_padding(work.window.pads_end);
+    return graph_.resample(add(work.input), window)[0];
+  }
+
+  Value add(const DnnAttention& work) {
+    auto options = fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(work.scale);
+    if (work.mask) options.set_bias(add(*work.mask));
+    return graph_.sdpa(add(work.queries), add(work.keys), add(work.values), options)[0];
+  }
+
+  fe::graph::Graph graph_;
+  int tensor_count_ = 0;
+  std::int64_t workspace_bytes_ = 0;
+  mutable std::mutex executing_;  // Not every engine lets two threads launch it at once.
+};
+
+}  // namespace
+
+DnnPlanning plan_dnn(const DnnSpec& spec, const DnnDescription& gpu, cudnnHandle_t handle) {
+  const auto plan = std::make_shared<FrontendPlan>();
+  try {
+    fe::error_t status = plan->build(spec, gpu, handle);
+    if (status.is_bad()) return Refusal{status.get_message()};
+  } catch (const std::runtime_error& error) {  // The frontend reports some refusals so.
+    return Refusal{error.what()};
+  }
+  return plan;
+}
+
+}  // namespace tandem::cuda
