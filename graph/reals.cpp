@@ -1,7 +1,6 @@
 #include "graph/reals.h"
 
 #include <cmath>
-
 #include <algorithm>
 
 #include "graph/half.h"

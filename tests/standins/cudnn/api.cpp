@@ -1,0 +1,236 @@
+// A libcudnn.so.9 for the stand-in GPUs. The real cuDNN still checks every graph and builds every plan, for a described
+// H100; only the handles and the execution are stood in for.
+
+#include <cudnn.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iterator>
+#include <mutex>
+
+#include "tests/standins/cudnn/execute.h"
+#include "tests/standins/device_work.h"
+#include "tests/standins/handles.h"
+
+#define REAL(function) reinterpret_cast<decltype(&(function))>(real_symbol(#function))
+
+namespace tandem::standin::dnn {
+namespace {
+
+using Descriptor = cudnnBackendDescriptor_t;
+
+struct Handle {
+  int gpu = 0;
+  cudaStream_t stream = nullptr;
+};
+
+struct BuiltPlan {
+  int gpu = 0;
+  bool tensor_cores = false;
+  std::shared_ptr<const Plan> plan = {};  // Read when it first runs.
+};
+
+struct State {
+  std::mutex mutex;
+  Handles<cudnnHandle_t, Handle> handles;
+  std::map<Descriptor, BuiltPlan> plans;
+  std::map<Descriptor, VariantPack> packs;  // The real ones do not give their pointers back.
+};
+
+State& state() {
+  static auto* const state = new State;  // Static destructors may still call in.
+  return *state;
+}
+
+void* real_symbol(const char* name) {
+  static void* const library = dlopen(TANDEM_REAL_CUDNN, RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library ? dlsym(library, name) : nullptr;
+  if (!symbol) violation(std::string("the real cuDNN has no ") + name);
+  return symbol;
+}
+
+template <class Body>
+cudnnStatus_t checked(const char* name, const Body& body) {
+  try {
+    const std::scoped_lock lock(state().mutex);
+    return body();
+  } catch (const BrokenRule& rule) {
+    violation(name + (": " + rule.what));
+    return CUDNN_STATUS_BAD_PARAM;
+  }
+}
+
+void succeed(cudnnStatus_t status) { require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refused the stand-in"); }
+
+int current_gpu() {
+  int gpu = 0;
+  require(cudaGetDevice(&gpu) == cudaSuccess, "no GPU is current");
+  return gpu;
+}
+
+Handle& current_handle(cudnnHandle_t handle) {
+  Handle& found = state().handles.at(handle);
+  require(found.gpu == current_gpu(), "the handle was made while another GPU was current");
+  return found;
+}
+
+Descriptor create(cudnnBackendDescriptorType_t type) {
+  Descriptor descriptor = nullptr;
+  succeed(REAL(cudnnBackendCreateDescriptor)(type, &descriptor));
+  return descriptor;
+}
+
+Descriptor describe_gpu() {
+  std::ifstream file(TANDEM_GPU_DESCRIPTION);
+  const std::string json(std::istreambuf_iterator<char>(file), {});
+  Descriptor properties = create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+  succeed(REAL(cudnnBackendSetAttribute)(properties, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                                         std::ssize(json), json.data()));
+  succeed(REAL(cudnnBackendFinalize)(properties));
+  return properties;
+}
+
+// Returns the attribute's length, which may be more than `room`.
+std::int64_t get(Descriptor from, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, std::int64_t room,
+                 void* to) {
+  std::int64_t count = 0;
+  succeed(REAL(cudnnBackendGetAttribute)(from, name, type, room, &count, to));
+  return count;
+}
+
+bool uses_tensor_cores(Descriptor configuration) {
+  Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&engine));
+  std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  notes.resize(get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), notes.data()));
+  succeed(REAL(cudnnBackendDestroyDescriptor)(engine));
+  return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+}
+
+std::string json_of(Descriptor plan) {
+  constexpr auto name = CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION;
+  std::string json(get(plan, name, CUDNN_TYPE_CHAR, 0, nullptr), '\0');
+  get(plan, name, CUDNN_TYPE_CHAR, std::ssize(json), json.data());
+  return json;
+}
+
+template <class T>
+std::vector<T> elements(const void* first, std::int64_t count) {
+  return {static_cast<const T*>(first), static_cast<const T*>(first) + count};
+}
+
+void observe(Descriptor descriptor, cudnnBackendAttributeName_t name, std::int64_t count, const void* values) {
+  if (name == CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS) {
+    state().packs[descriptor].uids = elements<Uid>(values, count);
+  } else if (name == CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS) {
+    state().packs[descriptor].pointers = elements<void*>(values, count);
+  } else if (name == CUDNN_ATTR_VARIANT_PACK_WORKSPACE) {
+    state().packs[descriptor].workspace = elements<void*>(values, count).at(0);
+  } else if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    state().plans[descriptor] = {current_gpu(), uses_tensor_cores(elements<Descriptor>(values, count).at(0))};
+  } else if (name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH) {
+    static const Descriptor gpu = describe_gpu();
+    succeed(REAL(cudnnBackendSetAttribute)(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                           1, static_cast<const void*>(&gpu)));
+  }
+}
+
+template <class Body>
+cudnnStatus_t call(const char* name, const Body& body) {
+  return checked(name, [&] {
+    body();
+    return CUDNN_STATUS_SUCCESS;
+  });
+}
+
+cudnnStatus_t not_modelled(const char* name) {
+  return call(name, [] { require(false, "it is not modelled"); });
+}
+
+}  // namespace
+}  // namespace tandem::standin::dnn
+
+using namespace tandem::standin;
+using namespace tandem::standin::dnn;
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  return call(__func__, [&] { *handle = state().handles.add({current_gpu()}); });
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+  return call(__func__, [&] { state().handles.remove(handle); });
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  return call(__func__, [&] { current_handle(handle).stream = stream; });
+}
+
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) {
+  return call(__func__, [&] { *stream = state().handles.at(handle).stream; });
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(Descriptor descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, std::int64_t count, const void* values) {
+  return checked(__func__, [&] {
+    if (type == CUDNN_TYPE_HANDLE) {  // The description takes its place.
+      current_handle(elements<cudnnHandle_t>(values, count).at(0));
+      return CUDNN_STATUS_SUCCESS;
+    }
+    observe(descriptor, name, count, values);
+    return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, values);
+  });
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(Descriptor descriptor) {
+  return checked(__func__, [&] {
+    state().plans.erase(descriptor);
+    state().packs.erase(descriptor);
+    return REAL(cudnnBackendDestroyDescriptor)(descriptor);
+  });
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, Descriptor plan, Descriptor pack) {
+  return checked(__func__, [&] {
+    require(state().plans.contains(plan) && state().packs.contains(pack), "the plan or the variant pack is unknown");
+    BuiltPlan& built = state().plans.at(plan);
+    require(built.gpu == current_gpu(), "the plan was built while another GPU was current");
+    if (!built.plan) built.plan = std::make_shared<Plan>(read_plan(json_of(plan), built.tensor_cores));
+    std::int64_t workspace_bytes = 0;
+    get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace_bytes);
+    const cudaError_t status = execute(built.plan, state().packs.at(pack), workspace_bytes, current_handle(handle).stream);
+    return status == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED_CUDART;
+  });
+}
+
+// The real cuDNN answers these.
+
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, Descriptor* descriptor) {
+  return REAL(cudnnBackendCreateDescriptor)(type, descriptor);
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(Descriptor descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, std::int64_t room, std::int64_t* count,
+                                       void* values) {
+  return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+}
+
+cudnnStatus_t cudnnBackendFinalize(Descriptor descriptor) { return REAL(cudnnBackendFinalize)(descriptor); }
+std::size_t cudnnGetVersion() { return REAL(cudnnGetVersion)(); }
+const char* cudnnGetErrorString(cudnnStatus_t status) { return REAL(cudnnGetErrorString)(status); }
+void cudnnGetLastErrorString(char* message, std::size_t room) { REAL(cudnnGetLastErrorString)(message, room); }
+
+// The frontend links these for int8 filters.
+
+cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t*) { return not_modelled(__func__); }
+cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t) { return not_modelled(__func__); }
+
+cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t, cudnnDataType_t, cudnnTensorFormat_t, int,
+                                         const int*) {
+  return not_modelled(__func__);
+}
+
+cudnnStatus_t cudnnReorderFilterAndBias(cudnnHandle_t, cudnnFilterDescriptor_t, cudnnReorderType_t, const void*, void*,
+                                        int, const void*, void*) {
+  return not_modelled(__func__);
+}

@@ -1,0 +1,227 @@
+#include "tests/standins/cudnn/plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "tests/standins/handles.h"
+
+namespace tandem::standin::dnn {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+[[noreturn]] void not_modelled(const std::string& what) { throw BrokenRule{what + " is not modelled"}; }
+
+// A JSON object of which every field must be understood.
+class Fields {
+ public:
+  explicit Fields(Json object) : left_(std::move(object)) {}
+
+  bool has(const char* key) const { return left_.contains(key); }
+
+  Json take(const char* key) {
+    Json value = left_.at(key);
+    left_.erase(key);
+    return value;
+  }
+
+  std::string text(const char* key) { return take(key).get<std::string>(); }
+  Uid uid(const char* key) { return std::stoll(text(key)); }
+
+  void expect(const char* key, const Json& usual) {
+    if (const Json value = take(key); value != usual) not_modelled(key + (" = " + value.dump()));
+  }
+
+  template <class T>
+  T one_of(const char* key, const std::map<std::string, T>& choices) {
+    const std::string name = text(key);
+    if (!choices.contains(name)) not_modelled(name);
+    return choices.at(name);
+  }
+
+  Sizes whole_fractions(const char* key) {
+    Sizes sizes;
+    for (const Json& fraction : take(key)) {
+      if (fraction.at(1) != 1) not_modelled("a fractional window");
+      sizes.push_back(fraction.at(0));
+    }
+    return sizes;
+  }
+
+  void finish() const {
+    if (!left_.empty()) not_modelled(left_.dump());
+  }
+
+ private:
+  Json left_;
+};
+
+PlanTensor read_tensor(Fields& fields) {
+  using enum PlanTensor::Type;
+  fields.expect("vectCount", 1);
+  fields.expect("vectDim", -1);
+  fields.expect("reordering", "CUDNN_TENSOR_REORDERING_NONE");
+  const std::map<std::string, PlanTensor::Type> types{
+      {"CUDNN_DATA_FLOAT", float32}, {"CUDNN_DATA_HALF", float16}, {"CUDNN_DATA_BFLOAT16", bfloat16}};
+  return {fields.one_of("dataType", types), fields.take("dim"),       fields.take("stride"),
+          fields.take("ptrAlignment"),      fields.take("isVirtual"), fields.take("isByValue")};
+}
+
+double greater(double a, double b) { return b > a || std::isnan(b) ? b : a; }
+
+Array to_tf32(Array array) {
+  for (double& value : array.values) {
+    const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+    if (std::isfinite(value)) value = std::bit_cast<float>((bits + 0x1000) & ~0x1fffU);
+  }
+  return array;
+}
+
+PlanNode read_convolution(Fields& fields, const Plan& plan, bool tensor_cores) {
+  fields.expect("mode", "CUDNN_CROSS_CORRELATION");
+  fields.expect("mathPrec", "CUDNN_DATA_FLOAT");
+  fields.expect("alpha", 1);
+  fields.expect("beta", 0);
+  const Uid x = fields.uid("X");
+  const Uid w = fields.uid("W");
+  const Uid y = fields.uid("Y");
+  const Sizes& filter = plan.tensors.at(w).shape;
+  const Window window{{filter.begin() + 2, filter.end()},
+                      fields.take("stride"),
+                      fields.take("dilation"),
+                      fields.take(fields.has("pad") ? "pad" : "pad_lower")};
+  if (fields.has("pad_upper")) fields.take("pad_upper");
+  // The 16-bit types have no bits that TF32 lacks.
+  return {y, [=, shape = plan.tensors.at(y).shape](const Values& values) {
+            return tensor_cores ? convolve(to_tf32(values.at(x)), to_tf32(values.at(w)), window, shape)
+                                : convolve(values.at(x), values.at(w), window, shape);
+          }};
+}
+
+PlanNode read_pool(Fields& fields, const Plan& plan) {
+  enum class Mode { max, average, average_with_padding };
+  const auto mode = fields.one_of<Mode>("mode", {{"CUDNN_RESAMPLE_MAXPOOL", Mode::max},
+                                                 {"CUDNN_RESAMPLE_AVGPOOL_EXCLUDE_PADDING", Mode::average},
+                                                 {"CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING", Mode::average_with_padding},
+                                                 {"CUDNN_RESAMPLE_AVGPOOL", Mode::average_with_padding}});
+  fields.expect("paddingMode", mode == Mode::max ? "CUDNN_NEG_INF_PAD" : "CUDNN_ZERO_PAD");
+  fields.expect("compType", "CUDNN_DATA_FLOAT");
+  fields.expect("nanOpt", "CUDNN_PROPAGATE_NAN");
+  fields.expect("alpha", 1);
+  fields.expect("beta", 0);
+  fields.whole_fractions("postPad");
+  const Window window{fields.whole_fractions("windowDim"), fields.whole_fractions("stride"),
+                      Sizes(fields.take("nbSpatialDims").get<std::size_t>(), 1), fields.whole_fractions("prePad")};
+  const auto summarize = [mode](const std::vector<double>& elements, std::size_t whole) {
+    if (mode == Mode::max) return std::accumulate(elements.begin(), elements.end(), -infinity, greater);
+    const auto divisor = static_cast<double>(mode == Mode::average ? elements.size() : whole);
+    return std::accumulate(elements.begin(), elements.end(), 0.0) / divisor;
+  };
+  const Uid y = fields.uid("Y");
+  return {y, [=, x = fields.uid("X"), shape = plan.tensors.at(y).shape](const Values& values) {
+            return pool(values.at(x), window, shape, summarize);
+          }};
+}
+
+// The fast engines turn NaN into zero, so this does too.
+Binary read_relu(Fields& fields) {
+  fields.expect("lowerClip", 0);
+  const double ceiling = fields.take("upperClip");
+  const double slope = fields.take("lowerClipSlope");
+  return [=](double x, double /*unused*/) {
+    if (x > 0) return ceiling < std::numeric_limits<float>::max() ? std::min(x, ceiling) : x;
+    return slope == 0 ? 0 : slope * x;
+  };
+}
+
+PlanNode read_pointwise(Fields& fields) {
+  fields.expect("mathPrec", "CUDNN_DATA_FLOAT");
+  fields.expect("alpha1", 1);
+  fields.expect("alpha2", 1);
+  const Binary rule = fields.one_of<Binary>(
+      "pointwiseMode", {{"CUDNN_POINTWISE_ADD", std::plus()},
+                        {"CUDNN_POINTWISE_SUB", std::minus()},
+                        {"CUDNN_POINTWISE_MUL", std::multiplies()},
+                        {"CUDNN_POINTWISE_DIV", std::divides()},
+                        {"CUDNN_POINTWISE_IDENTITY", [](double x, double) { return x; }},
+                        {"CUDNN_POINTWISE_EXP", [](double x, double) { return std::exp(x); }},
+                        {"CUDNN_POINTWISE_LOG", [](double x, double) { return std::log(x); }},
+                        {"CUDNN_POINTWISE_TANH_FWD", [](double x, double) { return std::tanh(x); }},
+                        {"CUDNN_POINTWISE_SIGMOID_FWD", [](double x, double) { return 1 / (1 + std::exp(-x)); }},
+                        {"CUDNN_POINTWISE_RELU_FWD", fields.has("upperClip") ? read_relu(fields) : Binary()}});
+  const Uid x = fields.uid("X");
+  const Uid b = fields.has("B") ? fields.uid("B") : x;
+  return {fields.uid("Y"), [=](const Values& values) { return combine(values.at(x), values.at(b), rule); }};
+}
+
+PlanNode read_reduction(Fields& fields, const Plan& plan) {
+  fields.expect("mathPrec", "CUDNN_DATA_FLOAT");
+  fields.take("isDeterministic");
+  const bool sums =
+      fields.one_of<bool>("reductionOp", {{"CUDNN_REDUCE_TENSOR_ADD", true}, {"CUDNN_REDUCE_TENSOR_MAX", false}});
+  const Uid y = fields.uid("Y");
+  return {y, [sums, x = fields.uid("X"), shape = plan.tensors.at(y).shape](const Values& values) {
+            return sums ? reduce(values.at(x), shape, 0, std::plus()) : reduce(values.at(x), shape, -infinity, greater);
+          }};
+}
+
+PlanNode read_product(Fields& fields) {
+  fields.expect("mathPrec", "CUDNN_DATA_FLOAT");
+  return {fields.uid("matC"), [a = fields.uid("matA"), b = fields.uid("matB")](const Values& values) {
+            return multiply(values.at(a), values.at(b));
+          }};
+}
+
+PlanNode read_attention(Fields& fields) {
+  return {fields.uid("O"), [q = fields.uid("Q"), k = fields.uid("K"), v = fields.uid("V"),
+                            scale = fields.uid("scale")](const Values& values) {
+            Array scores = multiply(values.at(q), transpose(values.at(k)));
+            for (double& score : scores.values) score *= values.at(scale).values.at(0);
+            Sizes rows = scores.shape;
+            rows.back() = 1;
+            const auto weigh = [](double score, double top) { return std::exp(score - top); };
+            const Array weights = combine(scores, reduce(scores, rows, -infinity, greater), weigh);
+            return combine(multiply(weights, values.at(v)), reduce(weights, rows, 0, std::plus()), std::divides());
+          }};
+}
+
+PlanNode read_node(Fields& fields, const Plan& plan, bool tensor_cores) {
+  const std::string operation = fields.text("operation");
+  const auto is = [&](const std::string& name) { return operation == "CUDNN_BACKEND_OPERATION_" + name + "_DESCRIPTOR"; };
+  if (is("CONVOLUTION_FORWARD")) return read_convolution(fields, plan, tensor_cores);
+  if (is("RESAMPLE_FWD")) return read_pool(fields, plan);
+  if (is("POINTWISE")) return read_pointwise(fields);
+  if (is("REDUCTION")) return read_reduction(fields, plan);
+  if (is("MATMUL")) return read_product(fields);
+  if (is("SDPA_FWD")) return read_attention(fields);
+  not_modelled(operation);
+}
+
+}  // namespace
+
+Plan read_plan(const std::string& json, bool tensor_cores) try {
+  const Json graph = Json::parse(json).at("operationGraph");
+  Plan plan;
+  for (const Json& tensor : graph.at("tensors")) {
+    Fields fields(tensor);
+    plan.tensors.emplace(fields.uid("name"), read_tensor(fields));
+    fields.finish();
+  }
+  for (const Json& node : graph.at("nodes")) {
+    Fields fields(node);
+    plan.nodes.push_back(read_node(fields, plan, tensor_cores));
+    plan.tensors.at(plan.nodes.back().output).is_written = true;
+    fields.finish();
+  }
+  return plan;
+} catch (const Json::exception& error) {
+  not_modelled(std::string("a plan with ") + error.what());
+}
+
+}  // namespace tandem::standin::dnn
