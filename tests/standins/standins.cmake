@@ -3,15 +3,15 @@
 
 set(standin_folder "${PROJECT_BINARY_DIR}/standins")
 
-# Adds standin_NAME, which is libNAME.so.13 from the folder of that name. It exports what matches `symbols`.
-function(tandem_add_standin name symbols)
+# Adds standin_NAME, which is libNAME.so.VERSION from the folder of that name. It exports what matches `symbols`.
+function(tandem_add_standin name version symbols)
   string(TOLOWER ${name} folder)
   tandem_glob(sources tests/standins/${folder})
   set(script "${PROJECT_BINARY_DIR}/standin_${folder}.map")
-  file(CONFIGURE OUTPUT "${script}" CONTENT "lib${name}.so.13 { global: ${symbols} local: *; };\n")
+  file(CONFIGURE OUTPUT "${script}" CONTENT "lib${name}.so.${version} { global: ${symbols} local: *; };\n")
   add_library(standin_${folder} SHARED ${sources})
   set_target_properties(standin_${folder} PROPERTIES
-    OUTPUT_NAME ${name} SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY "${standin_folder}" LINK_DEPENDS "${script}")
+    OUTPUT_NAME ${name} SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY "${standin_folder}" LINK_DEPENDS "${script}")
   target_include_directories(standin_${folder} PRIVATE "${PROJECT_SOURCE_DIR}/include")
   target_include_directories(standin_${folder} SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(standin_${folder} PRIVATE tandem_internal Threads::Threads ${ARGN})
@@ -19,8 +19,8 @@ function(tandem_add_standin name symbols)
   target_compile_options(standin_${folder} PRIVATE -O0)
 endfunction()
 
-tandem_add_standin(cudart [[cuda*; __cuda*; tandem_standin_*; extern "C++" { tandem::standin::*; };]])
-tandem_add_standin(cublasLt "cublasLt*;" standin_cudart)
+tandem_add_standin(cudart 13 [[cuda*; __cuda*; tandem_standin_*; extern "C++" { tandem::standin::*; };]])
+tandem_add_standin(cublasLt 13 "cublasLt*;" standin_cudart)
 
 # These hold the loops.
 set_source_files_properties(tests/standins/cudart/twins.cpp tests/standins/cublaslt/product.cpp PROPERTIES
