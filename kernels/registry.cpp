@@ -1,49 +1,50 @@
 #include "kernels/registry.h"
 
-#include <utility>
-
 #include "graph/text.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/evaluate.h"
 #include "kernels/cpu/threads.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/target.h"
 #include "kernels/sim/device.h"
 
 namespace tandem {
 namespace {
 
 constexpr int max_threads = 1024;
-constexpr const char* no_cuda = "this build has no CUDA back end";
 
-Error absent(DeviceId id) {
-  return Error({.code = ErrorCode::device_unavailable,
-                .where = to_string(id),
-                .cause = no_cuda,
-                .mend = "run its nodes on the simulated accelerator with --remap cuda=sim"});
+// Returns what `work` does, or what `otherwise` makes of the Error if a GPU is not to be had.
+template <class Work, class Otherwise>
+auto unless_absent(const Work& work, const Otherwise& otherwise) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::device_unavailable) throw;
+    return otherwise(error);
+  }
 }
 
-// Answers for an absent device as the CPU would.
-class EstimatedTarget final : public Target {
- public:
-  EstimatedTarget(DeviceId id, std::shared_ptr<const Target> host) : id_(id), host_(std::move(host)) {}
+std::shared_ptr<Device> open_gpu(DeviceId id, Precision precision) {
+  return unless_absent(
+      [&] { return cuda::driver().open(id.index, cuda::make_target(id, precision, cuda::driver().vendor(id.index))); },
+      [&](const Error& absence) -> std::shared_ptr<Device> {
+        throw Error({absence.code(), to_string(id), absence.cause(),
+                     concat(absence.mend(), "; or run its nodes on the simulated accelerator with --remap cuda=sim")});
+      });
+}
 
-  DeviceId id() const override { return id_; }
-  bool estimated() const override { return true; }
-  std::optional<Refusal> refuses(const Operator& op) const override { return host_->refuses(op); }
-  bool fuses(const Group& group) const override { return host_->fuses(group); }
-
-  Support choose(const Group& group) const override {
-    Support support = host_->choose(group);
-    if (auto* choice = std::get_if<KernelChoice>(&support)) {
-      choice->name = "estimated";
-      choice->kernel = [id = id_](Queue& /*queue*/) -> Launch { throw absent(id); };
-    }
-    return support;
+// With no GPU, the first is listed as missing.
+void list_gpus(std::vector<DeviceStatus>& devices) {
+  for (int ordinal = 0, count = 1; ordinal < count; ++ordinal) {
+    const DeviceId id{DeviceType::cuda, ordinal};
+    devices.push_back(unless_absent(
+        [&] {
+          count = cuda::driver().count();
+          return DeviceStatus{id, true, cuda::driver().describe(ordinal)};
+        },
+        [&](const Error& absence) { return DeviceStatus{id, false, concat(absence.cause(), "; ", absence.mend())}; }));
   }
-
- private:
-  DeviceId id_;
-  std::shared_ptr<const Target> host_;
-};
+}
 
 }  // namespace
 
@@ -60,12 +61,14 @@ std::shared_ptr<Device> open_device(DeviceId id, const Options& options) {
   const int threads = thread_count(options);
   if (id.is_host()) return cpu::make_device(threads);
   if (id.type == DeviceType::sim) return sim::make_device(id, options.sim, cpu::make_target(threads));
-  throw absent(id);
+  return open_gpu(id, options.precision);
 }
 
 std::shared_ptr<const Target> describe_device(DeviceId id, const Options& options) {
   if (id.type == DeviceType::cuda) {
-    return std::make_shared<EstimatedTarget>(id, cpu::make_target(thread_count(options)));
+    return cuda::make_target(id, options.precision,
+                             unless_absent([&] { return cuda::driver().vendor(id.index); },
+                                           [](const Error& /*absence*/) { return cuda::make_estimating_vendor(); }));
   }
   const std::shared_ptr<Device> device = open_device(id, options);
   return {device, &device->target()};
@@ -78,14 +81,14 @@ Evaluator make_evaluator(const Options& options) {
 std::vector<DeviceStatus> list_devices() {
   const int threads = thread_count({});
   const SimOptions link;
-  return {
-      {host_device, true, concat("the host's processor, ", threads, threads == 1 ? " thread" : " threads")},
-      {{DeviceType::cuda, 0}, false, no_cuda},
-      {{DeviceType::sim, 0},
-       true,
-       concat("a simulated accelerator, at any index, behind a link of ", link.link_latency_us, " us and ",
-              link.link_gigabytes_per_s, " GB/s")},
-  };
+  std::vector<DeviceStatus> devices = {
+      {host_device, true, concat("the host's processor, ", threads, threads == 1 ? " thread" : " threads")}};
+  list_gpus(devices);
+  devices.push_back({{DeviceType::sim, 0},
+                     true,
+                     concat("a simulated accelerator, at any index, behind a link of ", link.link_latency_us, " us and ",
+                            link.link_gigabytes_per_s, " GB/s")});
+  return devices;
 }
 
 }  // namespace tandem

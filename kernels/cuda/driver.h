@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kernels/cuda/vendor.h"
+#include "kernels/device.h"
+
+namespace tandem::cuda {
+
+// This machine's GPUs, as the plugin offers them. May be asked from any thread.
+// Where a GPU is not to be had, each call throws device_unavailable, with the cause and the mend.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // At least 1.
+  virtual int count() const = 0;
+
+  virtual std::string describe(int ordinal) const = 0;
+  virtual std::shared_ptr<const Vendor> vendor(int ordinal) const = 0;
+  virtual std::shared_ptr<Device> open(int ordinal, std::shared_ptr<const Target> target) const = 0;
+};
+
+// Loads the plugin, and so NVIDIA's libraries, on first use and for good. Throws as a Driver does.
+const Driver& driver();
+
+}  // namespace tandem::cuda
+
+// The plugin's entry. Null unless it is of the same version of Tandem.
+extern "C" [[gnu::visibility("default")]] const tandem::cuda::Driver* tandem_cuda_driver(const char* version);

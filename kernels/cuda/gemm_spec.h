@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/layout.h"
+
+// Work for cuBLASLt, as plain data. Sums are in float32, or in float64 for that type.
+namespace tandem::cuda {
+
+// Where a batch of matrices lies. Counts are in elements.
+struct GemmMatrices {
+  int address = 0;            // Its place among a launch's Addresses.
+  bool column_major = false;  // Or else each row is contiguous.
+  std::int64_t leading = 0;   // From one row to the next, or one column.
+  std::int64_t batch_stride = 0;
+  std::vector<std::int64_t> starts = {};     // Of the batch, for each call to the library.
+  std::size_t alignment = 0;  // In bytes, of every matrix.
+};
+
+// output = relu(alpha * a b + beta * addend + bias), for each of `batch` matrices, in one call for each of `starts`.
+// The addend and the bias have buffer_alignment, and the workspace is the last but one of the Addresses.
+struct GemmSpec {
+  DType dtype = DType::float32;  // Of every tensor.
+  bool allows_tf32 = false;
+  std::int64_t batch = 1;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t depth = 0;
+  GemmMatrices a = {};
+  GemmMatrices b = {};
+  GemmMatrices output = {};        // Never column-major.
+  std::optional<int> addend = {};  // Its address. It lies as the output does, and may be the output.
+  std::optional<int> bias = {};    // Its address. One element for each column.
+  float alpha = 1;
+  float beta = 0;
+  bool relu = false;
+};
+
+}  // namespace tandem::cuda

@@ -1,0 +1,152 @@
+// Gemm and MatMul through cuBLASLt.
+
+#include <cmath>
+
+#include "graph/text.h"
+#include "kernels/cuda/dnn_call.h"
+#include "kernels/cuda/gemm_layout.h"
+#include "kernels/epilogue.h"
+#include "kernels/portable/draft.h"
+
+namespace tandem::cuda {
+namespace {
+
+constexpr std::size_t addend_slot = 2;
+
+bool is_product_of_reals(const Call& call) {
+  return (call.is("Gemm") || call.is("MatMul")) && is_floating(call.outputs[0].dtype()) &&
+         call.inputs[0].type.count() > 0 && call.inputs[1].type.count() > 0;
+}
+
+bool is_plain_relu(const Activation& activation) {
+  const bool open_clip = activation.kind == Activation::Kind::clip && std::isinf(activation.beta);
+  return activation.alpha == 0 && (activation.kind == Activation::Kind::relu || open_clip);
+}
+
+std::optional<Epilogue> match(const Group& group) {
+  if (!is_product_of_reals(group.front())) return std::nullopt;
+  std::optional<Epilogue> epilogue = match_epilogue(group);
+  if (epilogue && epilogue->activation && !is_plain_relu(*epilogue->activation)) return std::nullopt;
+  return epilogue;
+}
+
+// Gathers the operands of one kernel, and says where each will be.
+class GemmCall {
+ public:
+  GemmCall(const Call& call, GemmLayout layout, const Folding& folding, const Context& context)
+      : call_(call), context_(context), spec_(std::move(layout.spec)) {
+    const bool folds = call.inputs[1].constant && !folding.steps.empty();
+    spec_.allows_tf32 = spec_.dtype == DType::float32 && context.precision == Precision::tf32;
+    spec_.alpha = folds ? 1 : folding.alpha;
+    spec_.a.address = add_factor(call.inputs[0], layout.a, {});
+    spec_.b.address = add_factor(call.inputs[1], layout.b, folds ? folding : Folding{});
+  }
+
+  std::optional<KernelChoice> finish_with(const Epilogue& epilogue) && {
+    if (epilogue.bias) {
+      spec_.bias = add(Read{epilogue.bias.value, row_major(epilogue.bias.shape()), buffer_alignment});
+    } else if (epilogue.folding.shifts()) {
+      spec_.bias = add(epilogue.folding.bias(spec_.dtype));
+    }
+    if (const Operand& residual = epilogue.residual; residual && epilogue.residual_scale != 0) {
+      spec_.addend = add(Read{residual.value, row_major(residual.shape()), buffer_alignment, true});
+      spec_.beta = epilogue.residual_scale;
+    }
+    spec_.relu = epilogue.activation.has_value();
+    return finish();
+  }
+
+  // For any lone call: a Gemm's addend is first spread over the output, which the product is then added to.
+  std::optional<KernelChoice> finish_plainly() && {
+    if (!call_.has_input(addend_slot) || call_.attrs.real("beta") == 0) return finish();
+    const Operand& addend = call_.inputs[addend_slot];
+    const int address = add(Read{addend.value, addend.layout.strides});
+    spec_.addend = address + 1;
+    spec_.beta = call_.attrs.real("beta");
+    std::optional<KernelChoice> choice = finish();
+    if (choice) choice->kernel = in_turn(context_.vendor.prepare({spread(addend, address)}), choice->kernel);
+    return choice;
+  }
+
+ private:
+  int add(std::variant<Read, Packed> operand) {
+    choice_.operands.push_back(std::move(operand));
+    return static_cast<int>(choice_.operands.size()) - 1;
+  }
+
+  // A constant is converted to the kernel's type, and scaled.
+  int add_factor(const Operand& operand, const Read& read, const Folding& folding) {
+    if (operand.dtype() == spec_.dtype && !folding.scales()) return add(read);
+    const int axis = call_.is("Gemm") && call_.attrs.flag("transB") ? 0 : operand.rank() - 1;
+    const auto fill = [folding, axis, dtype = spec_.dtype, read](std::span<const Tensor> sources, std::byte* packed) {
+      store_reals(folding.scaled_weights(sources, axis), dtype, read.strides, packed);
+    };
+    const std::string scale = folding.scales() ? concat(", along axis ", axis, ' ', folding.form()) : "";
+    return add(Packed{.sources = folding.weight_sources(operand.value),
+                      .form = concat(spec_.dtype, " with strides ", read.strides, scale),
+                      .bytes = TensorType{spec_.dtype, operand.shape()}.bytes(),
+                      .fill = fill});
+  }
+
+  // Copies the operand at `address`, broadcast, to the output, which is at the next.
+  portable::Pass spread(const Operand& operand, int address) const {
+    const Group group{call_};
+    portable::Draft draft(group);
+    const portable::View from = draft.read(operand);
+    const portable::View to = draft.write(0, row_major(call_.outputs[0].shape()));
+    portable::Chain chain{{{to.array, from.array}}};
+    chain.arrays[0].address = address + 1;
+    chain.arrays[1].address = address;
+    chain.walks[0] = to.walk(broadcast_strides(from.shape, from.strides, to.shape));
+    chain.instructions[chain.length++] = {portable::Opcode::copy, {1}};
+    chain.arithmetic = spec_.dtype;
+    return {chain, to.count()};
+  }
+
+  static Kernel in_turn(Kernel first, Kernel second) {
+    return [first = std::move(first), second = std::move(second)](Queue& queue) -> Launch {
+      return [one = first(queue), other = second(queue)](Addresses addresses) {
+        one(addresses);
+        other(addresses);
+      };
+    };
+  }
+
+  std::optional<KernelChoice> finish() {
+    spec_.output.address = static_cast<int>(choice_.operands.size());
+    Preparation preparation = context_.vendor.prepare(spec_);
+    auto* prepared = std::get_if<Prepared>(&preparation);
+    if (prepared == nullptr) return std::nullopt;
+    choice_.name = "cublaslt:matmul";
+    choice_.outputs = {row_major(call_.outputs[0].shape())};
+    choice_.workspace_bytes = prepared->workspace_bytes;
+    choice_.kernel = std::move(prepared->kernel);
+    return std::move(choice_);
+  }
+
+  const Call& call_;
+  const Context& context_;
+  GemmSpec spec_;
+  KernelChoice choice_;
+};
+
+}  // namespace
+
+bool fuses_matmul(const Group& group) { return match(group).has_value(); }
+
+std::optional<KernelChoice> choose_matmul(const Group& group, const Context& context) {
+  const Call& call = group.front();
+  const std::optional<GemmLayout> layout = is_product_of_reals(call) ? lay_out_gemm(call) : std::nullopt;
+  if (!layout) return std::nullopt;
+  if (const std::optional<Epilogue> epilogue = match(group)) {
+    if (auto choice = GemmCall(call, *layout, epilogue->folding, context).finish_with(*epilogue)) {
+      choice->outputs.resize(group.back().outputs.size());
+      return choice;
+    }
+  }
+  if (group.size() > 1) return std::nullopt;
+  const Folding scale{.alpha = call.is("Gemm") ? call.attrs.real("alpha") : 1};
+  return GemmCall(call, *layout, scale, context).finish_plainly();
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "kernels/cuda/vendor.h"
+
+struct cublasLtContext;
+
+namespace tandem::cuda {
+
+// cuBLASLt for one GPU. May be asked from any thread, and its kernels may outlive it.
+class Blas {
+ public:
+  explicit Blas(int ordinal) : ordinal_(ordinal) {}
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
+
+  Preparation prepare(const GemmSpec& spec) const;
+
+ private:
+  int ordinal_;
+  mutable std::mutex mutex_;
+  mutable cublasLtContext* handle_ = nullptr;  // For choosing algorithms. Made on first use.
+};
+
+}  // namespace tandem::cuda

@@ -1,0 +1,99 @@
+// The plugin's entry: which GPUs there are, and why one is missing.
+
+#include <string_view>
+
+#include "graph/text.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/nvidia/blas.h"
+#include "kernels/cuda/nvidia/device.h"
+#include "kernels/cuda/nvidia/dnn.h"
+#include "kernels/cuda/nvidia/launch.h"
+#include "kernels/cuda/nvidia/status.h"
+
+namespace tandem::cuda {
+namespace {
+
+constexpr int oldest_capability = 8;
+
+Error no_gpus(cudaError_t status) {
+  Error::Fields fields{.code = ErrorCode::device_unavailable,
+                       .cause = concat("CUDA cannot start: ", cudaGetErrorString(status)),
+                       .mend = "see that nvidia-smi lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"};
+  int version = 0;
+  if (status == cudaErrorStubLibrary) {
+    fields.mend = "take the CUDA Toolkit's stubs folder out of LD_LIBRARY_PATH";
+  } else if (status == cudaErrorInsufficientDriver && succeeded(cudaDriverGetVersion(&version))) {
+    fields.cause = version == 0 ? "there is no NVIDIA driver"
+                                : concat("the NVIDIA driver is for CUDA ", version / 1000, '.', version % 1000 / 10);
+    fields.mend = concat("install a driver for CUDA ", CUDART_VERSION / 1000);
+  }
+  return Error(std::move(fields));
+}
+
+class Libraries final : public Vendor {
+ public:
+  explicit Libraries(int ordinal) : ordinal_(ordinal), dnn_(ordinal), blas_(ordinal) {}
+
+  Preparation prepare(const DnnSpec& spec) const override { return dnn_.prepare(spec); }
+  Preparation prepare(const GemmSpec& spec) const override { return blas_.prepare(spec); }
+  Kernel prepare(const std::vector<portable::Pass>& passes) const override { return kernel_of(passes); }
+
+  bool reaches(int peer) const override {
+    int can = 0;
+    return succeeded(cudaDeviceCanAccessPeer(&can, ordinal_, peer)) && can != 0;
+  }
+
+ private:
+  int ordinal_;
+  Dnn dnn_;
+  Blas blas_;
+};
+
+class CudaDriver final : public Driver {
+ public:
+  int count() const override {
+    int gpus = 0;
+    const cudaError_t status = cudaGetDeviceCount(&gpus);
+    if (!succeeded(status)) throw no_gpus(status);
+    if (gpus == 0) throw no_gpus(cudaErrorNoDevice);
+    return gpus;
+  }
+
+  std::string describe(int ordinal) const override {
+    const cudaDeviceProp gpu = require(ordinal);
+    return concat(gpu.name, ", ", gpu.totalGlobalMem >> 20, " MiB, compute capability ", gpu.major, '.', gpu.minor);
+  }
+
+  std::shared_ptr<const Vendor> vendor(int ordinal) const override {
+    require(ordinal);
+    return std::make_shared<Libraries>(ordinal);
+  }
+
+  std::shared_ptr<Device> open(int ordinal, std::shared_ptr<const Target> target) const override {
+    require(ordinal);
+    return make_device(ordinal, std::move(target));
+  }
+
+ private:
+  cudaDeviceProp require(int ordinal) const {
+    if (const int gpus = count(); ordinal < 0 || ordinal >= gpus) {
+      throw Error({.code = ErrorCode::device_unavailable,
+                   .cause = concat("this machine shows ", gpus, gpus == 1 ? " GPU" : " GPUs"),
+                   .mend = concat("use another, as with --remap cuda:", ordinal, "=cuda:0")});
+    }
+    cudaDeviceProp gpu{};
+    check(cudaGetDeviceProperties(&gpu, ordinal), "read a GPU's properties");
+    if (gpu.major >= oldest_capability) return gpu;
+    throw Error({.code = ErrorCode::device_unavailable,
+                 .cause = concat(gpu.name, " has compute capability ", gpu.major, '.', gpu.minor),
+                 .mend = concat("use a GPU with ", oldest_capability, ".0 or later")});
+  }
+};
+
+}  // namespace
+}  // namespace tandem::cuda
+
+const tandem::cuda::Driver* tandem_cuda_driver(const char* version) {
+  static const tandem::cuda::CudaDriver driver;
+  return std::string_view(version) == TANDEM_VERSION ? &driver : nullptr;
+}

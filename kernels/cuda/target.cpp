@@ -1,0 +1,71 @@
+#include "kernels/cuda/target.h"
+
+#include <array>
+#include <utility>
+
+#include "graph/text.h"
+#include "kernels/cuda/families.h"
+#include "kernels/portable/plan.h"
+
+namespace tandem::cuda {
+namespace {
+
+// In order of preference. The portable kernels take whatever these leave, but no fused group of theirs.
+constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_attention};
+
+class GpuTarget final : public Target {
+ public:
+  GpuTarget(DeviceId id, Precision precision, std::shared_ptr<const Vendor> vendor)
+      : id_(id), vendor_(std::move(vendor)), context_{*vendor_, precision} {}
+
+  DeviceId id() const override { return id_; }
+  bool estimated() const override { return vendor_->estimated(); }
+  bool keeps_whole(const Call& call) const override { return keeps_attention(call, context_); }
+  bool prefers_half() const override { return context_.precision == Precision::fp16; }
+
+  std::optional<Refusal> refuses(const Operator& op) const override {
+    if (op.expand || op.view || op.decompose || portable::implements(op)) return std::nullopt;
+    return Refusal{concat("there is no GPU kernel for ", op.name)};
+  }
+
+  bool fuses(const Group& group) const override {
+    return fuses_convolution(group) || fuses_matmul(group) || portable::fuses(group);
+  }
+
+  Support choose(const Group& group) const override {
+    for (const auto family : families) {
+      if (std::optional<KernelChoice> choice = family(group, context_)) return std::move(*choice);
+    }
+    auto answer = portable::plan(group);
+    auto* plan = std::get_if<portable::Plan>(&answer);
+    if (plan == nullptr) return std::get<Refusal>(std::move(answer));
+    plan->choice.kernel = vendor_->prepare(plan->passes);
+    return std::move(plan->choice);
+  }
+
+  bool copies_directly_from(DeviceId peer) const override {
+    return peer.type == DeviceType::cuda && vendor_->reaches(peer.index);
+  }
+
+ private:
+  DeviceId id_;
+  std::shared_ptr<const Vendor> vendor_;
+  Context context_;
+};
+
+class EstimatingVendor final : public Vendor {
+ public:
+  Preparation prepare(const DnnSpec& /*spec*/) const override { return Prepared{}; }
+  Preparation prepare(const GemmSpec& /*spec*/) const override { return Prepared{}; }
+  bool estimated() const override { return true; }
+};
+
+}  // namespace
+
+std::shared_ptr<const Target> make_target(DeviceId id, Precision precision, std::shared_ptr<const Vendor> vendor) {
+  return std::make_shared<GpuTarget>(id, precision, std::move(vendor));
+}
+
+std::shared_ptr<const Vendor> make_estimating_vendor() { return std::make_shared<EstimatingVendor>(); }
+
+}  // namespace tandem::cuda
