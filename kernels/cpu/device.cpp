@@ -1,6 +1,7 @@
 #include "kernels/cpu/device.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -10,12 +11,11 @@
 namespace tandem::cpu {
 namespace {
 
-constexpr std::size_t page_bytes = 4096;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
+// Memory is pinned by the page, so no two allocations share one.
 std::size_t alignment_for(std::size_t bytes) {
-  if (bytes >= huge_page_bytes) return huge_page_bytes;
-  return bytes >= 16 * page_bytes ? page_bytes : buffer_alignment;
+  return bytes >= huge_page_bytes ? huge_page_bytes : static_cast<std::size_t>(getpagesize());
 }
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
