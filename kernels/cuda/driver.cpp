@@ -41,7 +41,8 @@ fs::path find_plugin() {
 
 const Driver& load() {
   if (TANDEM_WITH_CUDA == 0) {
-    throw unavailable("this build has no CUDA back end", "build Tandem where CUDA Toolkit 13 and cuDNN 9 are installed");
+    throw unavailable("this build has no CUDA back end",
+                      "build Tandem where CUDA Toolkit 13 and cuDNN 9 are installed");
   }
   const fs::path path = find_plugin();
   void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -101,7 +101,8 @@ std::optional<GemmSpec> spec_for(const Call& call, const Read& a, const Read& b)
   spec.a = place(product.a, axes, 0, a.alignment, spec.dtype);
   spec.b = place(product.b, axes, 1, b.alignment, spec.dtype);
   spec.output = place(product.output, axes, 2, buffer_alignment, spec.dtype);
-  const std::int64_t largest = std::max({spec.batch, spec.rows, spec.columns, spec.depth, spec.a.leading, spec.b.leading});
+  const std::int64_t largest =
+      std::max({spec.batch, spec.rows, spec.columns, spec.depth, spec.a.leading, spec.b.leading});
   return largest <= largest_size ? std::optional(spec) : std::nullopt;
 }
 

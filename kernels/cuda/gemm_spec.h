@@ -14,8 +14,8 @@ struct GemmMatrices {
   bool column_major = false;  // Or else each row is contiguous.
   std::int64_t leading = 0;   // From one row to the next, or one column.
   std::int64_t batch_stride = 0;
-  std::vector<std::int64_t> starts = {};     // Of the batch, for each call to the library.
-  std::size_t alignment = 0;  // In bytes, of every matrix.
+  std::vector<std::int64_t> starts = {};  // Of the batch, for each call to the library.
+  std::size_t alignment = 0;              // In bytes, of every matrix.
 };
 
 // output = relu(alpha * a b + beta * addend + bias), for each of `batch` matrices, in one call for each of `starts`.

@@ -65,7 +65,9 @@ struct Reduce : Arrays {
       if (kind == Kind::min) return minimum(a, b);
       return kind == Kind::product ? multiply(a, b) : add(a, b);
     };
-    const T neutral = finds_peak() ? lowest<T>(dtype) : kind == Kind::min ? highest<T>(dtype) : T(kind == Kind::product);
+    const T neutral = finds_peak()        ? lowest<T>(dtype)
+                      : kind == Kind::min ? highest<T>(dtype)
+                                          : T(kind == Kind::product);
     return fold(index, team, neutral, term, combine);
   }
 

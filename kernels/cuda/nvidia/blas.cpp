@@ -82,7 +82,9 @@ class Product {
   // Nothing if the library has no algorithm for it.
   std::optional<cublasLtMatmulHeuristicResult_t> choose(cublasLtHandle_t handle) const {
     const auto wishes = make(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
-    const auto wish = [&](auto attribute, auto value) { set(cublasLtMatmulPreferenceSetAttribute, wishes, attribute, value); };
+    const auto wish = [&](auto attribute, auto value) {
+      set(cublasLtMatmulPreferenceSetAttribute, wishes, attribute, value);
+    };
     wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, static_cast<std::uint32_t>(spec_.b.alignment));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, static_cast<std::uint32_t>(spec_.a.alignment));
@@ -95,8 +97,8 @@ class Product {
 
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), b_.get(), a_.get(), output_.get(),
-                                                                 output_.get(), wishes.get(), 1, &best, &found);
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle, operation_.get(), b_.get(), a_.get(), output_.get(), output_.get(), wishes.get(), 1, &best, &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
     check(status, "choose an algorithm");
     return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? std::optional(best) : std::nullopt;
@@ -107,14 +109,16 @@ class Product {
     if (spec_.bias) set_bias(reinterpret_cast<std::uintptr_t>(addresses[*spec_.bias]));
     const double wide[] = {spec_.alpha, spec_.beta};
     const float narrow[] = {spec_.alpha, spec_.beta};
-    const auto factor = [&](int i) { return spec_.dtype == DType::float64 ? static_cast<const void*>(&wide[i]) : &narrow[i]; };
+    const auto factor = [&](int i) {
+      return spec_.dtype == DType::float64 ? static_cast<const void*>(&wide[i]) : &narrow[i];
+    };
     for (std::size_t call = 0; call < spec_.output.starts.size(); ++call) {
       const auto start = [&](const GemmMatrices& matrices, std::optional<int> address = {}) {
         return addresses[address.value_or(matrices.address)] + matrices.starts[call] * size_of(spec_.dtype);
       };
-      check(cublasLtMatmul(handle, operation_.get(), factor(0), start(spec_.b), b_.get(), start(spec_.a), a_.get(), factor(1),
-                           start(spec_.output, spec_.addend), output_.get(), start(spec_.output), output_.get(),
-                           &chosen.algo, addresses.end()[-2], chosen.workspaceSize, stream),
+      check(cublasLtMatmul(handle, operation_.get(), factor(0), start(spec_.b), b_.get(), start(spec_.a), a_.get(),
+                           factor(1), start(spec_.output, spec_.addend), output_.get(), start(spec_.output),
+                           output_.get(), &chosen.algo, addresses.end()[-2], chosen.workspaceSize, stream),
             "multiply matrices");
     }
   }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "kernels/cuda/nvidia/queue.h"
+#include "kernels/cuda/nvidia/wide_chain.h"
 
 namespace tandem::cuda {
 namespace {
@@ -17,28 +18,21 @@ constexpr Index most_blocks = 1 << 16;
 // With fewer threads than this, a GPU mostly waits for memory.
 constexpr Index busy_threads = 1 << 15;
 
-// How many threads share each index of a pass.
-int team_for(const portable::Pass& pass) {
-  const auto* reduce = std::get_if<portable::Reduce>(&pass.functor);
-  if (reduce == nullptr || reduce->terms < warp_team) return 1;
+// How many threads share the terms of each of `count` outputs.
+int team_for(const portable::Reduce& reduce, Index count) {
+  if (reduce.terms < warp_team) return 1;
   // Neighbouring threads should read neighbouring elements, unless too few threads would be left.
-  const bool outputs_are_nearer = std::abs(reduce->kept.strides[0]) < std::abs(reduce->reduced.strides[0]);
-  if (outputs_are_nearer && pass.count >= busy_threads) return 1;
-  return reduce->terms >= block_team && pass.count < busy_threads / warp_team ? block_team : warp_team;
+  const bool outputs_are_nearer = std::abs(reduce.kept.strides[0]) < std::abs(reduce.reduced.strides[0]);
+  if (outputs_are_nearer && count >= busy_threads) return 1;
+  return reduce.terms >= block_team && count < busy_threads / warp_team ? block_team : warp_team;
 }
 
-struct Grid {
-  const void* kernel;
-  unsigned blocks;
-  unsigned threads;
-};
-
-Grid grid_for(const portable::Pass& pass) {
-  const int team = team_for(pass);
+template <class F>
+void start(const void* kernel, F functor, Index count, int team, cudaStream_t stream) {
   const int threads = std::max(team, block_threads);
-  const Index blocks = std::min((pass.count - 1) / (threads / team) + 1, most_blocks);
-  return {team == 1 ? each_index_kernel(pass.functor.index()) : reduce_in_teams_kernel(team),
-          static_cast<unsigned>(blocks), static_cast<unsigned>(threads)};
+  const Index blocks = std::min((count - 1) / (threads / team) + 1, most_blocks);
+  void* arguments[] = {&functor, &count};
+  check(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0, stream), "launch a kernel");
 }
 
 // The fault flag is in pinned memory, which some systems map at another address on the GPU.
@@ -52,15 +46,20 @@ void map_fault_flag(portable::Arrays& functor, Addresses addresses) {
 }
 
 void launch(const portable::Pass& pass, Addresses addresses, cudaStream_t stream) {
-  const Grid grid = grid_for(pass);
-  const auto start = [&](const auto& functor) {
-    auto bound = portable::bind(functor, addresses);
+  const auto launch_as = [&]<class F>(const F& functor) {
+    F bound = portable::bind(functor, addresses);
     map_fault_flag(bound, addresses);
-    Index count = pass.count;
-    void* arguments[] = {&bound, &count};
-    check(cudaLaunchKernel(grid.kernel, dim3(grid.blocks), dim3(grid.threads), arguments, 0, stream), "launch a kernel");
+    if constexpr (std::is_same_v<F, portable::Reduce>) {
+      const int team = team_for(bound, pass.count);
+      if (team > 1) return start(reduce_in_teams_kernel(team), bound, pass.count, team, stream);
+    } else if constexpr (std::is_same_v<F, portable::Chain>) {
+      if (WideChain::suits(bound, pass.count)) {
+        return start(wide_chain_kernel(), WideChain{bound}, pass.count / WideChain::lanes, 1, stream);
+      }
+    }
+    start(each_index_kernel(pass.functor.index()), bound, pass.count, 1, stream);
   };
-  std::visit(start, pass.functor);
+  std::visit(launch_as, pass.functor);
 }
 
 }  // namespace

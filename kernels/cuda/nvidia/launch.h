@@ -7,8 +7,8 @@
 // Tandem's own device code, which is two kernel templates in namespace tandem::cuda:
 //
 //   template <class F> __global__ void each_index(F functor, Index count);
-//     For every alternative F of portable::Functor. Calls functor(index) once for each index below `count`.
-//     A block has `block_threads` threads.
+//     For WideChain and every alternative of portable::Functor. Calls functor(index) once for each index below
+//     `count`. A block has `block_threads` threads.
 //
 //   template <int Team> __global__ void reduce_in_teams(portable::Reduce reduce, Index count);
 //     For Team = warp_team and block_team. The same, but Team threads share each index's terms, through CUB.
@@ -24,6 +24,7 @@ inline constexpr int block_team = 512;
 
 // The kernels' addresses. `alternative` is a portable::Functor's index.
 const void* each_index_kernel(std::size_t alternative);
+const void* wide_chain_kernel();
 const void* reduce_in_teams_kernel(int team);
 
 // Launches the passes in order.

@@ -59,7 +59,8 @@ void check(cudaError_t status, std::string_view what) {
   if (succeeded(status)) return;
   int ordinal = 0;
   succeeded(cudaGetDevice(&ordinal));
-  const std::string cause = concat("cannot ", what, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+  const std::string cause =
+      concat("cannot ", what, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
   if (std::ranges::count(sticky_errors, status) > 0) {
     const std::lock_guard lock(process().retiring);
     process().retired.emplace(ordinal, cause);

@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "kernels/cuda/nvidia/launch.h"
+#include "kernels/cuda/nvidia/wide_chain.h"
 
 // The twins of the kernels that kernels/cuda/nvidia/launch.h describes.
 namespace tandem::standin {
@@ -50,6 +51,7 @@ template <class... F>
 Twins make_twins(const std::variant<F...>* /*functor*/) {
   Twins twins;
   (add_twin<F>(twins, "each_index<" + demangled(typeid(F).name()) + ">", 1), ...);
+  add_twin<cuda::WideChain>(twins, "each_index<tandem::cuda::WideChain>", 1);
   for (const int team : {cuda::warp_team, cuda::block_team}) {
     add_twin<portable::Reduce>(twins, "reduce_in_teams<" + std::to_string(team) + ">", team);
   }
