@@ -8,6 +8,10 @@ std::string Graph::locate(const Node& node) const {
   return concat(source, source.empty() ? "" : ", ", "node ", quote(node.name), " (", node.op->name, ')');
 }
 
+bool Graph::is_evaluated(const Node& node) const {
+  return std::ranges::all_of(node.outputs, [&](ValueId id) { return id == no_value || values[id].constant; });
+}
+
 std::vector<int> Graph::producers() const {
   std::vector<int> producer(values.size(), no_node);
   for (std::size_t index = 0; index < nodes.size(); ++index) {

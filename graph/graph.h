@@ -45,6 +45,9 @@ struct Graph {
   // model.json, node "conv1" (Conv)
   std::string locate(const Node& node) const;
 
+  // Whether all its outputs are constant already.
+  bool is_evaluated(const Node& node) const;
+
   // For each value, the index of the node that writes it, or no_node.
   std::vector<int> producers() const;
 

@@ -81,11 +81,20 @@ struct Operator {
   Arity outputs = {};
   std::vector<AttributeSpec> attributes = {};
 
-  // Inputs whose elements decide a shape. They are constant by the time that any rule below sees them.
+  // Inputs whose elements decide a shape. They are constant by the time that any rule below sees them: if need be, the
+  // graph is cut into stages before the node. So an expansion must give only constants to the shape inputs of others.
   std::vector<int> shape_inputs = {};
 
+  // For an operator whose one output's size along `axis` depends on the data. The internal `op` takes the same inputs
+  // and attributes, and gives that output padded to its greatest size, and the true size as an int64[1].
+  struct Padded {
+    std::string op;
+    int axis = 0;
+  };
+  std::optional<Padded> padded = {};
+
   // Tried first: the values that replace the outputs, or nothing if this call is one for a kernel. A result may be one
-  // of the inputs, or a constant.
+  // of the inputs, a constant, or an empty Operand for a value that is absent, as in a branch that is not taken.
   std::function<std::optional<std::vector<Operand>>(const Call&, Expansion&)> expand = {};
 
   // Checks the call and gives one type per output. May be unset if `expand` always answers.
@@ -100,7 +109,8 @@ struct Operator {
 
   bool elementwise = false;       // Each output element depends only on the same element of each broadcast input.
   bool reads_only_types = false;  // Its expansion never reads an input's elements, as with Shape.
-  bool internal = false;          // Made by passes and expansions; not allowed in a file.
+  bool takes_absent = false;  // Sees absent inputs as left out. With any other operator, they make the outputs absent.
+  bool internal = false;      // Made by passes and expansions; not allowed in a file.
 };
 
 inline bool Call::is(std::string_view op_name) const { return op->name == op_name; }

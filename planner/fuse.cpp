@@ -18,7 +18,9 @@ std::vector<int> sole_readers(const TypedGraph& graph) {
       sole = sole == no_node || sole == index ? index : several_nodes;
     }
   }
-  for (const ValueId output : graph.outputs) reader[output] = several_nodes;
+  for (const ValueId output : graph.outputs) {
+    if (output != no_value) reader[output] = several_nodes;
+  }
   return reader;
 }
 

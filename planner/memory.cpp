@@ -68,7 +68,8 @@ class BlockFinder {
     block_of_buffer_[buffer] = index;
     Block& block = blocks_[index];
     block.bytes = std::max(block.bytes, aligned(graph_.buffers[buffer].bytes));
-    if ((total_bytes_ += block.bytes) > most_bytes) {
+    total_bytes_ += block.bytes;
+    if (total_bytes_ > most_bytes) {
       throw Error({.code = ErrorCode::out_of_memory,
                    .cause = concat("the values on ", graph_.buffers[buffer].device, " are too large to address"),
                    .mend = "use smaller shapes"});

@@ -96,12 +96,12 @@ struct Arena {
   std::size_t lower_bound_bytes = 0;
 };
 
-// Dense, row-major memory of the caller's.
+// Dense, row-major memory of the caller's, or of a value that is carried between stages.
 struct Binding {
   TensorType type;
   DeviceId device;
-
-  friend bool operator==(const Binding&, const Binding&) = default;
+  Tensor elements = {};  // Set for an input that decides shapes: the plan holds only for these.
+  bool absent = false;   // It lies in a branch that is not taken. Its type has no elements.
 };
 
 // Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.
@@ -110,8 +110,10 @@ struct Segment {
   std::size_t step_count = 0;
 };
 
-// Everything about a run with concrete shapes. When the last step has been issued, the host has waited for all of them,
-// and each output has been written whole, once.
+inline Binding absent_binding(DeviceId device) { return {.type = {.shape = {0}}, .device = device, .absent = true}; }
+
+// Everything about a run of one stage with concrete shapes. When the last step has been issued, the host has waited for
+// all of them, and each output has been written whole, once.
 struct Plan {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;

@@ -26,8 +26,7 @@ class Precompiler {
 
  private:
   void add(Node node, const NodePlacement& placed) {
-    const auto is_constant = [&](ValueId id) { return id == no_value || graph_.values[id].constant; };
-    if (std::ranges::all_of(node.outputs, is_constant)) return;
+    if (graph_.is_evaluated(node)) return;
     node.pin.reset();
     if (node.is_copy()) {
       const DeviceId from = homes_[node.inputs.front()].value_or(host_device);

@@ -8,6 +8,8 @@
 namespace tandem {
 namespace {
 
+constexpr ValueId not_visited = -2;
+
 Tensor evaluate_view(const Call& call, std::size_t output) {
   const Tensor& source = call.inputs.front().constant;
   const TensorType& type = call.outputs[output].type;
@@ -21,14 +23,9 @@ Tensor evaluate_view(const Call& call, std::size_t output) {
   return result;
 }
 
-void require_known_shape_inputs(const Call& call) {
-  for (const int index : call.op->shape_inputs) {
-    if (!call.has_input(index) || call.inputs[index].constant) continue;
-    throw Error(
-        {.code = ErrorCode::unsupported,
-         .cause = concat("input ", index, " of ", call.op->name, " decides a shape, but is known only in a run"),
-         .mend = "make it a constant, or compute it from constants and shapes"});
-  }
+bool has_shape_inputs(const Call& call) {
+  return std::ranges::all_of(call.op->shape_inputs,
+                             [&](int index) { return !call.has_input(index) || call.inputs[index].constant; });
 }
 
 class Specializer final : public Expansion {
@@ -38,36 +35,50 @@ class Specializer final : public Expansion {
         placement_(placement),
         targets_(targets),
         evaluate_(evaluate),
-        typed_ids_(graph.values.size(), no_value) {
+        typed_ids_(graph.values.size(), not_visited) {
     for (std::size_t id = 0; id < graph.values.size(); ++id) {
       const Value& value = graph.values[id];
       if (value.constant) name(static_cast<ValueId>(id), constant(value.constant));
     }
   }
 
-  void set_input(std::size_t index, const TensorType& type) {
-    const Operand input = type.count() == 0 ? constant(Tensor(type)) : make_value(type);
+  void set_input(std::size_t index, const Binding& binding) {
+    Operand input;
+    if (binding.elements) {
+      input = constant(binding.elements);
+    } else if (!binding.absent) {
+      input = binding.type.count() == 0 ? constant(Tensor(binding.type)) : make_value(binding.type);
+    }
     name(graph_.inputs[index], input);
     typed_.inputs.push_back(input.value);
   }
 
   bool has_inputs_of(const Node& node) const {
-    return std::ranges::all_of(node.inputs, [&](ValueId id) { return id == no_value || typed_ids_[id] != no_value; });
+    return std::ranges::all_of(node.inputs,
+                               [&](ValueId id) { return id == no_value || typed_ids_[id] != not_visited; });
   }
 
-  Operand operand_of(ValueId id) const { return id == no_value ? Operand() : typed_.values[typed_ids_[id]].operand; }
+  // Whether the node's shapes need a value that only a run can give.
+  bool must_wait(const Node& node) const {
+    const auto is_unknown = [&](ValueId id) { return operand_of(id) && !operand_of(id).constant; };
+    if (node.op->padded) return std::ranges::any_of(node.inputs, is_unknown);
+    return std::ranges::any_of(node.op->shape_inputs, [&](std::size_t index) {
+      return index < node.inputs.size() && is_unknown(node.inputs[index]);
+    });
+  }
+
+  Operand operand_of(ValueId id) const {
+    return id == no_value || is_absent(id) ? Operand() : typed_.values[typed_ids_[id]].operand;
+  }
 
   void visit(int index) {
     origin_ = index;
     const Node& node = graph_.nodes[index];
-    const auto is_folded = [&](ValueId id) { return id == no_value || graph_.values[id].constant; };
-    if (std::ranges::all_of(node.outputs, is_folded)) return;
-
-    Call call{.op = node.op, .attrs = node.attrs};
-    for (const ValueId input : node.inputs) call.inputs.push_back(operand_of(input));
-    for (const ValueId output : node.outputs) call.outputs.push_back({.value = output});
-    if (node.is_copy()) note_landing(call, graph_.values[node.outputs.front()].storage_id);
-    const std::vector<Operand> results = located([&] { return graph_.locate(node); }, [&] { return apply(call); });
+    if (graph_.is_evaluated(node)) return;
+    std::vector<Operand> results(node.outputs.size());
+    if (node.op->takes_absent || std::ranges::none_of(node.inputs, [&](ValueId id) { return is_absent(id); })) {
+      results = located([&] { return graph_.locate(node); }, [&] { return apply(call_of(node)); });
+    }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] != no_value) name(node.outputs[i], results.at(i));
     }
@@ -95,6 +106,16 @@ class Specializer final : public Expansion {
   }
 
  private:
+  bool is_absent(ValueId id) const { return id != no_value && typed_ids_[id] == no_value; }
+
+  Call call_of(const Node& node) {
+    Call call{.op = node.op, .attrs = node.attrs};
+    for (const ValueId input : node.inputs) call.inputs.push_back(operand_of(input));
+    for (const ValueId output : node.outputs) call.outputs.push_back({.value = output});
+    if (node.is_copy()) note_landing(call, graph_.values[node.outputs.front()].storage_id);
+    return call;
+  }
+
   Operand make_value(const TensorType& type) {
     const Operand operand{.value = static_cast<ValueId>(typed_.values.size()), .type = type};
     typed_.values.push_back({.name = origin_ == no_node ? "" : graph_.nodes[origin_].name, .operand = operand});
@@ -104,6 +125,7 @@ class Specializer final : public Expansion {
   // A value that the file names twice, as through an Identity, keeps the first name and its storage id.
   void name(ValueId id, const Operand& operand) {
     typed_ids_[id] = operand.value;
+    if (!operand) return;
     TypedValue& value = typed_.values[operand.value];
     if (value.in_file) return;
     value.name = graph_.values[id].name;
@@ -118,7 +140,11 @@ class Specializer final : public Expansion {
   }
 
   std::vector<Operand> apply(Call call) {
-    require_known_shape_inputs(call);
+    if (!has_shape_inputs(call)) {
+      throw Error(
+          {.code = ErrorCode::internal, .cause = concat("a shape input of ", call.op->name, " is not constant")});
+    }
+    if (call.op->padded) return {trim_padded(std::move(call))};
     if (call.op->expand) {
       if (auto results = call.op->expand(call, *this)) return std::move(*results);
     }
@@ -137,6 +163,13 @@ class Specializer final : public Expansion {
     if (!has_elements || known) return fold(std::move(call), has_elements);
     typed_.nodes.push_back({{std::move(call)}, {origin_}, device});
     return typed_.nodes.back().calls.front().outputs;
+  }
+
+  // Only a call on constants gets here: the others were split between two stages.
+  Operand trim_padded(Call call) {
+    const auto list_of = [&](std::int64_t number) { return constant(Tensor::of({1}, Ints{number})); };
+    const std::vector<Operand> padded = add(call.op->padded->op, std::move(call.inputs), call.attrs, 2);
+    return Expansion::add("Slice", {padded[0], list_of(0), padded[1], list_of(call.op->padded->axis)});
   }
 
   std::vector<Operand> fold(Call call, bool has_elements) {
@@ -169,11 +202,11 @@ class Specializer final : public Expansion {
 void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate) {
   Specializer specializer(graph, placement, targets, evaluate);
   for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
-    if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, *type);
+    if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, {*type});
   }
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
-    if (!specializer.has_inputs_of(node)) continue;
+    if (!specializer.has_inputs_of(node) || specializer.must_wait(node)) continue;
     specializer.visit(static_cast<int>(index));
     if (!placement.nodes[index].folded) continue;
     for (const ValueId output : node.outputs) {
@@ -183,7 +216,7 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 }
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<TensorType>& inputs, const Targets& targets, const Evaluator& evaluate) {
+                      const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate) {
   Specializer specializer(graph, placement, targets, evaluate);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);

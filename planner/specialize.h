@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "planner/placement.h"
+#include "planner/plan.h"
 #include "planner/typed_graph.h"
 
 namespace tandem {
@@ -10,8 +11,8 @@ namespace tandem {
 // Makes constant the outputs of each folded node that needs no size which the inputs leave free.
 void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate);
 
-// Infers, expands and folds the nodes in `order`, for inputs of these types.
+// Infers, expands and folds the nodes of one stage in `order`, for these inputs.
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<TensorType>& inputs, const Targets& targets, const Evaluator& evaluate);
+                      const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate);
 
 }  // namespace tandem

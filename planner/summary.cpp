@@ -41,8 +41,13 @@ std::vector<PlanSummary::Copy> summarize_copies(const Plan& plan) {
 
 }  // namespace
 
-PlanSummary summarize(const Graph& graph, const Placement& placement, const Plan& plan, const Targets& targets) {
+PlanSummary summarize(const Graph& graph, const Placement& placement, const Staging& staging, const Plan& plan,
+                      const Targets& targets) {
   PlanSummary summary{summarize_nodes(graph, placement, plan), summarize_copies(plan), {}};
+  summary.stage_count = static_cast<int>(staging.stages.size());
+  for (int stage = summary.stage_count - 1; stage >= 0; --stage) {
+    for (const int node : staging.stages[stage].origins) summary.nodes[node].stage = stage;
+  }
   for (const Arena& arena : plan.arenas) {
     PlanSummary::Device device{.device = arena.device,
                                .arena_bytes = arena.bytes,

@@ -4,9 +4,11 @@
 
 #include "planner/placement.h"
 #include "planner/plan.h"
+#include "planner/stages.h"
 
 namespace tandem {
 
-PlanSummary summarize(const Graph& graph, const Placement& placement, const Plan& plan, const Targets& targets);
+PlanSummary summarize(const Graph& graph, const Placement& placement, const Staging& staging, const Plan& plan,
+                      const Targets& targets);
 
 }  // namespace tandem

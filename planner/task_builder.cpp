@@ -80,7 +80,7 @@ TaskGraph TaskBuilder::finish() && {
   // All copies come first, because their ends cannot be the caller's memory.
   returning_outputs_ = true;
   for (std::size_t index = 0; index < graph_.outputs.size(); ++index) {
-    if (type_of(graph_.outputs[index]).count() > 0) bring(graph_.outputs[index], plan_.outputs[index].device);
+    if (plan_.outputs[index].type.count() > 0) bring(graph_.outputs[index], plan_.outputs[index].device);
   }
   for (int index = 0; index < static_cast<int>(graph_.outputs.size()); ++index) bind_output(index);
   return std::move(tasks_);
@@ -203,8 +203,8 @@ Instance TaskBuilder::copy(ValueId value, const Instance& from, int buffer) {
 // Kernels of an accelerator never see the caller's addresses, so that their launches can be captured.
 void TaskBuilder::bind_input(int index) {
   const ValueId value = graph_.inputs[index];
-  const auto& [type, device] = plan_.inputs[index];
-  if (type.count() == 0) return;
+  const auto& [type, device, elements, absent] = plan_.inputs[index];
+  if (type.count() == 0 || elements) return;
   is_input_[value] = true;
   const Instance given{add_buffer({device, type.bytes(), Space::input, index}), {row_major(type.shape)}};
   add_instance(value, device.is_host() ? given : copy(value, given, add_arena_buffer(value, device)));
@@ -212,7 +212,8 @@ void TaskBuilder::bind_input(int index) {
 
 void TaskBuilder::bind_output(int index) {
   const ValueId value = graph_.outputs[index];
-  const auto& [type, device] = plan_.outputs[index];
+  const TensorType& type = plan_.outputs[index].type;
+  const DeviceId device = plan_.outputs[index].device;
   if (type.count() == 0) return;
   const Strides strides = row_major(type.shape);
   const Buffer binding{device, type.bytes(), Space::output, index};

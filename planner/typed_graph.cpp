@@ -7,7 +7,9 @@ namespace tandem {
 
 void remove_unused_nodes(TypedGraph& graph) {
   std::vector<std::set<DeviceId>> read_on(graph.values.size());
-  for (const ValueId output : graph.outputs) read_on[output].insert(host_device);
+  for (const ValueId output : graph.outputs) {
+    if (output != no_value) read_on[output].insert(host_device);
+  }
   std::vector<TypedNode> used;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const Call& call = node->calls.front();

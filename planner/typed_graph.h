@@ -31,7 +31,7 @@ struct TypedValue {
 struct TypedGraph {
   std::vector<TypedValue> values;  // Indexed by Operand::value.
   std::vector<TypedNode> nodes;    // In dependency order.
-  std::vector<ValueId> inputs;
+  std::vector<ValueId> inputs;     // Here and in `outputs`, no_value stands for an absent one.
   std::vector<ValueId> outputs;
 };
 

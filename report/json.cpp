@@ -17,6 +17,7 @@ Json entry(const PlanSummary::Node& node) {
   Json json{{"name", node.name}, {"op", node.op}, {"device", to_string(node.device)}, {"reason", node.reason}};
   if (!node.kernel.empty()) json["kernel"] = node.kernel;
   if (!node.fused_into.empty()) json["fused_into"] = node.fused_into;
+  if (node.stage > 0) json["stage"] = node.stage;
   return json;
 }
 
@@ -50,6 +51,7 @@ Json entries(const std::vector<Item>& items) {
 
 std::string to_json(const PlanSummary& plan) {
   Json json{{"nodes", entries(plan.nodes)}, {"copies", entries(plan.copies)}, {"devices", entries(plan.devices)}};
+  if (plan.stage_count > 1) json["stage_count"] = plan.stage_count;
   if (is_simulated(plan)) json["simulated"] = true;
   return dump(json);
 }

@@ -9,6 +9,7 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 std::string describe_kernel(const PlanSummary::Node& node) {
+  if (node.stage > 0) return concat("chosen in stage ", node.stage);
   if (!node.fused_into.empty()) return "fused into " + node.fused_into;
   return node.kernel.empty() ? "-" : node.kernel;
 }
@@ -64,10 +65,16 @@ std::string memory_section(const PlanSummary& plan) {
   return "Memory\n" + format_table(rows) + replanning;
 }
 
+std::string stage_note(const PlanSummary& plan) {
+  if (plan.stage_count == 1) return "";
+  return concat("\nSome shapes are known only in a run, so there are ", plan.stage_count,
+                " stages. The copies and memory above are those of stage 0.\n");
+}
+
 }  // namespace
 
 std::string to_text(const PlanSummary& plan) {
-  return concat(node_section(plan), '\n', copy_section(plan), '\n', memory_section(plan),
+  return concat(node_section(plan), '\n', copy_section(plan), '\n', memory_section(plan), stage_note(plan),
                 is_simulated(plan) ? "\nsim is a simulated accelerator, not a GPU.\n" : "");
 }
 

@@ -27,9 +27,9 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resour
   }
 }
 
-void BoundPlan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Observer& observer) {
+void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer) {
   for (const auto& [slot, region] : patches_) {
-    const Tensor& tensor = (region.space == Space::input ? inputs : outputs)[region.index];
+    const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
   }
   std::ranges::fill(fault_flags_, 0);

@@ -25,7 +25,7 @@ class BoundPlan {
   const LoadedPlan& loaded() const { return *loaded_; }
 
   // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Observer& observer);
+  void run(Tensors inputs, Tensors outputs, const Observer& observer);
 
  private:
   // A step, or a captured segment that stands for several.

@@ -62,6 +62,7 @@ Compiler::Compiler(Graph graph, const Options& options)
   if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
   order_by_storage(graph_, placement_);
   fold_constants(graph_, placement_, targets_, evaluate_);
+  staging_ = cut_into_stages(graph_, placement_);
 }
 
 std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
@@ -79,39 +80,55 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-Plan Compiler::plan(const std::vector<Binding>& inputs, const std::vector<DeviceId>& output_devices) const {
-  return plan_graph(graph_, inputs, output_devices);
+Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
+                    std::size_t stage) const {
+  return plan_stage(staging_.stages[stage], inputs, output_devices);
 }
 
-Plan Compiler::plan_graph(const Graph& graph, const std::vector<Binding>& inputs,
-                          const std::vector<DeviceId>& output_devices) const {
-  std::vector<TensorType> types(inputs.size());
-  std::ranges::transform(inputs, types.begin(), &Binding::type);
-  TypedGraph typed = specialize(graph, placement_, order_by_storage(graph, placement_), types, targets_, evaluate_);
+Plan Compiler::plan_from_host(const Shapes& shapes) const { return plan(host_inputs(shapes), first_output_devices()); }
+
+std::vector<DeviceId> Compiler::first_output_devices() const {
+  const auto callers = static_cast<int>(graph_.inputs.size() + graph_.outputs.size());
+  std::vector<DeviceId> devices;
+  for (const int slot : staging_.stages.front().outputs) {
+    devices.push_back(slot < callers ? host_device : staging_.carried[slot - callers]);
+  }
+  return devices;
+}
+
+Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
+                          std::span<const DeviceId> output_devices) const {
+  const Graph& graph = stage.graph;
+  TypedGraph typed =
+      specialize(graph, stage.placement, order_by_storage(graph, stage.placement), inputs, targets_, evaluate_);
   use_half_precision(typed, targets_);
   if (fuse_) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
     const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
-    plan.outputs.push_back({typed.values[typed.outputs[index]].operand.type, device});
+    const ValueId output = typed.outputs[index];
+    plan.outputs.push_back(output == no_value ? absent_binding(device)
+                                              : Binding{typed.values[output].operand.type, device});
   }
   TaskGraph tasks = lower(typed, graph, targets_, plan);
   order_pools(tasks);
   const Schedule timeline = schedule(tasks);
   write_steps(tasks, timeline, plan_memory(tasks, timeline, placement_.devices), plan);
   located([&] { return graph.source; }, [&] { verify(plan); });
+  for (PlannedKernel& kernel : plan.kernels) {
+    for (int& node : kernel.nodes) node = stage.origins[node];
+  }
   return plan;
 }
 
 PlanSummary Compiler::summarize(const Shapes& shapes) const {
-  const std::vector<Binding> inputs = host_inputs(shapes);
-  PlanSummary summary = tandem::summarize(graph_, placement_, plan(inputs), targets_);
+  PlanSummary summary = tandem::summarize(graph_, placement_, staging_, plan_from_host(shapes), targets_);
   if (!has_storage_ids(graph_)) return summary;
 
-  Graph without_ids = graph_;
-  discard_storage_ids(without_ids);
-  const Plan replanned = plan_graph(without_ids, inputs, {});
+  Stage without_ids = staging_.stages.front();
+  discard_storage_ids(without_ids.graph);
+  const Plan replanned = plan_stage(without_ids, host_inputs(shapes), first_output_devices());
   for (std::size_t index = 0; index < summary.devices.size(); ++index) {
     summary.devices[index].replanned_arena_bytes = replanned.arenas[index].bytes;
   }

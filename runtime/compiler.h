@@ -9,39 +9,48 @@
 #include "graph/inputs.h"
 #include "planner/placement.h"
 #include "planner/plan.h"
+#include "planner/stages.h"
 
 namespace tandem {
 
 // Calls the passes in order. Touches no device, so it works for devices that are absent. Safe to share between threads.
 class Compiler {
  public:
-  // Places the nodes, folds what needs no free size, and checks the storage ids.
+  // Places the nodes, folds what needs no free size, checks the storage ids, and cuts the graph into stages.
   Compiler(Graph graph, const Options& options);
 
   // With Options::shapes applied to its inputs, and the outputs of folded nodes made constant.
   const Graph& graph() const { return graph_; }
   const Placement& placement() const { return placement_; }
+  const Staging& staging() const { return staging_; }
 
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
 
-  // A verified plan. Without `output_devices`, the outputs return to the host.
-  Plan plan(const std::vector<Binding>& inputs, const std::vector<DeviceId>& output_devices = {}) const;
+  // A verified plan of one stage. Without `output_devices`, the outputs return to the host.
+  Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {},
+            std::size_t stage = 0) const;
 
+  // The first stage's plan for a caller whose tensors are all on the host.
+  Plan plan_from_host(const Shapes& shapes = {}) const;
+
+  // Gives every node's device, and the kernels, copies and memory of the first stage.
   PlanSummary summarize(const Shapes& shapes = {}) const;
 
   // The graph to save as precompiled: folded, with every node pinned and every copy written out.
   Graph precompiled() const;
 
  private:
-  Plan plan_graph(const Graph& graph, const std::vector<Binding>& inputs,
-                  const std::vector<DeviceId>& output_devices) const;
+  std::vector<DeviceId> first_output_devices() const;
+  Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
+                  std::span<const DeviceId> output_devices) const;
 
   Graph graph_;
   bool fuse_;
   Evaluator evaluate_;
   Targets targets_;
   Placement placement_;
+  Staging staging_;
 };
 
 }  // namespace tandem

@@ -11,19 +11,35 @@ constexpr std::size_t most_bound_plans = 8;
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<const Program> program) : program_(std::move(program)), resources_(*program_) {
+Executor::Executor(std::shared_ptr<const Program> program)
+    : program_(std::move(program)),
+      resources_(*program_),
+      slots_(*program_),
+      plans_(program_->compiler().staging().stages.size()) {
   for (const DeviceId device : program_->compiler().placement().devices) {
     if (!device.is_host()) streams_[device] = nullptr;
   }
-  if (program_->fixed_plan()) bind(program_->fixed_plan());
+  if (program_->fixed_plan()) bind(0, program_->fixed_plan());
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer) {
-  BoundPlan& plan = plan_for(inputs, outputs);
-  prepare_outputs(plan.loaded().plan, outputs);
-  refuse_overlaps(inputs, outputs);
-  follow_streams(inputs, outputs);
-  plan.run(inputs, outputs, observer);
+  const Compiler& compiler = program_->compiler();
+  const auto source = [&] { return compiler.graph().source; };
+  located(source, [&] { program_->check_counts(inputs, outputs); });
+  slots_.bind(inputs, outputs);
+  for (std::size_t index = 0; index < plans_.size(); ++index) {
+    const Stage& stage = compiler.staging().stages[index];
+    const Tensors given = slots_.inputs_of(stage);
+    const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
+    BoundPlan* plan = find_bound(index, given, devices);
+    if (plan == nullptr) {
+      located(source, [&] { program_->check_types(inputs, outputs); });
+      plan = &bind(index, program_->plan_for(index, given, devices));
+    }
+    const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
+    follow_streams(inputs, outputs);
+    plan->run(given, results, observer);
+  }
 }
 
 void Executor::use_stream(DeviceId device, void* stream) {
@@ -46,63 +62,22 @@ void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Te
   }
 }
 
-BoundPlan& Executor::bind(std::shared_ptr<const LoadedPlan> loaded) {
+BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded) {
   if (!resources_.has_room_for(loaded->plan)) {
-    plans_.clear();
+    for (std::list<BoundPlan>& plans : plans_) plans.clear();
     resources_.make_room_for(loaded->plan);
   }
-  if (plans_.size() == most_bound_plans) plans_.pop_back();
-  return plans_.emplace_front(std::move(loaded), resources_);
+  if (plans_[stage].size() == most_bound_plans) plans_[stage].pop_back();
+  return plans_[stage].emplace_front(std::move(loaded), resources_);
 }
 
-BoundPlan& Executor::plan_for(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  const auto bound = std::ranges::find_if(plans_, [&](auto& plan) { return plan.loaded().serves(inputs, outputs); });
-  if (bound == plans_.end()) return bind(program_->plan_for(inputs, outputs));
-  plans_.splice(plans_.begin(), plans_, bound);
-  return plans_.front();
-}
-
-void Executor::prepare_outputs(const Plan& plan, std::span<Tensor> outputs) const {
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    const TensorType& type = plan.outputs[index].type;
-    if (!outputs[index]) outputs[index] = Tensor(type);
-    if (outputs[index].type() == type) continue;
-    throw bad_argument(plan.inputs.size() + index,
-                       concat("it is ", outputs[index].type(), ", but the result is ", type),
-                       "give a tensor of that type, or a default-constructed one");
-  }
-}
-
-// Inputs may share memory with each other; an output shares it with nothing.
-void Executor::refuse_overlaps(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  extents_.clear();
-  for (std::size_t argument = 0; argument < inputs.size() + outputs.size(); ++argument) {
-    const Tensor& tensor = argument < inputs.size() ? inputs[argument] : outputs[argument - inputs.size()];
-    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data());
-    if (const std::size_t bytes = tensor.bytes(); bytes > 0) extents_.push_back({begin, begin + bytes, argument});
-  }
-  std::ranges::sort(extents_, {}, &Extent::begin);
-  const Extent* furthest = nullptr;
-  for (const Extent& extent : extents_) {
-    if (furthest != nullptr && extent.begin < furthest->end) {
-      const auto [other, output] = std::minmax(extent.argument, furthest->argument);
-      if (output >= inputs.size()) {
-        throw bad_argument(output, concat("its memory overlaps that of ", name_of(other)), "give it memory of its own");
-      }
-    }
-    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
-  }
-}
-
-Error Executor::bad_argument(std::size_t argument, std::string cause, std::string mend) const {
-  return Error({ErrorCode::invalid_argument, name_of(argument), std::move(cause), std::move(mend)})
-      .within(program_->compiler().graph().source);
-}
-
-std::string Executor::name_of(std::size_t argument) const {
-  const std::vector<InputSpec>& inputs = program_->compiler().graph().input_specs;
-  if (argument < inputs.size()) return concat("input ", quote(inputs[argument].name));
-  return concat("output ", quote(program_->output_names()[argument - inputs.size()]));
+BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) {
+  std::list<BoundPlan>& plans = plans_[stage];
+  const auto bound =
+      std::ranges::find_if(plans, [&](auto& plan) { return plan.loaded().serves(inputs, output_devices); });
+  if (bound == plans.end()) return nullptr;
+  plans.splice(plans.begin(), plans, bound);
+  return &plans.front();
 }
 
 }  // namespace tandem

@@ -9,6 +9,7 @@
 #include "runtime/bound_plan.h"
 #include "runtime/program.h"
 #include "runtime/resources.h"
+#include "runtime/slots.h"
 
 namespace tandem {
 
@@ -25,26 +26,15 @@ class Executor {
   void use_stream(DeviceId device, void* stream);
 
  private:
-  // The memory of one of the caller's tensors.
-  struct Extent {
-    std::uintptr_t begin;
-    std::uintptr_t end;
-    std::size_t argument;  // Inputs, then outputs.
-  };
-
-  BoundPlan& bind(std::shared_ptr<const LoadedPlan> loaded);
-  BoundPlan& plan_for(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  void prepare_outputs(const Plan& plan, std::span<Tensor> outputs) const;
-  void refuse_overlaps(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
+  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
   void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  Error bad_argument(std::size_t argument, std::string cause, std::string mend) const;
-  std::string name_of(std::size_t argument) const;
 
   std::shared_ptr<const Program> program_;
   Resources resources_;
-  std::list<BoundPlan> plans_;  // The latest used first.
-  std::vector<Extent> extents_;
-  std::map<DeviceId, void*> streams_;  // The caller's, for each accelerator.
+  Slots slots_;
+  std::vector<std::list<BoundPlan>> plans_;  // For each stage, the latest used first.
+  std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
 };
 
 }  // namespace tandem

@@ -20,22 +20,35 @@ void check_count(std::size_t given, std::size_t wanted, std::string_view noun) {
                      "give one tensor for each, in the model's order");
 }
 
-}  // namespace
-
-bool LoadedPlan::serves(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
-  const auto fits = [](const Tensor& tensor, const Binding& binding) {
-    return tensor && tensor.type() == binding.type && tensor.device() == binding.device;
-  };
-  return std::ranges::equal(inputs, plan.inputs, fits) &&
-         std::ranges::equal(outputs, plan.outputs, {}, &Tensor::device, &Binding::device);
+Binding binding_of(const Tensor& tensor, const Stage::Input& input) {
+  if (!tensor) return absent_binding(host_device);
+  Binding binding{tensor.type(), tensor.device()};
+  if (input.decides_shapes) {
+    binding.elements = Tensor(tensor.type());
+    std::copy_n(tensor.data(), tensor.bytes(), binding.elements.data());
+  }
+  return binding;
 }
 
-Program::Program(Graph graph, const Options& options) : compiler_(std::move(graph), options) {
+}  // namespace
+
+bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices) const {
+  const auto fits = [](const Tensor* tensor, const Binding& binding) {
+    if (!*tensor || binding.absent) return !*tensor && binding.absent;
+    return tensor->type() == binding.type && tensor->device() == binding.device &&
+           std::equal(tensor->data(), tensor->data() + binding.elements.bytes(), binding.elements.data());
+  };
+  return std::ranges::equal(inputs, plan.inputs, fits) &&
+         std::ranges::equal(output_devices, plan.outputs, {}, {}, &Binding::device);
+}
+
+Program::Program(Graph graph, const Options& options)
+    : compiler_(std::move(graph), options), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
   open_devices(options);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
-    fixed_plan_ = plans_.emplace_back(load(compiler_.plan(compiler_.host_inputs())));
+    fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));
   }
 }
 
@@ -52,15 +65,18 @@ void Program::open_devices(const Options& options) {
   }
 }
 
-void Program::check_arguments(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+void Program::check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  check_count(inputs.size(), compiler_.graph().inputs.size(), "inputs");
+  check_count(outputs.size(), output_names_.size(), "outputs");
+}
+
+void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   const auto check_device = [&](const Tensor& tensor, const std::string& where) {
     if (devices_.contains(tensor.device())) return;
     throw bad_argument(where, concat("it is on ", tensor.device(), ", which the model does not use"),
                        "give a tensor on the host, or on one of the model's devices");
   };
   const std::vector<InputSpec>& specs = compiler_.graph().input_specs;
-  check_count(inputs.size(), specs.size(), "inputs");
-  check_count(outputs.size(), output_names_.size(), "outputs");
   Shapes shapes;
   for (std::size_t index = 0; index < specs.size(); ++index) {
     const InputSpec& spec = specs[index];
@@ -80,22 +96,23 @@ void Program::check_arguments(std::span<const Tensor> inputs, std::span<const Te
   }
 }
 
-std::shared_ptr<const LoadedPlan> Program::plan_for(std::span<const Tensor> inputs,
-                                                    std::span<const Tensor> outputs) const {
-  located([&] { return compiler_.graph().source; }, [&] { check_arguments(inputs, outputs); });
+std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors inputs,
+                                                    std::span<const DeviceId> output_devices) const {
   const std::scoped_lock lock(mutex_);
-  const auto cached = std::ranges::find_if(plans_, [&](const auto& plan) { return plan->serves(inputs, outputs); });
-  if (cached != plans_.end()) {
-    plans_.splice(plans_.begin(), plans_, cached);
-    return plans_.front();
+  auto& plans = plans_[stage];
+  const auto cached =
+      std::ranges::find_if(plans, [&](const auto& plan) { return plan->serves(inputs, output_devices); });
+  if (cached != plans.end()) {
+    plans.splice(plans.begin(), plans, cached);
+    return plans.front();
   }
   std::vector<Binding> bindings;
-  for (const Tensor& input : inputs) bindings.push_back({input.type(), input.device()});
-  std::vector<DeviceId> output_devices(outputs.size());
-  std::ranges::transform(outputs, output_devices.begin(), &Tensor::device);
-  plans_.push_front(load(compiler_.plan(bindings, output_devices)));
-  if (plans_.size() > most_cached_plans) plans_.pop_back();
-  return plans_.front();
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    bindings.push_back(binding_of(*inputs[index], compiler_.staging().stages[stage].inputs[index]));
+  }
+  plans.push_front(load(compiler_.plan(bindings, output_devices, stage)));
+  if (plans.size() > most_cached_plans) plans.pop_back();
+  return plans.front();
 }
 
 std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {

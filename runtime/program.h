@@ -16,16 +16,18 @@
 
 namespace tandem {
 
+// The inputs or outputs of a stage. An undefined tensor is an absent value.
+using Tensors = std::span<const Tensor* const>;
+
 // A plan with its weights on their devices.
 struct LoadedPlan {
   Plan plan;
   std::vector<Memory> weights;  // One for each of Plan::weights.
 
-  // Whether it is the plan for these inputs, and for outputs on these tensors' devices.
-  bool serves(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  bool serves(Tensors inputs, std::span<const DeviceId> output_devices) const;
 };
 
-// What a Model is: a placed graph, its open devices, their weights, and a plan for each recent set of shapes.
+// What a Model is: a placed graph, its open devices, their weights, and plans for each stage's recent shapes.
 // Safe to share between threads.
 class Program {
  public:
@@ -35,15 +37,19 @@ class Program {
   const std::vector<std::string>& output_names() const { return output_names_; }
   Device& device(DeviceId id) const { return *devices_.at(id); }
 
-  // The plan that was made at load, if no input has a free size.
+  // The first stage's plan, which was made at load, if no input has a free size.
   const std::shared_ptr<const LoadedPlan>& fixed_plan() const { return fixed_plan_; }
 
-  // Checks the tensors against the model, and finds or makes their plan.
-  std::shared_ptr<const LoadedPlan> plan_for(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  // Each throws unless the caller's tensors suit the model. The first allocates nothing.
+  void check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  void check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+
+  // Finds or makes a stage's plan.
+  std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
+                                             std::span<const DeviceId> output_devices) const;
 
  private:
   void open_devices(const Options& options);
-  void check_arguments(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   std::shared_ptr<const LoadedPlan> load(Plan plan) const;
 
   Compiler compiler_;
@@ -53,7 +59,7 @@ class Program {
 
   mutable std::mutex mutex_;
   mutable WeightStore weights_;
-  mutable std::list<std::shared_ptr<const LoadedPlan>> plans_;  // The latest used first.
+  mutable std::vector<std::list<std::shared_ptr<const LoadedPlan>>> plans_;  // For each stage, the latest used first.
 };
 
 }  // namespace tandem

@@ -8,6 +8,7 @@ namespace tandem::ops {
 
 // The families, each in the file of its name.
 std::vector<Operator> attention_operators();
+std::vector<Operator> branch_operators();
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> indexing_operators();
 std::vector<Operator> matrix_operators();

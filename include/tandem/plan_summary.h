@@ -18,6 +18,7 @@ struct PlanSummary {
     std::string reason;
     std::string kernel = {};      // Empty for a node that needs none: folded, a view, or unused.
     std::string fused_into = {};  // The first node of its fused group, when that is another node.
+    int stage = 0;
   };
 
   enum class CopyKind { input, internal, output, weight };
@@ -41,6 +42,8 @@ struct PlanSummary {
   std::vector<Node> nodes;  // Every node of the file, in dependency order.
   std::vector<Copy> copies;
   std::vector<Device> devices;
+  // A graph is cut into stages where a shape is known only in a run. Kernels, copies and memory are the first stage's.
+  int stage_count = 1;
 };
 
 std::string to_text(const PlanSummary& plan);

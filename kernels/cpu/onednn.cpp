@@ -24,7 +24,7 @@ class ThreadScope {
 };
 
 template <class T, class Create, class... Arguments>
-std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), Create function, Arguments... arguments) {
+std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), const Create& function, Arguments... arguments) {
   T* handle = nullptr;
   check(function(&handle, arguments...));
   return {handle, destroy};
@@ -32,7 +32,7 @@ std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), Create function, Argumen
 
 // The same, but null for a request that oneDNN declines.
 template <class T, class Create, class... Arguments>
-std::shared_ptr<T> try_create(dnnl_status_t (*destroy)(T*), Create function, Arguments... arguments) {
+std::shared_ptr<T> try_create(dnnl_status_t (*destroy)(T*), const Create& function, Arguments... arguments) {
   T* handle = nullptr;
   const dnnl_status_t status = function(&handle, arguments...);
   if (status == dnnl_unimplemented || status == dnnl_invalid_arguments) return nullptr;

@@ -140,7 +140,7 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
   KernelChoice choice{.name = "cpu:pool",
                       .operands = {Read{.value = input.value, .strides = pool.strides}},
                       .outputs = {channels_last(call.outputs[0].shape())},
-                      .kernel = [launch](Queue& /*queue*/) -> Launch { return launch; }};
+                      .kernel = [launch](Queue& /*queue*/) { return Launch(launch); }};
   choice.outputs.resize(call.outputs.size());
   return choice;
 }

@@ -1,0 +1,108 @@
+#include "runtime/slots.h"
+
+#include <algorithm>
+
+#include "graph/text.h"
+
+namespace tandem {
+
+Slots::Slots(const Program& program) : program_(program) {
+  for (const DeviceId device : program.compiler().staging().carried) carried_.push_back({device});
+}
+
+void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  inputs_ = inputs;
+  outputs_ = outputs;
+}
+
+const Tensor& Slots::at(std::size_t slot) const {
+  if (slot < inputs_.size()) return inputs_[slot];
+  return slot < callers() ? outputs_[slot - inputs_.size()] : carried_[slot - callers()].tensor;
+}
+
+Tensors Slots::inputs_of(const Stage& stage) {
+  stage_inputs_.clear();
+  for (const Stage::Input& input : stage.inputs) {
+    const Tensor& tensor = at(input.slot);
+    if (input.decides_shapes && !tensor.device().is_host()) {
+      throw bad_argument(input.slot, concat("it decides a shape, but is on ", tensor.device()), "give it on the host");
+    }
+    stage_inputs_.push_back(&tensor);
+  }
+  return stage_inputs_;
+}
+
+std::span<const DeviceId> Slots::output_devices_of(const Stage& stage) {
+  stage_devices_.clear();
+  for (const std::size_t slot : stage.outputs) {
+    stage_devices_.push_back(slot < callers() ? at(slot).device() : carried_[slot - callers()].device);
+  }
+  return stage_devices_;
+}
+
+Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
+  stage_outputs_.clear();
+  for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+    const std::size_t slot = stage.outputs[index];
+    if (slot < callers()) {
+      prepare_output(slot, plan.outputs[index]);
+    } else {
+      prepare_carried(carried_[slot - callers()], plan.outputs[index]);
+    }
+    stage_outputs_.push_back(&at(slot));
+  }
+  refuse_overlaps();
+  return stage_outputs_;
+}
+
+void Slots::prepare_output(std::size_t slot, const Binding& binding) {
+  if (binding.absent) throw bad_argument(slot, "it lies in a branch that is not taken", "pass it through an Either");
+  Tensor& output = outputs_[slot - inputs_.size()];
+  if (!output) output = Tensor(binding.type);
+  if (output.type() == binding.type) return;
+  throw bad_argument(slot, concat("it is ", output.type(), ", but the result is ", binding.type),
+                     "give a tensor of that type, or a default-constructed one");
+}
+
+void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
+  if (carried.tensor && !binding.absent && carried.tensor.type() == binding.type) return;
+  carried.tensor = {};
+  if (binding.absent) return;
+  if (const std::size_t bytes = binding.type.bytes(); bytes > carried.capacity) {
+    carried = {carried.device};
+    carried = {carried.device, program_.device(carried.device).allocate(bytes), bytes};
+  }
+  carried.tensor = Tensor(binding.type, carried.memory.get(), {}, carried.device);
+}
+
+// Inputs may share memory with each other; an output shares it with nothing.
+void Slots::refuse_overlaps() {
+  extents_.clear();
+  for (std::size_t slot = 0; slot < callers(); ++slot) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(at(slot).data());
+    if (const std::size_t bytes = at(slot).bytes(); bytes > 0) extents_.push_back({begin, begin + bytes, slot});
+  }
+  std::ranges::sort(extents_, {}, &Extent::begin);
+  const Extent* furthest = nullptr;
+  for (const Extent& extent : extents_) {
+    if (furthest != nullptr && extent.begin < furthest->end) {
+      const auto [other, output] = std::minmax(extent.slot, furthest->slot);
+      if (output >= inputs_.size()) {
+        throw bad_argument(output, concat("its memory overlaps that of ", name_of(other)), "give it memory of its own");
+      }
+    }
+    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
+  }
+}
+
+Error Slots::bad_argument(std::size_t slot, std::string cause, std::string mend) const {
+  return Error({ErrorCode::invalid_argument, name_of(slot), std::move(cause), std::move(mend)})
+      .within(program_.compiler().graph().source);
+}
+
+std::string Slots::name_of(std::size_t slot) const {
+  if (slot < inputs_.size()) return concat("input ", quote(program_.compiler().graph().input_specs[slot].name));
+  return concat("output ", quote(program_.output_names()[slot - inputs_.size()]));
+}
+
+}  // namespace tandem
