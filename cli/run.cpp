@@ -1,5 +1,3 @@
-#include <tandem/files.h>
-
 #include <array>
 #include <cstdio>
 #include <filesystem>
@@ -9,6 +7,7 @@
 #include "cli/elements.h"
 #include "cli/inputs.h"
 #include "formats/model_file.h"
+#include "formats/npy.h"
 #include "graph/text.h"
 #include "report/words.h"
 #include "runtime/executor.h"
@@ -52,15 +51,17 @@ Status run_command(const Request& request) {
   std::vector<Tensor> outputs(graph.outputs.size());
   Executor(program).run(inputs, outputs);
 
+  FileTransaction files;
   std::vector<std::vector<std::string>> rows;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const Tensor& output = outputs[index];
     rows.push_back({graph.values[graph.outputs[index]].name, to_string(output.type()), first_elements(output)});
     if (request.output.empty()) continue;
     const std::string path = std::filesystem::path(request.output) / concat("output_", index, ".npy");
-    save_tensor(path, output);
+    write_npy(files, path, output);
     rows.back().push_back(path);
   }
+  files.commit();
   print(concat("Ran on ", describe(placement.devices), '\n', format_table(rows)));
   return Status::done;
 }

@@ -31,23 +31,19 @@ std::string hash_of(const std::vector<std::string_view>& pieces) {
 
 std::string file_name(const std::string& path) { return std::filesystem::path(path).filename(); }
 
-// Other weights get another name, so the old graph keeps its own until the moment that it is replaced.
+// Other weights get another name, so the old graph and any copy of it keep theirs.
 std::string weights_name(const std::string& path, std::string_view hash) {
   return concat(file_name(path), '.', hash, ".safetensors");
 }
 
-// The name of the weights of the graph at `path`, if a save to that path wrote them. Any others may be shared.
-std::optional<std::string> own_weights_name(const std::string& path) {
-  try {
-    const MappedFile file(path);
-    if (!looks_like_text(file.bytes())) return std::nullopt;
-    std::string name = Json::parse(file.bytes())->at("weights").text();
-    const std::string hash = name.substr(std::min(name.size(), file_name(path).size() + 1), hash_length);
-    if (hash.find_first_not_of(hex_digits) == std::string::npos && name == weights_name(path, hash)) return name;
-    return std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+// A slip in a file's name must not cost anyone their weights.
+void refuse_to_replace_data(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored) || std::filesystem::is_empty(path, ignored)) return;
+  if (looks_like_text(MappedFile(path).bytes())) return;
+  throw Error({.code = ErrorCode::invalid_argument,
+               .cause = "the graph would replace a file that is not a graph",
+               .mend = "save it under another name, or remove that file"});
 }
 
 }  // namespace
@@ -65,15 +61,12 @@ void save_graph(const Graph& graph, const std::string& path) {
   const SafetensorsContent weights = located(source, [&] { return SafetensorsContent(tensors); });
   const std::string name = tensors.empty() ? "" : weights_name(path, hash_of(weights.pieces()));
   const std::string text = located(source, [&] { return graph_file_text(graph, name); });
-  const std::optional<std::string> old_name = own_weights_name(path);
+  located([&] { return printable(path); }, [&] { refuse_to_replace_data(path); });
 
   FileTransaction files;
   if (!name.empty()) files.write(path_beside(path, name), weights.pieces());
   files.write(path, {text});
   files.commit();
-
-  std::error_code ignored;  // The save is complete, and stale weights do no harm.
-  if (old_name && *old_name != name) std::filesystem::remove(path_beside(path, *old_name), ignored);
 }
 
 }  // namespace tandem

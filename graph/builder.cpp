@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/inputs.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -63,7 +65,7 @@ class Resolver {
 
   Graph resolve() && {
     in_file([&] {
-      for (const InputSpec& input : file_.inputs) graph_.inputs.push_back(define({input.name}));
+      for (const InputSpec& input : file_.inputs) graph_.inputs.push_back(define_input(input));
       for (const auto& [name, tensor] : file_.constants) define({name, tensor});
     });
     graph_.nodes.resize(file_.nodes.size());
@@ -100,6 +102,13 @@ class Resolver {
     return id;
   }
 
+  ValueId define_input(const InputSpec& input) {
+    if (const std::optional<TensorType> type = fixed_type(input)) {
+      located([&] { return concat("input ", quote(input.name)); }, [&] { type->bytes(); });
+    }
+    return define({input.name});
+  }
+
   ValueId find(const std::string& name, std::string_view role) {
     if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
     if (Tensor weight = file_.find_weight ? file_.find_weight(name) : Tensor())
@@ -113,7 +122,7 @@ class Resolver {
   }
 
   void define_node(const NodeSpec& spec, Node& node) {
-    node = {.name = spec.name, .op = find_operator(spec.op), .pin = spec.pin};
+    node = {.name = spec.name, .op = find_operator(spec.op), .pin = spec.pin, .serves = spec.serves};
     if (!node_names_.insert(spec.name).second) {
       throw Error({.cause = "another node has the same name", .mend = "rename one of them"});
     }
@@ -140,8 +149,20 @@ class Resolver {
     check_arity(node.inputs, node.op->inputs, "input");
   }
 
+  std::vector<std::vector<int>> nodes_by_storage_id() const {
+    std::map<std::int64_t, std::set<int>> writers;
+    for (int index = 0; index < static_cast<int>(file_.nodes.size()); ++index) {
+      for (const auto& id : file_.nodes[index].storage_ids) {
+        if (id) writers[*id].insert(index);
+      }
+    }
+    std::vector<std::vector<int>> groups;
+    for (const auto& [id, nodes] : writers) groups.emplace_back(nodes.begin(), nodes.end());
+    return groups;
+  }
+
   void sort_nodes() {
-    const Order order = sort_by_dependencies(graph_.dependencies());
+    const Order order = sort_with_turns(graph_.dependencies(), nodes_by_storage_id());
     if (!order.cycle.empty()) {
       throw Error({.cause = concat("the nodes form a cycle: ", graph_.describe_cycle(order.cycle)),
                    .mend = "change one of their inputs"});

@@ -13,6 +13,9 @@ using Kind = Folding::Step::Kind;
 
 constexpr int no_axis = -1;
 
+// Weights times a larger scale might overflow where the product times it would not.
+constexpr double largest_folded_scale = 0x1p32;
+
 bool has_type(const Call& call, DType dtype) {
   const auto fits = [&](const Operand& in) {
     return !in || in.dtype() == dtype || (in.constant && in.dtype() == DType::float32);
@@ -44,6 +47,8 @@ std::optional<Activation> match_activation(const Call& call) {
   return std::nullopt;
 }
 
+bool adds_constant(const Call& call) { return call.is("Add") && (call.inputs[0].constant || call.inputs[1].constant); }
+
 class Matcher {
  public:
   explicit Matcher(const Call& head) : head_(head), output_(head.outputs[0].type) {
@@ -58,11 +63,12 @@ class Matcher {
   std::optional<Epilogue> match(const Group& group) {
     if (!take_head()) return std::nullopt;
     for (std::size_t i = 1; i < group.size(); ++i) {
+      // Adding a large constant and taking it away again is a way to round, which one bias would undo.
+      if (adds_constant(group[i]) && adds_constant(group[i - 1])) return std::nullopt;
       if (!take(group[i], group[i - 1].outputs[0].value)) return std::nullopt;
     }
-    // An infinite scale does not distribute over a sum.
-    const auto finite = [](double scale) { return std::isfinite(static_cast<float>(scale)); };
-    if (epilogue_.folding.scales() && !std::ranges::all_of(epilogue_.folding.fold(tensors_).scale, finite)) {
+    const auto moderate = [](double scale) { return std::abs(scale) <= largest_folded_scale; };
+    if (epilogue_.folding.scales() && !std::ranges::all_of(epilogue_.folding.fold(tensors_).scale, moderate)) {
       return std::nullopt;
     }
     return epilogue_;

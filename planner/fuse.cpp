@@ -26,8 +26,9 @@ std::vector<int> sole_readers(const TypedGraph& graph) {
 
 // Moves the calls of `chain` to the front of `node` if the target wants them together.
 bool absorb(TypedNode& node, TypedNode& chain, const Target& target) {
-  chain.calls.push_back(node.calls.front());
+  chain.calls.push_back(std::move(node.calls.front()));
   if (!target.fuses(chain.calls)) {
+    node.calls.front() = std::move(chain.calls.back());
     chain.calls.pop_back();
     return false;
   }

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <unordered_map>
 
 #include "graph/text.h"
 
@@ -62,6 +63,7 @@ class Placer {
     for (int index = 0; index < count(); ++index) {
       if (const auto& pin = graph_.nodes[index].pin) settle(index, *pin, "pinned in the file", true);
     }
+    follow_served_nodes();
     place_regions();
     const DeviceId fallback = options_.device.value_or(graph_.fallback_device.value_or(host_device));
     for (int index = 0; index < count(); ++index) settle(index, fallback, "fallback device", false);
@@ -109,6 +111,18 @@ class Placer {
         settle(index, rule->device, concat("--place ", rule->pattern, '=', rule->device), true);
       }
       if (!matched) throw unmatched(graph_, *rule);
+    }
+  }
+
+  void follow_served_nodes() {
+    std::unordered_map<std::string_view, int> pinned;
+    for (int index = 0; index < count(); ++index) {
+      if (nodes_[index].pinned) pinned[graph_.nodes[index].name] = index;
+    }
+    for (int index = 0; index < count(); ++index) {
+      const auto served = pinned.find(graph_.nodes[index].serves);
+      if (served == pinned.end() || !is_open(index)) continue;
+      nodes_[index] = {nodes_[served->second].device, concat("part of ", quote(served->first))};
     }
   }
 
@@ -164,6 +178,18 @@ bool as_in_file(const Graph& graph, const Options& options, const std::vector<No
   }
 }
 
+void note_idle_rules(const Graph& graph, const Options& options, Placement& placement) {
+  for (const PlacementRule& rule : options.place) {
+    const auto moves = [&](const Node& node) {
+      const auto [glob, subject] = glob_and_subject(rule, node);
+      return !node.is_copy() && glob_matches(glob, subject);
+    };
+    if (std::ranges::any_of(graph.nodes, moves)) continue;
+    placement.notes.push_back(concat("the placement rule ", quote(rule.pattern),
+                                     " moves nothing, because it matches only Copy nodes; place their readers instead"));
+  }
+}
+
 void move_refused_nodes(const Graph& graph, const Targets& targets, Placement& placement) {
   std::string first_move;
   int moved = 0;
@@ -199,6 +225,7 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
 Placement place(const Graph& graph, const Options& options, const Targets& targets) {
   Placement placement{.nodes = Placer(graph, options).decide()};
   placement.as_in_file = as_in_file(graph, options, placement.nodes);
+  note_idle_rules(graph, options, placement);
   move_refused_nodes(graph, targets, placement);
 
   std::set<DeviceId> devices{host_device};

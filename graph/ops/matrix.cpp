@@ -31,6 +31,13 @@ Types infer_gemm(const Call& call) {
   return {{call.inputs[0].dtype(), product}};
 }
 
+// As in BLAS, an addend times 0 is not read, so its NaNs do not spread.
+Replacement drop_unused_addend(const Call& call, Expansion& expansion) {
+  if (!call.has_input(2) || call.attrs.real("beta") != 0) return std::nullopt;
+  infer_gemm(call);
+  return Operands{expansion.add("Gemm", {call.inputs[0], call.inputs[1]}, call.attrs)};
+}
+
 Shape batch_of(const Shape& shape) { return shape.size() > 2 ? Shape(shape.begin(), shape.end() - 2) : Shape(); }
 
 // A vector counts as one row on the left and one column on the right, and the result loses that axis again.
@@ -54,6 +61,7 @@ std::vector<Operator> matrix_operators() {
       {.name = "Gemm",
        .inputs = {2, 3},
        .attributes = {real("alpha", 1), real("beta", 1), integer("transA", 0), integer("transB", 0)},
+       .expand = drop_unused_addend,
        .infer = infer_gemm},
       {.name = "MatMul", .inputs = {2, 2}, .infer = infer_matmul},
   };

@@ -112,9 +112,10 @@ TEST_CASE("a Session allocates nothing once it has seen the shapes") {
 
   CHECK(allocations_during([&] { session.run(inputs, outputs); }) > 0);
   session.run(inputs, outputs);
-  CHECK(allocations_during([&] {
-          for (int run = 0; run < 5; ++run) session.run(inputs, outputs);
-        }) == 0);
+  const auto steady_runs = [&] {
+    for (int run = 0; run < 5; ++run) session.run(inputs, outputs);
+  };
+  CHECK(allocations_during(steady_runs) == 0);
   CHECK(error_between(outputs[0], load_tensor(TANDEM_EXAMPLES "/digits/probabilities.npy")) <= 1e-4);
 }
 

@@ -49,7 +49,7 @@ int save_on_small_disk(const Graph& graph, const std::string& path, bool killed)
   return status;
 }
 
-TEST_CASE_METHOD(Folder, "saving over a loaded graph replaces its weights, and leaves the mapped ones valid") {
+TEST_CASE_METHOD(Folder, "saving over a loaded graph gives it new weights, and leaves the mapped ones valid") {
   save_graph(graph_of(weight(1)), path("g.json"));
   const Names first = names();
   REQUIRE(first.size() == 2);
@@ -61,8 +61,7 @@ TEST_CASE_METHOD(Folder, "saving over a loaded graph replaces its weights, and l
   check_same(weight_in(path("g.json")), weight(1));
 
   save_graph(graph_of(weight(2)), path("g.json"));
-  CHECK(names().size() == 2);
-  CHECK(names() != first);
+  CHECK(names().size() == 3);
   check_same(weight_in(path("g.json")), weight(2));
   check_same(value_named(mapped, "w").constant, weight(1));
 }
@@ -70,12 +69,12 @@ TEST_CASE_METHOD(Folder, "saving over a loaded graph replaces its weights, and l
 TEST_CASE_METHOD(Folder, "saving keeps weights that another graph may share") {
   save_graph(graph_of(weight(1)), path("a.json"));
   put("b.json", content_of(path("a.json")));
-  save_graph(graph_of(weight(2)), path("b.json"));
-  check_same(weight_in(path("a.json")), weight(1));
+  save_graph(graph_of(weight(2)), path("a.json"));
+  check_same(weight_in(path("b.json")), weight(1));
 
-  put("c.safetensors", "made by hand");
-  save_graph(graph_of(weight(2)), put("c.json", R"({"weights": "c.safetensors"})"));
-  CHECK(content_of(path("c.safetensors")) == "made by hand");
+  CHECK_THROWS_AS(save_graph(graph_of(weight(2)), path(names()[1])), Error);
+  check_same(weight_in(path("a.json")), weight(2));
+  check_same(weight_in(path("b.json")), weight(1));
 }
 
 TEST_CASE_METHOD(Folder, "a full disk or a kill while either file is written leaves the old graph and weights") {

@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
 
 #include "graph/text.h"
 #include "tests/support/harness.h"
@@ -178,6 +179,41 @@ TEST_CASE("a writer waits for the readers of the value before it, wherever the f
   const Schedule schedule(graph);
   CHECK(schedule.ordered(schedule.launch("reader"), schedule.launch("b")));
   CHECK(result_of(graph, {.fuse = GENERATE(true, false)}) == std::vector<float>{0, 6, -6, 20});
+}
+
+TEST_CASE("independent values take turns in file order, wherever the file lists their inputs") {
+  const Graph graph = graph_of({node("first", "Neg", {"late"}, {}, 0), node("second", "Exp", {"x"}, {}, 0),
+                                node("late", "Relu", {"x"}), node("reader", "Softmax", {"first"}),
+                                node("y", "Add", {"reader", "second"})});
+  CHECK(keeps_ids(graph, {}));
+}
+
+TEST_CASE("a node that a loader added follows the pin of the node that it serves") {
+  NodeSpec added = node("y/before", "Neg", {"x"});
+  added.serves = "y";
+  CHECK(devices_of(graph_of({added, node("y", "Abs", {"y/before"})}), {.place = {{"y", sim0}}}) == "y/before=sim:0 y=sim:0");
+}
+
+TEST_CASE("a rule that matches only a Copy gets a note") {
+  const Graph graph = graph_of({copy_node("up", "x", cpu, sim0), node("y", "Neg", {"up"})});
+  CHECK_THAT(Compiler(graph, {.place = {{"up", sim1}}}).placement().notes.at(0), ContainsSubstring("moves nothing"));
+}
+
+TEST_CASE("a matrix product gives the unfused result on extreme constants") {
+  constexpr std::int64_t size = 32;
+  const auto filled = [](float value) { return Tensor::of({size, size}, std::vector<float>(size * size, value)); };
+  const auto scalar = [](float value) { return Tensor::of<float>({}, {value}); };
+  const auto result = [&](float x, float w, const std::vector<NodeSpec>& nodes) {
+    const GraphBuilder file{.inputs = {float_input("x", {size, size})},
+                            .constants = {{"w", filled(w)}, {"nan", filled(NAN)}, {"up", scalar(0x1.8p23F)},
+                                          {"down", scalar(-0x1.8p23F)}, {"huge", scalar(0x1p70F)}},
+                            .nodes = nodes, .outputs = {"y"}};
+    return floats_of(run_once(file.build(), {}, {filled(x)})[0]).back();
+  };
+  const NodeSpec product = node("m", "MatMul", {"x", "w"});
+  CHECK(result(0.1F, 1, {product, node("a", "Add", {"m", "up"}), node("y", "Add", {"a", "down"})}) == 3);
+  CHECK(result(0x1p-70F, 0x1p70F, {product, node("y", "Mul", {"m", "huge"})}) == size * 0x1p70F);
+  CHECK(result(1, 1, {{"y", "Gemm", {"x", "w", "nan"}, {{"beta", 0.0F}}}}) == size);
 }
 
 TEST_CASE("storage ids survive a remap, and no other change of placement") {
