@@ -20,6 +20,7 @@ include(cmake/cuda.cmake)
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)
   target_sources(tandem_formats PRIVATE ${onnx_sources})
+  tandem_compile_by_folder(tandem_formats)
   target_link_libraries(tandem_formats PRIVATE tandem_libonnx)
 endif()
 
@@ -28,6 +29,7 @@ target_compile_options(tandem_kernels PRIVATE "$<$<CONFIG:Release,RelWithDebInfo
 
 tandem_glob(cli_sources cli)
 add_executable(tandem ${cli_sources})
+tandem_compile_by_folder(tandem)
 target_compile_definitions(tandem PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tandem PRIVATE tandem_internal tandem::tandem tandem_cli11 nlohmann_json::nlohmann_json)
 

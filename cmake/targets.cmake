@@ -11,6 +11,18 @@ function(tandem_glob result folder)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Compiles each folder of a target as one unit, which takes a quarter of the time, as the standard headers dominate.
+# So names in anonymous namespaces must be unique within a folder.
+function(tandem_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # Adds the library tandem_FLOOR from the folder FLOOR, less the sources that match EXCLUDE.
 # USES names the floors below it, and LINKS the libraries that only its own sources see.
 function(tandem_add_floor floor)
@@ -21,6 +33,7 @@ function(tandem_add_floor floor)
   endif()
   list(TRANSFORM arg_USES PREPEND tandem_)
   add_library(tandem_${floor} STATIC ${sources})
+  tandem_compile_by_folder(tandem_${floor})
   target_compile_features(tandem_${floor} PUBLIC cxx_std_20)
   target_include_directories(tandem_${floor} PUBLIC "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(tandem_${floor} PUBLIC ${arg_USES} PRIVATE tandem_internal ${arg_LINKS})

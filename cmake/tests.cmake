@@ -9,6 +9,7 @@ function(tandem_add_test folder)
     return()
   endif()
   add_executable(test_${folder} ${sources})
+  tandem_compile_by_folder(test_${folder})
   target_link_libraries(test_${folder} PRIVATE
     tandem_internal Catch2::Catch2WithMain nlohmann_json::nlohmann_json Threads::Threads ${ARGN})
   target_compile_definitions(test_${folder} PRIVATE
@@ -20,6 +21,7 @@ endfunction()
 # What the tests of the whole library share.
 tandem_glob(support_sources tests/support)
 add_library(tandem_test_support STATIC ${support_sources})
+tandem_compile_by_folder(tandem_test_support)
 target_link_libraries(tandem_test_support PUBLIC
   tandem_internal tandem::tandem Catch2::Catch2 nlohmann_json::nlohmann_json)
 target_compile_definitions(tandem_test_support PRIVATE TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")

@@ -9,7 +9,7 @@ namespace tandem {
 namespace {
 
 constexpr std::size_t length_bytes = 8;
-constexpr std::size_t data_alignment = 64;
+constexpr std::size_t tensors_alignment = 64;
 
 struct TypeName {
   DType dtype;
@@ -90,7 +90,7 @@ SafetensorsContent::SafetensorsContent(std::vector<std::pair<std::string, Tensor
     offset += tensor.bytes();
   }
   std::string json = concat('{', join(entries, ","), '}');
-  while ((length_bytes + json.size()) % data_alignment != 0) json += ' ';
+  while ((length_bytes + json.size()) % tensors_alignment != 0) json += ' ';
   header_ = little_endian(json.size(), length_bytes) + json;
 }
 

@@ -23,7 +23,7 @@ bool is_index(int index, const List& list) {
   return index >= 0 && std::cmp_less(index, list.size());
 }
 
-constexpr int host_queue = 0;
+constexpr int calling_thread = 0;
 constexpr int no_step = -1;
 constexpr int no_content = -1;
 
@@ -162,7 +162,7 @@ void check_copy(const Plan& plan, const Step& step) {
   require(is_index(step.index, plan.transfers), "there is no transfer ", step.index);
   require(step.reads.size() == 1 && step.writes.size() == 1 && step.workspace.bytes == 0,
           "a copy must have two ends and nothing else");
-  require(step.queue != host_queue, "the host's queue cannot copy");
+  require(step.queue != calling_thread, "the host's queue cannot copy");
   const Region& from = step.reads.front();
   const Region& to = step.writes.front();
   require(from.bytes == to.bytes, "it copies ", from.bytes, " bytes into ", to.bytes);
@@ -210,7 +210,7 @@ void check_segments(const Plan& plan) {
       const Step& step = plan.steps[index];
       require(!taken[index], "step ", index, " is in two segments");
       taken[index] = true;
-      require(step.kind == Step::Kind::launch && step.queue != host_queue && step.queue == plan.steps[first].queue,
+      require(step.kind == Step::Kind::launch && step.queue != calling_thread && step.queue == plan.steps[first].queue,
               "step ", index, " is in a segment, but is no launch on that segment's accelerator queue");
       for_each_region(step, [&](const Region& region) {
         require(region.bytes == 0 || region.space == Space::arena || region.space == Space::weight, "step ", index,
@@ -240,7 +240,7 @@ class Replay {
   void issue(int index) {
     const Step& step = plan_.steps[index];
     Clock& ended = ended_[step.queue];
-    merge(ended, ended_[host_queue]);
+    merge(ended, ended_[calling_thread]);
     if (step.kind == Step::Kind::record) {
       require(events_.emplace(step.index, ended).second, "event ", step.index, " is recorded twice");
     } else if (step.kind == Step::Kind::wait) {
@@ -254,7 +254,7 @@ class Replay {
 
   void finish() const {
     for (std::size_t queue = 0; queue < last_work_.size(); ++queue) {
-      require(last_work_[queue] <= ended_[host_queue][queue], "the host never waits for step ", last_work_[queue]);
+      require(last_work_[queue] <= ended_[calling_thread][queue], "the host never waits for step ", last_work_[queue]);
     }
     for (std::size_t output = 0; output < outputs_.size(); ++output) {
       require(outputs_[output].written() || plan_.outputs[output].type.bytes() == 0, "nothing writes output ", output);

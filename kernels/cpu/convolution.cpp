@@ -7,7 +7,7 @@ namespace {
 
 using namespace onednn;
 
-std::optional<Epilogue> match(const Group& group) {
+std::optional<Epilogue> match_convolution(const Group& group) {
   const Call& conv = group.front();
   if (!conv.is("Conv") || conv.inputs[0].rank() > 5 || conv.inputs[0].type.count() == 0) return std::nullopt;
   const TensorType& output = conv.outputs[0].type;
@@ -44,10 +44,10 @@ Primitive describe(const Call& conv, const Epilogue& epilogue, int threads) {
 
 }  // namespace
 
-bool fuses_convolution(const Group& group) { return match(group).has_value(); }
+bool fuses_convolution(const Group& group) { return match_convolution(group).has_value(); }
 
 std::optional<KernelChoice> choose_convolution(const Group& group, int threads) {
-  const std::optional<Epilogue> epilogue = match(group);
+  const std::optional<Epilogue> epilogue = match_convolution(group);
   if (!epilogue) return std::nullopt;
   const Call& conv = group.front();
   const Primitive primitive = describe(conv, *epilogue, threads);

@@ -12,7 +12,7 @@ constexpr std::int64_t typical_rows = 128;
 
 bool packs_weights(const Call& call) { return call.inputs[1].constant && call.inputs[1].rank() == 2; }
 
-std::optional<Epilogue> match(const Group& group) {
+std::optional<Epilogue> match_matmul(const Group& group) {
   const Call& call = group.front();
   if ((!call.is("Gemm") && !call.is("MatMul")) || call.outputs[0].dtype() != DType::float32) return std::nullopt;
   const Shape& a = call.inputs[0].shape();
@@ -74,10 +74,10 @@ std::vector<Strides> layouts_to_try(const Operand& operand) {
 
 }  // namespace
 
-bool fuses_matmul(const Group& group) { return match(group).has_value(); }
+bool fuses_matmul(const Group& group) { return match_matmul(group).has_value(); }
 
 std::optional<KernelChoice> choose_matmul(const Group& group, int threads) {
-  const std::optional<Epilogue> epilogue = match(group);
+  const std::optional<Epilogue> epilogue = match_matmul(group);
   if (!epilogue) return std::nullopt;
   const Call& call = group.front();
   for (const Strides& a : layouts_to_try(call.inputs[0])) {

@@ -5,14 +5,14 @@
 namespace tandem::portable {
 namespace {
 
-constexpr Index block_length = 256;
+constexpr Index sums_per_block = 256;
 
 // For outputs whose terms lie side by side, as in a spatial mean with the channels last.
 void sum_across(const Reduce& reduce, Index index, Index end) {
   while (index < end) {
-    const Index length = std::min({block_length, reduce.kept.run(index), end - index});
+    const Index length = std::min({sums_per_block, reduce.kept.run(index), end - index});
     const float* first = reduce.arrays[Reduce::input].as<float>() + reduce.kept(index);
-    double sums[block_length];
+    double sums[sums_per_block];
     std::fill_n(sums, length, 0);
     for (Index term = 0; term < reduce.terms; ++term) {
       const float* row = first + reduce.reduced(term);

@@ -17,7 +17,7 @@ struct Family {
   void (*draft)(Draft&, const Call&);
 };
 
-constexpr Family reductions{"", "reduce", draft_reduction};
+constexpr Family reduction_family{"", "reduce", draft_reduction};
 constexpr auto families = std::to_array<Family>({
     {"AveragePool", "pool", draft_pool},
     {"Concat", "concat", draft_concat},
@@ -31,7 +31,7 @@ constexpr auto families = std::to_array<Family>({
 });
 
 const Family* family_of(const Operator& op) {
-  if (is_reduction(op)) return &reductions;
+  if (is_reduction(op)) return &reduction_family;
   const auto found = std::ranges::find(families, op.name, &Family::op);
   return found != families.end() ? &*found : nullptr;
 }

@@ -102,8 +102,8 @@ Shape index_of(std::int64_t flat, const Shape& shape) {
 }
 
 // A random window over a random image.
-struct Slide {
-  Slide(Bench& bench, std::int64_t rank) {
+struct Sliding {
+  Sliding(Bench& bench, std::int64_t rank) {
     for (std::int64_t axis = 0; axis < rank; ++axis) {
       kernel.push_back(bench.draw(1, 3));
       strides.push_back(bench.draw(1, 3));
@@ -146,7 +146,7 @@ Shape with_leading(std::int64_t first, std::int64_t second, Shape rest) {
   return rest;
 }
 
-Doubles convolve(const Bench& bench, const Call& conv, const Slide& slide) {
+Doubles convolve(const Bench& bench, const Call& conv, const Sliding& slide) {
   const float* x = bench.values(conv.inputs[0]).data();
   const float* w = bench.values(conv.inputs[1]).data();
   const Strides strides = row_major(conv.inputs[0].shape());
@@ -171,7 +171,7 @@ TEST_CASE("convolutions with each fusion") {
   Bench bench;
   int tuned = 0;
   for (int trial = 0; trial < 200; ++trial) {
-    const Slide slide(bench, trial % 5 == 0 ? 1 : trial % 5 == 1 ? 3 : 2);
+    const Sliding slide(bench, trial % 5 == 0 ? 1 : trial % 5 == 1 ? 3 : 2);
     const bool depthwise = trial % 4 == 0;
     const std::int64_t groups = depthwise ? bench.draw(8, 37) : trial % 4 == 1 ? bench.draw(2, 3) : 1;
     const std::int64_t depth = depthwise ? 1 : bench.draw(1, 19);
@@ -365,7 +365,7 @@ TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang
   Bench bench;
   int tuned = 0;
   for (int trial = 0; trial < 150; ++trial) {
-    const Slide slide(bench, 2);
+    const Sliding slide(bench, 2);
     const Operand x = bench.variable(with_leading(2, trial % 10 == 0 ? 131 : 9, slide.sizes));
     const std::int64_t area = slide.sizes[0] * slide.sizes[1];
     std::fill_n(bench.values(x).begin(), area, -infinity);
@@ -383,7 +383,7 @@ TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang
       double total = maximum ? -infinity : 0;
       int divisor = 0;
       for (const std::int64_t place : slide.places(index)) {
-        divisor += static_cast<int>(place >= 0 || (counts_padding && place == Slide::padding));
+        divisor += static_cast<int>(place >= 0 || (counts_padding && place == Sliding::padding));
         if (place < 0) continue;
         const double value = bench.values(x)[(index[0] * x.shape()[1] + index[1]) * area + place];
         total = maximum && !std::isnan(total + std::min(value, 0.0)) ? std::max(total, value) : total + value;
@@ -449,7 +449,7 @@ TEST_CASE("reorders move every element unchanged") {
 TEST_CASE("the evaluator gives row-major results from tuned and tiny calls") {
   Bench bench;
   for (const std::int64_t channels : {1, 17}) {
-    Slide slide(bench, 2);
+    Sliding slide(bench, 2);
     const Call conv = bench.call("Conv",
                                  {bench.constant(with_leading(1, channels, slide.sizes)),
                                   bench.constant(with_leading(channels, channels, slide.kernel))},
