@@ -40,10 +40,13 @@ std::string weights_name(const std::string& path, std::string_view hash) {
 void refuse_to_replace_data(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored) || std::filesystem::is_empty(path, ignored)) return;
-  if (looks_like_text(MappedFile(path).bytes())) return;
-  throw Error({.code = ErrorCode::invalid_argument,
-               .cause = "the graph would replace a file that is not a graph",
-               .mend = "save it under another name, or remove that file"});
+  try {
+    Json::parse(MappedFile(path).bytes());
+  } catch (const Error&) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = "the graph would replace a file that is not JSON",
+                 .mend = "save it under another name, or remove that file"});
+  }
 }
 
 }  // namespace

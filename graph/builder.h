@@ -19,7 +19,7 @@ struct NodeSpec {
   std::vector<std::string> outputs = {};  // None means one output that bears the node's name.
   std::optional<DeviceId> pin = {};
   std::vector<std::optional<std::int64_t>> storage_ids = {};  // None, or one per output.
-  std::string serves = {};  // As in Node.
+  std::string serves = {};                                    // As in Node.
 };
 
 // What every loader fills in, in file order.

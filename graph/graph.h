@@ -28,7 +28,8 @@ struct Node {
   std::vector<ValueId> inputs = {};
   std::vector<ValueId> outputs = {};
   std::optional<DeviceId> pin = {};
-  std::string serves = {};  // For a node that a loader added: the file's node whose device it takes unless it is pinned.
+  std::string serves =
+      {};  // For a node that a loader added: the file's node whose device it takes unless it is pinned.
 
   bool is_copy() const { return op->name == "Copy"; }
 };

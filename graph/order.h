@@ -14,8 +14,8 @@ struct Order {
 
 Order sort_by_dependencies(const Dependencies& dependencies);
 
-// The same, but the items of each sorted group come in order of number wherever they do not depend on each other. If that
-// cannot hold for all groups at once, the groups are ignored.
+// The same, but the items of each sorted group come in order of number wherever they do not depend on each other. If
+// that cannot hold for all groups at once, the groups are ignored.
 Order sort_with_turns(Dependencies dependencies, const std::vector<std::vector<int>>& groups);
 
 }  // namespace tandem

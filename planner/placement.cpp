@@ -185,8 +185,9 @@ void note_idle_rules(const Graph& graph, const Options& options, Placement& plac
       return !node.is_copy() && glob_matches(glob, subject);
     };
     if (std::ranges::any_of(graph.nodes, moves)) continue;
-    placement.notes.push_back(concat("the placement rule ", quote(rule.pattern),
-                                     " moves nothing, because it matches only Copy nodes; place their readers instead"));
+    placement.notes.push_back(
+        concat("the placement rule ", quote(rule.pattern),
+               " moves nothing, because it matches only Copy nodes; place their readers instead"));
   }
 }
 

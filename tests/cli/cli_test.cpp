@@ -199,17 +199,15 @@ TEST_CASE("run writes nothing when an input is wrong") {
 }
 
 TEST_CASE("check names the first node that differs") {
-  // Folding the normalization into the weights multiplies 1e30 by 1e30, which overflows; unfused, nothing does.
+  // Unfused, a huge bias swallows the product before the mean takes the bias away. Folded, the two cancel first.
   const Scratch scratch;
   const std::string model = write_model(scratch, R"(
     "inputs": [{"name": "x", "dtype": "float32", "shape": [1, 1, 256, 256]}],
-    "constants": [{"name": "tiny", "dtype": "float32", "shape": [], "values": [1e-30]},
-                  {"name": "w", "dtype": "float32", "shape": [1, 1, 1, 1], "values": [1e30]},
-                  {"name": "huge", "dtype": "float32", "shape": [1], "values": [1e30]},
+    "constants": [{"name": "w", "dtype": "float32", "shape": [1, 1, 1, 1], "values": [1]},
+                  {"name": "huge", "dtype": "float32", "shape": [1], "values": [1e10]},
                   {"name": "one", "dtype": "float32", "shape": [1], "values": [1]}],
-    "nodes": [{"name": "small", "op": "Mul", "inputs": ["x", "tiny"]},
-              {"name": "conv", "op": "Conv", "inputs": ["small", "w"]},
-              {"name": "norm", "op": "BatchNormalization", "inputs": ["conv", "huge", "one", "one", "one"]},
+    "nodes": [{"name": "conv", "op": "Conv", "inputs": ["x", "w", "huge"]},
+              {"name": "norm", "op": "BatchNormalization", "inputs": ["conv", "one", "one", "huge", "one"]},
               {"name": "later", "op": "Softmax", "inputs": ["norm"]}],
     "outputs": ["later"])");
   const Outcome outcome = call({"check", model});

@@ -9,8 +9,6 @@ namespace tandem::test {
 namespace {
 
 using enum DType;
-constexpr double inf = INFINITY;
-constexpr double nan = NAN;
 constexpr DType reals[] = {float32, float64, float16, bfloat16};
 constexpr DType all_types[] = {float32, float64, float16, bfloat16, int8,   int16,  int32,
                                int64,   uint8,   uint16,  uint32,   uint64, boolean};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "tests/graph/calls.h"
 
 namespace tandem::test {
+
+inline constexpr double inf = INFINITY;
+inline constexpr double nan = NAN;
 
 // A tensor's elements in row-major order.
 using Numbers = std::vector<double>;

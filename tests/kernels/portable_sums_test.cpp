@@ -10,8 +10,6 @@ namespace {
 
 using enum DType;
 using Index = std::int64_t;
-constexpr double inf = INFINITY;
-constexpr double nan = NAN;
 
 double sum_of(const Numbers& terms, double (*function)(double) = [](double x) { return x; }) {
   return std::transform_reduce(terms.begin(), terms.end(), 0.0, std::plus(), function);

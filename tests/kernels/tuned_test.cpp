@@ -13,7 +13,7 @@ namespace {
 using Doubles = std::vector<double>;
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+constexpr float quiet_nan = std::numeric_limits<float>::quiet_NaN();
 
 // A group, and what it should give.
 struct Chain {
@@ -369,7 +369,7 @@ TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang
     const Operand x = bench.variable(with_leading(2, trial % 10 == 0 ? 131 : 9, slide.sizes));
     const std::int64_t area = slide.sizes[0] * slide.sizes[1];
     std::fill_n(bench.values(x).begin(), area, -infinity);
-    bench.values(x)[area + bench.draw(0, area - 1)] = nan;
+    bench.values(x)[area + bench.draw(0, area - 1)] = quiet_nan;
     const bool maximum = trial % 3 == 0;
     const bool counts_padding = trial % 3 == 1;
     Attributes attrs = slide.attrs();
@@ -416,7 +416,7 @@ TEST_CASE("Softmax is NaN in just the rows where its formula is") {
     const auto row = [&](std::int64_t i) { return bench.values(x).subspan(i * length, length); };
     std::ranges::fill(row(1), -infinity);
     std::ranges::fill(row(2).first(length - 2), -infinity);
-    row(4)[7] = nan;
+    row(4)[7] = quiet_nan;
     row(5)[length - 1] = infinity;
     std::ranges::fill(row(6), std::numeric_limits<float>::lowest());
     Doubles expected;
@@ -435,7 +435,7 @@ TEST_CASE("reorders move every element unchanged") {
   int tuned = 0;
   for (int trial = 0; trial < 60; ++trial) {
     Operand x = bench.variable({bench.draw(1, 2), bench.draw(3, 19), bench.draw(20, 30), 37});
-    std::ranges::copy(std::array{nan, infinity, -infinity}, bench.values(x).begin());
+    std::ranges::copy(std::array{quiet_nan, infinity, -infinity}, bench.values(x).begin());
     scramble(bench, x);
     const Strides to = trial % 2 == 0 ? channels_last(x.shape()) : row_major(x.shape());
     CAPTURE(x.shape(), x.layout.strides, to);

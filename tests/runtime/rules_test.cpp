@@ -182,16 +182,17 @@ TEST_CASE("a writer waits for the readers of the value before it, wherever the f
 }
 
 TEST_CASE("independent values take turns in file order, wherever the file lists their inputs") {
-  const Graph graph = graph_of({node("first", "Neg", {"late"}, {}, 0), node("second", "Exp", {"x"}, {}, 0),
-                                node("late", "Relu", {"x"}), node("reader", "Softmax", {"first"}),
-                                node("y", "Add", {"reader", "second"})});
+  const Graph graph =
+      graph_of({node("first", "Neg", {"late"}, {}, 0), node("second", "Exp", {"x"}, {}, 0), node("late", "Relu", {"x"}),
+                node("reader", "Softmax", {"first"}), node("y", "Add", {"reader", "second"})});
   CHECK(keeps_ids(graph, {}));
 }
 
 TEST_CASE("a node that a loader added follows the pin of the node that it serves") {
   NodeSpec added = node("y/before", "Neg", {"x"});
   added.serves = "y";
-  CHECK(devices_of(graph_of({added, node("y", "Abs", {"y/before"})}), {.place = {{"y", sim0}}}) == "y/before=sim:0 y=sim:0");
+  CHECK(devices_of(graph_of({added, node("y", "Abs", {"y/before"})}), {.place = {{"y", sim0}}}) ==
+        "y/before=sim:0 y=sim:0");
 }
 
 TEST_CASE("a rule that matches only a Copy gets a note") {
@@ -205,9 +206,13 @@ TEST_CASE("a matrix product gives the unfused result on extreme constants") {
   const auto scalar = [](float value) { return Tensor::of<float>({}, {value}); };
   const auto result = [&](float x, float w, const std::vector<NodeSpec>& nodes) {
     const GraphBuilder file{.inputs = {float_input("x", {size, size})},
-                            .constants = {{"w", filled(w)}, {"nan", filled(NAN)}, {"up", scalar(0x1.8p23F)},
-                                          {"down", scalar(-0x1.8p23F)}, {"huge", scalar(0x1p70F)}},
-                            .nodes = nodes, .outputs = {"y"}};
+                            .constants = {{"w", filled(w)},
+                                          {"nan", filled(NAN)},
+                                          {"up", scalar(0x1.8p23F)},
+                                          {"down", scalar(-0x1.8p23F)},
+                                          {"huge", scalar(0x1p70F)}},
+                            .nodes = nodes,
+                            .outputs = {"y"}};
     return floats_of(run_once(file.build(), {}, {filled(x)})[0]).back();
   };
   const NodeSpec product = node("m", "MatMul", {"x", "w"});
