@@ -23,7 +23,7 @@ bool is_plain_relu(const Activation& activation) {
   return activation.alpha == 0 && (activation.kind == Activation::Kind::relu || open_clip);
 }
 
-std::optional<Epilogue> match(const Group& group) {
+std::optional<Epilogue> match_matmul(const Group& group) {
   if (!is_product_of_reals(group.front())) return std::nullopt;
   std::optional<Epilogue> epilogue = match_epilogue(group);
   if (epilogue && epilogue->activation && !is_plain_relu(*epilogue->activation)) return std::nullopt;
@@ -132,13 +132,13 @@ class GemmCall {
 
 }  // namespace
 
-bool fuses_matmul(const Group& group) { return match(group).has_value(); }
+bool fuses_matmul(const Group& group) { return match_matmul(group).has_value(); }
 
 std::optional<KernelChoice> choose_matmul(const Group& group, const Context& context) {
   const Call& call = group.front();
   const std::optional<GemmLayout> layout = is_product_of_reals(call) ? lay_out_gemm(call) : std::nullopt;
   if (!layout) return std::nullopt;
-  if (const std::optional<Epilogue> epilogue = match(group)) {
+  if (const std::optional<Epilogue> epilogue = match_matmul(group)) {
     if (auto choice = GemmCall(call, *layout, epilogue->folding, context).finish_with(*epilogue)) {
       choice->outputs.resize(group.back().outputs.size());
       return choice;
