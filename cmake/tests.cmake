@@ -2,6 +2,8 @@
 
 find_package(Catch2 3 REQUIRED CONFIG)
 
+set(test_folders TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" TANDEM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+
 # Adds the program and the test test_FOLDER, linked to the libraries that follow.
 function(tandem_add_test folder)
   tandem_glob(sources tests/${folder})
@@ -12,8 +14,7 @@ function(tandem_add_test folder)
   tandem_compile_by_folder(test_${folder})
   target_link_libraries(test_${folder} PRIVATE
     tandem_internal Catch2::Catch2WithMain nlohmann_json::nlohmann_json Threads::Threads ${ARGN})
-  target_compile_definitions(test_${folder} PRIVATE
-    TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" TANDEM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+  target_compile_definitions(test_${folder} PRIVATE ${test_folders})
   target_compile_options(test_${folder} PRIVATE -O0)  # Tests take longer to optimise than to run.
   add_test(NAME test_${folder} COMMAND test_${folder})
 endfunction()
@@ -24,14 +25,21 @@ add_library(tandem_test_support STATIC ${support_sources})
 tandem_compile_by_folder(tandem_test_support)
 target_link_libraries(tandem_test_support PUBLIC
   tandem_internal tandem::tandem Catch2::Catch2 nlohmann_json::nlohmann_json)
-target_compile_definitions(tandem_test_support PRIVATE TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+target_compile_definitions(tandem_test_support PRIVATE ${test_folders})
 target_compile_options(tandem_test_support PRIVATE -O0)
+
+# The suite that every device must pass. Each program that links it names the devices, by defining subjects().
+tandem_glob(conformance_sources tests/conformance)
+add_library(tandem_conformance OBJECT ${conformance_sources})
+target_link_libraries(tandem_conformance PUBLIC tandem_test_support)
+target_compile_options(tandem_conformance PRIVATE -O0)
 
 tandem_add_test(graph tandem_graph)
 tandem_add_test(formats tandem_formats tandem_libonnx)
 tandem_add_test(planner tandem_planner)
 tandem_add_test(kernels tandem_kernels OpenMP::OpenMP_CXX)
-tandem_add_test(runtime tandem_test_support tandem_libonnx)
+tandem_add_test(runtime tandem_conformance tandem_libonnx)
+set_tests_properties(test_runtime PROPERTIES ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 tandem_add_test(examples tandem::tandem)
 tandem_add_test(cli tandem_test_support tandem_libonnx)
 if(TARGET test_cli AND TARGET tandem)
@@ -46,4 +54,5 @@ endif()
 
 if(TANDEM_CUDA)
   include(tests/standins/standins.cmake)
+  include(tests/cuda/cuda.cmake)
 endif()

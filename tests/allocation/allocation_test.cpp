@@ -13,7 +13,8 @@
 #include "tests/support/harness.h"
 #include "tests/support/random_case.h"
 
-// This program replaces malloc and its kin, which operator new calls too. Tandem is linked into it, and oneDNN is not.
+// This program replaces malloc and its kin, which operator new calls too. Tandem is linked into it, but for the CUDA
+// plugin; oneDNN and NVIDIA's libraries are not.
 namespace {
 
 std::atomic<bool> counting = false;
@@ -24,6 +25,8 @@ thread_local bool attributing = false;
 bool is_go_between(const char* path) {
   return std::strstr(path, "/libc.so") != nullptr || std::strstr(path, "/libstdc++.so") != nullptr;
 }
+
+bool is_plugin(const char* path) { return path != nullptr && std::strstr(path, "/libtandem_cuda") != nullptr; }
 
 // Walks out from the allocator, whose own frames are the first two, to the code that wanted the memory.
 [[gnu::noinline]] void attribute_allocation() {
@@ -36,7 +39,7 @@ bool is_go_between(const char* path) {
   for (int frame = 2; frame < depth; ++frame) {
     Dl_info caller{};
     if (dladdr(frames[frame], &caller) != 0 && is_go_between(caller.dli_fname)) continue;
-    if (caller.dli_fbase == program.dli_fbase) ++own_allocations;
+    if (caller.dli_fbase == program.dli_fbase || is_plugin(caller.dli_fname)) ++own_allocations;
     break;
   }
   attributing = false;
@@ -104,7 +107,8 @@ TEST_CASE("the counter sees each kind of allocation, on any thread") {
 }
 
 TEST_CASE("a Session allocates nothing once it has seen the shapes") {
-  const auto remap = Remap::parse(GENERATE("cuda=cpu", "cuda=sim"));
+  const auto remap = Remap::parse(GENERATE("cuda=cpu", "cuda=sim", "cuda=cuda"));
+  if (remap.to.type == DeviceType::cuda) gpus(1);
   const Model model = Model::load(TANDEM_EXAMPLES "/digits/model.json", {.remap = {remap}});
   Session session(model);
   const std::vector inputs{load_tensor(TANDEM_EXAMPLES "/digits/images.npy")};
@@ -120,8 +124,11 @@ TEST_CASE("a Session allocates nothing once it has seen the shapes") {
 }
 
 TEST_CASE("no kernel of a random graph allocates in a steady-state run") {
-  const auto devices = GENERATE(std::vector{host_device}, std::vector{host_device, sim0, sim1});
-  for (unsigned seed = 0; seed < 40; ++seed) {
+  const auto devices =
+      GENERATE(std::vector{host_device}, std::vector{host_device, sim0, sim1}, std::vector{host_device, cuda0, cuda1});
+  const bool on_gpus = devices.back() == cuda1;
+  if (on_gpus) gpus(2);
+  for (unsigned seed = 0; seed < (on_gpus ? 8 : 40); ++seed) {
     RandomCase random(seed, devices);
     random.options.sim = {};
     random.options.threads = 2;

@@ -1,6 +1,5 @@
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <thread>
 
@@ -122,23 +121,6 @@ TEST_CASE("an output is written where the caller put it, and results outlive lat
   CHECK(memory.front() == 42);
   CHECK(memory.back() == 42);
   CHECK(error_between(kept, first.y) < 1e-5);
-}
-
-TEST_CASE("a fault that depends on the data fails one run only", "[executor]") {
-  const Graph graph = GraphBuilder{.inputs = {{"index", DType::int64, {{1}}}},
-                                   .constants = {{"table", Tensor::of<float>({3}, {10, 20, 30})}},
-                                   .nodes = {{"pick", "Gather", {"table", "index"}}},
-                                   .outputs = {"pick"}}
-                          .build();
-  Executor executor(std::make_shared<const Program>(graph, Options{.device = GENERATE(host_device, sim0)}));
-  std::vector<Tensor> outputs(1);
-  const auto pick = [&](std::int64_t index) {
-    executor.run(std::vector{Tensor::of<std::int64_t>({1}, {index})}, outputs);
-  };
-
-  CHECK_THAT(error_from([&] { pick(3); }).what(), ContainsSubstring("\"pick\""));
-  pick(2);
-  CHECK(floats_of(outputs[0]) == std::vector<float>{30});
 }
 
 TEST_CASE("many Sessions share one Model from many threads", "[executor]") {

@@ -6,7 +6,7 @@
 #include <vector>
 
 // What a test may ask of the stand-in CUDA runtime. Its machine comes from the environment: TANDEM_STANDIN_GPUS is the
-// number of GPUs (1 if unset), and TANDEM_STANDIN_PEERS=0 denies them access to each other.
+// number of GPUs (1 if unset, and -1 for no driver), and TANDEM_STANDIN_PEERS=0 denies them access to each other.
 namespace tandem::standin {
 
 struct Counters {

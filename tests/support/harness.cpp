@@ -8,6 +8,31 @@
 #include <limits>
 
 namespace tandem::test {
+namespace {
+
+std::string setting(const char* variable, const char* fallback) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : fallback;
+}
+
+}  // namespace
+
+std::string data_folder() { return setting("TANDEM_TEST_DATA", TANDEM_TEST_DATA); }
+std::string examples_folder() { return setting("TANDEM_EXAMPLES", TANDEM_EXAMPLES); }
+
+std::vector<DeviceId> gpus(int at_least) {
+  std::vector<DeviceId> present;
+  std::string missing;
+  for (const DeviceStatus& status : list_devices()) {
+    if (status.device.type != DeviceType::cuda) continue;
+    if (status.available) present.push_back(status.device);
+    if (!status.available) missing = ": " + status.description;
+  }
+  if (std::ssize(present) >= at_least) return present;
+  if (std::stoi(setting("TANDEM_STANDIN_GPUS", "0")) >= at_least) FAIL("the stand-in GPUs are missing" << missing);
+  SKIP("this needs " << at_least << (at_least == 1 ? " GPU" : " GPUs") << missing);
+  return {};
+}
 
 Scratch::Scratch() {
   std::string pattern = std::filesystem::temp_directory_path() / "tandem-test-XXXXXX";

@@ -16,6 +16,11 @@ namespace tandem::test {
 
 inline constexpr DeviceId sim0{DeviceType::sim, 0};
 inline constexpr DeviceId sim1{DeviceType::sim, 1};
+inline constexpr DeviceId cuda0{DeviceType::cuda, 0};
+inline constexpr DeviceId cuda1{DeviceType::cuda, 1};
+
+// The GPUs that are present, real or not. With too few it skips the test, or fails it if stand-ins were promised.
+std::vector<DeviceId> gpus(int at_least);
 
 // A new folder that goes away with this object.
 class Scratch {
@@ -30,6 +35,10 @@ class Scratch {
  private:
   std::filesystem::path folder_;
 };
+
+// The folders tests/data and examples, unless the variables TANDEM_TEST_DATA and TANDEM_EXAMPLES name others.
+std::string data_folder();
+std::string examples_folder();
 
 std::string read_text(const std::string& path);
 

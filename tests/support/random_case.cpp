@@ -135,7 +135,7 @@ std::string RandomCase::describe() const {
   return text + "outputs: " + join(file.outputs);
 }
 
-void RandomCase::check() const {
+void RandomCase::check(double tolerance) const {
   INFO(describe());
   const auto program = std::make_shared<const Program>(file.build(), options);
   check_summary(*this, program->compiler().summarize());
@@ -158,7 +158,7 @@ void RandomCase::check() const {
     }
     for (std::size_t output = 0; output < actual.size(); ++output) {
       CAPTURE(run, output);
-      REQUIRE(error_between(actual[output], expected[output]) <= 1e-4);
+      REQUIRE(error_between(actual[output], expected[output]) <= tolerance);
       std::ranges::fill(actual[output].values<float>(), std::numeric_limits<float>::quiet_NaN());
     }
   }

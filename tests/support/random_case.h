@@ -21,7 +21,7 @@ struct RandomCase {
 
   // Requires that pins hold, that no value is copied twice to one device, and that two runs with different inputs
   // leave those alone and match the unfused run on the CPU.
-  void check() const;
+  void check(double tolerance = 1e-4) const;
 };
 
 }  // namespace tandem::test

@@ -11,7 +11,7 @@ namespace tandem::test {
 
 std::vector<std::string> SplitCase::names() {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(TANDEM_TEST_DATA "/splits")) {
+  for (const auto& entry : std::filesystem::directory_iterator(data_folder() + "/splits")) {
     if (entry.is_directory()) names.push_back(entry.path().filename());
   }
   std::ranges::sort(names);
@@ -19,7 +19,7 @@ std::vector<std::string> SplitCase::names() {
 }
 
 SplitCase::SplitCase(const std::string& name)
-    : folder(TANDEM_TEST_DATA "/splits/" + name), graph(folder + "/graph.json") {
+    : folder(data_folder() + "/splits/" + name), graph(folder + "/graph.json") {
   const auto expected = nlohmann::json::parse(read_text(folder + "/expected.json"));
   expected.at("devices").get_to(devices);
   expected.at("internal_copies").get_to(internal_copies);

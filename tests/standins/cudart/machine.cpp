@@ -15,7 +15,9 @@ int setting(const char* name, int fallback) {
 }
 
 void require_gpu(int index) {
-  if (machine().gpus.empty()) throw Failure{cudaErrorNoDevice};
+  if (machine().gpus.empty()) {
+    throw Failure{setting("TANDEM_STANDIN_GPUS", 1) < 0 ? cudaErrorInsufficientDriver : cudaErrorNoDevice};
+  }
   if (index < 0 || index >= std::ssize(machine().gpus)) throw Failure{cudaErrorInvalidDevice};
 }
 
@@ -57,6 +59,7 @@ ErrorText text_of(cudaError_t status) {
       {cudaSuccess, {"cudaSuccess", "no error"}},
       {cudaErrorInvalidValue, {"cudaErrorInvalidValue", "invalid argument"}},
       {cudaErrorMemoryAllocation, {"cudaErrorMemoryAllocation", "out of memory"}},
+      {cudaErrorInsufficientDriver, {"cudaErrorInsufficientDriver", "the driver is missing or too old"}},
       {cudaErrorNoDevice, {"cudaErrorNoDevice", "there is no stand-in GPU"}},
       {cudaErrorInvalidDevice, {"cudaErrorInvalidDevice", "there is no such stand-in GPU"}},
       {cudaErrorIllegalAddress, {"cudaErrorIllegalAddress", "an illegal memory access"}},

@@ -1,0 +1,158 @@
+#include "tests/conformance/operator_cases.h"
+
+#include <cmath>
+
+#include "tests/support/harness.h"
+
+namespace tandem::test {
+namespace {
+
+Tensor reals(const Shape& shape, const Floats& values) { return Tensor::of(shape, values); }
+Tensor reals(const Floats& values) { return reals({std::ssize(values)}, values); }
+Tensor real(float value) { return reals({}, {value}); }
+Tensor list(const Ints& values) { return Tensor::of({std::ssize(values)}, values); }
+Tensor int32s(const std::vector<std::int32_t>& values) { return Tensor::of({std::ssize(values)}, values); }
+
+OperatorCase unary(const std::string& op, float (*function)(float), const Floats& x = {-4, -0.5, 0, 0.25, 1, 3.5}) {
+  Floats y(x.size());
+  std::ranges::transform(x, y.begin(), function);
+  return {op, {reals(x)}, {reals(y)}};
+}
+
+// Over each row of [[1, 2, 3], [-4, 5, 6]].
+OperatorCase reduction(const std::string& op, float first, float second) {
+  return {op, {reals({2, 3}, {1, 2, 3, -4, 5, 6}), list({1})}, {reals({2, 1}, {first, second})}};
+}
+
+}  // namespace
+
+std::vector<OperatorCase> worked_cases() {
+  using std::exp;
+  using std::log;
+  const Floats positive = {0.125, 1, 2, 1000};
+  const Floats six = {1, 2, 3, 4, 5, 6};
+  const Tensor matrix = reals({2, 3}, six);
+  const Tensor row = reals({2, -1, 4});
+  const Tensor image = reals({1, 1, 3, 3}, {1, 2, 3, 4, 9, 6, 7, 8, -5});
+  const Attributes window = {{"kernel_shape", Ints{2, 2}}};
+  const Tensor logs = reals({2, 2}, {0, log(3.0F), 50, 50});
+  return {
+      unary("Abs", [](float x) { return std::abs(x); }),
+      unary("Cos", [](float x) { return std::cos(x); }),
+      unary("Dropout", [](float x) { return x; }),
+      unary("Erf", [](float x) { return std::erf(x); }),
+      unary("Exp", [](float x) { return exp(x); }),
+      unary("HardSigmoid", [](float x) { return std::clamp(0.2F * x + 0.5F, 0.0F, 1.0F); }),
+      unary("HardSwish", [](float x) { return x * std::clamp(x / 6 + 0.5F, 0.0F, 1.0F); }),
+      unary("Identity", [](float x) { return x; }),
+      unary("LeakyRelu", [](float x) { return x < 0 ? x / 100 : x; }),
+      unary("Log", [](float x) { return log(x); }, positive),
+      unary("Log10", [](float x) { return std::log10(x); }, positive),
+      unary("Log2", [](float x) { return std::log2(x); }, positive),
+      unary("Neg", [](float x) { return -x; }),
+      unary("Reciprocal", [](float x) { return 1 / x; }, positive),
+      unary("Relu", [](float x) { return std::max(x, 0.0F); }),
+      unary("Sigmoid", [](float x) { return 1 / (1 + exp(-x)); }),
+      unary("Sin", [](float x) { return std::sin(x); }),
+      unary("Sqrt", [](float x) { return std::sqrt(x); }, positive),
+      unary("Tan", [](float x) { return std::tan(x); }),
+      unary("Tanh", [](float x) { return std::tanh(x); }),
+
+      {"Add", {matrix, row}, {reals({2, 3}, {3, 1, 7, 6, 4, 10})}},
+      {"Add", {reals({0, 3}, {}), row}, {reals({0, 3}, {})}},
+      {"Sub", {matrix, row}, {reals({2, 3}, {-1, 3, -1, 2, 6, 2})}},
+      {"Mul", {matrix, row}, {reals({2, 3}, {2, -2, 12, 8, -5, 24})}},
+      {"Div", {matrix, row}, {reals({2, 3}, {0.5, -2, 0.75, 2, -5, 1.5})}},
+      {"Div", {int32s({7, -7, 1}), int32s({2, 2, 0})}, {int32s({3, -3, 0})}},
+      {"Pow", {matrix, row}, {reals({2, 3}, {1, 0.5, 81, 16, 0.2F, 1296})}},
+      {"Max", {matrix, row, real(3)}, {reals({2, 3}, {3, 3, 4, 4, 5, 6})}},
+      {"Min", {matrix, row}, {reals({2, 3}, {1, -1, 3, 2, -1, 4})}},
+      {"Sum", {row, row, real(1)}, {reals({5, -1, 9})}},
+      {"Clip", {row, real(0), real(3)}, {reals({2, 0, 3})}},
+      {"Clip", {row, {}, real(3)}, {reals({2, -1, 3})}},
+      {"Cast", {reals({2.75, -2.75})}, {int32s({2, -2})}, {{"to", 6}}},
+      {"CastLike", {int32s({2, -3}), row}, {reals({2, -3})}},
+
+      reduction("ReduceL1", 6, 15),
+      reduction("ReduceL2", std::sqrt(14.0F), std::sqrt(77.0F)),
+      reduction("ReduceLogSum", log(6.0F), log(7.0F)),
+      reduction("ReduceLogSumExp", log(exp(1.0F) + exp(2.0F) + exp(3.0F)), log(exp(-4.0F) + exp(5.0F) + exp(6.0F))),
+      reduction("ReduceMax", 3, 6),
+      reduction("ReduceMean", 2, 7 / 3.0F),
+      reduction("ReduceMin", 1, -4),
+      reduction("ReduceProd", 6, -120),
+      reduction("ReduceSum", 6, 7),
+      reduction("ReduceSumSquare", 14, 77),
+      {"Softmax", {logs}, {reals({2, 2}, {0.25, 0.75, 0.5, 0.5})}},
+      {"LogSoftmax", {logs}, {reals({2, 2}, {log(0.25F), log(0.75F), log(0.5F), log(0.5F)})}},
+      {"BatchNormalization",
+       {reals({1, 2, 2}, {1, 3, 5, 8}), reals({2, 3}), reals({1, 0}), reals({1, 2}), reals({3, 8})},
+       {reals({1, 2, 2}, {1, 3, 3, 6})},
+       {{"epsilon", 1.0F}}},
+
+      {"MatMul", {matrix, row}, {reals({12, 27})}},
+      {"MatMul", {reals({2, 0}, {}), reals({0, 1}, {})}, {reals({2, 1}, {0, 0})}},
+      {"Gemm",
+       {matrix, matrix, reals({1, 2})},
+       {reals({2, 2}, {38, 84, 74, 174})},
+       {{"transB", 1}, {"alpha", 2.0F}, {"beta", 10.0F}}},
+      {"Conv", {image, reals({1, 1, 2, 2}, {1, 0, 2, -1}), reals({10})}, {reals({1, 1, 2, 2}, {10, 24, 20, 40})}},
+      {"MaxPool", {image}, {reals({1, 1, 2, 3}, {4, 9, 6, 7, 9, 6})}, {{"kernel_shape", Ints{2, 1}}}},
+      {"AveragePool", {image}, {reals({1, 1, 2, 2}, {4, 5, 7, 4.5})}, window},
+      {"GlobalMaxPool", {image}, {reals({1, 1, 1, 1}, {9})}},
+      {"GlobalAveragePool", {image}, {reals({1, 1, 1, 1}, {35 / 9.0F})}},
+
+      {"Concat", {matrix, reals({2, 1}, {7, 8})}, {reals({2, 4}, {1, 2, 3, 7, 4, 5, 6, 8})}, {{"axis", 1}}},
+      {"Gather", {matrix, list({-1, 0})}, {reals({2, 2}, {3, 1, 6, 4})}, {{"axis", 1}}},
+      {"Pad", {row, list({2, 1})}, {reals({4, -1, 2, -1, 4, -1})}, {{"mode", "reflect"}}},
+      {"Expand", {row, list({2, 1})}, {reals({2, 3}, {2, -1, 4, 2, -1, 4})}},
+      {"Flatten", {matrix}, {reals({1, 6}, six)}, {{"axis", 0}}},
+      {"Reshape", {matrix, list({-1, 2})}, {reals({3, 2}, six)}},
+      {"Slice", {matrix, list({2}), list({-9}), list({1}), list({-2})}, {reals({2, 2}, {3, 1, 6, 4})}},
+      {"Split", {matrix, list({1, 2})}, {reals({2, 1}, {1, 4}), reals({2, 2}, {2, 3, 5, 6})}, {{"axis", 1}}},
+      {"Squeeze", {reals({1, 6, 1}, six)}, {reals(six)}},
+      {"Transpose", {matrix}, {reals({3, 2}, {1, 4, 2, 5, 3, 6})}},
+      {"Unsqueeze", {matrix, list({1})}, {reals({2, 1, 3}, six)}},
+      {"Copy", {row}, {row}},
+      {"Constant", {}, {row}, {{"value", row}}},
+      {"ConstantOfShape", {list({2})}, {reals({0, 0})}},
+      {"Shape", {matrix}, {list({2, 3})}},
+      {"Size", {matrix}, {Tensor::of<std::int64_t>({}, {6})}},
+  };
+}
+
+std::vector<OperatorCase> large_cases() {
+  std::mt19937 random;
+  const auto any = [&](const Shape& shape) { return random_floats(shape, random); };
+  const Tensor image = any({2, 8, 9, 10});
+  const auto ints = [](const char* name, Ints values) { return Attributes::Map::value_type{name, std::move(values)}; };
+  const auto halve = ints("strides", {2, 2});
+  const auto window = ints("kernel_shape", {3, 3});
+  const auto pads = ints("pads", {1, 0, 2, 1});
+  return {
+      {"Conv", {image, any({16, 8, 3, 3}), any({16})}, {}, {pads, halve}},
+      {"Conv", {image, any({8, 1, 3, 3})}, {}, {{"group", 8}, ints("dilations", {2, 1})}},
+      {"Conv", {any({1, 3, 20}), any({5, 3, 4})}},
+      {"Conv", {any({1, 4, 5, 4, 6}), any({6, 2, 2, 3, 2}), any({6})}, {}, {{"group", 2}}},
+      {"MaxPool", {image}, {}, {window, halve, pads, {"ceil_mode", 1}}},
+      {"AveragePool", {image}, {}, {window, pads}},
+      {"AveragePool", {image}, {}, {window, halve, pads, {"ceil_mode", 1}, {"count_include_pad", 1}}},
+      {"GlobalAveragePool", {image}},
+      {"MatMul", {any({3, 17, 33}), any({33, 20})}},
+      {"MatMul", {any({17, 33}), any({3, 33, 20})}},
+      {"MatMul", {any({2, 3, 17, 33}), any({2, 3, 33, 20})}},
+      {"MatMul", {any({2, 1, 17, 33}), any({3, 33, 20})}},
+      {"MatMul", {any({300}), any({300, 40})}},
+      {"Gemm", {any({17, 33}), any({20, 33}), any({20})}, {}, {{"transB", 1}}},
+      {"Gemm", {any({33, 17}), any({33, 20}), any({17, 20})}, {}, {{"transA", 1}, {"alpha", 0.5F}, {"beta", 2.0F}}},
+      {"Gemm", {any({17, 33}), any({33, 20}), any({17, 1})}},
+      {"Softmax", {any({5, 1000})}},
+      {"LogSoftmax", {any({3, 70, 4})}, {}, {{"axis", 1}}},
+      {"ReduceSum", {any({300, 200})}},
+      {"ReduceMax", {any({70, 50}), list({0})}},
+      {"Mul", {any({300, 1}), any({250})}},
+      {"Transpose", {image}},
+  };
+}
+
+}  // namespace tandem::test

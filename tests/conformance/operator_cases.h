@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/attributes.h"
+
+namespace tandem::test {
+
+struct OperatorCase {
+  std::string op;
+  std::vector<Tensor> inputs;  // A default-constructed one is left out.
+  std::vector<Tensor> outputs = {};
+  Attributes attrs = {};
+};
+
+// At least one for each operator, with outputs that are worked out by hand or by the C library.
+std::vector<OperatorCase> worked_cases();
+
+// Large enough to reach a device's tuned kernels. They have no outputs: the CPU's are the ones to match.
+std::vector<OperatorCase> large_cases();
+
+}  // namespace tandem::test

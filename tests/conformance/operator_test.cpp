@@ -1,0 +1,90 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include "graph/text.h"
+#include "tests/conformance/operator_cases.h"
+#include "tests/conformance/subjects.h"
+#include "tests/support/harness.h"
+
+namespace tandem::test {
+namespace {
+
+// One pinned node, so that no other device can stand in. With `weights`, all inputs but the first are constants.
+struct SingleNode {
+  GraphBuilder file;
+  std::vector<Tensor> inputs;
+
+  SingleNode(const OperatorCase& given, DeviceId device, bool weights) {
+    NodeSpec node{.name = "node", .op = given.op, .attrs = given.attrs, .pin = device};
+    if (given.op == "Copy") node = copy_node("node", "", host_device, device);
+    node.inputs.clear();
+    for (int index = 0; index < std::ssize(given.inputs); ++index) {
+      const Tensor& tensor = given.inputs[index];
+      const std::string& name = node.inputs.emplace_back(tensor ? concat("in", index) : "");
+      if (!tensor) continue;
+      if ((weights && index > 0) || std::ranges::count(find_operator(given.op)->shape_inputs, index) > 0) {
+        file.constants.emplace_back(name, tensor);
+      } else {
+        file.inputs.push_back(float_input(name, tensor.shape()));
+        file.inputs.back().dtype = tensor.dtype();
+        inputs.push_back(tensor);
+      }
+    }
+    do {
+      node.outputs.push_back(concat("out", node.outputs.size()));
+    } while (node.outputs.size() < given.outputs.size());
+    file.outputs = node.outputs;
+    file.nodes = {node};
+  }
+};
+
+void check_output(const Tensor& actual, const Tensor& expected) {
+  REQUIRE(to_string(actual.type()) == to_string(expected.type()));
+  if (expected.dtype() == DType::float32) {
+    CHECK(error_between(actual, expected) <= 1e-5);
+  } else {
+    CHECK(std::equal(actual.data(), actual.data() + actual.bytes(), expected.data()));
+  }
+}
+
+// The second run is the one that a device may replay.
+void check_case(const OperatorCase& given, const Subject& subject) {
+  for (const bool weights : {false, true}) {
+    if (weights && given.inputs.size() < 2) continue;
+    const SingleNode single(given, subject.id, weights);
+    INFO(concat(given.op, " on ", subject.id, weights ? ", with weights" : ""));
+    INFO(concat("the first input is ", given.inputs.empty() ? "absent" : to_string(given.inputs[0].type())));
+    Executor executor(std::make_shared<const Program>(single.file.build(), subject.options));
+    for (int run = 0; run < 2; ++run) {
+      std::vector<Tensor> outputs(given.outputs.size());
+      executor.run(single.inputs, outputs);
+      for (std::size_t index = 0; index < outputs.size(); ++index) check_output(outputs[index], given.outputs[index]);
+    }
+  }
+}
+
+TEST_CASE("every operator has a worked case", "[conformance]") {
+  subjects();  // Without a device, the whole suite is skipped.
+  const std::vector<OperatorCase> cases = worked_cases();
+  for (const Operator& op : operators()) {
+    INFO("add a row for " << op.name << " to tests/conformance/operator_cases.cpp");
+    CHECK((op.internal || std::ranges::count(cases, op.name, &OperatorCase::op) > 0));
+  }
+}
+
+TEST_CASE("a device gives the outputs of each worked case", "[conformance]") {
+  const Subject subject = GENERATE(from_range(subjects()));
+  for (const OperatorCase& given : worked_cases()) check_case(given, subject);
+}
+
+TEST_CASE("a device matches the CPU on each large case", "[conformance]") {
+  const std::vector<Subject> all = subjects();
+  for (OperatorCase given : large_cases()) {
+    const SingleNode single(given, host_device, false);
+    given.outputs = run_once(single.file.build(), {.threads = 2}, single.inputs);
+    for (const Subject& subject : all) check_case(given, subject);
+  }
+}
+
+}  // namespace
+}  // namespace tandem::test

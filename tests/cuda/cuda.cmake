@@ -1,0 +1,34 @@
+# One program tests the CUDA back end. It links NVIDIA's real libraries, and the library path puts the stand-ins first.
+
+tandem_add_test(cuda tandem_conformance CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
+target_link_options(test_cuda PRIVATE LINKER:--enable-new-dtags)
+target_compile_definitions(test_cuda PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
+add_custom_target(standins DEPENDS standin_cublaslt standin_cudnn)
+add_dependencies(test_cuda tandem standins)
+
+# Runs a test on this many stand-in GPUs. More variables may follow.
+function(tandem_use_standins test gpus)
+  set_tests_properties(${test} PROPERTIES
+    ENVIRONMENT "TANDEM_STANDIN_GPUS=${gpus};${ARGN}"
+    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${standin_folder}")
+endfunction()
+
+tandem_use_standins(test_cuda 2)
+
+add_test(NAME test_cuda_one_gpu COMMAND test_cuda "[one]")
+tandem_use_standins(test_cuda_one_gpu 1)
+
+add_test(NAME test_cuda_no_peers COMMAND test_cuda "[two]")
+tandem_use_standins(test_cuda_no_peers 2 TANDEM_STANDIN_PEERS=0)
+
+add_test(NAME test_cuda_sticky_error COMMAND test_cuda "[sticky]")
+tandem_use_standins(test_cuda_sticky_error 2)
+
+if(TARGET test_allocation)
+  add_dependencies(test_allocation standins)
+  tandem_use_standins(test_allocation 2)
+endif()
+
+# Catch2 exits with 4 when every case was skipped.
+add_test(NAME test_cuda_hardware COMMAND test_cuda "[cuda],[conformance]")
+set_tests_properties(test_cuda_hardware PROPERTIES SKIP_RETURN_CODE 4)

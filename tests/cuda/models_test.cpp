@@ -1,0 +1,235 @@
+#include <atomic>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstdlib>
+#include <thread>
+
+#include "graph/text.h"
+#include "tests/cuda/support.h"
+#include "tests/support/random_case.h"
+#include "tests/support/split_cases.h"
+
+namespace tandem::test {
+namespace {
+
+using Catch::Generators::range;
+using Catch::Matchers::ContainsSubstring;
+
+Model cpu_sandwich() { return load(sandwich(host_device, host_device)); }
+
+void check_random_case(unsigned seed, const std::vector<DeviceId>& devices) {
+  CAPTURE(seed);
+  RandomCase(seed, devices).check();
+}
+
+TEST_CASE("each split case gives its devices, copies and outputs on a GPU", "[cuda][one]") {
+  const DeviceId gpu = gpus(1).back();
+  const SplitCase split(GENERATE(from_range(SplitCase::names())));
+  const bool fuse = GENERATE(true, false);
+  CAPTURE(split.folder, fuse);
+  split.check_plan(Model::load(split.graph, {.fuse = fuse}).plan(), DeviceType::cuda);
+  Session session(Model::load(split.graph, {.remap = {{cuda0, gpu}}, .fuse = fuse}));
+  for (int run = 0; run < 3; ++run) split.check_outputs(session.run(split.inputs()));
+}
+
+TEST_CASE("each split case gives its outputs between two GPUs", "[cuda][two]") {
+  gpus(2);
+  const SplitCase split(GENERATE(from_range(SplitCase::names())));
+  CAPTURE(split.folder);
+  Session session(Model::load(split.graph, {.remap = {{host_device, cuda1}}}));
+  for (int run = 0; run < 3; ++run) split.check_outputs(session.run(split.inputs()));
+}
+
+TEST_CASE("the example classifier gives PyTorch's answers on a GPU", "[cuda]") {
+  gpus(1);
+  const std::string folder = examples_folder() + "/digits/";
+  Session session(Model::load(folder + "model.json", GENERATE(Options{}, Options{.place = {{"*", cuda0}}})));
+  const std::vector inputs{load_tensor(folder + "images.npy")};
+  for (int run = 0; run < 2; ++run) {
+    std::vector<Tensor> outputs(1);
+    session.run(inputs, outputs);
+    CHECK(error_between(outputs[0], load_tensor(folder + "probabilities.npy")) <= 1e-4);
+  }
+}
+
+TEST_CASE("random graphs, split between the CPU and a GPU, match the CPU", "[cuda][one]") {
+  gpus(1);
+  check_random_case(GENERATE(range(0U, 40U)), {host_device, cuda0});
+}
+
+TEST_CASE("random graphs, split between the CPU and two GPUs, match the CPU", "[cuda][two]") {
+  gpus(2);
+  check_random_case(GENERATE(range(100U, 140U)), {host_device, cuda0, cuda1});
+}
+
+TEST_CASE("random graphs, split between the CPU, a GPU and sim, match the CPU", "[cuda]") {
+  const DeviceId gpu = gpus(1).back();
+  check_random_case(GENERATE(range(200U, 220U)), {host_device, gpu, sim0});
+}
+
+TEST_CASE("a value goes straight to a peer, and otherwise through the host", "[standin][two]") {
+  gpus(2);
+  int peers = 0;
+  ok(cudaDeviceCanAccessPeer(&peers, 1, 0));
+  Session session(load(sandwich(cuda0, cuda1)));
+  std::mt19937 random;
+  const int before = standins().counters().peer_copies;
+  CHECK(solves_sandwich(session, cpu_sandwich(), 5, random));
+  CHECK(standins().counters().peer_copies - before == peers);
+}
+
+TEST_CASE("after one run, each stretch of GPU steps is one graph, unless captures fail", "[standin]") {
+  standin::Controls& controls = standins();
+  const bool captures_fail = GENERATE(false, true);
+  const Model reference = cpu_sandwich();
+  Session session(load(sandwich(cuda0, cuda0)));
+  std::mt19937 random;
+  controls.set_captures_fail(captures_fail);
+  const standin::Counters start = controls.counters();
+  CHECK(solves_sandwich(session, reference, 20, random));
+  controls.set_captures_fail(false);
+
+  const standin::Counters warm = controls.counters();
+  for (int run = 0; run < 3; ++run) CHECK(solves_sandwich(session, reference, 20, random));
+  const standin::Counters end = controls.counters();
+  CHECK(warm.launches - start.launches >= 4);
+  CHECK(end.graph_launches - start.graph_launches == (captures_fail ? 0 : 3 * 2));
+  CHECK(end.launches - warm.launches == (captures_fail ? 3 * (warm.launches - start.launches) : 0));
+}
+
+// Sessions come and go, and grow their arenas, while others capture.
+int solved_on_threads(const Model& model) {
+  const Model reference = cpu_sandwich();
+  std::atomic<int> solved = 0;
+  std::vector<std::jthread> threads;
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    threads.emplace_back([&, seed] {
+      std::mt19937 random(seed);
+      for (int life = 0; life < 3; ++life) {
+        Session session(model);
+        for (const int batch : {3, 3, 20, 20, 20}) solved += solves_sandwich(session, reference, batch, random) ? 1 : 0;
+      }
+    });
+  }
+  threads.clear();
+  return solved;
+}
+
+TEST_CASE("Sessions on several threads share GPUs", "[cuda][one][two]") {
+  CHECK(solved_on_threads(load(sandwich(cuda0, gpus(1).back()))) == 4 * 3 * 5);
+}
+
+TEST_CASE("Sessions on several threads all replay graphs, and leave nothing behind", "[standin]") {
+  const standin::Counters before = standins().counters();
+  CHECK(solved_on_threads(load(sandwich(cuda0, cuda0))) == 4 * 3 * 5);
+  const standin::Counters after = standins().counters();
+  CHECK(after.graph_launches - before.graph_launches == 4 * 3 * 3 * 2);
+  CHECK(after.live_objects == before.live_objects);
+}
+
+TEST_CASE("a run reads and writes the caller's GPU memory, after the work on the caller's stream", "[cuda][one]") {
+  const DeviceId gpu = gpus(1).back();
+  const Model reference = cpu_sandwich();
+  Session session(load(sandwich(gpu, gpu)));
+  ok(cudaSetDevice(gpu.index));
+  const auto stream = GENERATE(true, false) ? make_stream() : nullptr;
+  if (stream) session.use_stream(gpu, stream.get());
+
+  std::mt19937 random;
+  for (int run = 0; run < 3; ++run) {
+    const Tensor x = random_floats({20, 32}, random);
+    const auto pinned = pin(x);
+    const std::vector inputs{on_gpu(x.type())};
+    std::vector outputs{on_gpu(x.type())};
+    ok(cudaMemsetAsync(outputs[0].data(), 0, x.bytes(), stream.get()));
+    ok(cudaMemcpyAsync(inputs[0].data(), x.data(), x.bytes(), cudaMemcpyHostToDevice, stream.get()));
+    session.run(inputs, outputs);
+
+    const Tensor y(x.type());
+    ok(cudaMemcpy(y.data(), outputs[0].data(), y.bytes(), cudaMemcpyDeviceToHost));
+    CHECK(error_between(y, Session(reference).run({{"x", x}}).at(0)) <= 1e-4);
+  }
+  ok(cudaSetDevice(0));
+}
+
+TEST_CASE("Tandem leaves the caller's current GPU and last error alone", "[cuda][two]") {
+  gpus(2);
+  std::mt19937 random;
+  for (const int current : {1, 0}) {
+    ok(cudaSetDevice(current));
+    Session session(load(sandwich(cuda0, cuda1)));
+    for (int run = 0; run < 2; ++run) CHECK(solves_sandwich(session, cpu_sandwich(), 4, random));
+    int afterwards = -1;
+    ok(cudaGetDevice(&afterwards));
+    CHECK(afterwards == current);
+    CHECK(cudaGetLastError() == cudaSuccess);
+  }
+}
+
+TEST_CASE("out of memory at load names the bytes needed and free", "[standin]") {
+  standin::Controls& controls = standins();
+  const auto load_fixed = [] { return load(sandwich(cuda0, cuda0), {.shapes = {{"x", {20, 32}}}}); };
+  const std::size_t plenty = controls.set_free_bytes(0, 777);
+  const Error error = error_from(load_fixed);
+  controls.set_free_bytes(0, plenty);
+  CHECK(error.code() == ErrorCode::out_of_memory);
+  CHECK_THAT(error.where(), ContainsSubstring("cuda:0") && ContainsSubstring("\"w\""));
+  CHECK_THAT(error.cause(), ContainsSubstring("4096") && ContainsSubstring("777"));
+
+  Session session(load_fixed());
+  std::mt19937 random;
+  CHECK(solves_sandwich(session, cpu_sandwich(), 20, random));
+}
+
+// Hidden, and run in a process of its own, since the GPU does not recover.
+TEST_CASE("a sticky error retires one GPU, with a message, and spares the rest", "[.sticky]") {
+  standin::Controls& controls = standins();
+  const Model reference = cpu_sandwich();
+  Session doomed(load(sandwich(cuda1, cuda1)));
+  Session spared(load(sandwich(cuda0, cuda0)));
+  std::mt19937 random;
+  const auto run = [&] { solves_sandwich(doomed, reference, 20, random); };
+  run();
+  controls.break_gpu(1);
+
+  const auto load_anew = [] { load(sandwich(cuda1, cuda1), {.shapes = {{"x", {20, 32}}}}); };
+  for (const Error& error : {error_from(run), error_from(run), error_from(load_anew)}) {
+    CHECK_THAT(error.what(), ContainsSubstring("cuda:1") && ContainsSubstring("retired") &&
+                                 ContainsSubstring("cudaErrorIllegalAddress") && ContainsSubstring("restart"));
+  }
+  CHECK(solves_sandwich(spared, reference, 20, random));
+}
+
+// What the program prints, with these variables in front of it. It must succeed.
+std::string output_of(const std::string& variables, const std::string& arguments) {
+  const Scratch scratch;
+  const std::string command = concat(variables, " '", TANDEM_PROGRAM, "' ", arguments, " >", scratch.path("out"), " 2>&1");
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  const std::string output = read_text(scratch.path("out"));
+  INFO(command << '\n' << output);
+  REQUIRE(status == 0);
+  return output;
+}
+
+TEST_CASE("the program runs on a GPU, and without one says what is missing and runs on the CPU", "[standin]") {
+  standins();
+  const std::string check = concat("check '", SplitCase("diamond").graph, "'");
+  CHECK_THAT(output_of("", "devices"), ContainsSubstring("Stand-in GPU"));
+  CHECK_THAT(output_of("", check), ContainsSubstring("agree"));
+
+  const Scratch damaged;
+  damaged.write("libcudart.so.13", "");
+  const std::pair<std::string, std::string> lacks[] = {
+      {concat("LD_PRELOAD= LD_LIBRARY_PATH=", damaged.path("")), "libcudart.so.13"},
+      {"TANDEM_STANDIN_GPUS=-1", "driver"},
+      {"TANDEM_STANDIN_GPUS=0", "GPU"},
+  };
+  for (const auto& [variables, missing] : lacks) {
+    CHECK_THAT(output_of(variables, "devices"), ContainsSubstring("missing") && ContainsSubstring(missing));
+    CHECK_THAT(output_of(variables, check + " --remap cuda=cpu"), ContainsSubstring("agree"));
+  }
+}
+
+}  // namespace
+}  // namespace tandem::test
