@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/portable/array.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {
@@ -22,6 +23,16 @@ OperatorCase unary(const std::string& op, float (*function)(float), const Floats
 // Over each row of [[1, 2, 3], [-4, 5, 6]].
 OperatorCase reduction(const std::string& op, float first, float second) {
   return {op, {reals({2, 3}, {1, 2, 3, -4, 5, 6}), list({1})}, {reals({2, 1}, {first, second})}};
+}
+
+// Of -1, 0 and 1, so that every type holds the sums exactly.
+OperatorCase exact_product(DType dtype, std::mt19937& random) {
+  const auto any = [&](const Shape& shape) {
+    const Tensor tensor({dtype, shape});
+    for (int i = 0; i < tensor.count(); ++i) portable::store(dtype, tensor.data(), i, static_cast<int>(random() % 3) - 1);
+    return tensor;
+  };
+  return {"Gemm", {any({17, 33}), any({33, 20}), any({20})}};
 }
 
 }  // namespace
@@ -146,6 +157,10 @@ std::vector<OperatorCase> large_cases() {
       {"Gemm", {any({17, 33}), any({20, 33}), any({20})}, {}, {{"transB", 1}}},
       {"Gemm", {any({33, 17}), any({33, 20}), any({17, 20})}, {}, {{"transA", 1}, {"alpha", 0.5F}, {"beta", 2.0F}}},
       {"Gemm", {any({17, 33}), any({33, 20}), any({17, 1})}},
+      exact_product(DType::float16, random),
+      exact_product(DType::bfloat16, random),
+      exact_product(DType::float64, random),
+      exact_product(DType::int32, random),
       {"Softmax", {any({5, 1000})}},
       {"LogSoftmax", {any({3, 70, 4})}, {}, {{"axis", 1}}},
       {"ReduceSum", {any({300, 200})}},

@@ -3,7 +3,6 @@
 tandem_add_test(cuda tandem_conformance CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
 target_link_options(test_cuda PRIVATE LINKER:--enable-new-dtags)
 target_compile_definitions(test_cuda PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
-add_custom_target(standins DEPENDS standin_cublaslt standin_cudnn)
 add_dependencies(test_cuda tandem standins)
 
 # Runs a test on this many stand-in GPUs. More variables may follow.

@@ -222,8 +222,8 @@ TEST_CASE("the program runs on a GPU, and without one says what is missing and r
   damaged.write("libcudart.so.13", "");
   const std::pair<std::string, std::string> lacks[] = {
       {concat("LD_PRELOAD= LD_LIBRARY_PATH=", damaged.path("")), "libcudart.so.13"},
-      {"TANDEM_STANDIN_GPUS=-1", "driver"},
-      {"TANDEM_STANDIN_GPUS=0", "GPU"},
+      {"TANDEM_STANDIN_GPUS=-1", "no NVIDIA driver"},
+      {"TANDEM_STANDIN_GPUS=0", "CUDA cannot start"},
   };
   for (const auto& [variables, missing] : lacks) {
     CHECK_THAT(output_of(variables, "devices"), ContainsSubstring("missing") && ContainsSubstring(missing));

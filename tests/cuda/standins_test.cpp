@@ -165,6 +165,7 @@ TEST_CASE_METHOD(Workbench, "the stand-ins check each launch", "[standin]") {
   check_breaks("grid", [&] { launch(move_kernel, memory.data(), first.get(), {1, 65536}); });
   check_breaks("block is empty or too large", [&] { launch(move_kernel, memory.data(), first.get(), 1, {64, 32}); });
   check_breaks("wrong size", [&] { launch(move_kernel, memory.data(), first.get(), 1, 128); });
+  check_breaks("cudaDeviceReset: this call is not modelled", cudaDeviceReset);
   int value = 0;
   check_breaks("not modelled", [&] { cudaDeviceGetAttribute(&value, cudaDevAttrMaxTexture1DWidth, 0); });
 }

@@ -22,8 +22,21 @@ endfunction()
 tandem_add_standin(cudart 13 [[cuda*; __cuda*; tandem_standin_*; extern "C++" { tandem::standin::*; };]])
 tandem_add_standin(cublasLt 13 "cublasLt*;" standin_cudart)
 
+# Each other function of the real runtime is there too, and breaks a rule when it is called.
+execute_process(COMMAND "${CMAKE_NM}" -D --defined-only "${CUDA_cudart_LIBRARY}"
+  OUTPUT_VARIABLE others COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " cuda[A-Za-z0-9_]+" others "${others}")
+list(TRANSFORM others REPLACE " (.+)" "OTHER(\\1)\n")
+string(JOIN "" others ${others})
+file(CONFIGURE OUTPUT standin_others.cpp CONTENT [=[
+extern "C" int tandem_standin_unmodelled(const char* name);
+#define OTHER(name) extern "C" [[gnu::weak]] int name() { return tandem_standin_unmodelled(#name); }
+@others@]=])
+target_sources(standin_cudart PRIVATE "${PROJECT_BINARY_DIR}/standin_others.cpp")
+
 # These hold the loops.
 set_source_files_properties(tests/standins/cudart/twins.cpp tests/standins/cublaslt/product.cpp PROPERTIES
   COMPILE_OPTIONS -O1)
 
-include(tests/standins/cudnn.cmake OPTIONAL)
+include(tests/standins/cudnn.cmake)
+add_custom_target(standins DEPENDS standin_cublaslt standin_cudnn)

@@ -148,7 +148,7 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle, c
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
   return api(__func__, [&] {
-    require(scale == CUDA_R_32F, "with float32 sums, alpha and beta are float32");
+    require(scale == (compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F), "alpha and beta have the sums' type");
     *operation = library().operations.add({compute});
   });
 }
@@ -218,8 +218,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   const cublasStatus_t status = api(__func__, [&] {
     Product product = describe(handle, operation, {a_layout, b_layout, c_layout, d_layout});
     std::tie(product.a.data, product.b.data, product.c.data, product.d.data) = std::tuple(a, b, c, d);
-    product.alpha = *static_cast<const float*>(alpha);
-    product.beta = *static_cast<const float*>(beta);
+    const auto factor = [wide = product.operation.compute == CUBLAS_COMPUTE_64F](const void* number) {
+      return wide ? *static_cast<const double*>(number) : *static_cast<const float*>(number);
+    };
+    product.alpha = factor(alpha);
+    product.beta = factor(beta);
     require(algorithm != nullptr && algorithm->data[0] - 1 < library().algorithms.size(),
             "only the heuristic's algorithms are modelled");
     require(is_aligned(workspace, assumed_alignment), "the workspace is not aligned to 256 bytes");

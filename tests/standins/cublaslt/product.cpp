@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/half.h"
+#include "kernels/portable/array.h"
 #include "tests/standins/handles.h"
 
 namespace tandem::standin {
@@ -12,7 +12,15 @@ namespace {
 
 using std::int64_t;
 
-int64_t element_bytes(const Matrix& matrix) { return matrix.type == CUDA_R_32F ? 4 : 2; }
+DType dtype_of(const Matrix& matrix) {
+  if (matrix.type == CUDA_R_16F) return DType::float16;
+  if (matrix.type == CUDA_R_16BF) return DType::bfloat16;
+  if (matrix.type == CUDA_R_32F) return DType::float32;
+  require(matrix.type == CUDA_R_64F, "this element type is not modelled");
+  return DType::float64;
+}
+
+int64_t element_bytes(const Matrix& matrix) { return matrix.type == CUDA_R_64F ? 8 : matrix.type == CUDA_R_32F ? 4 : 2; }
 
 // op(matrix), with a stride for each of its axes.
 struct View {
@@ -27,22 +35,16 @@ struct View {
     return batch * matrix.batch_stride + row * row_step + column * column_step;
   }
 
-  float load(int64_t batch, int64_t row, int64_t column) const {
-    const int64_t at = place(batch, row, column);
-    return matrix.type == CUDA_R_32F ? static_cast<const float*>(matrix.data)[at]
-                                     : from_float16(static_cast<const std::uint16_t*>(matrix.data)[at]);
+  double load(int64_t batch, int64_t row, int64_t column) const {
+    return portable::load<double>(dtype, matrix.data, place(batch, row, column));
   }
 
-  void store(int64_t batch, int64_t row, int64_t column, float value) const {
-    void* data = const_cast<void*>(matrix.data);
-    if (matrix.type == CUDA_R_32F) {
-      static_cast<float*>(data)[place(batch, row, column)] = value;
-    } else {
-      static_cast<std::uint16_t*>(data)[place(batch, row, column)] = to_float16(value);
-    }
+  void store(int64_t batch, int64_t row, int64_t column, double value) const {
+    portable::store(dtype, const_cast<void*>(matrix.data), place(batch, row, column), value);
   }
 
   Matrix matrix;
+  DType dtype = dtype_of(matrix);
   int64_t rows;
   int64_t columns;
   int64_t row_step;
@@ -83,15 +85,14 @@ double activate(const Operation& operation, double x) {
 
 void Product::check_shapes() const {
   for (const Matrix* matrix : {&a, &b, &c, &d}) {
-    require(matrix->type == CUDA_R_32F || matrix->type == CUDA_R_16F, "this element type is not modelled");
+    require(matrix->type == d.type, "a mixture of element types is not modelled");
     require(matrix->rows > 0 && matrix->columns > 0 && matrix->batch > 0, "an empty matrix is not modelled");
     require(matrix->leading >= matrix->rows, "a leading dimension is less than the number of rows");
     require(matrix->batch == d.batch && matrix->batch_stride >= 0, "the batches differ, or run backwards");
   }
-  require(a.type == b.type && c.type == d.type && (a.type == d.type || a.type == CUDA_R_16F),
-          "cuBLASLt has no such combination of types");
-  require(operation.compute == CUBLAS_COMPUTE_32F || operation.compute == CUBLAS_COMPUTE_32F_PEDANTIC ||
-              (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F),
+  const bool wide = dtype_of(d) == DType::float64;
+  require(operation.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
+              (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && d.type == CUDA_R_32F),
           "this compute type is not modelled, or does not suit the elements");
   const View left(a, operation.transpose_a);
   const View right(b, operation.transpose_b);
@@ -125,18 +126,18 @@ void Product::compute() const {
   const View addend(c);
   const View bias(bias_of(*this));
   const View result(d);
-  const auto operand = [&](float x) { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? to_tf32(x) : x; };
+  const auto operand = [&](double x) { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? to_tf32(x) : x; };
   for (int64_t batch = 0; batch < d.batch; ++batch) {
     for (int64_t column = 0; column < d.columns; ++column) {
       for (int64_t row = 0; row < d.rows; ++row) {
         double sum = 0;
         for (int64_t k = 0; k < left.columns; ++k) {
-          sum += double{operand(left.load(batch, row, k))} * operand(right.load(batch, k, column));
+          sum += operand(left.load(batch, row, k)) * operand(right.load(batch, k, column));
         }
         sum *= alpha;
-        if (beta != 0) sum += double{beta} * addend.load(batch, row, column);
+        if (beta != 0) sum += beta * addend.load(batch, row, column);
         if (has(operation, CUBLASLT_EPILOGUE_BIAS)) sum += bias.load(batch, row, 0);
-        result.store(batch, row, column, static_cast<float>(activate(operation, sum)));
+        result.store(batch, row, column, activate(operation, sum));
       }
     }
   }

@@ -40,8 +40,8 @@ struct Product {
   Matrix b;
   Matrix c;
   Matrix d;
-  float alpha = 1;
-  float beta = 0;
+  double alpha = 1;
+  double beta = 0;
 
   // Both throw a BrokenRule. The first reads no address.
   void check_shapes() const;

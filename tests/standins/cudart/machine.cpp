@@ -14,10 +14,10 @@ int setting(const char* name, int fallback) {
   return text != nullptr ? std::stoi(text) : fallback;
 }
 
+bool has_driver() { return setting("TANDEM_STANDIN_GPUS", 1) >= 0; }
+
 void require_gpu(int index) {
-  if (machine().gpus.empty()) {
-    throw Failure{setting("TANDEM_STANDIN_GPUS", 1) < 0 ? cudaErrorInsufficientDriver : cudaErrorNoDevice};
-  }
+  if (machine().gpus.empty()) throw Failure{has_driver() ? cudaErrorNoDevice : cudaErrorInsufficientDriver};
   if (index < 0 || index >= std::ssize(machine().gpus)) throw Failure{cudaErrorInvalidDevice};
 }
 
@@ -158,6 +158,10 @@ Controls* tandem_standin_controls() {
   return &controls;
 }
 
+extern "C" int tandem_standin_unmodelled(const char* name) {
+  return api(name, [] { throw BrokenRule{"this call is not modelled"}; });
+}
+
 const char* cudaGetErrorName(cudaError_t status) { return text_of(status).name; }
 const char* cudaGetErrorString(cudaError_t status) { return text_of(status).meaning; }
 
@@ -176,7 +180,10 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = has_driver() ? CUDART_VERSION : 0;
+  return cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceCount(int* count) {
   return api(__func__, [&] {
