@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -112,8 +114,11 @@ std::size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
 const char* cublasLtGetStatusString(cublasStatus_t status) { return status == 0 ? "success" : "a stand-in's failure"; }
 const char* cublasLtGetStatusName(cublasStatus_t status) { return cublasLtGetStatusString(status); }
 
+// The real cuDNN asks too, for engines of its own. It gets the answer that it would with no GPU, and does without.
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
-  if (current_gpu() < 0) return CUBLAS_STATUS_NOT_INITIALIZED;
+  Dl_info caller{};
+  const bool for_cudnn = dladdr(__builtin_return_address(0), &caller) != 0 && std::strstr(caller.dli_fname, "libcudnn");
+  if (for_cudnn || current_gpu() < 0) return CUBLAS_STATUS_NOT_INITIALIZED;
   return api(__func__, [&] { *handle = library().gpus.add(current_gpu()); });
 }
 

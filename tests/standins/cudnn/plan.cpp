@@ -92,6 +92,7 @@ PlanNode read_convolution(Fields& fields, const Plan& plan, bool tensor_cores) {
   const Uid w = fields.uid("W");
   const Uid y = fields.uid("Y");
   const Sizes& filter = plan.tensors.at(w).shape;
+  if (fields.has("groupCount")) fields.expect("groupCount", plan.tensors.at(x).shape[1] / filter[1]);
   const Window window{{filter.begin() + 2, filter.end()},
                       fields.take("stride"),
                       fields.take("dilation"),
