@@ -126,9 +126,8 @@ TEST_CASE("a Session allocates nothing once it has seen the shapes") {
 TEST_CASE("no kernel of a random graph allocates in a steady-state run") {
   const auto devices =
       GENERATE(std::vector{host_device}, std::vector{host_device, sim0, sim1}, std::vector{host_device, cuda0, cuda1});
-  const bool on_gpus = devices.back() == cuda1;
-  if (on_gpus) gpus(2);
-  for (unsigned seed = 0; seed < (on_gpus ? 8 : 40); ++seed) {
+  if (devices.back() == cuda1) gpus(2);
+  for (unsigned seed = 0; seed < 40; ++seed) {
     RandomCase random(seed, devices);
     random.options.sim = {};
     random.options.threads = 2;

@@ -29,7 +29,8 @@ OperatorCase reduction(const std::string& op, float first, float second) {
 OperatorCase exact_product(DType dtype, std::mt19937& random) {
   const auto any = [&](const Shape& shape) {
     const Tensor tensor({dtype, shape});
-    for (int i = 0; i < tensor.count(); ++i) portable::store(dtype, tensor.data(), i, static_cast<int>(random() % 3) - 1);
+    for (int i = 0; i < tensor.count(); ++i)
+      portable::store(dtype, tensor.data(), i, static_cast<int>(random() % 3) - 1);
     return tensor;
   };
   return {"Gemm", {any({17, 33}), any({33, 20}), any({20})}};
@@ -57,15 +58,20 @@ std::vector<OperatorCase> worked_cases() {
       unary("HardSwish", [](float x) { return x * std::clamp(x / 6 + 0.5F, 0.0F, 1.0F); }),
       unary("Identity", [](float x) { return x; }),
       unary("LeakyRelu", [](float x) { return x < 0 ? x / 100 : x; }),
-      unary("Log", [](float x) { return log(x); }, positive),
-      unary("Log10", [](float x) { return std::log10(x); }, positive),
-      unary("Log2", [](float x) { return std::log2(x); }, positive),
+      unary(
+          "Log", [](float x) { return log(x); }, positive),
+      unary(
+          "Log10", [](float x) { return std::log10(x); }, positive),
+      unary(
+          "Log2", [](float x) { return std::log2(x); }, positive),
       unary("Neg", [](float x) { return -x; }),
-      unary("Reciprocal", [](float x) { return 1 / x; }, positive),
+      unary(
+          "Reciprocal", [](float x) { return 1 / x; }, positive),
       unary("Relu", [](float x) { return std::max(x, 0.0F); }),
       unary("Sigmoid", [](float x) { return 1 / (1 + exp(-x)); }),
       unary("Sin", [](float x) { return std::sin(x); }),
-      unary("Sqrt", [](float x) { return std::sqrt(x); }, positive),
+      unary(
+          "Sqrt", [](float x) { return std::sqrt(x); }, positive),
       unary("Tan", [](float x) { return std::tan(x); }),
       unary("Tanh", [](float x) { return std::tanh(x); }),
 

@@ -55,17 +55,17 @@ TEST_CASE("the example classifier gives PyTorch's answers on a GPU", "[cuda]") {
 
 TEST_CASE("random graphs, split between the CPU and a GPU, match the CPU", "[cuda][one]") {
   gpus(1);
-  check_random_case(GENERATE(range(0U, 40U)), {host_device, cuda0});
+  check_random_case(GENERATE(range(0U, 200U)), {host_device, cuda0});
 }
 
 TEST_CASE("random graphs, split between the CPU and two GPUs, match the CPU", "[cuda][two]") {
   gpus(2);
-  check_random_case(GENERATE(range(100U, 140U)), {host_device, cuda0, cuda1});
+  check_random_case(GENERATE(range(200U, 400U)), {host_device, cuda0, cuda1});
 }
 
 TEST_CASE("random graphs, split between the CPU, a GPU and sim, match the CPU", "[cuda]") {
   const DeviceId gpu = gpus(1).back();
-  check_random_case(GENERATE(range(200U, 220U)), {host_device, gpu, sim0});
+  check_random_case(GENERATE(range(400U, 500U)), {host_device, gpu, sim0});
 }
 
 TEST_CASE("a value goes straight to a peer, and otherwise through the host", "[standin][two]") {
@@ -117,7 +117,8 @@ int solved_on_threads(const Model& model) {
 }
 
 TEST_CASE("Sessions on several threads share GPUs", "[cuda][one][two]") {
-  CHECK(solved_on_threads(load(sandwich(cuda0, gpus(1).back()))) == 4 * 3 * 5);
+  const DeviceId last = gpus(1).back();
+  CHECK(solved_on_threads(load(sandwich(cuda0, last))) == 4 * 3 * 5);
 }
 
 TEST_CASE("Sessions on several threads all replay graphs, and leave nothing behind", "[standin]") {
@@ -204,7 +205,8 @@ TEST_CASE("a sticky error retires one GPU, with a message, and spares the rest",
 // What the program prints, with these variables in front of it. It must succeed.
 std::string output_of(const std::string& variables, const std::string& arguments) {
   const Scratch scratch;
-  const std::string command = concat(variables, " '", TANDEM_PROGRAM, "' ", arguments, " >", scratch.path("out"), " 2>&1");
+  const std::string command =
+      concat(variables, " '", TANDEM_PROGRAM, "' ", arguments, " >", scratch.path("out"), " 2>&1");
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   const std::string output = read_text(scratch.path("out"));
   INFO(command << '\n' << output);

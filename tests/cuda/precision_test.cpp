@@ -119,19 +119,37 @@ TEST_CASE("each precision stays within the error that its format allows", "[cuda
   CHECK(error(Precision::fp16) <= float32_bound + 8 * 0x1p-11);  // x, v, w, two products, two biases and a sum.
 }
 
+// Adds up 576 times 1 + 2^-13, which float32 does exactly. With 10 bits of mantissa, each term is 1.
+float sum_of_near_ones(bool convolves, Precision precision) {
+  const auto filled = [](const Shape& shape, float value) {
+    return Tensor::of(shape, Floats(TensorType{.shape = shape}.count(), value));
+  };
+  const Tensor x = filled(convolves ? Shape{1, 64, 10, 10} : Shape{64, 576}, 1 + 0x1p-13F);
+  const GraphBuilder file{.inputs = {float_input("x", x.shape())},
+                          .constants = {{"w", filled(convolves ? Shape{64, 64, 3, 3} : Shape{576, 64}, 1)}},
+                          .nodes = {{"y", convolves ? "Conv" : "MatMul", {"x", "w"}}},
+                          .outputs = {"y"}};
+  return floats_of(run_once(file.build(), {.device = cuda0, .precision = precision}, {x})[0])[0];
+}
+
+TEST_CASE("by default a GPU keeps the bits that the tensor cores drop", "[cuda]") {
+  gpus(1);
+  CHECK(std::abs(sum_of_near_ones(GENERATE(false, true), Precision::fp32) - 576 * (1 + 0x1p-13)) < 576 * 0x1p-15);
+}
+
 // A real GPU may choose a float32 kernel all the same.
 TEST_CASE("a reduced precision reaches the libraries", "[standin]") {
   standins();
   const bool convolves = GENERATE(false, true);
   const Precision precision = GENERATE(Precision::tf32, Precision::fp16);
   CAPTURE(convolves, precision);
-  CHECK(relative_error(convolves, {.device = cuda0, .precision = precision}) > float32_bound);
+  CHECK(sum_of_near_ones(convolves, precision) == 576);
 }
 
 // These graphs have no such bound. They keep their values moderate, so three roundings for each node stand for one.
 TEST_CASE("random graphs, split at random, keep float32 outputs near the CPU's in fp16", "[cuda]") {
   gpus(1);
-  const unsigned seed = GENERATE(Catch::Generators::range(300U, 330U));
+  const unsigned seed = GENERATE(Catch::Generators::range(500U, 650U));
   RandomCase random(seed, {host_device, cuda0});
   CAPTURE(seed);
   random.options.precision = Precision::fp16;

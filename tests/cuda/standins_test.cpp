@@ -17,7 +17,8 @@
 #include "tests/support/split_cases.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the hook by which nvcc's code names a kernel.
-extern "C" void __cudaRegisterFunction(void**, const char*, char*, const char*, int, uint3*, uint3*, dim3*, dim3*, int*);
+extern "C" void __cudaRegisterFunction(void**, const char*, char*, const char*, int, uint3*, uint3*, dim3*, dim3*,
+                                       int*);
 
 // Shows that each of the stand-ins' rules can fire.
 namespace tandem::test {

@@ -20,7 +20,9 @@ DType dtype_of(const Matrix& matrix) {
   return DType::float64;
 }
 
-int64_t element_bytes(const Matrix& matrix) { return matrix.type == CUDA_R_64F ? 8 : matrix.type == CUDA_R_32F ? 4 : 2; }
+int64_t element_bytes(const Matrix& matrix) {
+  return matrix.type == CUDA_R_64F ? 8 : matrix.type == CUDA_R_32F ? 4 : 2;
+}
 
 // op(matrix), with a stride for each of its axes.
 struct View {
