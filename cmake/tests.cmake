@@ -31,6 +31,7 @@ target_compile_options(tandem_test_support PRIVATE -O0)
 # The suite that every device must pass. Each program that links it names the devices, by defining subjects().
 tandem_glob(conformance_sources tests/conformance)
 add_library(tandem_conformance OBJECT ${conformance_sources})
+tandem_compile_by_folder(tandem_conformance)
 target_link_libraries(tandem_conformance PUBLIC tandem_test_support)
 target_compile_options(tandem_conformance PRIVATE -O0)
 

@@ -130,6 +130,8 @@ std::vector<OperatorCase> worked_cases() {
       {"Squeeze", {reals({1, 6, 1}, six)}, {reals(six)}},
       {"Transpose", {matrix}, {reals({3, 2}, {1, 4, 2, 5, 3, 6})}},
       {"Unsqueeze", {matrix, list({1})}, {reals({2, 1, 3}, six)}},
+      {"When", {Tensor::of<bool>({}, {false}), row}, {row}, {{"is", 0}}},
+      {"Either", {{}, row}, {row}},
       {"Copy", {row}, {row}},
       {"Constant", {}, {row}, {{"value", row}}},
       {"ConstantOfShape", {list({2})}, {reals({0, 0})}},

@@ -9,7 +9,7 @@ namespace tandem::test {
 
 struct OperatorCase {
   std::string op;
-  std::vector<Tensor> inputs;  // A default-constructed one is left out.
+  std::vector<Tensor> inputs;  // A default-constructed one is left out or, if it is required, absent.
   std::vector<Tensor> outputs = {};
   Attributes attrs = {};
 };

@@ -18,11 +18,16 @@ struct SingleNode {
     NodeSpec node{.name = "node", .op = given.op, .attrs = given.attrs, .pin = device};
     if (given.op == "Copy") node = copy_node("node", "", host_device, device);
     node.inputs.clear();
+    const Operator& op = *find_operator(given.op);
     for (int index = 0; index < std::ssize(given.inputs); ++index) {
       const Tensor& tensor = given.inputs[index];
-      const std::string& name = node.inputs.emplace_back(tensor ? concat("in", index) : "");
-      if (!tensor) continue;
-      if ((weights && index > 0) || std::ranges::count(find_operator(given.op)->shape_inputs, index) > 0) {
+      const bool left_out = !tensor && index >= op.inputs.min;
+      const std::string& name = node.inputs.emplace_back(left_out ? "" : concat("in", index));
+      if (left_out) continue;
+      if (!tensor) {
+        file.constants.emplace_back(name + "/never", Tensor::of<bool>({}, {false}));
+        file.nodes.push_back({name, "When", {name + "/never", name + "/never"}});
+      } else if ((weights && index > 0) || std::ranges::count(op.shape_inputs, index) > 0) {
         file.constants.emplace_back(name, tensor);
       } else {
         file.inputs.push_back(float_input(name, tensor.shape()));
@@ -34,7 +39,7 @@ struct SingleNode {
       node.outputs.push_back(concat("out", node.outputs.size()));
     } while (node.outputs.size() < given.outputs.size());
     file.outputs = node.outputs;
-    file.nodes = {node};
+    file.nodes.push_back(node);
   }
 };
 

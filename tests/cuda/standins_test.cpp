@@ -233,6 +233,12 @@ TEST_CASE_METHOD(Workbench, "the stand-in cuBLASLt is column-major, and holds a 
   check_breaks("another product", [&] { multiply(256); });
 }
 
+std::vector<const Tensor*> addresses_of(const std::vector<Tensor>& tensors) {
+  std::vector<const Tensor*> addresses;
+  for (const Tensor& tensor : tensors) addresses.push_back(&tensor);
+  return addresses;
+}
+
 TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan", "[standin]") {
   standin::Controls& controls = standins();
   int caught = 0;
@@ -254,7 +260,9 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
       Resources resources(program);
       resources.make_room_for(damaged->plan);
       CAPTURE(name, index);
-      const auto run = [&] { error_from([&] { BoundPlan(damaged, resources).run(inputs, outputs, {}); }); };
+      const auto run = [&] {
+        error_from([&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {}); });
+      };
       CHECK_THAT(join(controls.violations_during(run)), ContainsSubstring("races with"));
       ++caught;
     }

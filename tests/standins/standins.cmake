@@ -20,6 +20,7 @@ function(tandem_add_standin name version symbols)
 endfunction()
 
 tandem_add_standin(cudart 13 [[cuda*; __cuda*; tandem_standin_*; extern "C++" { tandem::standin::*; };]])
+tandem_compile_by_folder(standin_cudart)
 tandem_add_standin(cublasLt 13 "cublasLt*;" standin_cudart ${CMAKE_DL_LIBS})
 
 # Each other function of the real runtime is there too, and breaks a rule when it is called.
