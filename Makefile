@@ -47,7 +47,7 @@ run: configured
 	$(call compile,build,digits)
 	build/bin/digits examples/digits
 
-test: configured
+test: configured $(DEPS)/onnx.stamp
 	$(call compile,build,all)
 	$(call ctest,build)
 
@@ -59,7 +59,7 @@ format: $(DEPS)/lint.stamp
 
 sanitize: sanitize-address sanitize-thread
 
-sanitize-address: build/.toolchain
+sanitize-address: build/.toolchain $(DEPS)/onnx.stamp
 	$(call configure,build/address,$(call sanitized,address$(comma)undefined))
 	$(call compile,build/address,all)
 	$(call ctest,build/address)

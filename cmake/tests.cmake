@@ -48,6 +48,14 @@ if(TARGET test_cli AND TARGET tandem)
   target_compile_definitions(test_cli PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
 endif()
 
+# make installs the onnx package beside the folder that it gives as the prefix path.
+if(TANDEM_ONNX)
+  cmake_path(GET CMAKE_PREFIX_PATH PARENT_PATH deps)
+  set(TANDEM_ONNX_TESTS "${deps}/onnx/onnx/backend/test/data/node" CACHE PATH "The node tests of the onnx 1.22 package")
+  tandem_add_test(onnx tandem_test_support tandem_libonnx)
+  target_compile_definitions(test_onnx PRIVATE TANDEM_ONNX_TESTS="${TANDEM_ONNX_TESTS}")
+endif()
+
 # This program replaces the allocator, as the sanitizers do.
 if(NOT TANDEM_SANITIZE)
   tandem_add_test(allocation tandem_test_support ${CMAKE_DL_LIBS})

@@ -28,6 +28,11 @@ if(TARGET test_allocation)
   tandem_use_standins(test_allocation 2)
 endif()
 
+if(TARGET test_onnx)
+  add_test(NAME test_onnx_cuda COMMAND test_onnx "[device]")
+  tandem_use_standins(test_onnx_cuda 1 TANDEM_TEST_DEVICE=cuda)
+endif()
+
 # Catch2 exits with 4 when every case was skipped.
 add_test(NAME test_cuda_hardware COMMAND test_cuda "[cuda],[conformance]")
 set_tests_properties(test_cuda_hardware PROPERTIES SKIP_RETURN_CODE 4)

@@ -1,0 +1,152 @@
+// ONNX's own tests of single operators. TANDEM_TEST_FILTER, a regular expression, picks some of them by name.
+
+#include <onnx/onnx_pb.h>
+#include <regex.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <set>
+#include <sstream>
+
+#include "formats/model_file.h"
+#include "graph/text.h"
+#include "tests/onnx/cases.h"
+#include "tests/support/harness.h"
+
+namespace tandem::test {
+namespace {
+
+constexpr std::size_t selected_count = 1138;
+constexpr int fewest_passes = 1100;
+
+// Written out, so that an operator that Tandem loses fails its tests and does not hide them.
+constexpr const char* promised_operators = R"(
+    Abs Add And ArgMax ArgMin Attention AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
+    ConstantOfShape Conv ConvTranspose Cos CumSum DepthToSpace Div Dropout Einsum Elu Equal Erf Exp Expand Flatten
+    Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual
+    GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LRN LayerNormalization
+    LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg NonMaxSuppression NonZero
+    Not Or PRelu Pad Pow RMSNormalization Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize RotaryEmbedding Round ScatterElements
+    ScatterND Selu Shape Sigmoid Sign Sin Size Slice Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh
+    Tile TopK Transpose Trilu Unsqueeze Where Xor)";
+
+bool has_promised_type(const onnx::ValueInfoProto& value) {
+  using Type = onnx::TensorProto;
+  static const std::set<int> types{Type::FLOAT,  Type::FLOAT16, Type::BFLOAT16, Type::DOUBLE, Type::BOOL,
+                                   Type::INT8,   Type::INT16,   Type::INT32,    Type::INT64,  Type::UINT8,
+                                   Type::UINT16, Type::UINT32,  Type::UINT64};
+  return types.contains(value.type().tensor_type().elem_type());
+}
+
+bool is_promised_node(const onnx::NodeProto& node) {
+  static const auto names = [] {
+    std::istringstream words(promised_operators);
+    return std::set<std::string>(std::istream_iterator<std::string>(words), {});
+  }();
+  return node.domain().empty() && names.contains(node.op_type());
+}
+
+bool is_promised(const OnnxCase& test) {
+  onnx::ModelProto model;
+  std::ifstream file(test.model(), std::ios::binary);
+  if (!model.ParseFromIstream(&file)) FAIL("cannot read " << test.model());
+  return std::ranges::all_of(model.graph().node(), is_promised_node) &&
+         std::ranges::all_of(model.graph().input(), has_promised_type) &&
+         std::ranges::all_of(model.graph().output(), has_promised_type);
+}
+
+const char* name_filter() { return std::getenv("TANDEM_TEST_FILTER"); }
+
+std::vector<OnnxCase> select_cases() {
+  if (!std::filesystem::exists(TANDEM_ONNX_TESTS)) FAIL(TANDEM_ONNX_TESTS " is missing; `make test` installs it");
+  std::vector<OnnxCase> cases = OnnxCase::all_in(TANDEM_ONNX_TESTS);
+  if (name_filter() != nullptr) {
+    regex_t filter;
+    REQUIRE(regcomp(&filter, name_filter(), REG_EXTENDED | REG_NOSUB) == 0);
+    std::erase_if(cases, [&](const auto& test) { return regexec(&filter, test.name().c_str(), 0, nullptr, 0) != 0; });
+    regfree(&filter);
+  }
+  std::erase_if(cases, std::not_fn(is_promised));
+  return cases;
+}
+
+std::map<std::string, std::string> listed_refusals() {
+  std::map<std::string, std::string> reasons;
+  std::istringstream lines(read_text(TANDEM_TEST_DATA "/../onnx/refused.txt"));
+  for (std::string name, reason; lines >> name >> std::ws && std::getline(lines, reason);) {
+    if (name != "#") reasons[name] = reason;
+  }
+  return reasons;
+}
+
+using Runner = std::function<std::vector<Tensor>(const Graph&, const std::vector<Tensor>&)>;
+
+// Empty if the test passes or, when there is a `reason`, if it is refused for it.
+std::string fault_of(const OnnxCase& test, const std::string& reason, const Runner& run) {
+  try {
+    const std::string found = difference(run(load_graph(test.model()), test.inputs()), test.outputs(), {});
+    if (!found.empty()) return "WRONG ANSWER in " + found;
+    return reason.empty() ? "" : "it passes, so remove it from refused.txt";
+  } catch (const Error& error) {
+    const bool as_listed = !reason.empty() && error.cause().find(reason) != std::string::npos;
+    return as_listed && error.code() == ErrorCode::unsupported ? "" : error.cause();
+  } catch (const std::exception& error) {
+    return concat("not an Error: ", error.what());
+  }
+}
+
+void check_backend(const std::string& title, const Runner& run) {
+  static const std::vector<OnnxCase> cases = select_cases();
+  std::map<std::string, std::string> reasons = listed_refusals();
+  std::vector<std::string> faults;
+  int passed = 0;
+  int refused = 0;
+  for (const OnnxCase& test : cases) {
+    INFO(test.name());
+    const auto listed = reasons.extract(test.name());
+    const std::string fault = fault_of(test, listed ? listed.mapped() : "", run);
+    if (fault.empty()) {
+      ++(listed ? refused : passed);
+    } else {
+      faults.push_back(concat(test.name(), ": ", fault));
+    }
+  }
+  for (const std::string& fault : faults) std::cout << fault << '\n';
+  std::cout << concat("ONNX's node tests ", title, ": of ", cases.size(), ", ", passed, " pass, ", refused,
+                      " are refused as listed, and ", faults.size(), " fail\n");
+  CHECK(faults.empty());
+  CHECK_FALSE(cases.empty());
+  if (name_filter() != nullptr) return;
+  CHECK(cases.size() == selected_count);
+  CHECK(passed >= fewest_passes);
+  CHECK(reasons.empty());
+}
+
+TEST_CASE("ONNX's node tests pass on each device", "[backend][device]") {
+  const DeviceId device = GENERATE(from_range(devices_to_test({host_device, sim0})));
+  check_backend(concat("on ", device), [&](const Graph& graph, const std::vector<Tensor>& inputs) {
+    return run_once(graph, {.device = device, .threads = 1, .sim = {.awkward_seed = 0}}, inputs);
+  });
+}
+
+TEST_CASE("ONNX's node tests pass when they are folded", "[backend][folded]") {
+  check_backend("folded", [](const Graph& graph, const std::vector<Tensor>& inputs) {
+    return run_once(with_constant_inputs(graph, inputs), {.threads = 1}, {});
+  });
+}
+
+TEST_CASE("ONNX's node tests pass after they are compiled", "[backend][compiled]") {
+  const Scratch scratch;
+  check_backend("compiled", [&](const Graph& graph, const std::vector<Tensor>& inputs) {
+    save_graph(Compiler(graph, {}).precompiled(), scratch.path("compiled.json"));
+    return run_once(load_graph(scratch.path("compiled.json")), {.threads = 1}, inputs);
+  });
+}
+
+}  // namespace
+}  // namespace tandem::test

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "tests/onnx/cases.h"
+
+namespace tandem::test {
+
+// Checks a graph under each split between the CPU and an accelerator, or a seeded sample if there are too many. Each
+// Session runs twice, first into new tensors and then into the caller's, and must leave its inputs as they were.
+void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse);
+
+}  // namespace tandem::test
