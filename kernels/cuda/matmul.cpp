@@ -94,8 +94,10 @@ class GemmCall {
     portable::Draft draft(group);
     const portable::View from = draft.read(operand);
     const portable::View to = draft.write(0, row_major(call_.outputs[0].shape()));
-    portable::Chain chain{{{to.array, from.array}}};
+    portable::Chain chain;
+    chain.arrays[0] = to.array;
     chain.arrays[0].address = address + 1;
+    chain.arrays[1] = from.array;
     chain.arrays[1].address = address;
     chain.walks[0] = to.walk(broadcast_strides(from.shape, from.strides, to.shape));
     chain.instructions[chain.length++] = {portable::Opcode::copy, {1}};

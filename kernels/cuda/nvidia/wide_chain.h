@@ -57,6 +57,7 @@ struct WideChain : portable::Chain {
                                         : load(from.as<float>() + place, repeats);
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): functors are called by their own type.
   TANDEM_PORTABLE void operator()(Index index) const {
     const bool half = arrays[0].dtype == DType::float16;
     Lanes<float> result{};
