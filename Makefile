@@ -6,6 +6,7 @@
 #   make lint          check formatting, and run clang-tidy, ruff and mypy
 #   make format        format all C++ and Python
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
+#   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
@@ -36,7 +37,7 @@ ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failu
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-models bench clean configured program FORCE
+.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-cudnn test-models bench clean configured program FORCE
 .NOTPARALLEL:
 .SILENT:
 
@@ -69,6 +70,10 @@ sanitize-thread: build/.toolchain
 	$(call configure,build/thread,$(call sanitized,thread))
 	$(call compile,build/thread,test_runtime)
 	OMP_NUM_THREADS=1 build/thread/bin/test_runtime "[executor]"
+
+test-cudnn: configured
+	$(call compile,build,test_cudnn)
+	build/bin/test_cudnn "[whole]"
 
 test-models: program $(DEPS)/reference.stamp
 	$(reference_python) -m pytest tests/models $(ARGS)

@@ -27,3 +27,8 @@ target_compile_definitions(standin_cudnn PRIVATE
   TANDEM_REAL_CUDNN="${CUDNN_LIBRARY}" TANDEM_GPU_DESCRIPTION="${PROJECT_SOURCE_DIR}/tests/data/cudnn/sm90.json")
 set_source_files_properties(tests/standins/cudnn/arrays.cpp tests/standins/cudnn/tensor.cpp PROPERTIES
   COMPILE_OPTIONS -O1)
+
+# The real cuDNN, under the mock driver alone. It borrows the plugin's objects, so that the frontend is compiled once.
+tandem_add_test(cudnn tandem_test_support tandem_cudnn CUDA::cudart mock_driver)
+target_link_libraries(test_cudnn PRIVATE
+  "$<FILTER:$<TARGET_OBJECTS:tandem_cuda>,INCLUDE,/(dnn|dnn_frontend|queue|status)\\.cpp>")

@@ -1,0 +1,173 @@
+// The real cuDNN and NVRTC build plans for described GPUs. A plan shows that cuDNN accepts a graph, not that its numbers
+// are right. A real GPU may offer other engines, so nothing here depends on which one is chosen.
+
+#include <array>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <numeric>
+#include <set>
+
+#include "graph/inputs.h"
+#include "graph/text.h"
+#include "kernels/cuda/dnn_spec.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/nvidia/dnn.h"
+#include "kernels/cuda/target.h"
+#include "kernels/registry.h"
+#include "planner/fuse.h"
+#include "planner/lower.h"
+#include "planner/precision.h"
+#include "planner/specialize.h"
+#include "tests/cudnn/networks.h"
+#include "tests/support/harness.h"
+
+namespace tandem::test {
+namespace {
+
+using namespace cuda;
+
+class DescribedGpu final : public Vendor {
+ public:
+  explicit DescribedGpu(int architecture)
+      : dnn_(DnnDescription{architecture, read_text(concat(data_folder(), "/cudnn/sm", architecture, ".json"))}) {}
+
+  Preparation prepare(const DnnSpec& spec) const override {
+    Preparation preparation = dnn_.prepare(spec);
+    if (std::holds_alternative<Prepared>(preparation)) planned.insert(spec);
+    return preparation;
+  }
+
+  Preparation prepare(const GemmSpec& /*spec*/) const override { return Refusal{"cuBLASLt needs a GPU"}; }
+
+  mutable std::set<DnnSpec> planned;
+
+ private:
+  Dnn dnn_;
+};
+
+Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr<const Vendor>& vendor) {
+  const Options options{.device = cuda0, .threads = 1, .precision = precision};
+  const auto cpu = describe_device(host_device, options);
+  const auto gpu = make_target(cuda0, precision, vendor);
+  const Targets targets = [&](DeviceId id) -> const Target& { return id.is_host() ? *cpu : *gpu; };
+  const TensorType input = fixed_type(graph.input_specs.at(0)).value();
+  std::vector<int> order(graph.nodes.size());
+  std::iota(order.begin(), order.end(), 0);
+  TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options));
+  use_half_precision(typed, targets);
+  fuse(typed, targets);
+  Plan plan{.inputs = {{input, host_device}},
+            .outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}}};
+  lower(typed, graph, targets, plan);
+  return plan;
+}
+
+// Every node must be within a kernel of cuDNN's, except that ReLU6 has no engine in strict float32, nor after a
+// convolution of three channels. Returns the number of distinct plans.
+std::size_t check_network(const GraphBuilder& file, int architecture, Precision precision) {
+  CAPTURE(architecture, precision, file.inputs.at(0).dims.at(0).size);
+  const Graph graph = file.build();
+  const auto gpu = std::make_shared<DescribedGpu>(architecture);
+  std::set<std::string> left;
+  for (const Node& node : graph.nodes) {
+    const bool may_be_left = node.op->name == "Clip" && (precision == Precision::fp32 || node.name == file.nodes[2].name);
+    if (!may_be_left) left.insert(node.name);
+  }
+  int reorders = 0;
+  for (const PlannedKernel& kernel : plan_kernels(graph, precision, gpu).kernels) {
+    reorders += kernel.nodes.empty() ? 1 : 0;
+    if (!kernel.name.starts_with("cudnn:")) continue;
+    for (const int node : kernel.nodes) left.erase(graph.nodes[node].name);
+  }
+  CHECK(left == std::set<std::string>());
+  CHECK(reorders <= 2);  // Of the input and of the output.
+  return gpu->planned.size();
+}
+
+bool plans(const DescribedGpu& gpu, const DnnSpec& spec) { return std::holds_alternative<Prepared>(gpu.prepare(spec)); }
+
+DnnTensor image(int address, const Shape& shape) { return {address, shape, channels_last(shape)}; }
+
+Call attention(DType dtype, std::int64_t depth, const std::optional<Shape>& mask) {
+  const auto operand = [&](ValueId value, const Shape& shape) {
+    return Operand{.value = value, .type = {dtype, shape}, .layout = {row_major(shape)}};
+  };
+  const Shape shape{2, 12, 128, depth};
+  return {find_operator("DotProductAttention"),
+          {{"scale", 0.125F}},
+          {operand(0, shape), operand(1, shape), operand(2, shape), mask ? operand(3, *mask) : Operand()},
+          {operand(4, shape)}};
+}
+
+void check_attention(int architecture, DType dtype, const std::optional<Shape>& mask) {
+  CAPTURE(architecture, dtype, mask.has_value());
+  const DescribedGpu gpu(architecture);
+  const Call call = attention(dtype, 64, mask);
+  CHECK(keeps_attention(call, {gpu}));
+  CHECK(choose_attention({call}, {gpu}).has_value());
+}
+
+constexpr std::array architectures{80, 89, 90};
+constexpr std::array precisions{Precision::fp32, Precision::tf32, Precision::fp16};
+
+}  // namespace
+
+TEST_CASE("cuDNN plans all of ResNet-50") {
+  const GraphBuilder file = resnet50(GENERATE(1, 32));
+  for (const int architecture : architectures) {
+    for (const Precision precision : precisions) check_network(file, architecture, precision);
+  }
+}
+
+TEST_CASE("cuDNN plans MobileNetV2 with its precompiled engines, and once with those that it compiles") {
+  const GraphBuilder file = mobilenet_v2(1);
+  for (const int architecture : architectures) check_network(file, architecture, Precision::fp32);
+  check_network(file, 90, Precision::fp16);
+}
+
+TEST_CASE("cuDNN plans both networks for every architecture, precision and batch", "[.whole]") {
+  std::size_t count = 0;
+  for (const GraphBuilder& file : {resnet50(1), resnet50(32), mobilenet_v2(1), mobilenet_v2(32)}) {
+    for (const int architecture : architectures) {
+      for (const Precision precision : precisions) count += check_network(file, architecture, precision);
+    }
+  }
+  WARN("cuDNN built " << count << " plans");
+}
+
+TEST_CASE("cuDNN plans fused attention") { check_attention(90, DType::float16, Shape{2, 1, 1, 128}); }
+
+TEST_CASE("cuDNN plans fused attention for every architecture", "[.whole]") {
+  for (const int architecture : architectures) {
+    check_attention(architecture, DType::float16, Shape{2, 1, 1, 128});
+    check_attention(architecture, DType::bfloat16, std::nullopt);
+  }
+}
+
+TEST_CASE("Attention that cuDNN has no engine for is left to be decomposed") {
+  const DescribedGpu gpu(90);
+  CHECK_FALSE(keeps_attention(attention(DType::float16, 60, std::nullopt), {gpu}));
+  CHECK_FALSE(keeps_attention(attention(DType::float32, 64, std::nullopt), {gpu, Precision::tf32}));
+}
+
+TEST_CASE("cuDNN refuses wrong graphs") {
+  const DescribedGpu gpu(GENERATE(80, 89, 90));
+  const DnnWindow window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  DnnSpec spec{DnnConvolution{image(0, {1, 8, 9, 9}), image(1, {16, 8, 3, 3}), window, {}, image(2, {1, 16, 1, 1})},
+               image(3, {1, 16, 9, 9}), DType::float16};
+  auto& work = std::get<DnnConvolution>(spec.work);
+  REQUIRE(plans(gpu, spec));
+
+  SECTION("an output that is one too wide") { spec.output = image(3, {1, 16, 9, 10}); }
+  SECTION("padding that does not give the output") { work.window.pads_end = {0, 1}; }
+  SECTION("channels that do not divide into groups") { work.filter = image(1, {16, 3, 3, 3}); }
+  SECTION("a bias of the wrong length") { work.bias = image(2, {1, 8, 1, 1}); }
+  SECTION("an empty axis") { work.input = image(0, {0, 8, 9, 9}); }
+  SECTION("a pool that rounds its size up") {
+    spec.work = DnnPooling{DnnPooling::Kind::max, image(0, {1, 8, 9, 9}), {{2, 2}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}};
+    spec.output = image(1, {1, 8, 5, 5});
+  }
+  CHECK_FALSE(plans(gpu, spec));
+}
+
+}  // namespace tandem::test
