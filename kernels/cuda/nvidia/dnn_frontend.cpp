@@ -102,6 +102,7 @@ class FrontendPlan final : public DnnPlan {
     graph_.set_io_data_type(data_type(spec.dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
+    output_shape_ = spec.output.shape;
     const Value output = std::visit([this](const auto& work) { return add(work); }, spec.work);
     place(output->set_output(true), spec.output);
   }
@@ -125,6 +126,7 @@ class FrontendPlan final : public DnnPlan {
                             .set_pre_padding(work.window.pads_begin)
                             .set_post_padding(work.window.pads_end);
     Value value = graph_.conv_fprop(add(work.input), add(work.filter), window);
+    value->set_dim(output_shape_);  // cuDNN checks a convolution's sizes, but not those of the steps after it.
     if (work.generated) value = graph_.pointwise(value, pointwise(fe::PointwiseMode_t::IDENTITY));
     if (work.residual) value = graph_.pointwise(value, add(*work.residual), pointwise(fe::PointwiseMode_t::ADD));
     if (work.bias) value = graph_.pointwise(value, add(*work.bias), pointwise(fe::PointwiseMode_t::ADD));
@@ -152,6 +154,7 @@ class FrontendPlan final : public DnnPlan {
   }
 
   fe::graph::Graph graph_;
+  Shape output_shape_;
   int tensor_count_ = 0;
   std::int64_t workspace_bytes_ = 0;
   mutable std::mutex executing_;  // Not every engine lets two threads launch it at once.
