@@ -137,7 +137,7 @@ TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for"
   for (const std::string activation : {"Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "HardSwish"}) {
     CAPTURE(groups, activation);
     Case test;
-    const std::string x = test.input({2, 8, 5, 7});
+    const std::string x = test.add("Conv", {test.input({2, 3, 5, 7}), test.filter({8, 3, 1, 1})});
     std::string y = test.add("Conv", {x, test.filter({8, 8 / groups, 3, 3})}, {{"pads", Ints(4, 1)}, {"group", groups}});
     y = test.add("BatchNormalization",
                  {y, test.constant({8}), test.constant({8}), test.constant({8}), test.constant({8}, 0.5, 2)});
@@ -145,7 +145,7 @@ TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for"
     test.add(activation, activation == "Clip" ? Ops{y, test.constant({}, 0, 0), test.constant({}, 1, 1)} : Ops{y});
     const Ops computed = test.check(mode);
     CHECK(std::ranges::count(computed, "BatchNormalization") == 1);
-    if (activation == "Relu" && groups == 1) CHECK(computed == Ops{"Conv", "BatchNormalization", "Add", "Relu"});
+    if (activation == "Relu" && groups == 1) CHECK(computed == Ops{"Conv", "Conv", "BatchNormalization", "Add", "Relu"});
   }
 }
 

@@ -48,6 +48,15 @@ int architecture_of(int ordinal) {
   return 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
 }
 
+// The same object, but destroyed as `release` requires, and before `parent`.
+template <class T>
+std::shared_ptr<T> released_with_gpu(int ordinal, std::shared_ptr<T> object, std::shared_ptr<void> parent = {}) {
+  T* const address = object.get();
+  return {address, [ordinal, object = std::move(object), parent = std::move(parent)](T* /*address*/) mutable {
+            release(ordinal, [&] { object.reset(); });
+          }};
+}
+
 Kernel kernel_of(std::shared_ptr<const DnnPlan> plan) {
   return [plan = std::move(plan)](Queue& any_queue) -> Launch {
     auto& queue = static_cast<CudaQueue&>(any_queue);
@@ -63,11 +72,6 @@ Kernel kernel_of(std::shared_ptr<const DnnPlan> plan) {
 class Dnn::Plans {
  public:
   Plans(std::optional<int> ordinal, DnnDescription gpu) : ordinal_(ordinal), gpu_(std::move(gpu)) {}
-  Plans(const Plans&) = delete;
-  Plans& operator=(const Plans&) = delete;
-  ~Plans() {
-    if (handle_) release(*ordinal_, [this] { handle_.reset(); });
-  }
 
   DnnPlanning find(const DnnSpec& spec) {
     const std::scoped_lock lock(mutex_);
@@ -82,15 +86,19 @@ class Dnn::Plans {
     const DeviceScope scope(*ordinal_);
     if (!handle_) {
       gpu_.architecture = architecture_of(*ordinal_);
-      handle_.emplace();
+      handle_ = released_with_gpu(*ordinal_, std::make_shared<Handle>());
     }
-    return plan_dnn(spec, gpu_, handle_->get());
+    DnnPlanning planning = plan_dnn(spec, gpu_, handle_->get());
+    if (auto* plan = std::get_if<std::shared_ptr<const DnnPlan>>(&planning)) {
+      *plan = released_with_gpu(*ordinal_, std::move(*plan), handle_);
+    }
+    return planning;
   }
 
   std::optional<int> ordinal_;
   DnnDescription gpu_;
   std::mutex mutex_;
-  std::optional<Handle> handle_;
+  std::shared_ptr<Handle> handle_;
   std::map<DnnSpec, DnnPlanning> plans_;
 };
 
