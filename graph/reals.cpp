@@ -1,7 +1,7 @@
 #include "graph/reals.h"
 
-#include <cmath>
 #include <algorithm>
+#include <cmath>
 
 #include "graph/half.h"
 #include "graph/text.h"

@@ -37,9 +37,9 @@ DnnTensor DnnCall::read(const Operand& operand, const Strides& strides) {
     store_reals(sources[0], dtype, strides, packed);
   };
   operands_.emplace_back(Packed{.sources = {operand.value},
-                                       .form = concat(dtype_, " with strides ", strides),
-                                       .bytes = TensorType{dtype_, operand.shape()}.bytes(),
-                                       .fill = fill});
+                                .form = concat(dtype_, " with strides ", strides),
+                                .bytes = TensorType{dtype_, operand.shape()}.bytes(),
+                                .fill = fill});
   return tensor;
 }
 

@@ -33,7 +33,8 @@ class DnnCall {
   DnnTensor image_at(int address, const Shape& shape) const;
 
   // Nothing if cuDNN has no engine for it.
-  std::optional<KernelChoice> finish(std::string name, DnnSpec::Work work, const Call& last, const Context& context) const;
+  std::optional<KernelChoice> finish(std::string name, DnnSpec::Work work, const Call& last,
+                                     const Context& context) const;
 
  private:
   int next_address() const { return static_cast<int>(operands_.size()); }

@@ -22,7 +22,8 @@ struct Mode {
 };
 
 Mode each_mode() {
-  return GENERATE(Mode{"fp32", Precision::fp32, DType::float32, 2e-5}, Mode{"tf32", Precision::tf32, DType::float32, 3e-3},
+  return GENERATE(Mode{"fp32", Precision::fp32, DType::float32, 2e-5},
+                  Mode{"tf32", Precision::tf32, DType::float32, 3e-3},
                   Mode{"fp16", Precision::fp16, DType::float32, 4e-3},
                   Mode{"a float16 file", Precision::fp32, DType::float16, 4e-3},
                   Mode{"a bfloat16 file", Precision::fp32, DType::bfloat16, 3e-2});
@@ -106,18 +107,20 @@ TEST_CASE("cuDNN computes convolutions of every geometry, with their bias", "[cu
     Attributes attrs;
   };
   const Mode mode = each_mode();
-  for (const auto& [input, filter, attrs] : std::vector<Geometry>{
-           {{2, 3, 9, 7}, {5, 3, 3, 2}, {}},
-           {{1, 16, 5, 5}, {8, 16, 1, 1}, {{"strides", Ints{2, 1}}}},
-           {{3, 8, 1, 1}, {1, 8, 1, 1}, {}},
-           {{1, 1, 6, 5}, {4, 1, 3, 3}, {{"pads", Ints{0, 2, 1, 0}}}},
-           {{1, 8, 11, 9}, {8, 8, 3, 3}, {{"dilations", Ints{2, 3}}, {"pads", Ints{2, 3, 2, 3}}}},
-           {{2, 6, 7, 7}, {9, 2, 3, 3}, {{"group", std::int64_t{3}}}},
-           {{2, 8, 8, 6}, {8, 1, 3, 3}, {{"group", std::int64_t{8}}, {"strides", Ints{2, 2}}, {"auto_pad", "SAME_UPPER"}}},
-           {{1, 3, 5, 6}, {6, 1, 2, 3}, {{"group", std::int64_t{3}}}},
-           {{2, 5, 13}, {7, 5, 4}, {{"pads", Ints{2, 1}}, {"strides", Ints{3}}}},
-           {{1, 4, 9}, {4, 1, 3}, {{"group", std::int64_t{4}}}},
-           {{1, 4, 4, 5, 6}, {3, 4, 2, 3, 2}, {{"pads", Ints{1, 0, 1, 0, 1, 1}}}}}) {
+  for (const auto& [input, filter, attrs] :
+       std::vector<Geometry>{{{2, 3, 9, 7}, {5, 3, 3, 2}, {}},
+                             {{1, 16, 5, 5}, {8, 16, 1, 1}, {{"strides", Ints{2, 1}}}},
+                             {{3, 8, 1, 1}, {1, 8, 1, 1}, {}},
+                             {{1, 1, 6, 5}, {4, 1, 3, 3}, {{"pads", Ints{0, 2, 1, 0}}}},
+                             {{1, 8, 11, 9}, {8, 8, 3, 3}, {{"dilations", Ints{2, 3}}, {"pads", Ints{2, 3, 2, 3}}}},
+                             {{2, 6, 7, 7}, {9, 2, 3, 3}, {{"group", std::int64_t{3}}}},
+                             {{2, 8, 8, 6},
+                              {8, 1, 3, 3},
+                              {{"group", std::int64_t{8}}, {"strides", Ints{2, 2}}, {"auto_pad", "SAME_UPPER"}}},
+                             {{1, 3, 5, 6}, {6, 1, 2, 3}, {{"group", std::int64_t{3}}}},
+                             {{2, 5, 13}, {7, 5, 4}, {{"pads", Ints{2, 1}}, {"strides", Ints{3}}}},
+                             {{1, 4, 9}, {4, 1, 3}, {{"group", std::int64_t{4}}}},
+                             {{1, 4, 4, 5, 6}, {3, 4, 2, 3, 2}, {{"pads", Ints{1, 0, 1, 0, 1, 1}}}}}) {
     CAPTURE(input, filter);
     Case test;
     test.add("Conv", {test.input(input), test.filter(filter), test.constant({filter[0]})}, attrs);
@@ -138,14 +141,16 @@ TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for"
     CAPTURE(groups, activation);
     Case test;
     const std::string x = test.add("Conv", {test.input({2, 3, 5, 7}), test.filter({8, 3, 1, 1})});
-    std::string y = test.add("Conv", {x, test.filter({8, 8 / groups, 3, 3})}, {{"pads", Ints(4, 1)}, {"group", groups}});
+    std::string y =
+        test.add("Conv", {x, test.filter({8, 8 / groups, 3, 3})}, {{"pads", Ints(4, 1)}, {"group", groups}});
     y = test.add("BatchNormalization",
                  {y, test.constant({8}), test.constant({8}), test.constant({8}), test.constant({8}, 0.5, 2)});
     y = test.add("Add", {groups == 1 ? x : test.add("Conv", {x, test.filter({8, 8, 1, 1})}), y});
     test.add(activation, activation == "Clip" ? Ops{y, test.constant({}, 0, 0), test.constant({}, 1, 1)} : Ops{y});
     const Ops computed = test.check(mode);
     CHECK(std::ranges::count(computed, "BatchNormalization") == 1);
-    if (activation == "Relu" && groups == 1) CHECK(computed == Ops{"Conv", "Conv", "BatchNormalization", "Add", "Relu"});
+    if (activation == "Relu" && groups == 1)
+      CHECK(computed == Ops{"Conv", "Conv", "BatchNormalization", "Add", "Relu"});
   }
 }
 

@@ -26,7 +26,8 @@ class Network {
   }
 
   // With its BatchNormalization.
-  Image conv(const Image& x, std::int64_t filters, std::int64_t size, std::int64_t stride = 1, std::int64_t groups = 1) {
+  Image conv(const Image& x, std::int64_t filters, std::int64_t size, std::int64_t stride = 1,
+             std::int64_t groups = 1) {
     Image y = add("Conv", x, {zeros({filters, x.channels / groups, size, size})},
                   {{"strides", Ints(2, stride)}, {"pads", Ints(4, size / 2)}, {"group", groups}});
     y.channels = filters;

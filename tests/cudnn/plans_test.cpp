@@ -1,5 +1,5 @@
-// The real cuDNN and NVRTC build plans for described GPUs. A plan shows that cuDNN accepts a graph, not that its numbers
-// are right. A real GPU may offer other engines, so nothing here depends on which one is chosen.
+// The real cuDNN and NVRTC build plans for described GPUs. A plan shows that cuDNN accepts a graph, not that its
+// numbers are right. A real GPU may offer other engines, so nothing here depends on which one is chosen.
 
 #include <array>
 #include <catch2/catch_test_macros.hpp>
@@ -53,7 +53,8 @@ Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr
   const TensorType input = fixed_type(graph.input_specs.at(0)).value();
   std::vector<int> order(graph.nodes.size());
   std::iota(order.begin(), order.end(), 0);
-  TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options));
+  TypedGraph typed =
+      specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options));
   use_half_precision(typed, targets);
   fuse(typed, targets);
   Plan plan{.inputs = {{input, host_device}},
@@ -70,7 +71,8 @@ std::size_t check_network(const GraphBuilder& file, int architecture, Precision 
   const auto gpu = std::make_shared<DescribedGpu>(architecture);
   std::set<std::string> left;
   for (const Node& node : graph.nodes) {
-    const bool may_be_left = node.op->name == "Clip" && (precision == Precision::fp32 || node.name == file.nodes[2].name);
+    const bool may_be_left =
+        node.op->name == "Clip" && (precision == Precision::fp32 || node.name == file.nodes[2].name);
     if (!may_be_left) left.insert(node.name);
   }
   int reorders = 0;

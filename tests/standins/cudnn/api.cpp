@@ -103,7 +103,8 @@ bool uses_tensor_cores(Descriptor configuration) {
   Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&engine));
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  notes.resize(get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), notes.data()));
+  notes.resize(
+      get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), notes.data()));
   succeed(REAL(cudnnBackendDestroyDescriptor)(engine));
   return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
 }
@@ -198,7 +199,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, Descriptor plan, Descrip
     if (!built.plan) built.plan = std::make_shared<Plan>(read_plan(json_of(plan), built.tensor_cores));
     std::int64_t workspace_bytes = 0;
     get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace_bytes);
-    const cudaError_t status = execute(built.plan, state().packs.at(pack), workspace_bytes, current_handle(handle).stream);
+    const cudaError_t status =
+        execute(built.plan, state().packs.at(pack), workspace_bytes, current_handle(handle).stream);
     return status == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED_CUDART;
   });
 }

@@ -44,7 +44,8 @@ std::vector<std::vector<Tap>> windows_of(const Sizes& input, const Window& windo
         for (std::int64_t k = 0; k < window.kernel[axis]; ++k) {
           const std::int64_t at = position * window.strides[axis] + k * window.dilations[axis] - window.pads[axis];
           if (at < 0 || at >= size) continue;
-          for (const Tap& tap : outer) taps.push_back({tap.in_input * size + at, tap.in_kernel * window.kernel[axis] + k});
+          for (const Tap& tap : outer)
+            taps.push_back({tap.in_input * size + at, tap.in_kernel * window.kernel[axis] + k});
         }
       }
     }
@@ -78,7 +79,8 @@ Array convolve(const Array& input, const Array& filter, const Window& window, co
       for (const std::vector<Tap>& taps : windows) {
         double sum = 0;
         for (const Tap& tap : taps) {
-          for (std::int64_t c = 0; c < channels; ++c) sum += x[c * plane + tap.in_input] * w[c * kernel + tap.in_kernel];
+          for (std::int64_t c = 0; c < channels; ++c)
+            sum += x[c * plane + tap.in_input] * w[c * kernel + tap.in_kernel];
         }
         output.values.push_back(sum);
       }

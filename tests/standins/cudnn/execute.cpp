@@ -21,7 +21,8 @@ Pointers pointers_of(const Plan& plan, const VariantPack& pack) {
   for (const auto& [uid, tensor] : plan.tensors) {
     if (tensor.is_virtual) continue;
     require(pointers.contains(uid) && pointers.at(uid) != nullptr, "a tensor has no pointer");
-    require(tensor.by_value || is_aligned(pointers.at(uid), tensor.alignment), "a tensor is less aligned than declared");
+    require(tensor.by_value || is_aligned(pointers.at(uid), tensor.alignment),
+            "a tensor is less aligned than declared");
     ++needed;
   }
   require(needed == pack.uids.size(), "a variant pack has a pointer that the plan does not use");
@@ -67,7 +68,8 @@ cudaError_t execute(const std::shared_ptr<const Plan>& plan, const VariantPack& 
     }
   }
   if (workspace_bytes > 0) {
-    require(pack.workspace && is_aligned(pack.workspace, workspace_alignment), "the workspace is missing or misaligned");
+    require(pack.workspace && is_aligned(pack.workspace, workspace_alignment),
+            "the workspace is missing or misaligned");
     touches.push_back({pack.workspace, workspace_bytes, true});
   }
   require_apart(touches);

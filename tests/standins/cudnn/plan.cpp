@@ -194,7 +194,9 @@ PlanNode read_attention(Fields& fields) {
 
 PlanNode read_node(Fields& fields, const Plan& plan, bool tensor_cores) {
   const std::string operation = fields.text("operation");
-  const auto is = [&](const std::string& name) { return operation == "CUDNN_BACKEND_OPERATION_" + name + "_DESCRIPTOR"; };
+  const auto is = [&](const std::string& name) {
+    return operation == "CUDNN_BACKEND_OPERATION_" + name + "_DESCRIPTOR";
+  };
   if (is("CONVOLUTION_FORWARD")) return read_convolution(fields, plan, tensor_cores);
   if (is("RESAMPLE_FWD")) return read_pool(fields, plan);
   if (is("POINTWISE")) return read_pointwise(fields);

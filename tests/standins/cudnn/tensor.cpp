@@ -11,7 +11,9 @@ std::uint16_t narrow(PlanTensor::Type type, double value) {
   return (type == float16 ? to_float16 : to_bfloat16)(static_cast<float>(value));
 }
 
-float widen(PlanTensor::Type type, std::uint16_t bits) { return (type == float16 ? from_float16 : from_bfloat16)(bits); }
+float widen(PlanTensor::Type type, std::uint16_t bits) {
+  return (type == float16 ? from_float16 : from_bfloat16)(bits);
+}
 
 }  // namespace
 
