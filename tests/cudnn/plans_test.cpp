@@ -50,15 +50,14 @@ Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr
   const auto cpu = describe_device(host_device, options);
   const auto gpu = make_target(cuda0, precision, vendor);
   const Targets targets = [&](DeviceId id) -> const Target& { return id.is_host() ? *cpu : *gpu; };
-  const TensorType input = fixed_type(graph.input_specs.at(0)).value();
+  const Binding input{fixed_type(graph.input_specs.at(0)).value(), host_device};
   std::vector<int> order(graph.nodes.size());
   std::iota(order.begin(), order.end(), 0);
   TypedGraph typed =
       specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options));
   use_half_precision(typed, targets);
   fuse(typed, targets);
-  Plan plan{.inputs = {{input, host_device}},
-            .outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}}};
+  Plan plan{.inputs = {input}, .outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}}};
   lower(typed, graph, targets, plan);
   return plan;
 }
