@@ -80,7 +80,8 @@ std::size_t check_network(const GraphBuilder& file, int architecture, Precision 
     if (!kernel.name.starts_with("cudnn:")) continue;
     for (const int node : kernel.nodes) left.erase(graph.nodes[node].name);
   }
-  CHECK(left == std::set<std::string>());
+  CAPTURE(left);
+  CHECK(left.empty());
   CHECK(reorders <= 3);  // The host's two ends, and the input's change of layout.
   return gpu->planned.size();
 }

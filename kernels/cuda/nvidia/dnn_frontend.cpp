@@ -163,7 +163,7 @@ class FrontendPlan final : public DnnPlan {
 }  // namespace
 
 DnnPlanning plan_dnn(const DnnSpec& spec, const DnnDescription& gpu, cudnnHandle_t handle) {
-  const auto plan = std::make_shared<FrontendPlan>();
+  auto plan = std::make_shared<FrontendPlan>();
   try {
     fe::error_t status = plan->build(spec, gpu, handle);
     if (status.is_bad()) return Refusal{status.get_message()};
