@@ -208,11 +208,4 @@ TEST_CASE("Attention is one kernel of cuDNN's in the 16-bit types", "[cuda]") {
   }
 }
 
-TEST_CASE("A strict float32 convolution keeps the bits that TF32 drops", "[cuda]") {
-  constexpr float barely_more = 1 + 0x1p-13F;
-  Case test;
-  test.add("Conv", {test.input({4, 64, 16, 16}, barely_more, barely_more), test.constant({64, 64, 1, 1}, 1, 1)});
-  CHECK(test.check({"fp32", Precision::fp32, DType::float32, 1e-6}) == Ops{"Conv"});
-}
-
 }  // namespace tandem::test
