@@ -115,13 +115,15 @@ class Placer {
   }
 
   void follow_served_nodes() {
-    std::unordered_map<std::string_view, int> pinned;
+    std::unordered_map<std::string_view, int> by_name;
+    for (int index = 0; index < count(); ++index) by_name[graph_.nodes[index].name] = index;
+    by_name.erase("");
     for (int index = 0; index < count(); ++index) {
-      if (nodes_[index].pinned) pinned[graph_.nodes[index].name] = index;
-    }
-    for (int index = 0; index < count(); ++index) {
-      const auto served = pinned.find(graph_.nodes[index].serves);
-      if (served == pinned.end() || !is_open(index)) continue;
+      auto served = by_name.find(graph_.nodes[index].serves);
+      while (served != by_name.end() && !nodes_[served->second].pinned) {
+        served = by_name.find(graph_.nodes[served->second].serves);
+      }
+      if (served == by_name.end() || !is_open(index)) continue;
       nodes_[index] = {nodes_[served->second].device, concat("part of ", quote(served->first))};
     }
   }

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <charconv>
+#include <filesystem>
 #include <fstream>
 #include <limits>
 
@@ -69,6 +70,19 @@ std::uint64_t parse_byte_count(const std::string& key, const std::string& text) 
                .mend = "save the model again"});
 }
 
+// In a download cache the model is a link too, and both lead into one folder of blobs.
+void refuse_escaping_link(const std::string& model_path, const std::string& data_path) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const fs::path model = fs::absolute(model_path, ignored);
+  const fs::path data = fs::canonical(data_path, ignored);
+  for (const fs::path& home : {fs::canonical(model.parent_path(), ignored), fs::canonical(model, ignored).parent_path()}) {
+    if (!home.empty() && std::ranges::mismatch(home, data).in1 == home.end()) return;
+  }
+  throw Error({.cause = concat("it is a link to ", quote(data.string()), ", outside the model's folder"),
+               .mend = "put the file itself beside the model"});
+}
+
 }  // namespace
 
 DType dtype_from_onnx(int code) {
@@ -103,8 +117,13 @@ Tensor TensorProtoReader::map_external(const TensorProto& proto, const TensorTyp
     if (entry.key() == "length") length = parse_byte_count(entry.key(), entry.value());
   }
   const std::string path = path_beside(path_, location);
-  return located([&] { return printable(path); },
-                 [&] { return external_files_.try_emplace(path, path).first->second.tensor(type, offset, length); });
+  return located([&] { return printable(path); }, [&] { return external_file(path).tensor(type, offset, length); });
+}
+
+const MappedFile& TensorProtoReader::external_file(const std::string& path) {
+  const auto [entry, is_new] = external_files_.try_emplace(path, path);
+  if (is_new) refuse_escaping_link(path_, path);
+  return entry->second;
 }
 
 Tensor read_onnx_tensor(const std::string& path) {

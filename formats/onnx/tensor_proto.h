@@ -27,6 +27,7 @@ class TensorProtoReader {
 
  private:
   Tensor map_external(const ONNX_NAMESPACE::TensorProto& proto, const TensorType& type);
+  const MappedFile& external_file(const std::string& path);
 
   std::string path_;
   std::map<std::string, MappedFile> external_files_;

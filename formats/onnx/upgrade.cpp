@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "formats/onnx/unique_names.h"
+#include "formats/graph_file.h"
+#include "formats/onnx/refusals.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -102,20 +103,50 @@ void cast_mask(Rewrite& rewrite) {
 
 void drop_spatial(Rewrite& rewrite) {
   if (rewrite.node.attrs.has("spatial") && !rewrite.node.attrs.flag("spatial")) {
-    throw Error({.code = ErrorCode::unsupported,
-                 .cause = "spatial=0, which keeps statistics for each position, is not supported",
-                 .mend = "export the model at opset 9 or later"});
+    throw unsupported("spatial=0, which keeps statistics for each position, is not supported",
+                      "export the model at opset 9 or later");
   }
   rewrite.node.attrs.erase("spatial");
 }
 
-// Asking for the statistics was what selected training.
-void refuse_training_outputs(Rewrite& rewrite) {
-  const std::vector<std::string>& outputs = rewrite.node.outputs;
-  if (std::ranges::count(outputs, "") + 1 >= std::ssize(outputs)) return;
-  throw Error({.code = ErrorCode::unsupported,
-               .cause = "it is in training mode, as it outputs statistics",
-               .mend = "export the model in evaluation mode"});
+// The scale and the bias had an element for each group, not for each channel.
+void spread_over_channels(Rewrite& rewrite) {
+  NodeSpec& node = rewrite.node;
+  if (node.inputs.size() != 3) return;
+  const auto list_of = [&](std::int64_t number) { return rewrite.add_constant("list", Tensor::of({1}, Ints{number})); };
+  const std::string channels =
+      rewrite.add_node("Shape", {rewrite.data()}, {{"start", std::int64_t{1}}, {"end", std::int64_t{2}}});
+  for (std::string& input : std::span(node.inputs).subspan(1)) {
+    const std::string repeats = rewrite.add_node("Div", {channels, rewrite.add_node("Size", {input})});
+    const std::string column = rewrite.add_node("Unsqueeze", {input, list_of(1)});
+    input = rewrite.add_node("Reshape", {rewrite.add_node("Expand", {column, repeats}), list_of(-1)});
+  }
+}
+
+void scales_to_input(Rewrite& rewrite) {
+  const Floats& scales = rewrite.node.attrs.reals("scales");
+  rewrite.set_input(1, rewrite.add_constant("scales", Tensor::of({std::ssize(scales)}, scales)));
+  rewrite.node.attrs.erase("scales");
+}
+
+// There was no region, and one rule for coordinates.
+void spell_out_sampling(Rewrite& rewrite) {
+  NodeSpec& node = rewrite.node;
+  if (node.inputs.size() != 2) throw Error({.cause = "it needs two inputs", .mend = "give it the data and the scales"});
+  node.inputs.emplace(node.inputs.begin() + 1);
+  node.attrs.set("coordinate_transformation_mode", std::string("asymmetric"));
+  node.attrs.set("nearest_mode", std::string("floor"));
+}
+
+// The nearest element was found by rounding up on the axes that shrink, as in ONNX's tests and in ONNX Runtime.
+void shrink_first(Rewrite& rewrite) {
+  NodeSpec& node = rewrite.node;
+  if (node.attrs.has("mode") && node.attrs.text("mode") != "nearest") return;
+  const std::vector<std::string> scales_and_one{node.inputs[2], rewrite.add_constant("one", Tensor::of<float>({}, {1}))};
+  Attributes upwards = node.attrs;
+  upwards.set("nearest_mode", std::string("ceil"));
+  node.inputs[0] = rewrite.add_node("Resize", {rewrite.data(), "", rewrite.add_node("Min", scales_and_one)}, upwards);
+  node.inputs[2] = rewrite.add_node("Max", scales_and_one);
 }
 
 // These operators took the axis, by default 1, and all later ones together.
@@ -139,11 +170,10 @@ struct Upgrade {
 // The rows of one operator apply in turn.
 constexpr auto upgrades = std::to_array<Upgrade>({
     {"BatchNormalization", 9, drop_spatial},
-    {"BatchNormalization", 14, refuse_training_outputs},
     {"Clip", 11, bounds_to_inputs},
     {"Dropout", 10, cast_mask},
     {"Dropout", 12, drop_ratio},
-    {"Hardmax", 13, flatten_around},
+    {"GroupNormalization", 21, spread_over_channels},
     {"LogSoftmax", 13, flatten_around},
     {"Pad", 11, pads_to_inputs},
     {"ReduceL1", 18, axes_to_input},
@@ -156,6 +186,8 @@ constexpr auto upgrades = std::to_array<Upgrade>({
     {"ReduceProd", 18, axes_to_input},
     {"ReduceSum", 13, axes_to_input},
     {"ReduceSumSquare", 18, axes_to_input},
+    {"Resize", 11, spell_out_sampling},
+    {"Resize", 11, shrink_first},
     {"Slice", 10, ranges_to_inputs},
     {"Softmax", 13, flatten_around},
     {"Split", 13, split_to_input},
@@ -163,31 +195,24 @@ constexpr auto upgrades = std::to_array<Upgrade>({
     {"Squeeze", 13, axes_to_input},
     {"TopK", 10, k_to_input},
     {"Unsqueeze", 13, axes_to_input},
+    {"Upsample", 9, scales_to_input},
+    {"Upsample", newest_opset + 1, spell_out_sampling},
 });
-
-UniqueNames names_in(const GraphBuilder& model) {
-  UniqueNames names;
-  for (const InputSpec& input : model.inputs) names.take(input.name);
-  for (const auto& [name, tensor] : model.constants) names.take(name);
-  for (const NodeSpec& node : model.nodes) {
-    names.take(node.name);
-    for (const std::string& output : node.outputs) names.take(output);
-  }
-  return names;
-}
 
 }  // namespace
 
-void upgrade_operators(GraphBuilder& model, std::int64_t opset) {
-  UniqueNames names = names_in(model);
-  for (NodeSpec& node : std::exchange(model.nodes, {})) {
-    Rewrite rewrite(node, model, names);
-    for (const Upgrade& upgrade : upgrades) {
-      if (opset >= upgrade.changed_in || upgrade.op != node.op) continue;
-      located([&] { return concat("node ", quote(node.name), " (", node.op, ')'); }, [&] { upgrade.apply(rewrite); });
-    }
-    model.nodes.push_back(std::move(node));
+std::string current_name(const std::string& op) {
+  if (op == "Upsample") return "Resize";
+  return op == "Scatter" ? "ScatterElements" : op;
+}
+
+void add_upgraded(NodeSpec node, std::int64_t opset, GraphBuilder& model, UniqueNames& names) {
+  Rewrite rewrite(node, model, names);
+  for (const Upgrade& upgrade : upgrades) {
+    if (opset < upgrade.changed_in && upgrade.op == node.op) upgrade.apply(rewrite);
   }
+  node.op = current_name(node.op);
+  model.nodes.push_back(std::move(node));
 }
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #include <tandem/files.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <fstream>
 
 #include "formats/model_file.h"
 #include "graph/text.h"
@@ -17,14 +18,22 @@ namespace {
 
 // From ONNX's own text syntax.
 onnx::ModelProto parse(int opset, const std::string& nodes, const std::string& inputs = "float[2,3,4] x",
-                       const std::string& initializers = "") {
+                       const std::string& initializers = "", const std::string& functions = "") {
   const std::string text = concat("<ir_version: 8, opset_import: [\"\": ", opset, "]> g (", inputs,
-                                  ") => (float[?] y) <", initializers, "> {", nodes, '}');
+                                  ") => (float[?] y) <", initializers, "> {", nodes, '}', functions);
   onnx::ModelProto model;
   const auto status = onnx::OnnxParser::Parse(model, text.c_str());
   INFO(status.ErrorMessage());
   REQUIRE(status.IsOK());
   return model;
+}
+
+std::string function(int opset, const std::string& text) {
+  return concat(R"(<domain: "local", opset_import: ["": )", opset, "]> ", text);
+}
+
+onnx::ModelProto with_external(const std::string& entries) {
+  return parse(13, "y = Add(x, w)", "float[1] x", "float[1] w = [" + entries + "]");
 }
 
 Graph load(const onnx::ModelProto& model) { return load_graph(Folder().put("m.onnx", model.SerializeAsString())); }
@@ -117,10 +126,59 @@ TEST_CASE("operators of older opsets are upgraded") {
   CHECK(attributes_of(split, "y").integer("num_outputs") == 3);
 }
 
+TEST_CASE("an If becomes its branches, which see all but weights through guards") {
+  const Graph graph = load(parse(13, R"([pick] y = If<then_branch = g () => (float[] o) { t = Neg(w) o = Sum(x, w, t) },
+                                                      else_branch = g () => (float[] o) { o = Identity(x) }>(c))",
+                                 "float[1] x, bool c", "float[1] w = {5}"));
+  CHECK(formula(graph, graph.outputs[0]) ==
+        "Either(When(c, Sum(When(c, x), 5, Neg(When(c, 5)))), When(c, Identity(When(c, x))))");
+  for (const Node& node : graph.nodes) CHECK((node.name == "pick") != (node.serves == "pick"));
+}
+
+TEST_CASE("a function's body is named after its call, and upgraded from its own opset") {
+  const Graph graph = load(parse(18, "[first] a = local.F(x) y = local.F(a)", "float[1,1] x", "",
+                                 function(11, "F (a) => (b) { [drop] b = Squeeze<axes = [0]>(a) }")));
+  CHECK(formula(graph, graph.outputs[0]) == "Identity(Squeeze(Identity(Squeeze(x, [0])), [0]))");
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) names.push_back(concat(node.name, '>', node.serves));
+  CHECK(join(names) == "first/drop>first, first>, y/drop>y, y>");
+}
+
+TEST_CASE("one error lists all that cannot be run, in branches too") {
+  const onnx::ModelProto model = parse(18, R"(
+      a = Loop(x) b = Scan(x) c = SequenceAt(x) d = QuantizeLinear(x) e = StringNormalizer(text) f = Cast<to = 8>(x)
+      g = BatchNormalization<training_mode = 1>(x, x, x, x, x) h = Dropout(x, x, yes)
+      y = If<then_branch = g () => (float[] o) { [deep] o = Det(x) }, else_branch = g () => (float[] x) {}>(yes))",
+                                       "float[1] x, string[1] text", "bool yes = {1}");
+  for (const char* part : {"7 reasons", "input \"text\" and 1 more: the element type string", "(Loop) and 1 more: loops",
+                           "(SequenceAt): sequences", "(QuantizeLinear): quantised", "(StringNormalizer): strings",
+                           "(BatchNormalization) and 1 more: training", "Det (node \"deep\""}) {
+    check_refusal([&] { load(model); }, {"m.onnx", part, "(6) export the model in evaluation", ErrorCode::unsupported});
+  }
+}
+
+TEST_CASE_METHOD(Folder, "external data may lie unaligned beyond 4 GB, and behind the links of a download cache") {
+  namespace fs = std::filesystem;
+  fs::create_directories(path("blobs"));
+  fs::create_directories(path("snapshots/main"));
+  put("blobs/1", with_external(R"("location": "w.bin", "offset": "5000000001")").SerializeAsString());
+  std::ofstream(path("blobs/2"), std::ios::binary).seekp(5'000'000'001).write("\0\0\xa0\x40", 4);
+  const std::string model = path("snapshots/main/m.onnx");
+  const std::string data = path("snapshots/main/w.bin");
+  fs::create_symlink("../../blobs/1", model);
+  fs::create_symlink("../../blobs/2", data);
+  const Graph graph = load_graph(model);
+  CHECK(formula(graph, graph.outputs[0]) == "Add(x, 5)");
+
+  fs::remove(data);
+  fs::create_symlink(put("blobs of another", "data"), data);
+  check_refusal([&] { load_graph(model); }, {"w.bin", "outside the model's folder", "beside"});
+}
+
 TEST_CASE("an ONNX model that cannot be run is refused") {
   using enum ErrorCode;
-  const auto external = [](const std::string& entries) {
-    return parse(13, "y = Add(x, w)", "float[1] x", "float[1] w = [" + entries + "]");
+  const auto calling = [](const std::string& call, const std::string& body) {
+    return parse(13, call, "float[1] x", "", function(13, "F (a) => (b) {" + body + '}'));
   };
   const std::vector<std::pair<onnx::ModelProto, Refusal>> cases{
       {parse(6, "y = Relu(x)"), {"m.onnx", "opset 6", "7 to 27", unsupported}},
@@ -135,14 +193,18 @@ TEST_CASE("an ONNX model that cannot be run is refused") {
       {parse(13, "y = Constant<value_strings = [\"a\"]>()"), {"node \"y\"", "type strings", "numbers", unsupported}},
       {parse(7, "y = BatchNormalization<spatial = 0>(x, x, x, x, x)"), {"node \"y\"", "spatial=0", "9", unsupported}},
       {parse(9, "y, m, v = BatchNormalization(x, x, x, x, x)"), {"node \"y\"", "training", "evaluation", unsupported}},
+      {parse(13, "y = If(x)"), {"node \"y\" (If)", "no then_branch", "export"}},
+      {calling("y = local.F(x)", "b = local.F(a)"), {"node \"y/F\"", "calls itself", "export"}},
+      {calling("y = local.F(x, x)", "b = Neg(a)"), {"node \"y\"", "more inputs", "export"}},
+      {calling("y = local.F(x)", "b = Neg(x)"), {"node \"y/Neg\"", "does not define \"x\"", "export"}},
       {parse(11, "y = Squeeze<axes = [0]>(x, x)"), {"node \"y\" (Squeeze)", "input 1", "export"}},
       {parse(13, "y = Abs(w)", "", "float[2] w = {1}"), {"tensor \"w\"", "1 values, but float32[2] needs 2", "again"}},
       {parse(13, "y = Abs(w)", "", "int8[1] w = {300}"), {"tensor \"w\"", "300 is out of range for int8", "again"}},
-      {external(R"("location": "a/../../w")"), {"tensor \"w\"", "within the model's folder", "beside"}},
-      {external(R"("location": "none.bin")"), {"none.bin", "No such file", "check the path", io}},
-      {external(R"("location": "m.onnx", "offset": "-1")"), {"tensor \"w\"", "not a number of bytes", "again"}},
-      {external(R"("location": "m.onnx", "offset": "18446744073709551615")"), {"tensor \"w\"", "truncated", "again"}},
-      {external(R"("location": "m.onnx", "length": "8")"), {"tensor \"w\"", "8 bytes of data", "again"}},
+      {with_external(R"("location": "a/../../w")"), {"tensor \"w\"", "within the model's folder", "beside"}},
+      {with_external(R"("location": "none.bin")"), {"none.bin", "No such file", "check the path", io}},
+      {with_external(R"("location": "m.onnx", "offset": "-1")"), {"tensor \"w\"", "not a number of bytes", "again"}},
+      {with_external(R"("location": "m.onnx", "offset": "18446744073709551615")"), {"tensor \"w\"", "truncated", "again"}},
+      {with_external(R"("location": "m.onnx", "length": "8")"), {"tensor \"w\"", "8 bytes of data", "again"}},
   };
   for (const auto& row : cases) check_refusal([&] { load(row.first); }, row.second);
 
@@ -157,7 +219,12 @@ TEST_CASE_METHOD(Folder, "no damaged ONNX file crashes its reader") {
   const std::string old_operators = parse(9, R"(a = Clip<min = 0.0>(x) b, m = Dropout<ratio = 0.5>(a)
       c, d = Split<split = [1, 1]>(b) k = Constant<value = float[1] {2}>() e = Mul(c, k) y = Softmax(e))")
                                         .SerializeAsString();
-  for (const std::string& model : {content_of(fixture("types.onnx")), old_operators}) {
+  const std::string nested = parse(10, "a = local.F<s = 0.5>(x) b = Resize(a, x) y = Upsample(b, x)", "float[1] x", "",
+                                   function(18, R"(F <s> (a) => (b) { b = If<
+      then_branch = g () => (float[] o) { o = LeakyRelu<alpha: float = @s>(a) },
+      else_branch = g () => (float[] o) { o = GroupNormalization<num_groups = 1>(a, a, a) }>(a) })"))
+                                 .SerializeAsString();
+  for (const std::string& model : {content_of(fixture("types.onnx")), old_operators, nested}) {
     check_survives_damage(model, path("m"), [&] { load_graph(path("m")); });
   }
   check_survives_damage(content_of(fixture("float32.pb")), path("t"), [&] { load_tensor(path("t")); });

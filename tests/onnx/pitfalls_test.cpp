@@ -1,22 +1,79 @@
+#include <onnx/defs/parser.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "formats/model_file.h"
+#include "formats/onnx/tensor_proto.h"
+#include "graph/text.h"
 #include "tests/onnx/splits.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {
 namespace {
 
-TEST_CASE("each pitfall is avoided under every split, and when it is folded", "[pitfalls][device]") {
+void check_every_way(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected,
+                     bool may_fuse = true) {
+  check_splits(graph, inputs, expected, false);
+  if (may_fuse) check_splits(graph, inputs, expected, true);
+  check_splits(with_constant_inputs(graph, inputs), {}, expected, false);
+
+  INFO("compiled");
+  const Scratch scratch;
+  const Options options{.device = sim0, .threads = 1};
+  save_graph(Compiler(graph, options).precompiled(), scratch.path("compiled.json"));
+  const Graph compiled = load_graph(scratch.path("compiled.json"));
+  CHECK(difference(run_once(compiled, {.threads = 1, .fuse = may_fuse}, inputs), expected, split_tolerance) == "");
+}
+
+template <class Proto>
+Proto parse_onnx(const std::string& text) {
+  Proto proto;
+  const auto status = onnx::OnnxParser::Parse(proto, text.c_str());
+  if (!status.IsOK()) FAIL(status.ErrorMessage());
+  return proto;
+}
+
+// The values of a graph's inputs are its first initializers.
+std::vector<Tensor> take_inputs(onnx::GraphProto& graph) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(graph.input_size());
+  for (int index = 0; index < graph.input_size(); ++index) {
+    tensors.push_back(TensorProtoReader("").take(*graph.mutable_initializer(index)));
+  }
+  graph.mutable_initializer()->DeleteSubrange(0, graph.input_size());
+  return tensors;
+}
+
+std::vector<std::string> cases_of_every_kind() {
+  std::vector<std::string> cases;
+  for (const char* kind : {"aliasing", "folding", "fusion", "inlining", "opsets"}) {
+    const std::string text = read_text(concat(TANDEM_TEST_DATA "/kinds/", kind, ".txt"));
+    for (std::size_t start = 0, end = 0; end != std::string::npos; start = end + 2) {
+      end = text.find("\n\n", start);
+      cases.push_back(text.substr(start, end - start));
+    }
+  }
+  return cases;
+}
+
+TEST_CASE("each pitfall is avoided: split, folded or compiled", "[pitfalls][device]") {
   const OnnxCase test = GENERATE(from_range(OnnxCase::all_in(TANDEM_TEST_DATA "/pitfalls")));
   CAPTURE(test.name());
-  const Graph graph = load_graph(test.model());
-  check_splits(graph, test.inputs(), test.outputs(), false);
   // A fused activation need not keep NaN.
-  if (test.name() != "nan_through_relu") check_splits(graph, test.inputs(), test.outputs(), true);
-  check_splits(with_constant_inputs(graph, test.inputs()), {}, test.outputs(), true);
+  check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), test.name() != "nan_through_relu");
+}
+
+TEST_CASE("so are other faults of their kinds", "[kinds][device]") {
+  const std::string text = GENERATE(from_range(cases_of_every_kind()));
+  INFO(text.substr(0, text.find('\n')));
+  const std::size_t answers = text.find("\nexpected ");
+  auto model = parse_onnx<onnx::ModelProto>(text.substr(0, answers));
+  auto expected = parse_onnx<onnx::GraphProto>(text.substr(answers));
+  const std::vector<Tensor> inputs = take_inputs(*model.mutable_graph());
+  const Scratch scratch;
+  check_every_way(load_graph(scratch.write("m.onnx", model.SerializeAsString())), inputs, take_inputs(expected));
 }
 
 }  // namespace

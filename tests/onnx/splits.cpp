@@ -8,7 +8,6 @@
 namespace tandem::test {
 namespace {
 
-constexpr Tolerance split_tolerance{.relative = 1e-3, .absolute = 1e-5};
 constexpr std::uint64_t most_splits = 256;
 
 std::vector<Tensor> copies_of(const std::vector<Tensor>& tensors) {

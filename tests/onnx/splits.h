@@ -7,6 +7,8 @@
 
 namespace tandem::test {
 
+inline constexpr Tolerance split_tolerance{.relative = 1e-3, .absolute = 1e-5};
+
 // Checks a graph under each split between the CPU and an accelerator, or a seeded sample if there are too many. Each
 // Session runs twice, first into new tensors and then into the caller's, and must leave its inputs as they were.
 void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse);

@@ -1,0 +1,280 @@
+// libonnx has an inliner, but it ignores the defaults of a function's attributes, and forgets the names of calls.
+
+#include "formats/onnx/flatten.h"
+
+#include <unordered_map>
+
+#include "formats/onnx/node_proto.h"
+#include "formats/onnx/unique_names.h"
+#include "formats/onnx/upgrade.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+using ONNX_NAMESPACE::AttributeProto;
+using ONNX_NAMESPACE::FunctionProto;
+using ONNX_NAMESPACE::GraphProto;
+using ONNX_NAMESPACE::ModelProto;
+using ONNX_NAMESPACE::NodeProto;
+using NodeProtos = google::protobuf::RepeatedPtrField<NodeProto>;
+using Names = std::vector<std::string>;
+
+// Functions that call functions can grow without bound from a small file.
+constexpr std::size_t deepest_call = 32;
+constexpr std::size_t most_nodes = 1'000'000;
+
+struct Branch {
+  const NodeSpec& choice;  // The If.
+  bool when;
+  std::unordered_map<std::string, std::string> guards = {};  // By the value that they guard.
+};
+
+// The main graph, a branch or a function's body.
+struct Scope {
+  const OpsetImports* opsets;
+  Scope* outer = nullptr;    // Whose values a branch may read.
+  Branch* branch = nullptr;  // The innermost one that this runs in.
+  std::string serves = {};   // Empty for the main graph, whose names are kept.
+  std::string prefix = {};
+  AttributeProtos attributes = {};
+  std::unordered_map<std::string, std::string> values = {};  // From the file's names to the model's.
+};
+
+GraphProto& branch_of(NodeProto& node, std::string_view name) {
+  for (AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.name() != name || !attribute.has_g()) continue;
+    if (attribute.g().input().empty() && attribute.g().output_size() == node.output_size()) return *attribute.mutable_g();
+  }
+  throw Error({.cause = concat("it has no ", name, " with no inputs and as many outputs as it has itself"),
+               .mend = "export the model again"});
+}
+
+class Flattener {
+ public:
+  Flattener(TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals)
+      : tensors_(tensors), model_(model), refusals_(refusals) {}
+
+  void add_model(ModelProto& proto) {
+    for (const FunctionProto& function : proto.functions()) {
+      functions_[{qualified_name(function.domain(), function.name()), function.overload()}] = &function;
+    }
+    GraphProto& graph = *proto.mutable_graph();
+    name_nodes(*graph.mutable_node());
+    Scope scope{&proto.opset_import()};
+    for (const auto& input : graph.input()) declare(scope, input.name());
+    add_graph(graph, scope);
+  }
+
+ private:
+  // Names that the file gives come first, so that no made-up name displaces one.
+  void name_nodes(NodeProtos& nodes) {
+    std::vector<NodeProto*> nameless;
+    for (NodeProto& node : nodes) {
+      if (node.name().empty() || !names_.take(node.name())) nameless.push_back(&node);
+    }
+    for (NodeProto* node : nameless) {
+      std::string wanted = node->name();
+      if (wanted.empty() && !node->output().empty()) wanted = node->output(0);
+      node->set_name(names_.take_like(wanted.empty() ? node->op_type() : wanted));
+    }
+  }
+
+  void declare(Scope& scope, const std::string& name) {
+    if (name.empty() || scope.values.contains(name)) return;
+    scope.values[name] = scope.serves.empty() ? name : names_.take_like(scope.prefix + name);
+    names_.take(scope.values[name]);
+  }
+
+  void declare_outputs(Scope& scope, const NodeProtos& nodes) {
+    for (const NodeProto& node : nodes) {
+      for (const std::string& output : node.output()) declare(scope, output);
+    }
+  }
+
+  // Constants are not guarded, so that weights stay weights. The builder reports what the main graph never defines.
+  std::string find(Scope& scope, const std::string& name) {
+    if (const auto own = scope.values.find(name); own != scope.values.end()) return own->second;
+    if (name.empty() || scope.serves.empty()) return name;
+    if (scope.outer == nullptr) {
+      throw Error({.cause = concat("its function does not define ", quote(name)), .mend = "export the model again"});
+    }
+    const std::string captured = find(*scope.outer, name);
+    return is_constant(captured) ? captured : guard(*scope.branch, captured);
+  }
+
+  // A value that is absent unless the branch is taken.
+  std::string guard(Branch& branch, const std::string& value) {
+    std::string& name = branch.guards[value];
+    if (!name.empty()) return name;
+    name = names_.take_like(concat(branch.choice.name, branch.when ? "/then" : "/else"));
+    model_.nodes.push_back({.name = name,
+                            .op = "When",
+                            .inputs = {branch.choice.inputs.front(), value},
+                            .attrs = {{"is", std::int64_t{branch.when ? 1 : 0}}},
+                            .serves = branch.choice.name});
+    return name;
+  }
+
+  bool is_constant(const std::string& value) const { return value.empty() || constants_.contains(value); }
+
+  void add_constant(const std::string& name, const Tensor& tensor) {
+    model_.constants.emplace_back(name, tensor);
+    constants_[name] = tensor;
+  }
+
+  void add_graph(GraphProto& graph, Scope& scope) {
+    for (const auto& tensor : graph.initializer()) declare(scope, tensor.name());
+    declare_outputs(scope, graph.node());
+    for (const auto& tensor : graph.sparse_initializer()) {
+      refusals_.attempt(concat("tensor ", quote(tensor.values().name())),
+                        [] { throw unsupported("sparse weights are not supported", "export dense ones"); });
+    }
+    for (auto& tensor : *graph.mutable_initializer()) {
+      refusals_.attempt(concat("tensor ", quote(tensor.name())),
+                        [&] { add_constant(find(scope, tensor.name()), tensors_.take(tensor)); });
+    }
+    add_nodes(*graph.mutable_node(), scope);
+  }
+
+  void add_nodes(NodeProtos& nodes, Scope& scope) {
+    for (NodeProto& node : nodes) {
+      if (!scope.serves.empty()) {
+        node.set_name(names_.take_like(scope.prefix + (node.name().empty() ? node.op_type() : node.name())));
+      }
+      refusals_.attempt(concat("node ", quote(node.name()), " (", printable(node.op_type()), ')'),
+                        [&] { add_node(node, scope); });
+    }
+  }
+
+  NodeSpec connect(const NodeProto& proto, Scope& scope) {
+    if (proto.output().empty()) throw Error({.cause = "it has no outputs", .mend = "remove it"});
+    NodeSpec node{.name = proto.name(), .op = qualified_name(proto.domain(), proto.op_type()), .serves = scope.serves};
+    for (const std::string& input : proto.input()) node.inputs.push_back(find(scope, input));
+    for (const std::string& output : proto.output()) node.outputs.push_back(find(scope, output));
+    return node;
+  }
+
+  // Work on constants alone may be valid only where its branch is taken.
+  void confine(NodeSpec& node, const Scope& scope) {
+    if (!std::ranges::all_of(node.inputs, [&](const std::string& input) { return is_constant(input); })) return;
+    if (scope.branch != nullptr && !node.inputs.empty() && !node.inputs.front().empty()) {
+      node.inputs.front() = guard(*scope.branch, node.inputs.front());
+    } else {
+      for (const std::string& output : node.outputs) constants_.try_emplace(output);
+    }
+  }
+
+  void add_node(NodeProto& proto, Scope& scope) {
+    if (++node_count_ > most_nodes) throw Error({.cause = "the model has over a million nodes", .mend = "split it"});
+    resolve_references(proto, scope.attributes);
+    NodeSpec node = connect(proto, scope);
+    const auto function = functions_.find({node.op, proto.overload()});
+    if (function != functions_.end() && !has_subgraph(proto)) {
+      add_call(node, proto, *function->second, scope);
+    } else if (node.op == "If") {
+      confine(node, scope);
+      add_choice(node, proto, scope);
+    } else if (find_operator(current_name(node.op)) == nullptr && function == functions_.end()) {
+      refusals_.add_unknown(node.name, node.op);
+    } else if (has_subgraph(proto)) {
+      refusals_.add_unknown(node.name, node.op + " with a subgraph");
+    } else {
+      node.attrs = take_attributes(proto, tensors_);
+      confine(node, scope);
+      add_plain(std::move(node), standard_opset(*scope.opsets));
+    }
+  }
+
+  // A Constant in any other form is left to its operator.
+  void add_plain(NodeSpec node, std::int64_t opset) {
+    refuse_training(node);
+    if (node.op == "Cast" && node.attrs.has("to")) dtype_from_onnx(static_cast<int>(node.attrs.integer("to")));
+    if (node.op == "Constant" && node.attrs.has("value") && node.attrs.entries().size() == 1) {
+      add_constant(node.outputs.front(), node.attrs.tensor("value"));
+    } else {
+      add_upgraded(std::move(node), opset, model_, names_);
+    }
+  }
+
+  // A mode that only a run gives is left to the operator.
+  void refuse_training(const NodeSpec& node) const {
+    bool trains = node.attrs.has("training_mode") && node.attrs.flag("training_mode");
+    if (node.op == "BatchNormalization") trains |= std::ranges::count(node.outputs, "") + 1 < std::ssize(node.outputs);
+    if (node.op == "Dropout" && node.inputs.size() > 2 && constants_.contains(node.inputs[2])) {
+      const Tensor& mode = constants_.at(node.inputs[2]);
+      trains |= mode.bytes() == 1 && *mode.data() != std::byte{0};
+    }
+    if (trains) throw unsupported("training is not supported", "export the model in evaluation mode");
+  }
+
+  void add_choice(const NodeSpec& node, NodeProto& proto, Scope& scope) {
+    if (node.inputs.size() != 1) throw Error({.cause = "it needs one input", .mend = "give it the condition"});
+    std::vector<Names> results(node.outputs.size());
+    for (const bool when : {true, false}) {
+      GraphProto& graph = branch_of(proto, when ? "then_branch" : "else_branch");
+      Branch branch{node, when};
+      Scope inner{scope.opsets, &scope, &branch, node.name, scope.prefix, scope.attributes};
+      add_graph(graph, inner);
+      for (int index = 0; index < graph.output_size(); ++index) {
+        results[index].push_back(guard(branch, find(inner, graph.output(index).name())));
+      }
+    }
+    add_results(node, "Either", results);
+  }
+
+  void add_call(const NodeSpec& node, const NodeProto& proto, const FunctionProto& function, const Scope& scope) {
+    if (std::ranges::count(calling_, &function) > 0 || calling_.size() == deepest_call) {
+      throw Error({.cause = "its function calls itself, or is nested too deeply", .mend = "export the model again"});
+    }
+    if (proto.input_size() > function.input_size() || proto.output_size() > function.output_size()) {
+      throw Error({.cause = "it has more inputs or outputs than its function", .mend = "export the model again"});
+    }
+    Scope inner{&function.opset_import(), nullptr, scope.branch, node.name, node.name + '/'};
+    for (const AttributeProto& fallback : function.attribute_proto()) inner.attributes[fallback.name()] = &fallback;
+    for (const AttributeProto& given : proto.attribute()) inner.attributes[given.name()] = &given;
+    for (int index = 0; index < function.input_size(); ++index) {
+      inner.values[function.input(index)] = index < proto.input_size() ? node.inputs[index] : "";
+    }
+    NodeProtos body = function.node();
+    declare_outputs(inner, body);
+    calling_.push_back(&function);
+    add_nodes(body, inner);
+    calling_.pop_back();
+
+    std::vector<Names> results;
+    for (int index = 0; index < proto.output_size(); ++index) results.push_back({find(inner, function.output(index))});
+    add_results(node, "Identity", results);
+  }
+
+  // Gives each output of `node` by applying `op` to its entry of `inputs`.
+  void add_results(const NodeSpec& node, const std::string& op, const std::vector<Names>& inputs) {
+    bool first = true;
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (node.outputs[index].empty()) continue;
+      model_.nodes.push_back({.name = first ? node.name : names_.take_like(node.name + "/output"),
+                              .op = op,
+                              .inputs = inputs[index],
+                              .outputs = {node.outputs[index]},
+                              .serves = first ? node.serves : node.name});
+      first = false;
+    }
+  }
+
+  TensorProtoReader& tensors_;
+  GraphBuilder& model_;
+  Refusals& refusals_;
+  UniqueNames names_;
+  std::unordered_map<std::string, Tensor> constants_;  // With no tensor where it is computed from others.
+  std::map<std::pair<std::string, std::string>, const FunctionProto*> functions_;  // By name and overload.
+  std::vector<const FunctionProto*> calling_;
+  std::size_t node_count_ = 0;
+};
+
+}  // namespace
+
+void flatten(ModelProto& proto, TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals) {
+  Flattener(tensors, model, refusals).add_model(proto);
+}
+
+}  // namespace tandem

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "formats/onnx/refusals.h"
+#include "formats/onnx/tensor_proto.h"
+#include "graph/builder.h"
+
+namespace ONNX_NAMESPACE {
+class ModelProto;
+}
+
+namespace tandem {
+
+// Adds the constants and nodes of `proto` to `model` as one list, upgraded to the newest opset. A call of a local
+// function becomes its body, and an If becomes both its branches, between When and Either nodes. What they become
+// serves them, and the node that gives their first output bears their name.
+void flatten(ONNX_NAMESPACE::ModelProto& proto, TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals);
+
+}  // namespace tandem

@@ -1,0 +1,84 @@
+#include "formats/onnx/node_proto.h"
+
+#include "formats/graph_file.h"
+#include "formats/onnx/refusals.h"
+#include "formats/onnx/upgrade.h"
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+using ONNX_NAMESPACE::AttributeProto;
+using ONNX_NAMESPACE::NodeProto;
+
+bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+Attribute read_attribute(AttributeProto& attribute, TensorProtoReader& tensors) {
+  switch (attribute.type()) {
+    case AttributeProto::INT:
+      return attribute.i();
+    case AttributeProto::FLOAT:
+      return attribute.f();
+    case AttributeProto::STRING:
+      return attribute.s();
+    case AttributeProto::INTS:
+      return Ints(attribute.ints().begin(), attribute.ints().end());
+    case AttributeProto::FLOATS:
+      return Floats(attribute.floats().begin(), attribute.floats().end());
+    case AttributeProto::TENSOR:
+      return tensors.take(*attribute.mutable_t());
+    default:
+      throw unsupported(concat("the attribute ", quote(attribute.name()), " is of type ",
+                               lower_case(AttributeProto::AttributeType_Name(attribute.type()))),
+                        "export the model with numbers and dense tensors only");
+  }
+}
+
+}  // namespace
+
+std::int64_t standard_opset(const OpsetImports& imports) {
+  for (const auto& opset : imports) {
+    if (!is_standard(opset.domain())) continue;
+    if (opset.version() >= oldest_onnx_opset && opset.version() <= newest_opset) return opset.version();
+    throw unsupported(concat("opset ", opset.version(), " is not supported"),
+                      concat("export or convert the model to an opset from ", oldest_onnx_opset, " to ", newest_opset));
+  }
+  throw Error(
+      {.cause = "the model names no ONNX opset, so it may be truncated", .mend = "download or export it again"});
+}
+
+std::string qualified_name(const std::string& domain, const std::string& name) {
+  return is_standard(domain) ? name : concat(domain, '.', name);
+}
+
+bool has_subgraph(const NodeProto& node) {
+  return std::ranges::any_of(
+      node.attribute(), [](const AttributeProto& attribute) { return attribute.has_g() || !attribute.graphs().empty(); });
+}
+
+void resolve_references(NodeProto& node, const AttributeProtos& of_call) {
+  for (int index = node.attribute_size() - 1; index >= 0; --index) {
+    AttributeProto& attribute = *node.mutable_attribute(index);
+    if (attribute.ref_attr_name().empty()) continue;
+    if (const auto given = of_call.find(attribute.ref_attr_name()); given != of_call.end()) {
+      const std::string name = attribute.name();
+      attribute = *given->second;
+      attribute.set_name(name);
+    } else {
+      node.mutable_attribute()->DeleteSubrange(index, 1);
+    }
+  }
+}
+
+Attributes take_attributes(NodeProto& node, TensorProtoReader& tensors) {
+  Attributes attrs;
+  for (AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attrs.has(attribute.name())) {
+      throw Error({.cause = concat("the attribute ", quote(attribute.name()), " appears twice"), .mend = "remove one"});
+    }
+    attrs.set(attribute.name(), read_attribute(attribute, tensors));
+  }
+  return attrs;
+}
+
+}  // namespace tandem

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "formats/onnx/tensor_proto.h"
+#include "graph/attributes.h"
+
+namespace tandem {
+
+using OpsetImports = google::protobuf::RepeatedPtrField<ONNX_NAMESPACE::OperatorSetIdProto>;
+using AttributeProtos = std::map<std::string, const ONNX_NAMESPACE::AttributeProto*>;
+
+// The version of ONNX's own operators. Throws unless Tandem knows it.
+std::int64_t standard_opset(const OpsetImports& imports);
+
+// With its domain in front, unless that is ONNX's own.
+std::string qualified_name(const std::string& domain, const std::string& name);
+
+bool has_subgraph(const ONNX_NAMESPACE::NodeProto& node);
+
+// In a function's body, replaces each reference to an attribute of the call, or removes it if there is none.
+void resolve_references(ONNX_NAMESPACE::NodeProto& node, const AttributeProtos& of_call);
+
+Attributes take_attributes(ONNX_NAMESPACE::NodeProto& node, TensorProtoReader& tensors);
+
+}  // namespace tandem

@@ -1,0 +1,89 @@
+#include "formats/onnx/refusals.h"
+
+#include <fnmatch.h>
+
+#include <array>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+// Operators that are missing because of what they work on, so that looking for a like one would be in vain.
+struct Family {
+  std::vector<const char*> globs;
+  std::string_view cause;
+  std::string_view mend;
+};
+
+const Family* family_of(const std::string& op) {
+  static const auto families = std::to_array<Family>({
+      {{"Loop", "Scan"}, "loops are not supported", "export one step of the loop, and run it from your program"},
+      {{"Sequence*", "ConcatFromSequence", "SplitToSequence", "Optional*"},
+       "sequences and optional values are not supported",
+       "export the model with plain tensors"},
+      {{"String*", "RegexFullMatch", "TfIdfVectorizer"}, "strings are not supported", "tokenise outside the model"},
+      {{"*[Qq]uantize*", "*QLinear*", "*Integer*", "*NBits", "*.QGemm", "*.QAttention"},
+       "quantised operators are not supported",
+       "use the model from before it was quantised"},
+      {{"ai.onnx.*training.*"}, "training is not supported", "export the model in evaluation mode"},
+  });
+  const auto matches = [&](const char* glob) { return fnmatch(glob, op.c_str(), 0) == 0; };
+  const auto* found = std::ranges::find_if(families, [&](auto& row) { return std::ranges::any_of(row.globs, matches); });
+  return found == families.end() ? nullptr : found;
+}
+
+}  // namespace
+
+Error unsupported(std::string cause, std::string mend) {
+  return Error({.code = ErrorCode::unsupported, .cause = std::move(cause), .mend = std::move(mend)});
+}
+
+void Refusals::attempt(const std::string& where, const std::function<void()>& work) {
+  try {
+    located([&] { return where; }, work);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    add(error);
+  }
+}
+
+void Refusals::add_unknown(const std::string& node, const std::string& op) {
+  if (const Family* family = family_of(op)) {
+    const Error error = unsupported(std::string(family->cause), std::string(family->mend));
+    add(error.within(concat("node ", quote(node), " (", printable(op), ')')));
+  } else {
+    unknown_.nodes.push_back({node, op});
+  }
+}
+
+void Refusals::add(const Error& error) {
+  const auto same = std::ranges::find(entries_, error.cause(), [](const Entry& entry) { return entry.first.cause(); });
+  if (same == entries_.end()) {
+    entries_.push_back({error});
+  } else {
+    ++same->others;
+  }
+}
+
+void Refusals::throw_if_any() {
+  if (!unknown_.nodes.empty()) attempt("", [&] { unknown_.build(); });
+  std::vector<Error> errors;
+  for (const auto& [first, others] : entries_) {
+    const std::string more = others > 0 ? concat(" and ", others, " more") : "";
+    errors.emplace_back(Error::Fields{first.code(), first.where() + more, first.cause(), first.mend()});
+  }
+  if (errors.empty()) return;
+  if (errors.size() == 1) throw Error(errors.front());
+
+  std::string cause = concat("it cannot be run, for ", errors.size(), " reasons:");
+  std::vector<std::string> mends;
+  for (const Error& error : errors) {
+    const std::string number = concat('(', mends.size() + 1, ") ");
+    cause += concat("\n  ", number, error.where(), error.where().empty() ? "" : ": ", error.cause());
+    mends.push_back(number + error.mend());
+  }
+  throw unsupported(cause, join(mends, "\n           "));
+}
+
+}  // namespace tandem

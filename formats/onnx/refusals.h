@@ -1,0 +1,38 @@
+#pragma once
+
+#include <tandem/error.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace tandem {
+
+Error unsupported(std::string cause, std::string mend);
+
+// Gathers all that Tandem cannot run in a model, so that one attempt to load it tells the whole story.
+class Refusals {
+ public:
+  // Notes an Error of `work` whose code is `unsupported`, and passes on any other. Both are put at `where`.
+  void attempt(const std::string& where, const std::function<void()>& work);
+
+  // Notes a node whose operator Tandem lacks.
+  void add_unknown(const std::string& node, const std::string& op);
+
+  void throw_if_any();
+
+ private:
+  void add(const Error& error);
+
+  struct Entry {
+    Error first;
+    int others = 0;  // With the same cause.
+  };
+  std::vector<Entry> entries_;
+  GraphBuilder unknown_;
+};
+
+}  // namespace tandem
