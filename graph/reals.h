@@ -4,6 +4,9 @@
 
 namespace tandem {
 
+// The type that the steps of a computation on reals of `dtype` are held in, so that only its result is rounded.
+inline DType precise(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
+
 // Converts a host tensor between float32 and a 16-bit real type, either way. One of that type is returned as it is.
 Tensor convert_reals(const Tensor& tensor, DType to);
 

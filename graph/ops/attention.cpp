@@ -1,31 +1,214 @@
-// Attention.
+// Attention. ONNX's operator becomes DotProductAttention, which a device may fuse, unless it needs the scores.
 
-#include "graph/ops/rules.h"
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "graph/ops/composer.h"
+#include "graph/reals.h"
 
 namespace tandem::ops {
 namespace {
 
+// Of Attention's inputs.
+enum Slot : std::size_t { query_slot, key_slot, value_slot, mask_slot, past_key_slot, past_value_slot, lengths_slot };
+
+constexpr std::size_t scores_output = 3;
+
+struct AttentionSteps {
+  std::array<Operand, 4> scores;  // Scaled, capped, masked and normalised: as qk_matmul_output_mode counts.
+  Operand result;
+};
+
+// Takes the inputs of DotProductAttention. Its steps are precise, since unscaled scores can overflow float16.
+AttentionSteps attend_in_steps(const Composer& make, const Operands& inputs, float scale, float cap) {
+  const DType dtype = precise(inputs[query_slot].dtype());
+  const auto input = [&](Slot slot) { return make.cast(inputs[slot], dtype); };
+  AttentionSteps steps;
+  auto& [scaled, capped, masked, shares] = steps.scores;
+  scaled = make("MatMul", {input(query_slot), make.transpose(input(key_slot), {0, 1, 3, 2})});
+  if (scale != 1) scaled = make("Mul", {scaled, make.scalar(scale, dtype)});
+  capped = scaled;
+  if (cap > 0) {
+    const Operand bound = make.scalar(cap, dtype);
+    capped = make("Mul", {make("Tanh", {make("Div", {scaled, bound})}), bound});
+  }
+  masked = inputs.size() > mask_slot && inputs[mask_slot] ? make("Add", {capped, input(mask_slot)}) : capped;
+  shares = make("Softmax", {masked});
+  steps.result = make("MatMul", {shares, input(value_slot)});
+  return steps;
+}
+
 Types infer_dot_product_attention(const Call& call) {
-  Shape shape = call.inputs[0].shape();
-  shape.back() = call.inputs[2].shape().back();
-  return {{call.inputs[0].dtype(), shape}};
+  Shape shape = call.inputs[query_slot].shape();
+  shape.back() = call.inputs[value_slot].shape().back();
+  return {{call.inputs[query_slot].dtype(), shape}};
 }
 
 Operands decompose_dot_product_attention(const Call& call, Expansion& expansion) {
-  const Operand keys = expansion.add("Transpose", {call.inputs[1]}, {{"perm", Ints{0, 1, 3, 2}}});
-  Operand scores = expansion.add("MatMul", {call.inputs[0], keys});
-  if (const float scale = call.attrs.real("scale"); scale != 1) {
-    const Operand factor = expansion.constant(Tensor::of<float>({}, {scale}));
-    scores = expansion.add("Mul", {scores, expansion.add("CastLike", {factor, scores})});
+  const Composer make(expansion);
+  const AttentionSteps steps = attend_in_steps(make, call.inputs, call.attrs.real("scale"), 0);
+  return {make.cast(steps.result, call.inputs[query_slot].dtype())};
+}
+
+// An input as [batch, heads, sequence, depth].
+Operand heads_of(const Call& call, const Composer& make, Slot slot) {
+  const int rank = call.inputs[query_slot].rank();
+  require_type(call, slot, Domain::floating);
+  require_rank(call, slot, rank, rank);
+  const Operand& x = call.inputs[slot];
+  const std::string_view name = slot == query_slot ? "q_num_heads" : "kv_num_heads";
+  if (!call.attrs.has(name)) {
+    if (rank == 4) return x;
+    throw Error({.cause = "the inputs have rank 3", .mend = "give q_num_heads and kv_num_heads"});
   }
-  if (call.has_input(3)) scores = expansion.add("Add", {scores, call.inputs[3]});
-  return {expansion.add("MatMul", {expansion.add("Softmax", {scores}), call.inputs[2]})};
+  if (rank == 3) return make.transpose(make.split_axis(x, 2, name, call.attrs.integer(name)), {0, 2, 1, 3});
+  require_shape(call, slot, {x.shape()[0], call.attrs.integer(name), x.shape()[2], x.shape()[3]});
+  return x;
+}
+
+Operand after_past(const Call& call, const Composer& make, Slot slot, const Operand& fresh) {
+  if (call.has_input(past_key_slot) != call.has_input(past_value_slot)) {
+    throw Error({.cause = "it has only one of past_key and past_value", .mend = "give both or neither"});
+  }
+  if (!call.has_input(slot)) return fresh;
+  require_rank(call, slot, 4, 4);
+  require_shape(call, slot, {fresh.shape()[0], fresh.shape()[1], call.inputs[slot].shape()[2], fresh.shape()[3]});
+  return make("Concat", {call.inputs[slot], fresh}, {{"axis", 2}});
+}
+
+void require_matching_heads(const Operand& queries, const Operand& keys, const Operand& values) {
+  const Shape& q = queries.shape();
+  const Shape& k = keys.shape();
+  const bool grouped = q[1] == k[1] || (k[1] > 0 && q[1] % k[1] == 0);
+  if (queries.dtype() == keys.dtype() && q[0] == k[0] && grouped && q[3] == k[3] &&
+      std::equal(k.begin(), k.end() - 1, values.shape().begin())) {
+    return;
+  }
+  throw Error({.cause = concat("as [batch, heads, sequence, depth], the queries are ", queries.type, ", the keys ",
+                               keys.type, " and the values ", values.type),
+               .mend = "give the keys the queries' type, batch and depth and a divisor of their heads, and give the "
+                       "values the keys' batch, heads and sequence"});
+}
+
+// Each head of keys or values serves several neighbouring heads of queries.
+Operand repeat_heads(const Composer& make, const Operand& x, std::int64_t heads) {
+  const Shape& shape = x.shape();
+  if (shape[1] == heads) return x;
+  const Operand apart = make("Unsqueeze", {x, make.list({2})});
+  const Operand repeated = make("Expand", {apart, make.list({heads / shape[1], 1, 1})});
+  return make.reshape(repeated, {shape[0], heads, shape[2], shape[3]});
+}
+
+Operand bias_from_flags(const Composer& make, const Operand& flags, DType dtype) {
+  return make("Where", {flags, make.scalar(0, dtype), make.scalar(-INFINITY, dtype)});
+}
+
+// Here and below, `scores` is [batch, heads, queries, keys], and a bias is what is added to it, or absent.
+Operand mask_bias(const Call& call, const Composer& make, const TensorType& scores) {
+  if (!call.has_input(mask_slot)) return {};
+  const Operand& mask = call.inputs[mask_slot];
+  const std::int64_t keys = scores.shape[3];
+  Shape covered = scores.shape;
+  if (mask.rank() > 0) covered[3] = std::min(keys, mask.shape().back());
+  require_broadcasts_to(call, mask_slot, covered);
+  if (covered[3] == 1 && keys > 1 && !call.has_input(lengths_slot)) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat("the mask ", mask.shape(), " has one column for ", keys,
+                                 " keys, which ONNX says both to broadcast and to pad"),
+                 .mend = "give it a column for each key, with Expand or Pad"});
+  }
+  const bool flags = mask.dtype() == DType::boolean;
+  const Operand bias = flags ? bias_from_flags(make, mask, scores.dtype) : make.cast(mask, scores.dtype);
+  if (covered[3] == keys) return bias;
+  return make("Pad", {bias, make.list({0, keys - covered[3]}), make.scalar(-INFINITY, scores.dtype), make.list({-1})});
+}
+
+// Each query sees the past, and the new keys up to its own place.
+Operand causal_bias(const Call& call, const Composer& make, const TensorType& scores) {
+  const std::int64_t past = call.has_input(past_key_slot) ? call.inputs[past_key_slot].shape()[2] : 0;
+  const std::int64_t keys = scores.shape[3];
+  if (!call.attrs.flag("is_causal") || keys <= past + 1) return {};
+  const Tensor bias({DType::float32, {scores.shape[2], keys}});
+  for (std::int64_t query = 0; query < scores.shape[2]; ++query) {
+    float* row = bias.values<float>().data() + query * keys;
+    std::fill(std::fill_n(row, std::min(past + query + 1, keys), 0.0F), row + keys, -INFINITY);
+  }
+  return make.cast(make.constant(bias), scores.dtype);
+}
+
+Operand length_bias(const Call& call, const Composer& make, const TensorType& scores) {
+  if (!call.has_input(lengths_slot)) return {};
+  require_type(call, lengths_slot, Domain::index);
+  require_shape(call, lengths_slot, {scores.shape[0]});
+  const Operand lengths = make.reshape(call.inputs[lengths_slot], {scores.shape[0], 1, 1, 1});
+  const auto number = [&](std::int64_t value) { return make.scalar(static_cast<double>(value), lengths.dtype()); };
+  const Operand places = make("Range", {number(0), number(scores.shape[3]), number(1)});
+  return bias_from_flags(make, make("Less", {places, lengths}), scores.dtype);
+}
+
+Operand total_bias(const Call& call, const Composer& make, const TensorType& scores) {
+  Operands biases{mask_bias(call, make, scores), length_bias(call, make, scores), causal_bias(call, make, scores)};
+  std::erase_if(biases, [](const Operand& bias) { return !bias; });
+  return biases.empty() ? Operand() : make("Sum", biases);
+}
+
+// Holds the queries and the values. Every kernel takes the softmax in float32 or better.
+DType common_type(const Call& call) {
+  const DType queries = call.inputs[query_slot].dtype();
+  const DType values = call.inputs[value_slot].dtype();
+  const bool wide = call.attrs.has("softmax_precision") && real_type_of(call, "softmax_precision") == DType::float64;
+  if (wide || values == DType::float64) return DType::float64;
+  return queries == values ? queries : precise(queries);
+}
+
+Replacement expand_attention(const Call& call, Expansion& expansion) {
+  require_rank(call, query_slot, 3, 4);
+  const std::int64_t mode = call.attrs.integer("qk_matmul_output_mode");
+  require_within("qk_matmul_output_mode", {mode}, 0, 3);
+  const Composer make(expansion);
+  const Operand queries = heads_of(call, make, query_slot);
+  const Operand keys = after_past(call, make, past_key_slot, heads_of(call, make, key_slot));
+  const Operand values = after_past(call, make, past_value_slot, heads_of(call, make, value_slot));
+  require_matching_heads(queries, keys, values);
+
+  const DType dtype = common_type(call);
+  const Shape& shape = queries.shape();
+  Operands inputs{make.cast(queries, dtype), repeat_heads(make, make.cast(keys, dtype), shape[1]),
+                  repeat_heads(make, make.cast(values, dtype), shape[1])};
+  if (const Operand bias = total_bias(call, make, {dtype, {shape[0], shape[1], shape[2], keys.shape()[2]}})) {
+    inputs.push_back(bias);
+  }
+  const auto usual_scale = static_cast<float>(1 / std::sqrt(std::max<std::int64_t>(shape[3], 1)));
+  const float scale = call.attrs.has("scale") ? call.attrs.real("scale") : usual_scale;
+  const float cap = call.attrs.real("softcap");
+
+  Operand y;
+  Operand scores;
+  if (cap > 0 || call.has_output(scores_output)) {
+    const AttentionSteps steps = attend_in_steps(make, inputs, scale, cap);
+    y = steps.result;
+    scores = make.cast(steps.scores.at(mode), queries.dtype());
+  } else {
+    y = make("DotProductAttention", inputs, {{"scale", scale}});
+  }
+  if (call.inputs[query_slot].rank() == 3) {
+    y = make.reshape(make.transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * values.shape()[3]});
+  }
+  return Operands{make.cast(y, queries.dtype()), keys, values, scores};
 }
 
 }  // namespace
 
 std::vector<Operator> attention_operators() {
   return {
+      {.name = "Attention",
+       .inputs = {3, 7},
+       .outputs = {1, 4},
+       .attributes = {integer("is_causal", 0), optional("scale", AttributeKind::real), real("softcap", 0),
+                      optional("q_num_heads", AttributeKind::integer), optional("kv_num_heads", AttributeKind::integer),
+                      optional("softmax_precision", AttributeKind::integer), integer("qk_matmul_output_mode", 0)},
+       .expand = expand_attention},
       // softmax(scale * q k' + mask) v, all of one type. q is [batch, heads, queries, depth], k is [batch, heads, keys,
       // depth], v is [batch, heads, keys, width], and the optional mask broadcasts to [batch, heads, queries, keys].
       {.name = "DotProductAttention",

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/ops/rules.h"
+#include "graph/ops/composer.h"
 
 namespace tandem::ops {
 namespace {
@@ -26,6 +26,31 @@ Operator uniform(std::string name, int inputs, Domain domain, std::vector<Attrib
           .elementwise = true};
 }
 
+// The same with an output of bool.
+Operator predicate(std::string name, int inputs, Domain domain, std::vector<AttributeSpec> attributes = {}) {
+  Operator op = uniform(std::move(name), inputs, domain, std::move(attributes));
+  op.infer = [infer = op.infer](const Call& call) { return Types{{DType::boolean, infer(call)[0].shape}}; };
+  return op;
+}
+
+// Adds a rule of its own to an operator of a family.
+Operator checked(Operator op, void (*check)(const Call&)) {
+  op.infer = [infer = op.infer, check](const Call& call) {
+    check(call);
+    return infer(call);
+  };
+  return op;
+}
+
+void check_gelu(const Call& call) { require_choice(call, "approximate", {"none", "tanh"}); }
+void check_prelu(const Call& call) { require_broadcasts_to(call, 1, call.inputs[0].shape()); }
+
+void check_mod(const Call& call) {
+  if (call.attrs.flag("fmod") || !is_floating(call.inputs[0].dtype())) return;
+  throw Error({.cause = concat("fmod is 0, which is for integers, but input 0 is ", call.inputs[0].type),
+               .mend = "set fmod to 1"});
+}
+
 // Takes any number of inputs, and becomes a chain of `pairwise`, which may be itself.
 Operator variadic(std::string name, const std::string& pairwise) {
   Operator op = uniform(std::move(name), 1, Domain::number);
@@ -38,6 +63,23 @@ Operator variadic(std::string name, const std::string& pairwise) {
     return Operands{result};
   };
   return op;
+}
+
+Replacement expand_mean(const Call& call, Expansion& expansion) {
+  require_one_type(call, Domain::floating);
+  const Composer make(expansion);
+  const Operand sum = make("Sum", call.inputs);
+  return Operands{make("Div", {sum, make.scalar(static_cast<double>(call.inputs.size()), sum.dtype())})};
+}
+
+Types infer_where(const Call& call) {
+  require_type(call, 0, Domain::boolean);
+  const DType dtype = call.inputs[1].dtype();
+  if (call.inputs[2].dtype() != dtype) {
+    throw Error({.cause = concat("input 1 is ", call.inputs[1].type, ", but input 2 is ", call.inputs[2].type),
+                 .mend = "give them one element type, with Cast"});
+  }
+  return {{dtype, broadcast_inputs(call)[0].shape}};
 }
 
 Types infer_pow(const Call& call) {
@@ -77,9 +119,21 @@ std::vector<Operator> elementwise_operators() {
       uniform("Relu", 1, Domain::signed_number),
       uniform("LeakyRelu", 1, Domain::floating, {real("alpha", 0.01F)}),
       uniform("HardSigmoid", 1, Domain::floating, {real("alpha", 0.2F), real("beta", 0.5F)}),
+      uniform("Elu", 1, Domain::floating, {real("alpha", 1)}),
+      uniform("Selu", 1, Domain::floating, {real("alpha", 1.6732632F), real("gamma", 1.050701F)}),
+      uniform("Sign", 1, Domain::number),
+      uniform("Not", 1, Domain::boolean),
+      checked(uniform("Gelu", 1, Domain::floating, {text("approximate", "none")}), check_gelu),
+      checked(uniform("Mod", 2, Domain::number, {integer("fmod", 0)}), check_mod),
+      checked(uniform("PRelu", 2, Domain::number), check_prelu),
+      predicate("Equal", 2, Domain::any),
+      predicate("IsInf", 1, Domain::floating, {integer("detect_negative", 1), integer("detect_positive", 1)}),
+      predicate("IsNaN", 1, Domain::floating),
       variadic("Max", "Max"),
       variadic("Min", "Min"),
       variadic("Sum", "Add"),
+      {.name = "Mean", .inputs = {1, Arity::unbounded}, .expand = expand_mean},
+      {.name = "Where", .inputs = {3, 3}, .infer = infer_where, .elementwise = true},
       {.name = "Pow", .inputs = {2, 2}, .infer = infer_pow, .elementwise = true},
       {.name = "Clip", .inputs = {1, 3}, .infer = infer_clip, .elementwise = true},
       {.name = "Cast",
@@ -94,7 +148,11 @@ std::vector<Operator> elementwise_operators() {
        .expand = expand_cast_like},
   };
   for (const char* name : {"Add", "Div", "Mul", "Sub"}) family.push_back(uniform(name, 2, Domain::number));
-  for (const char* name : {"Cos", "Erf", "Exp", "HardSwish", "Log", "Log10", "Log2", "Reciprocal", "Sigmoid", "Sin",
+  for (const char* name : {"And", "Or", "Xor"}) family.push_back(uniform(name, 2, Domain::boolean));
+  for (const char* name : {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}) {
+    family.push_back(predicate(name, 2, Domain::number));
+  }
+  for (const char* name : {"Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Log10", "Log2", "Mish", "Reciprocal", "Round", "Sigmoid", "Sin", "Softplus",
                            "Sqrt", "Tan", "Tanh"}) {
     family.push_back(uniform(name, 1, Domain::floating));
   }

@@ -18,14 +18,16 @@ bool contains(Domain domain, DType dtype) {
       return dtype != DType::boolean;
     case Domain::index:
       return index;
+    case Domain::boolean:
+      return dtype == DType::boolean;
     default:
       return true;
   }
 }
 
 std::string_view describe(Domain domain) {
-  constexpr std::array<std::string_view, 5> names{"a floating-point type", "a floating-point or signed integer type",
-                                                  "a floating-point or integer type", "int32 or int64", "any type"};
+  constexpr std::array<std::string_view, 6> names{"a floating-point type", "a floating-point or signed integer type",
+                                                  "a floating-point or integer type", "int32 or int64", "bool", "any type"};
   return names.at(static_cast<std::size_t>(domain));
 }
 
@@ -76,6 +78,11 @@ void require_shape(const Call& call, std::size_t input, const Shape& shape) {
 void require_single(const Call& call, std::size_t input) {
   if (!call.has_input(input) || (call.inputs[input].type.count() == 1 && call.inputs[input].rank() <= 1)) return;
   throw Error({.cause = describe(call, input), .mend = "make it a scalar"});
+}
+
+void require_broadcasts_to(const Call& call, std::size_t input, const Shape& shape) {
+  if (!call.has_input(input) || broadcast(call.inputs[input].shape(), shape) == shape) return;
+  throw Error({.cause = describe(call, input), .mend = concat("give it a shape that broadcasts to ", shape)});
 }
 
 void require_length(std::string_view name, const Ints& values, std::size_t length) {

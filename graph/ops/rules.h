@@ -9,11 +9,14 @@ namespace tandem::ops {
 // The families, each in the file of its name.
 std::vector<Operator> attention_operators();
 std::vector<Operator> branch_operators();
+std::vector<Operator> einsum_operators();
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> indexing_operators();
 std::vector<Operator> matrix_operators();
 std::vector<Operator> normalization_operators();
+std::vector<Operator> range_operators();
 std::vector<Operator> reduction_operators();
+std::vector<Operator> rotary_operators();
 std::vector<Operator> value_operators();
 std::vector<Operator> view_operators();
 std::vector<Operator> window_operators();
@@ -32,7 +35,7 @@ AttributeSpec optional(std::string name, AttributeKind kind);
 AttributeSpec required(std::string name, AttributeKind kind);
 
 // The element types that an input may have.
-enum class Domain { floating, signed_number, number, index, any };
+enum class Domain { floating, signed_number, number, index, boolean, any };
 
 void require_type(const Call& call, std::size_t input, Domain domain);
 
@@ -41,9 +44,10 @@ void require_one_type(const Call& call, Domain domain);
 
 void require_rank(const Call& call, std::size_t input, int least, int most = Arity::unbounded);
 
-// These two pass an input that is left out.
+// These three pass an input that is left out.
 void require_shape(const Call& call, std::size_t input, const Shape& shape);
 void require_single(const Call& call, std::size_t input);
+void require_broadcasts_to(const Call& call, std::size_t input, const Shape& shape);
 
 void require_length(std::string_view name, const Ints& values, std::size_t length);
 void require_within(std::string_view name, const Ints& values, std::int64_t least, std::int64_t most);

@@ -1,4 +1,4 @@
-// A float32 chain goes block by block, and through each block one instruction at a time.
+// A chain that computes in float goes block by block, and through each block one instruction at a time.
 
 #include <array>
 #include <utility>
@@ -31,20 +31,36 @@ bool is_scalar(const Walk& walk) { return walk.rank == 1 && walk.strides[0] == 0
 
 // The elements from `begin` on, where they are if they are consecutive floats, and otherwise gathered in `buffer`.
 const float* fetch(const Array& array, const Walk& walk, Index begin, Index length, float* buffer) {
-  if (array.dtype != DType::float32) {
-    for (Index i = 0; i < length; ++i) buffer[i] = load<float>(array, walk(begin + i));
-    return buffer;
-  }
-  if (walk.strides[0] == 1 && walk.run(begin) >= length) return array.as<float>() + walk(begin);
+  const Index stride = walk.strides[0];
+  const bool floats = array.dtype == DType::float32;
+  if (floats && stride == 1 && walk.run(begin) >= length) return array.as<float>() + walk(begin);
   for (Index done = 0; done < length;) {
     const Index run = std::min(walk.run(begin + done), length - done);
-    copy_run(buffer + done, 1, array.as<float>() + walk(begin + done), walk.strides[0], run);
+    const Index first = walk(begin + done);
+    if (floats) {
+      copy_run(buffer + done, 1, array.as<float>() + first, stride, run);
+    } else if (array.dtype == DType::boolean && stride == 1) {
+      std::transform(array.at(first), array.at(first + run), buffer + done,
+                     [](std::byte flag) { return static_cast<float>(flag != std::byte{0}); });
+    } else {
+      for (Index i = 0; i < run; ++i) buffer[done + i] = load<float>(array, first + i * stride);
+    }
     done += run;
   }
   return buffer;
 }
 
+void store_block(const Array& array, Index first, const float* block, Index length) {
+  if (array.dtype == DType::boolean) {
+    std::transform(block, block + length, array.as<std::uint8_t>() + first, [](float x) { return x != 0; });
+  } else {
+    for (Index i = 0; i < length; ++i) store(array, first + i, block[i]);
+  }
+}
+
 void run_blocks(const Chain& chain, Index begin, Index end) {
+  const Array& output = chain.arrays[0];
+  const bool direct = output.dtype == DType::float32;
   alignas(64) float buffers[max_arrays][block_length];
   const float* blocks[max_arrays] = {buffers[previous]};
   std::fill_n(buffers[previous], std::min(block_length, end - begin), 0);  // Unused operands point here.
@@ -56,18 +72,19 @@ void run_blocks(const Chain& chain, Index begin, Index end) {
     }
     for (int step = 0; step < chain.length; ++step) {
       const Instruction& instruction = chain.instructions[step];
-      float* out = step + 1 == chain.length ? chain.arrays[0].as<float>() + first : buffers[previous];
+      float* out = direct && step + 1 == chain.length ? output.as<float>() + first : buffers[previous];
       block_loops[static_cast<std::size_t>(instruction.opcode)](instruction, blocks, out, length);
+      if (direct || !instruction.narrows) continue;
+      for (Index i = 0; i < length; ++i) out[i] = narrow(output.dtype, out[i]);
     }
+    if (!direct) store_block(output, first, buffers[previous], length);
   }
 }
 
 }  // namespace
 
 void run_on_host(const Chain& chain, Index count, int threads) {
-  if (chain.arithmetic != DType::float32 || chain.arrays[0].dtype != DType::float32) {
-    return run_each_index(chain, count, threads);
-  }
+  if (!is_floating(chain.arithmetic) || chain.arithmetic == DType::float64) return run_each_index(chain, count, threads);
   share_out(count, threads, [&](Index begin, Index end) { run_blocks(chain, begin, end); });
 }
 

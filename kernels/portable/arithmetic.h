@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/portable/array.h"
+#include "kernels/portable/elementary.h"
 
 // Arithmetic on one element. T is float, double, int64 or uint64. Integers wrap, and nothing is undefined.
 namespace tandem::portable {
@@ -38,6 +38,32 @@ TANDEM_PORTABLE T divide(T a, T b) {
   if (std::is_integral_v<T> && b == 0) return 0;
   if (std::is_same_v<T, std::int64_t> && b == static_cast<T>(-1)) return negate(a);
   return a / b;
+}
+
+template <class T>
+TANDEM_PORTABLE bool is_negative(T a) {
+  if constexpr (std::is_signed_v<T>) {
+    return a < 0;
+  } else {
+    return false;
+  }
+}
+
+// What `divide` leaves, with the sign of a. An integer leaves 0 when divided by zero.
+template <class T>
+TANDEM_PORTABLE T truncated_remainder(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::fmod(a, b);
+  } else {
+    return b == 0 ? 0 : subtract(a, multiply(divide(a, b), b));
+  }
+}
+
+// The same with the sign of b, for integers.
+template <class T>
+TANDEM_PORTABLE T floored_remainder(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  return rest != 0 && is_negative(rest) != is_negative(b) ? add(rest, b) : rest;
 }
 
 template <class T>
@@ -90,114 +116,32 @@ TANDEM_PORTABLE T clamp_to_unit(T a) {
 // Never raises e to a large power, which would overflow.
 template <class T>
 TANDEM_PORTABLE T sigmoid(T a) {
-  const T small = std::exp(-std::fabs(a));
+  const T small = exponential(-std::fabs(a));
   return (a < 0 ? small : 1) / (1 + small);
 }
 
-enum class Opcode : std::uint8_t {
-  // For every type.
-  copy,
-  add,
-  subtract,
-  multiply,
-  divide,
-  power,
-  negate,
-  absolute,
-  maximum,
-  minimum,
-  clip,
-  relu,
-  // For reals.
-  affine,
-  leaky_relu,
-  hard_sigmoid,
-  hard_swish,
-  sigmoid,
-  reciprocal,
-  sqrt,
-  exp,
-  log,
-  log2,
-  log10,
-  sin,
-  cos,
-  tan,
-  tanh,
-  erf,
-  count,
-};
-
 template <class T>
-[[gnu::always_inline]] TANDEM_PORTABLE inline T apply_to_real(Opcode opcode, T a, T alpha, T beta) {
-  switch (opcode) {
-    case Opcode::affine:
-      return alpha * a + beta;
-    case Opcode::leaky_relu:
-      return a * (a < 0 ? alpha : 1);
-    case Opcode::hard_sigmoid:
-      return clamp_to_unit(alpha * a + beta);
-    case Opcode::hard_swish:
-      return a * clamp_to_unit(a * (T{1} / 6) + T{0.5});
-    case Opcode::sigmoid:
-      return sigmoid(a);
-    case Opcode::reciprocal:
-      return 1 / a;
-    case Opcode::sqrt:
-      return std::sqrt(a);
-    case Opcode::exp:
-      return std::exp(a);
-    case Opcode::log:
-      return std::log(a);
-    case Opcode::log2:
-      return std::log2(a);
-    case Opcode::log10:
-      return std::log10(a);
-    case Opcode::sin:
-      return std::sin(a);
-    case Opcode::cos:
-      return std::cos(a);
-    case Opcode::tan:
-      return std::tan(a);
-    case Opcode::tanh:
-      return std::tanh(a);
-    case Opcode::erf:
-      return std::erf(a);
-    default:
-      return a;
-  }
+TANDEM_PORTABLE T softplus(T a) {
+  return maximum(a, T{0}) + log_of_one_plus(exponential(-std::fabs(a)));
 }
 
-// Inlined so that a loop with a fixed opcode holds only that case, and vectorises.
+// a * tanh(softplus(a)), with one exponential. From 20 on, the factor is 1 even in double.
 template <class T>
-[[gnu::always_inline]] TANDEM_PORTABLE inline T apply(Opcode opcode, T a, T b, T c, float alpha, float beta) {
-  switch (opcode) {
-    case Opcode::add:
-      return add(a, b);
-    case Opcode::subtract:
-      return subtract(a, b);
-    case Opcode::multiply:
-      return multiply(a, b);
-    case Opcode::divide:
-      return divide(a, b);
-    case Opcode::power:
-      return power(a, b);
-    case Opcode::negate:
-      return negate(a);
-    case Opcode::absolute:
-      return absolute(a);
-    case Opcode::maximum:
-      return maximum(a, b);
-    case Opcode::minimum:
-      return minimum(a, b);
-    case Opcode::clip:
-      return minimum(maximum(a, b), c);
-    case Opcode::relu:
-      return maximum(a, T{0});
-    default:
-      if constexpr (std::is_floating_point_v<T>) a = apply_to_real<T>(opcode, a, alpha, beta);
-      return a;
-  }
+TANDEM_PORTABLE T mish(T a) {
+  const T e = exponential(a < 20 ? a : 20);
+  return a * (e * (e + 2) / (e * (e + 2) + 2));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel below 0.
+template <class T>
+TANDEM_PORTABLE T gelu_by_tanh(T a) {
+  return a * sigmoid(T(1.5957691216057308) * a * (1 + T(0.044715) * a * a));
+}
+
+template <class T>
+TANDEM_PORTABLE T round_down(T a) {
+  const T nearest = nearest_integer(a);
+  return nearest > a ? nearest - 1 : nearest;
 }
 
 }  // namespace tandem::portable

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/portable/arithmetic.h"
+#include "kernels/portable/opcode.h"
 #include "kernels/portable/walk.h"
 
 namespace tandem::portable {

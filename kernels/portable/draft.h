@@ -50,8 +50,9 @@ class Draft {
 // Dense strides for a result of `shape`, with its axes in the order that the largest of `inputs` has them.
 Strides strides_following(const std::vector<Operand>& inputs, const Shape& shape);
 
-// Gives `output`, whose reduced axes have size 1, and `peaks` if the kind has those.
-void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks = {});
+// Gives `output`, whose reduced axes have size 1. Only some kinds use `peaks` and `epsilon`.
+void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks = {},
+                   float epsilon = 0);
 
 // Whether a chain can begin with the operator, and how each family is drafted.
 bool starts_chain(const Operator& op);

@@ -1,65 +1,21 @@
 // Elementwise operators, and the normalisations, which are elementwise once their statistics are known.
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "graph/ops/axes.h"
+#include "graph/reals.h"
 #include "kernels/portable/draft.h"
+#include "kernels/portable/instruction.h"
 
 namespace tandem::portable {
 namespace {
 
-const std::map<std::string_view, Opcode>& opcodes() {
-  static const std::map<std::string_view, Opcode> table{
-      {"Abs", Opcode::absolute},
-      {"Add", Opcode::add},
-      {"Cast", Opcode::copy},
-      {"Clip", Opcode::clip},
-      {"Cos", Opcode::cos},
-      {"Div", Opcode::divide},
-      {"Erf", Opcode::erf},
-      {"Exp", Opcode::exp},
-      {"HardSigmoid", Opcode::hard_sigmoid},
-      {"HardSwish", Opcode::hard_swish},
-      {"LeakyRelu", Opcode::leaky_relu},
-      {"Log", Opcode::log},
-      {"Log10", Opcode::log10},
-      {"Log2", Opcode::log2},
-      {"Max", Opcode::maximum},
-      {"Min", Opcode::minimum},
-      {"Mul", Opcode::multiply},
-      {"Neg", Opcode::negate},
-      {"Pow", Opcode::power},
-      {"Reciprocal", Opcode::reciprocal},
-      {"Relu", Opcode::relu},
-      {"Sigmoid", Opcode::sigmoid},
-      {"Sin", Opcode::sin},
-      {"Sqrt", Opcode::sqrt},
-      {"Sub", Opcode::subtract},
-      {"Tan", Opcode::tan},
-      {"Tanh", Opcode::tanh},
-  };
-  return table;
-}
-
-// The most that a normalisation puts at the head of a chain.
-constexpr std::size_t head_arrays = 4;
-constexpr std::size_t head_instructions = 3;
-
 // In additions.
 constexpr Index library_function_cost = 16;
-
-// The type that a call computes in: its output's, unless converting an input to that would lose what matters.
-DType arithmetic_of(const Call& call) {
-  const DType output = call.outputs[0].dtype();
-  const bool mixed_power = call.is("Pow") && is_floating(output) != is_floating(call.inputs[1].dtype());
-  return mixed_power || output == DType::boolean ? DType::float64 : output;
-}
-
-// A type for statistics that loses nothing to rounding.
-DType precise(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
 
 class ChainWriter {
  public:
@@ -91,7 +47,7 @@ class ChainWriter {
 
   void append(const Instruction& instruction) {
     chain_.instructions[chain_.length++] = instruction;
-    cost_ += instruction.opcode >= Opcode::sigmoid || instruction.opcode == Opcode::power ? library_function_cost : 1;
+    cost_ += is_slow(instruction.opcode) ? library_function_cost : 1;
   }
 
   void narrow_result() { chain_.instructions[chain_.length - 1].narrows = true; }
@@ -143,17 +99,52 @@ void append_softmax(Draft& draft, ChainWriter& chain, const Call& call) {
   if (call.is("Softmax")) chain.append({Opcode::exp});
 }
 
-Opcode opcode_of(const Call& call) {
-  if (!call.is("Clip") || (call.has_input(1) && call.has_input(2))) return opcodes().at(call.op->name);
-  if (call.has_input(1)) return Opcode::maximum;
-  return call.has_input(2) ? Opcode::minimum : Opcode::copy;
+// LayerNormalization, and RMSNormalization, which does not subtract the mean.
+void append_layer_normalization(Draft& draft, ChainWriter& chain, const Call& call) {
+  const Operand& x = call.inputs[0];
+  TensorType per_row{precise(x.dtype()), x.shape()};
+  std::fill(per_row.shape.begin() + axis_of(call), per_row.shape.end(), 1);
+  const Strides strides = strides_following({x}, per_row.shape);
+  const View factors = draft.scratch(per_row, strides);
+  const float epsilon = call.attrs.real("epsilon");
+  if (call.is("RMSNormalization")) {
+    add_reduction(draft, Reduce::Kind::inverse_rms, draft.read(x), factors, {}, epsilon);
+    chain.append({Opcode::multiply, {chain.input(x), chain.input(factors)}});
+  } else {
+    const View means = draft.scratch(per_row, strides);
+    add_reduction(draft, Reduce::Kind::inverse_deviation, draft.read(x), factors, means.array, epsilon);
+    chain.append({Opcode::subtract, {chain.input(x), chain.input(means)}});
+    chain.append({Opcode::multiply, {previous, chain.input(factors)}});
+  }
+  chain.append({Opcode::multiply, {previous, chain.input(call.inputs[1])}});
+  if (call.has_input(2)) chain.append({Opcode::add, {previous, chain.input(call.inputs[2])}});
+}
+
+// A normalisation, and the most that it puts at the head of a chain.
+struct Head {
+  std::string_view op;
+  void (*append)(Draft&, ChainWriter&, const Call&);
+  std::size_t arrays;
+  std::size_t instructions;
+};
+
+constexpr auto heads = std::to_array<Head>({
+    {"BatchNormalization", append_batch_normalization, 4, 3},
+    {"LayerNormalization", append_layer_normalization, 5, 4},
+    {"LogSoftmax", append_softmax, 3, 2},
+    {"RMSNormalization", append_layer_normalization, 3, 2},
+    {"Softmax", append_softmax, 3, 3},
+});
+
+const Head* head_of(const Operator& op) {
+  const auto found = std::ranges::find(heads, op.name, &Head::op);
+  return found != heads.end() ? &*found : nullptr;
 }
 
 void append_elementwise(ChainWriter& chain, const Call& call, ValueId result) {
-  const auto real = [&](std::string_view name) { return call.attrs.has(name) ? call.attrs.real(name) : 0; };
-  Instruction instruction{.opcode = opcode_of(call), .alpha = real("alpha"), .beta = real("beta")};
+  auto [instruction, inputs] = step_of(call);
   std::uint8_t* operand = instruction.operands;
-  for (const Operand& input : call.inputs) {
+  for (const Operand& input : std::span(call.inputs).first(inputs)) {
     if (input) *operand++ = input.value == result ? previous : chain.input(input);
   }
   chain.append(instruction);
@@ -174,10 +165,7 @@ std::vector<Operand> outside_inputs(std::span<const Call> group) {
 
 }  // namespace
 
-bool starts_chain(const Operator& op) {
-  return opcodes().contains(op.name) || op.name == "BatchNormalization" || op.name == "Softmax" ||
-         op.name == "LogSoftmax";
-}
+bool starts_chain(const Operator& op) { return has_opcode(op) || head_of(op) != nullptr; }
 
 bool fuses(const Group& group) {
   const Call& head = group.front();
@@ -185,14 +173,15 @@ bool fuses(const Group& group) {
   if (!starts_chain(*head.op) || arithmetic_of(head) != type.dtype) return false;
   // With one shape throughout, nothing is computed twice.
   const auto continues = [&](const Call& call) {
-    return opcodes().contains(call.op->name) && call.outputs[0].type == type && arithmetic_of(call) == type.dtype;
+    return has_opcode(*call.op) && call.outputs[0].type == type && arithmetic_of(call) == type.dtype;
   };
   if (!std::all_of(group.begin() + 1, group.end(), continues)) return false;
-  const bool plain = head.op->elementwise;
-  const std::span members(group.begin() + (plain ? 0 : 1), group.end());
-  // The members after a normalisation count its result among their inputs, though it needs no array.
-  return outside_inputs(members).size() + (plain ? 0 : head_arrays - 1) < max_arrays &&
-         members.size() + (plain ? 0 : head_instructions) <= max_instructions;
+  const Head* normalization = head_of(*head.op);
+  if (normalization == nullptr) return outside_inputs(group).size() < max_arrays && group.size() <= max_instructions;
+  const std::span members(group.begin() + 1, group.end());
+  // They count the normalisation's result among their inputs, though it needs no array.
+  return outside_inputs(members).size() + normalization->arrays - 1 < max_arrays &&
+         members.size() + normalization->instructions <= max_instructions;
 }
 
 void draft_chain(Draft& draft, const Group& group) {
@@ -204,10 +193,8 @@ void draft_chain(Draft& draft, const Group& group) {
     if (result != no_value) chain.narrow_result();
     if (call.op->elementwise) {
       append_elementwise(chain, call, result);
-    } else if (call.is("BatchNormalization")) {
-      append_batch_normalization(draft, chain, call);
     } else {
-      append_softmax(draft, chain, call);
+      head_of(*call.op)->append(draft, chain, call);
     }
     result = call.outputs[0].value;
   }

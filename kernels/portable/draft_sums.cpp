@@ -50,7 +50,8 @@ MatrixProduct product_of(const View& a, const View& b, const View& output) {
 
 bool is_reduction(const Operator& op) { return reductions().contains(op.name); }
 
-void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks) {
+void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks,
+                   float epsilon) {
   Shape terms = input.shape;
   for (std::size_t axis = 0; axis < terms.size(); ++axis) {
     if (output.shape[axis] != 1) terms[axis] = 1;
@@ -62,7 +63,8 @@ void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const Vie
                       row.walk(input.strides),
                       row.count(),
                       kind,
-                      arithmetic};
+                      arithmetic,
+                      epsilon};
   draft.add(reduce, output.count(), row.count());
 }
 

@@ -19,6 +19,8 @@ struct Reduce : Arrays {
     // These need real arithmetic.
     l2,
     log_sum,
+    inverse_rms,        // 1 / sqrt(the mean square + epsilon)
+    inverse_deviation,  // The same about the mean, which it writes to `peaks`.
     log_sum_exp,
     log_sum_exp_below_peak,  // Writes the greatest term to `peaks`, and the rest of log_sum_exp to the output.
   };
@@ -28,6 +30,7 @@ struct Reduce : Arrays {
   Index terms = 0;
   Kind kind = Kind::sum;
   DType arithmetic = DType::float32;
+  float epsilon = 0;
 
   // The threads that share one output's terms. All of them call `join`, and each gets the result.
   struct Alone {
@@ -57,7 +60,7 @@ struct Reduce : Arrays {
   TANDEM_PORTABLE T total(Index index, const Team& team) const {
     const DType dtype = arrays[input].dtype;
     const auto term = [&](T x) {
-      if (kind == Kind::sum_square || kind == Kind::l2) return multiply(x, x);
+      if (kind == Kind::sum_square || kind == Kind::l2 || kind == Kind::inverse_rms) return multiply(x, x);
       return kind == Kind::l1 ? absolute(x) : x;
     };
     const auto combine = [&](T a, T b) {
@@ -71,8 +74,17 @@ struct Reduce : Arrays {
     return fold(index, team, neutral, term, combine);
   }
 
+  TANDEM_PORTABLE double inverse_root(double squares) const { return 1 / std::sqrt(squares / terms + epsilon); }
+
   template <class Team>
   TANDEM_PORTABLE double finish_real(Index index, double total, const Team& team) const {
+    const auto plus = [](double a, double b) { return a + b; };
+    if (kind == Kind::inverse_rms) return inverse_root(total);
+    if (kind == Kind::inverse_deviation) {
+      const double mean = total / terms;
+      if (team.member() == 0) store(arrays[peaks], index, mean);
+      return inverse_root(fold(index, team, 0.0, [&](double x) { return (x - mean) * (x - mean); }, plus));
+    }
     if (kind == Kind::l2) return std::sqrt(total);
     if (kind == Kind::log_sum) return std::log(total);
     if (kind == Kind::log_sum_exp && absolute(total) == INFINITY) return total;
@@ -80,7 +92,7 @@ struct Reduce : Arrays {
     // Many GPUs are slow at double, and a softmax's terms need no more digits than its result has.
     const bool single = kind == Kind::log_sum_exp_below_peak && arrays[output].dtype == DType::float32;
     const auto share = [&](double x) { return single ? std::exp(static_cast<float>(x - total)) : std::exp(x - total); };
-    const double rest = std::log(fold(index, team, 0.0, share, [](double a, double b) { return a + b; }));
+    const double rest = std::log(fold(index, team, 0.0, share, plus));
     if (kind == Kind::log_sum_exp) return total + rest;
     if (team.member() == 0) store(arrays[peaks], index, total);
     return rest;

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "graph/ops/rules.h"
+
+namespace tandem::ops {
+
+// Short ways to add nodes to an Expansion. A step that would change nothing adds none.
+class Composer {
+ public:
+  explicit Composer(Expansion& expansion) : expansion_(expansion) {}
+
+  Operand operator()(std::string_view op, Operands inputs, Attributes attrs = {}) const;
+
+  Operand constant(Tensor tensor) const;
+  Operand list(const Ints& values) const;
+  Operand scalar(double value, DType dtype) const;
+
+  Operand cast(const Operand& x, DType dtype) const;
+  Operand reshape(const Operand& x, const Shape& shape) const;  // A size of 0 means 0.
+  Operand transpose(const Operand& x, const Ints& order) const;
+  Operand slice(const Operand& x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
+
+  // Makes two axes of one, the first of size `parts`, which comes from the attribute `name`.
+  Operand split_axis(const Operand& x, int axis, std::string_view name, std::int64_t parts) const;
+
+ private:
+  Expansion& expansion_;
+};
+
+// The floating-point type whose code an attribute holds.
+DType real_type_of(const Call& call, std::string_view attribute);
+
+}  // namespace tandem::ops

@@ -1,0 +1,81 @@
+// Rotary position embeddings: pairs of a head's features turn through angles that depend on their place in the sequence.
+
+#include "graph/ops/composer.h"
+
+namespace tandem::ops {
+namespace {
+
+// The cosines or sines, as [batch or 1, sequence or 1, pairs].
+Operand angles_for(const Call& call, const Composer& make, std::size_t input, const Shape& wanted) {
+  const Operand& x = call.inputs[0];
+  const Operand& cache = call.inputs[input];
+  if (cache.dtype() != x.dtype()) {
+    throw Error({.cause = concat("input 0 is ", x.type, ", but input ", input, " is ", cache.type),
+                 .mend = "give them one element type, with Cast"});
+  }
+  if (!call.has_input(3)) {
+    require_rank(call, input, 3, 3);
+    require_shape(call, input, {cache.shape()[0], cache.shape()[1], wanted[2]});
+    require_broadcasts_to(call, input, wanted);
+    return cache;
+  }
+  require_rank(call, input, 2, 2);
+  require_shape(call, input, {cache.shape()[0], wanted[2]});
+  require_type(call, 3, Domain::index);
+  require_rank(call, 3, 2, 2);
+  require_broadcasts_to(call, 3, {wanted[0], wanted[1]});
+  return make("Gather", {cache, call.inputs[3]});
+}
+
+// [batch, heads, sequence, depth] as given, or [batch, sequence, heads, depth].
+Operand with_head_axis(const Call& call, const Composer& make) {
+  if (call.inputs[0].rank() == 4) return call.inputs[0];
+  if (!call.attrs.has("num_heads")) throw Error({.cause = "the input has rank 3", .mend = "give num_heads"});
+  return make.split_axis(call.inputs[0], 2, "num_heads", call.attrs.integer("num_heads"));
+}
+
+Replacement expand_rotary_embedding(const Call& call, Expansion& expansion) {
+  require_type(call, 0, Domain::floating);
+  require_rank(call, 0, 3, 4);
+  const Composer make(expansion);
+  const Operand x = with_head_axis(call, make);
+  const int head_axis = call.inputs[0].rank() == 4 ? 1 : 2;
+  const std::int64_t depth = x.shape()[3];
+  const std::int64_t given = call.attrs.integer("rotary_embedding_dim");
+  require_within("rotary_embedding_dim", {given}, 0, depth);
+  const std::int64_t turned = given == 0 ? depth : given;
+  if (turned % 2 != 0) {
+    throw Error({.cause = concat(turned, " features do not form pairs"), .mend = "make rotary_embedding_dim even"});
+  }
+  const std::int64_t pairs = turned / 2;
+  const auto table = [&](std::size_t input) {
+    const Operand angles = angles_for(call, make, input, {x.shape()[0], x.shape()[3 - head_axis], pairs});
+    return make("Unsqueeze", {angles, make.list({head_axis})});
+  };
+  const Operand cos = table(1);
+  const Operand sin = table(2);
+
+  const bool interleaved = call.attrs.flag("interleaved");
+  const Operand a = interleaved ? make.slice(x, 3, 0, turned, 2) : make.slice(x, 3, 0, pairs);
+  const Operand b = interleaved ? make.slice(x, 3, 1, turned, 2) : make.slice(x, 3, pairs, turned);
+  Operands parts{make("Sub", {make("Mul", {a, cos}), make("Mul", {b, sin})}),
+                 make("Add", {make("Mul", {a, sin}), make("Mul", {b, cos})})};
+  if (interleaved) {
+    for (Operand& part : parts) part = make("Unsqueeze", {part, make.list({4})});
+    parts = {make.reshape(make("Concat", parts, {{"axis", 4}}), {x.shape()[0], x.shape()[1], x.shape()[2], turned})};
+  }
+  if (turned < depth) parts.push_back(make.slice(x, 3, turned, depth));
+  return Operands{make.reshape(make("Concat", parts, {{"axis", 3}}), call.inputs[0].shape())};
+}
+
+}  // namespace
+
+std::vector<Operator> rotary_operators() {
+  return {{.name = "RotaryEmbedding",
+           .inputs = {3, 4},
+           .attributes = {integer("interleaved", 0), integer("rotary_embedding_dim", 0),
+                          optional("num_heads", AttributeKind::integer)},
+           .expand = expand_rotary_embedding}};
+}
+
+}  // namespace tandem::ops

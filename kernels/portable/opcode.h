@@ -1,0 +1,198 @@
+#pragma once
+
+#include "kernels/portable/arithmetic.h"
+
+// The steps that a chain is made of.
+namespace tandem::portable {
+
+enum class Opcode : std::uint8_t {
+  // For every type.
+  copy,
+  add,
+  subtract,
+  multiply,
+  divide,
+  square,
+  cube,
+  negate,
+  absolute,
+  maximum,
+  minimum,
+  clip,
+  relu,
+  prelu,
+  sign,
+  where,
+  // These give 0 or 1.
+  is_zero,
+  equal,
+  unequal,
+  greater,
+  greater_or_equal,
+  less,
+  less_or_equal,
+  // For every type, and slow.
+  power,
+  truncated_remainder,
+  // For integers, and slow.
+  floored_remainder,
+  // For reals.
+  affine,
+  is_nan,
+  is_infinite,  // Minus infinity gives alpha, and infinity gives beta.
+  ceil,
+  floor,
+  round,
+  leaky_relu,
+  hard_sigmoid,
+  hard_swish,
+  reciprocal,
+  sqrt,
+  // For reals, and slow.
+  sigmoid,
+  elu,  // Times beta.
+  softplus,
+  mish,
+  gelu,
+  gelu_by_tanh,
+  exp,
+  log,
+  log2,
+  log10,
+  sin,
+  cos,
+  tan,
+  tanh,
+  erf,
+  count,
+};
+
+// Whether it costs as much as many additions.
+constexpr bool is_slow(Opcode opcode) {
+  return opcode >= Opcode::sigmoid || (opcode >= Opcode::power && opcode <= Opcode::floored_remainder);
+}
+
+template <class T>
+[[gnu::always_inline]] TANDEM_PORTABLE inline T apply_to_real(Opcode opcode, T a, T alpha, T beta) {
+  switch (opcode) {
+    case Opcode::affine:
+      return alpha * a + beta;
+    case Opcode::is_nan:
+      return is_nan(a) ? 1 : 0;
+    case Opcode::is_infinite:
+      return std::fabs(a) == T(INFINITY) ? (a < 0 ? alpha : beta) : 0;
+    case Opcode::ceil:
+      return -round_down(-a);
+    case Opcode::floor:
+      return round_down(a);
+    case Opcode::round:
+      return nearest_integer(a);
+    case Opcode::leaky_relu:
+      return a * (a < 0 ? alpha : 1);
+    case Opcode::hard_sigmoid:
+      return clamp_to_unit(alpha * a + beta);
+    case Opcode::hard_swish:
+      return a * clamp_to_unit(a * (T{1} / 6) + T{0.5});
+    case Opcode::sigmoid:
+      return sigmoid(a);
+    case Opcode::elu: {
+      const T below = alpha * exponential_minus_one(-std::fabs(a));
+      return beta * (a < 0 ? below : a);
+    }
+    case Opcode::softplus:
+      return softplus(a);
+    case Opcode::mish:
+      return mish(a);
+    case Opcode::gelu:
+      return a * normal_share(a);
+    case Opcode::gelu_by_tanh:
+      return gelu_by_tanh(a);
+    case Opcode::reciprocal:
+      return 1 / a;
+    case Opcode::sqrt:
+      return std::sqrt(a);
+    case Opcode::exp:
+      return exponential(a);
+    case Opcode::log:
+      return std::log(a);
+    case Opcode::log2:
+      return std::log2(a);
+    case Opcode::log10:
+      return std::log10(a);
+    case Opcode::sin:
+      return std::sin(a);
+    case Opcode::cos:
+      return std::cos(a);
+    case Opcode::tan:
+      return std::tan(a);
+    case Opcode::tanh:
+      return hyperbolic_tangent(a);
+    case Opcode::erf:
+      return error_function(a);
+    default:
+      return a;
+  }
+}
+
+// Inlined so that a loop with a fixed opcode holds only that case, and vectorises.
+template <class T>
+[[gnu::always_inline]] TANDEM_PORTABLE inline T apply(Opcode opcode, T a, T b, T c, float alpha, float beta) {
+  switch (opcode) {
+    case Opcode::add:
+      return add(a, b);
+    case Opcode::subtract:
+      return subtract(a, b);
+    case Opcode::multiply:
+      return multiply(a, b);
+    case Opcode::divide:
+      return divide(a, b);
+    case Opcode::square:
+      return multiply(a, a);
+    case Opcode::cube:
+      return multiply(multiply(a, a), a);
+    case Opcode::power:
+      return power(a, b);
+    case Opcode::negate:
+      return negate(a);
+    case Opcode::absolute:
+      return absolute(a);
+    case Opcode::maximum:
+      return maximum(a, b);
+    case Opcode::minimum:
+      return minimum(a, b);
+    case Opcode::clip:
+      return minimum(maximum(a, b), c);
+    case Opcode::relu:
+      return maximum(a, T{0});
+    case Opcode::prelu:
+      return multiply(a, is_negative(a) ? b : T{1});
+    case Opcode::sign:
+      return a > 0 ? T{1} : is_negative(a) ? negate(T{1}) : a;
+    case Opcode::where:
+      return a != 0 ? b : c;
+    case Opcode::is_zero:
+      return a == 0 ? T{1} : T{0};
+    case Opcode::equal:
+      return a == b ? T{1} : T{0};
+    case Opcode::unequal:
+      return a != b ? T{1} : T{0};
+    case Opcode::greater:
+      return a > b ? T{1} : T{0};
+    case Opcode::greater_or_equal:
+      return a >= b ? T{1} : T{0};
+    case Opcode::less:
+      return a < b ? T{1} : T{0};
+    case Opcode::less_or_equal:
+      return a <= b ? T{1} : T{0};
+    case Opcode::truncated_remainder:
+      return truncated_remainder(a, b);
+    default:
+      if constexpr (std::is_floating_point_v<T>) {
+        return apply_to_real<T>(opcode, a, alpha, beta);
+      } else {
+        return opcode == Opcode::floored_remainder ? floored_remainder(a, b) : a;
+      }
+  }
+}
+
+}  // namespace tandem::portable
