@@ -125,7 +125,8 @@ class Contraction {
     }
     const Operand weights = arrange(b, batch, {columns, inner});
     if (batch.empty()) {
-      return labelled(make_("Gemm", {arrange(a, {}, {rows, inner}), weights}, {{"transB", 1}}), joined({rows, columns}));
+      return labelled(make_("Gemm", {arrange(a, {}, {rows, inner}), weights}, {{"transB", 1}}),
+                      joined({rows, columns}));
     }
     return labelled(make_("MatMul", {weights, arrange(a, batch, {inner, rows})}), joined({batch, columns, rows}));
   }

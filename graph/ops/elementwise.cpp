@@ -152,8 +152,8 @@ std::vector<Operator> elementwise_operators() {
   for (const char* name : {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}) {
     family.push_back(predicate(name, 2, Domain::number));
   }
-  for (const char* name : {"Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Log10", "Log2", "Mish", "Reciprocal", "Round", "Sigmoid", "Sin", "Softplus",
-                           "Sqrt", "Tan", "Tanh"}) {
+  for (const char* name : {"Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Log10", "Log2", "Mish",
+                           "Reciprocal", "Round", "Sigmoid", "Sin", "Softplus", "Sqrt", "Tan", "Tanh"}) {
     family.push_back(uniform(name, 1, Domain::floating));
   }
   return family;

@@ -29,7 +29,9 @@ Labels read_term(std::string_view term, int rank, std::optional<int> broadcast =
   return labels;
 }
 
-std::string name_of_label(int label) { return label < 0 ? "an axis of \"...\"" : concat('"', static_cast<char>(label), '"'); }
+std::string name_of_label(int label) {
+  return label < 0 ? "an axis of \"...\"" : concat('"', static_cast<char>(label), '"');
+}
 
 void add_input(Equation& equation, std::string_view term, const Operand& input) {
   const Labels& labels = equation.inputs.emplace_back(read_term(term, input.rank()));

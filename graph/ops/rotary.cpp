@@ -1,4 +1,5 @@
-// Rotary position embeddings: pairs of a head's features turn through angles that depend on their place in the sequence.
+// Rotary position embeddings: pairs of a head's features turn through angles that depend on their place in the
+// sequence.
 
 #include "graph/ops/composer.h"
 

@@ -26,8 +26,12 @@ bool contains(Domain domain, DType dtype) {
 }
 
 std::string_view describe(Domain domain) {
-  constexpr std::array<std::string_view, 6> names{"a floating-point type", "a floating-point or signed integer type",
-                                                  "a floating-point or integer type", "int32 or int64", "bool", "any type"};
+  constexpr std::array<std::string_view, 6> names{"a floating-point type",
+                                                  "a floating-point or signed integer type",
+                                                  "a floating-point or integer type",
+                                                  "int32 or int64",
+                                                  "bool",
+                                                  "any type"};
   return names.at(static_cast<std::size_t>(domain));
 }
 

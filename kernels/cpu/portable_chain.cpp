@@ -84,7 +84,8 @@ void run_blocks(const Chain& chain, Index begin, Index end) {
 }  // namespace
 
 void run_on_host(const Chain& chain, Index count, int threads) {
-  if (!is_floating(chain.arithmetic) || chain.arithmetic == DType::float64) return run_each_index(chain, count, threads);
+  if (!is_floating(chain.arithmetic) || chain.arithmetic == DType::float64)
+    return run_each_index(chain, count, threads);
   share_out(count, threads, [&](Index begin, Index end) { run_blocks(chain, begin, end); });
 }
 

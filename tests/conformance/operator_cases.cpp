@@ -13,6 +13,8 @@ Tensor reals(const Floats& values) { return reals({std::ssize(values)}, values);
 Tensor real(float value) { return reals({}, {value}); }
 Tensor list(const Ints& values) { return Tensor::of({std::ssize(values)}, values); }
 Tensor int32s(const std::vector<std::int32_t>& values) { return Tensor::of({std::ssize(values)}, values); }
+Tensor flags(const std::vector<bool>& values) { return Tensor::of({std::ssize(values)}, values); }
+Tensor uint64s(const std::vector<std::uint64_t>& values) { return Tensor::of({std::ssize(values)}, values); }
 
 OperatorCase unary(const std::string& op, float (*function)(float), const Floats& x = {-4, -0.5, 0, 0.25, 1, 3.5}) {
   Floats y(x.size());
@@ -42,6 +44,11 @@ std::vector<OperatorCase> worked_cases() {
   using std::exp;
   using std::log;
   const Floats positive = {0.125, 1, 2, 1000};
+  constexpr std::int64_t most = INT64_MAX;
+  constexpr std::int64_t least = INT64_MIN;
+  const Tensor left = flags({false, false, true, true});
+  const Tensor right = flags({false, true, false, true});
+  const Tensor extremes = reals({-INFINITY, 1, INFINITY, NAN});
   const Floats six = {1, 2, 3, 4, 5, 6};
   const Tensor matrix = reals({2, 3}, six);
   const Tensor row = reals({2, -1, 4});
@@ -89,6 +96,72 @@ std::vector<OperatorCase> worked_cases() {
       {"Clip", {row, {}, real(3)}, {reals({2, -1, 3})}},
       {"Cast", {reals({2.75, -2.75})}, {int32s({2, -2})}, {{"to", 6}}},
       {"CastLike", {int32s({2, -3}), row}, {reals({2, -3})}},
+
+      unary("Elu", [](float x) { return x < 0 ? exp(x) - 1 : x; }),
+      unary("Gelu", [](float x) { return x * (1 + std::erf(x / std::sqrt(2.0F))) / 2; }),
+      unary("Mish", [](float x) { return x * std::tanh(log(1 + exp(x))); }),
+      unary("Selu", [](float x) { return 1.0507F * (x < 0 ? 1.67326F * (exp(x) - 1) : x); }),
+      unary("Softplus", [](float x) { return log(1 + exp(x)); }),
+      unary("Ceil", [](float x) { return std::ceil(x); }),
+      unary("Floor", [](float x) { return std::floor(x); }),
+      {"Round", {reals({-2.5, 0.5, 1.5, 2.75})}, {reals({-2, 0, 2, 3})}},
+      {"Sign", {list({least, 0, 5})}, {list({-1, 0, 1})}},
+      {"PRelu", {list({-3, most}), list({2})}, {list({-6, most})}},
+      {"Mean", {row, real(4)}, {reals({3, 1.5, 4})}},
+      {"Mod", {list({-7, 7, 7, least, most}), list({3, -3, 0, -1, 10})}, {list({2, -2, 0, 0, 7})}},
+      {"Mod", {list({-7, 7, least}), list({3, -3, -1})}, {list({-1, 1, 0})}, {{"fmod", 1}}},
+      {"Mod", {uint64s({UINT64_MAX, 5}), uint64s({10, UINT64_MAX})}, {uint64s({5, 5})}},
+      {"Pow", {row, list({3})}, {reals({8, -1, 64})}},
+      {"Pow", {list({2'097'151}), real(2)}, {list({4'398'042'316'801})}},
+
+      {"And", {left, right}, {flags({false, false, false, true})}},
+      {"Or", {left, right}, {flags({false, true, true, true})}},
+      {"Xor", {left, right}, {flags({false, true, true, false})}},
+      {"Not", {left}, {flags({true, true, false, false})}},
+      {"Equal", {left, right}, {flags({true, false, false, true})}},
+      {"Equal", {list({most, most - 1}), list({most})}, {flags({true, false})}},
+      {"Greater", {uint64s({UINT64_MAX, UINT64_MAX - 1, 0}), uint64s({UINT64_MAX - 1})}, {flags({true, false, false})}},
+      {"GreaterOrEqual", {extremes, real(1)}, {flags({false, true, true, false})}},
+      {"Less", {list({least, least + 1, most}), list({least + 1})}, {flags({true, false, false})}},
+      {"LessOrEqual", {extremes, real(1)}, {flags({true, true, false, false})}},
+      {"IsInf", {extremes}, {flags({false, false, true, false})}, {{"detect_negative", 0}}},
+      {"IsNaN", {extremes}, {flags({false, false, false, true})}},
+      {"Where", {flags({true, false}), list({most - 1}), list({0, least + 1})}, {list({most - 1, least + 1})}},
+      {"Where", {flags({false, true, false, false}), extremes, real(7)}, {reals({7, 1, 7, 7})}},
+      {"Range", {list({least}), list({most}), list({most})}, {list({least, -1, most - 1})}},
+      {"Range", {real(1), real(0), real(-0.375)}, {reals({1, 0.625, 0.25})}},
+      {"Range", {real(1), real(0), real(1)}, {reals({})}},
+
+      {"LayerNormalization", {reals({1e7, 1e7 + 2}), reals({2, 3}), real(1)}, {reals({-1, 4})}, {{"epsilon", 0.0F}}},
+      {"LayerNormalization",
+       {reals({1, 7}), real(5)},
+       {reals({-3, 3}), reals({4}), reals({0.2F})},
+       {{"epsilon", 16.0F}}},
+      {"LayerNormalization", {reals({0, 3}, {}), row}, {reals({0, 3}, {})}},
+      {"RMSNormalization", {reals({1, 7}), real(6)}, {reals({1, 7})}, {{"epsilon", 11.0F}}},
+      {"InstanceNormalization",
+       {reals({1, 2, 2}, {1, 3, 9, 5}), reals({2, 3}), reals({1, 0})},
+       {reals({1, 2, 2}, {-1, 3, 3, -3})},
+       {{"epsilon", 0.0F}}},
+      {"GroupNormalization",
+       {reals({1, 4}, {1, 3, 9, 5}), reals({1, 2, 3, 4}), reals({0, 0, 0, 1})},
+       {reals({1, 4}, {-1, 2, 3, -3})},
+       {{"num_groups", 2}, {"epsilon", 0.0F}}},
+      {"LRN",
+       {reals({1, 3}, {1, 2, 3})},
+       {reals({1, 3}, {1 / 6.0F, 2 / 14.0F, 3 / 10.0F})},
+       {{"size", 2}, {"alpha", 2.0F}, {"beta", 1.0F}}},
+      {"Attention",
+       {reals({1, 1, 2, 1}, {1, 1}), reals({1, 1, 2, 1}, {0, log(3.0F)}), reals({1, 1, 2, 1}, {4, 8})},
+       {reals({1, 1, 2, 1}, {4, 7})},
+       {{"is_causal", 1}}},
+      {"Attention",
+       {reals({1, 1, 1, 1}, {1}), reals({1, 1, 0, 1}, {}), reals({1, 1, 0, 2}, {})},
+       {reals({1, 1, 1, 2}, {0, 0})}},
+      {"RotaryEmbedding",
+       {reals({1, 1, 1, 2}, {5, 10}), reals({1, 1, 1}, {0.6F}), reals({1, 1, 1}, {0.8F})},
+       {reals({1, 1, 1, 2}, {-5, 10})}},
+      {"Einsum", {matrix, matrix}, {reals({2, 2}, {14, 32, 32, 77})}, {{"equation", "ij,kj"}}},
 
       reduction("ReduceL1", 6, 15),
       reduction("ReduceL2", std::sqrt(14.0F), std::sqrt(77.0F)),
@@ -171,6 +244,10 @@ std::vector<OperatorCase> large_cases() {
       exact_product(DType::int32, random),
       {"Softmax", {any({5, 1000})}},
       {"LogSoftmax", {any({3, 70, 4})}, {}, {{"axis", 1}}},
+      {"LayerNormalization", {any({5, 1000}), any({1000}), any({1000})}},
+      {"RMSNormalization", {any({3, 70, 4}), any({70, 4})}, {}, {{"axis", 1}}},
+      {"Attention", {any({2, 4, 17, 16}), any({2, 2, 24, 16}), any({2, 2, 24, 8}), any({17, 24})}},
+      {"Gelu", {any({40, 100})}},
       {"ReduceSum", {any({300, 200})}},
       {"ReduceMax", {any({70, 50}), list({0})}},
       {"Mul", {any({300, 1}), any({250})}},

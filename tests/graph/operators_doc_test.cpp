@@ -20,9 +20,13 @@ Each operator has the meaning, inputs and attributes of its newest version in
 
 - Element types are float16, bfloat16, float32, float64, bool, and signed and unsigned integers of 8 to 64 bits.
 - Convolutions and pools have 1 to 3 spatial axes. Training modes are refused.
-- Integers wrap on overflow, and an integer divided by zero is 0. A `Cast` from a real to an integer drops the
-  fraction, saturates at 64 bits and then wraps; NaN becomes 0.
+- Integers wrap on overflow, and an integer divided by zero is 0, as is its `Mod`. A `Cast` from a real to an integer
+  drops the fraction, saturates at 64 bits and then wraps; NaN becomes 0.
 - A `Gather` index out of range is an error.
+- Normalisations sum their statistics in float64, whatever `stash_type` says, and `Attention` takes its softmax in
+  float32 or better. A query whose keys are all masked gives NaN. A mask with one column for several keys is refused,
+  unless `nonpad_kv_seqlen` is given: ONNX says both to broadcast it and to pad it.
+- `Einsum` multiplies its inputs from left to right, so put first those whose product is small.
 - A *view* reads its input's memory in another way, with no copy where the layout allows. A *rewritten* operator
   becomes other operators or a constant. Consecutive *elementwise* operators can run as one kernel.
 - *Shape inputs*, counted from 0, must be computable from constants and shapes alone.

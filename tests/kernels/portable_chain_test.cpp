@@ -40,6 +40,16 @@ TEST_CASE("Functions of one real", "[portable]") {
       {"Tan", std::tan},
       {"Tanh", std::tanh},
       {"Erf", std::erf},
+      {"Ceil", std::ceil},
+      {"Floor", std::floor},
+      {"Round", std::nearbyint},
+      {"Sign", [](double x) { return x == 0          ? 0
+                                     : std::isnan(x) ? x
+                                                     : std::copysign(1, x); }},
+      {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }},
+      {"Softplus", [](double x) { return std::log1p(std::exp(x)); }},
+      {"Mish", [](double x) { return x * std::tanh(std::log1p(std::exp(x))); }},
+      {"Gelu", [](double x) { return x * (1 + std::erf(x / std::sqrt(2.0))) / 2; }},
       {"Neg", [](double x) { return -x; }},
       {"Reciprocal", [](double x) { return 1 / x; }},
       {"Relu", [](double x) { return x < 0 ? 0 : x; }},
@@ -53,6 +63,48 @@ TEST_CASE("Functions of one real", "[portable]") {
     const Operand x = trial.given(dtype, {2, 2, 3}, {-200, -3.5, -1, -0.125, 0, 0.5, 1, 2.75, 8, inf, -inf, nan});
     for (const auto& [op, function] : functions)
       trial.expect_each({call(op, {x})}, [&](const Ints& i) { return function(trial.at(x, i)); });
+  }
+}
+
+TEST_CASE("The host's own functions of a float keep six digits at every magnitude", "[portable]") {
+  struct Function {
+    const char* name;
+    float (*own)(float);
+    double (*exact)(double);
+    float least;
+    float most;
+  };
+  const Function functions[] = {
+      {"exp", portable::exponential, std::exp, -87, 88.7F},
+      {"expm1", portable::exponential_minus_one, std::expm1, -INFINITY, 0},
+      {"log1p", portable::log_of_one_plus, std::log1p, 0, 1},
+      {"tanh", portable::hyperbolic_tangent, std::tanh, -INFINITY, INFINITY},
+      {"erf", portable::error_function, std::erf, -INFINITY, INFINITY},
+      {"normal", portable::normal_share, [](double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }, -3, INFINITY},
+      {"rint", portable::nearest_integer, std::rint, -INFINITY, INFINITY},
+  };
+  for (const auto& [name, own, exact, least, most] : functions) {
+    std::vector<float> wrong;
+    for (std::uint32_t bits = same_bits<std::uint32_t>(1e-36F); bits < 0x7f800000; bits += 40'009) {
+      for (const float x : {same_bits<float>(bits), -same_bits<float>(bits)}) {
+        if (x >= least && x <= most && !(std::abs(own(x) - exact(x)) <= 1e-6 * std::abs(exact(x)))) wrong.push_back(x);
+      }
+    }
+    CAPTURE(name);
+    CHECK(wrong.empty());
+  }
+}
+
+TEST_CASE("Masks choose across blocks, and a fused choice does not touch what it leaves", "[portable]") {
+  Trial trial;
+  for (const DType dtype : reals) {
+    const Operand x = trial.random({3, 7, 61}, dtype);
+    const Operand mask = trial.random({7, 61}, boolean);
+    const Operand zero = trial.given(dtype, {}, {0});
+    trial.expect_each({call("Greater", {x, zero})}, [&](const Ints& i) { return trial.at(x, i) > 0; });
+    Group group{call("Div", {x, zero})};
+    group.push_back(call("Where", {mask, x, group.back().outputs[0]}));
+    trial.expect_each(group, [&](const Ints& i) { return trial.at(x, i) * (trial.at(mask, i) != 0 ? 1 : inf); });
   }
 }
 
@@ -156,14 +208,15 @@ TEST_CASE("A chain grows only while it fits", "[portable]") {
   const Operand one = trial.given(float32, {1}, {1});
   const auto zero = [&] { return trial.given(float32, {1}, {0}); };
   const Call normalize = call("BatchNormalization", {x, one, zero(), zero(), one}, {{"epsilon", 0}});
-  for (const Call& head : {call("Relu", {x}), call("Softmax", {x}), normalize}) {
+  for (const Call& head :
+       {call("Relu", {x}), call("Softmax", {x}), normalize, call("LayerNormalization", {x, zero(), one})}) {
     for (const bool fresh_inputs : {false, true}) {
       const auto longer = [&](const Group& group) {
         return then(group, "Add", {fresh_inputs ? trial.given(float32, {}, {1}) : one});
       };
       Group group{head};
       while (portable::fuses(longer(group))) group = longer(group);
-      CHECK(group.size() >= 4);
+      CHECK(group.size() >= (head.is("LayerNormalization") ? 3 : 4));
       CHECK(std::holds_alternative<Refusal>(portable::plan(longer(group))));
       trial.expect(group, {{static_cast<double>(group.size())}});
     }
@@ -203,6 +256,36 @@ TEST_CASE("BatchNormalization", "[portable]") {
           const auto of = [&](const Operand& input) { return trial.at(input, {i[1]}); };
           return std::max(0.0, (trial.at(x, i) - of(mean)) / std::sqrt(of(variance) + 0.25) * of(scale) + of(bias));
         });
+  }
+}
+
+TEST_CASE("LayerNormalization and RMSNormalization from each axis, with float32 weights", "[portable]") {
+  Trial trial;
+  for (const DType dtype : reals) {
+    const Operand x = trial.random({2, 3, 4, 5}, dtype);
+    const Operand scale = trial.random({5});
+    for (const int axis : {0, 2, 3}) {
+      for (const bool centred : {false, true}) {
+        const auto average = [&](const Ints& i, double origin, int power) {
+          const std::vector<Ints> row = indices_of({x.shape().begin() + axis, x.shape().end()});
+          double sum = 0;
+          for (Ints j : row) {
+            j.insert(j.begin(), i.begin(), i.begin() + axis);
+            sum += std::pow(trial.at(x, j) - origin, power);
+          }
+          return sum / static_cast<double>(row.size());
+        };
+        Call normalize =
+            call(centred ? "LayerNormalization" : "RMSNormalization", {x, x}, {{"axis", axis}, {"epsilon", 0.25F}});
+        normalize.inputs[1] = scale;  // As the planner leaves it under float16 precision.
+        Numbers expected;
+        for (const Ints& i : indices_of(x.shape())) {
+          const double mean = centred ? average(i, 0, 1) : 0;
+          expected.push_back((trial.at(x, i) - mean) / std::sqrt(average(i, mean, 2) + 0.25) * trial.at(scale, i));
+        }
+        trial.expect({normalize}, {expected});
+      }
+    }
   }
 }
 
