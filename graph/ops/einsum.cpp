@@ -22,7 +22,7 @@ Labels without(Labels labels, const Labels& others) {
   return labels;
 }
 
-// A value whose axes have distinct labels, and their full sizes.
+// A value with a label for each axis. No axis broadcasts.
 struct Factor {
   Operand value;
   Labels labels;
@@ -56,25 +56,21 @@ class Contraction {
   Factor factor_of(std::size_t index) const {
     const Operand& input = call_.inputs[index];
     Labels labels;
+    Labels distinct;
     for (int axis = 0; axis < input.rank(); ++axis) {
       const int label = equation_.inputs[index][axis];
-      if (input.shape()[axis] == equation_.sizes.at(label)) labels.push_back(label);
+      if (input.shape()[axis] != equation_.sizes.at(label)) continue;
+      labels.push_back(label);
+      if (!has_label(distinct, label)) distinct.push_back(label);
     }
-    Factor factor{make_.reshape(input, shape_of(labels)), labels};
-    for (const int label : labels) {
-      if (std::ranges::count(factor.labels, label) > 1) factor = diagonal(factor, label);
+    // Once a label's axes are merged, their diagonal is at even steps.
+    Operand value = arrange({make_.reshape(input, shape_of(labels)), labels}, distinct);
+    for (int axis = 0; axis < value.rank(); ++axis) {
+      const std::int64_t size = equation_.sizes.at(distinct[axis]);
+      const std::int64_t length = value.shape()[axis];
+      if (length != size) value = make_.slice(value, axis, 0, length, (length - 1) / (size - 1));
     }
-    return factor;
-  }
-
-  // With the label's axes merged into one, their diagonal is at even steps.
-  Factor diagonal(const Factor& factor, int label) const {
-    const Labels others = without(factor.labels, {label});
-    const Operand merged = arrange(factor, others, {{label}});
-    const std::int64_t size = equation_.sizes.at(label);
-    const std::int64_t length = merged.shape().back();
-    return {make_.slice(merged, merged.rank() - 1, 0, length, size > 1 ? (length - 1) / (size - 1) : 1),
-            joined({others, {label}})};
+    return {value, distinct};
   }
 
   Factor keep_only(const Factor& factor, const Labels& kept) const {
