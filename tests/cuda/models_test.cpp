@@ -55,17 +55,17 @@ TEST_CASE("the example classifier gives PyTorch's answers on a GPU", "[cuda]") {
 
 TEST_CASE("random graphs, split between the CPU and a GPU, match the CPU", "[cuda][one]") {
   gpus(1);
-  check_random_case(GENERATE(range(0U, 200U)), {host_device, cuda0});
+  check_random_case(GENERATE(range(0U, seed_count)), {host_device, cuda0});
 }
 
 TEST_CASE("random graphs, split between the CPU and two GPUs, match the CPU", "[cuda][two]") {
   gpus(2);
-  check_random_case(GENERATE(range(200U, 400U)), {host_device, cuda0, cuda1});
+  check_random_case(GENERATE(range(200U, 200U + seed_count)), {host_device, cuda0, cuda1});
 }
 
 TEST_CASE("random graphs, split between the CPU, a GPU and sim, match the CPU", "[cuda]") {
   const DeviceId gpu = gpus(1).back();
-  check_random_case(GENERATE(range(400U, 500U)), {host_device, gpu, sim0});
+  check_random_case(GENERATE(range(400U, 400U + seed_count / 2)), {host_device, gpu, sim0});
 }
 
 TEST_CASE("a value goes straight to a peer, and otherwise through the host", "[standin][two]") {

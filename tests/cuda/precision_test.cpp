@@ -149,7 +149,7 @@ TEST_CASE("a reduced precision reaches the libraries", "[standin]") {
 // These graphs have no such bound. They keep their values moderate, so three roundings for each node stand for one.
 TEST_CASE("random graphs, split at random, keep float32 outputs near the CPU's in fp16", "[cuda]") {
   gpus(1);
-  const unsigned seed = GENERATE(Catch::Generators::range(500U, 650U));
+  const unsigned seed = GENERATE(Catch::Generators::range(500U, 500U + seed_count * 3 / 4));
   RandomCase random(seed, {host_device, cuda0});
   CAPTURE(seed);
   random.options.precision = Precision::fp16;

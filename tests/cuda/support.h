@@ -8,6 +8,13 @@
 // Tests tagged [cuda] or [conformance] hold on real GPUs and on the stand-ins. Those tagged [standin] need the latter.
 namespace tandem::test {
 
+// How many random graphs a test tries. Sanitizers make each many times slower.
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr unsigned seed_count = 24;
+#else
+inline constexpr unsigned seed_count = 200;
+#endif
+
 // Skips the test unless the program runs on the stand-ins.
 standin::Controls& standins();
 
