@@ -119,7 +119,7 @@ Operand mask_bias(const Call& call, const Composer& make, const TensorType& scor
                  .mend = "give it a column for each key, with Expand or Pad"});
   }
   const bool flags = mask.dtype() == DType::boolean;
-  const Operand bias = flags ? bias_from_flags(make, mask, scores.dtype) : make.cast(mask, scores.dtype);
+  Operand bias = flags ? bias_from_flags(make, mask, scores.dtype) : make.cast(mask, scores.dtype);
   if (covered[3] == keys) return bias;
   return make("Pad", {bias, make.list({0, keys - covered[3]}), make.scalar(-INFINITY, scores.dtype), make.list({-1})});
 }
