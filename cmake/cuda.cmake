@@ -47,6 +47,8 @@ set_target_properties(tandem_cuda_functors PROPERTIES
   CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(tandem_cuda_functors PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_compile_options(tandem_cuda_functors PRIVATE $<$<BOOL:${TANDEM_WERROR}>:--Werror=all-warnings>)
+# nvcc would fuse a product into a sum, and a coordinate or a tie could then round otherwise than on the CPU.
+target_compile_options(tandem_cuda_functors PRIVATE --fmad=false)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It drops the standard without a word.
   target_compile_options(tandem_cuda_functors PRIVATE -std=c++20)
 endif()

@@ -13,13 +13,19 @@ std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placeme
     const NodePlacement& placed = placement.nodes[index];
     nodes.push_back({graph.nodes[index].name, graph.nodes[index].op->name, placed.device, placed.reason});
   }
-  for (const PlannedKernel& kernel : plan.kernels) {
+  const auto credit = [&](const PlannedKernel& kernel) {
     for (const int index : kernel.nodes) {
       if (!nodes[index].kernel.empty()) continue;
       nodes[index].kernel = kernel.name;
       if (index != kernel.nodes.front()) nodes[index].fused_into = graph.nodes[kernel.nodes.front()].name;
     }
+  };
+  // A node may have other kernels, such as casts, around the one that writes its output.
+  const auto is_in_file = [](const std::optional<Result>& result) { return result && !result->name.empty(); };
+  for (const PlannedKernel& kernel : plan.kernels) {
+    if (std::ranges::any_of(kernel.results, is_in_file)) credit(kernel);
   }
+  std::ranges::for_each(plan.kernels, credit);
   return nodes;
 }
 

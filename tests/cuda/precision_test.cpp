@@ -62,6 +62,18 @@ TEST_CASE("fp16 leaves alone what it would harm, what it would not speed up, and
         "Cast16 MatMul16 Cast32 MatMul32");
 }
 
+TEST_CASE("a plan in fp16 names each node's own kernel, and not a cast beside it", "[cuda]") {
+  const GraphBuilder file{.inputs = {float_input("x", {1, 8, 4, 4})},
+                          .constants = {{"w", Tensor::of({8, 8, 1, 1}, Floats(64, 1))}},
+                          .nodes = {{"c", "Conv", {"x", "w"}}, {"y", "Relu", {"c"}}},
+                          .outputs = {"y"}};
+  gpus(1);
+  const PlanSummary plan = load(file, {.device = cuda0, .precision = Precision::fp16}).plan();
+  CHECK(plan.nodes.at(0).kernel == "cudnn:conv");
+  CHECK(plan.nodes.at(1).kernel == "cudnn:conv");
+  CHECK(plan.nodes.at(1).fused_into == "c");
+}
+
 // Sums of products and ReLUs. On the magnitudes of its inputs and weights, it gives the scale of its rounding errors.
 struct Network {
   GraphBuilder file;
@@ -120,21 +132,28 @@ TEST_CASE("each precision stays within the error that its format allows", "[cuda
 }
 
 // Adds up 576 times 1 + 2^-13, which float32 does exactly. With 10 bits of mantissa, each term is 1.
-float sum_of_near_ones(bool convolves, Precision precision) {
+// An epilogue that changes nothing brings in the libraries' fused engines, which choose their arithmetic for
+// themselves.
+float sum_of_near_ones(bool convolves, Precision precision, bool with_epilogue = false) {
   const auto filled = [](const Shape& shape, float value) {
     return Tensor::of(shape, Floats(TensorType{.shape = shape}.count(), value));
   };
   const Tensor x = filled(convolves ? Shape{1, 64, 10, 10} : Shape{64, 576}, 1 + 0x1p-13F);
-  const GraphBuilder file{.inputs = {float_input("x", x.shape())},
-                          .constants = {{"w", filled(convolves ? Shape{64, 64, 3, 3} : Shape{576, 64}, 1)}},
-                          .nodes = {{"y", convolves ? "Conv" : "MatMul", {"x", "w"}}},
-                          .outputs = {"y"}};
+  const GraphBuilder file{
+      .inputs = {float_input("x", x.shape())},
+      .constants = {{"w", filled(convolves ? Shape{64, 64, 3, 3} : Shape{576, 64}, 1)},
+                    {"b", filled(convolves ? Shape{64, 1, 1} : Shape{64}, 0x1p-30F)}},
+      .nodes = {{"p", convolves ? "Conv" : "MatMul", {"x", "w"}}, {"s", "Add", {"p", "b"}}, {"y", "Relu", {"s"}}},
+      .outputs = {with_epilogue ? "y" : "p"}};
   return floats_of(run_once(file.build(), {.device = cuda0, .precision = precision}, {x})[0])[0];
 }
 
 TEST_CASE("by default a GPU keeps the bits that the tensor cores drop", "[cuda]") {
   gpus(1);
-  CHECK(std::abs(sum_of_near_ones(GENERATE(false, true), Precision::fp32) - 576 * (1 + 0x1p-13)) < 576 * 0x1p-15);
+  const bool convolves = GENERATE(false, true);
+  const bool with_epilogue = GENERATE(false, true);
+  CAPTURE(convolves, with_epilogue);
+  CHECK(std::abs(sum_of_near_ones(convolves, Precision::fp32, with_epilogue) - 576 * (1 + 0x1p-13)) < 576 * 0x1p-15);
 }
 
 // A real GPU may choose a float32 kernel all the same.

@@ -99,7 +99,8 @@ class Product {
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle, operation_.get(), b_.get(), a_.get(), output_.get(), output_.get(), wishes.get(), 1, &best, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    // It is known to call a product invalid for having a single row or column.
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return std::nullopt;
     check(status, "choose an algorithm");
     return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? std::optional(best) : std::nullopt;
   }
