@@ -7,6 +7,7 @@
 #   make format        format all C++ and Python
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
+#   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
@@ -37,7 +38,7 @@ ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failu
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-cudnn test-models bench clean configured program FORCE
+.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-models bench clean configured program FORCE
 .NOTPARALLEL:
 .SILENT:
 
@@ -74,6 +75,9 @@ sanitize-thread: build/.toolchain
 test-cudnn: configured
 	$(call compile,build,test_cudnn)
 	build/bin/test_cudnn "[whole]"
+
+gpu-bundle: configured
+	$(call compile,build,gpu_bundle)
 
 test-models: program $(DEPS)/reference.stamp
 	$(reference_python) -m pytest tests/models $(ARGS)

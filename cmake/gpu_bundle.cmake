@@ -1,0 +1,41 @@
+# A script that packs PROGRAMS, the PLUGIN, the libraries that they need and the hardware check into FOLDER.tar.gz.
+
+cmake_minimum_required(VERSION 3.25)
+
+set(most_bytes 60000000)
+
+# The machine that runs the bundle has its own.
+set(glibc "^(ld-linux.*|lib(c|dl|m|mvec|pthread|resolv|rt|util))\\.so")
+set(nvidia "^lib(cu(da|blas|dnn|fft|pti|rand|solver|sparse)|nccl|nv)")
+
+set(CMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM linux+elf)
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${PROGRAMS} MODULES "${PLUGIN}"
+  RESOLVED_DEPENDENCIES_VAR libraries PRE_EXCLUDE_REGEXES "${glibc}" "${nvidia}")
+
+# Without a search path of their own, the copies take their libraries from where the check says.
+function(pack into)
+  file(MAKE_DIRECTORY "${FOLDER}/${into}")
+  foreach(file IN LISTS ARGN)
+    cmake_path(GET file FILENAME name)
+    execute_process(COMMAND "${STRIP}" --strip-unneeded -o "${FOLDER}/${into}/${name}" "${file}" COMMAND_ERROR_IS_FATAL ANY)
+    file(RPATH_REMOVE FILE "${FOLDER}/${into}/${name}")
+  endforeach()
+endfunction()
+
+file(REMOVE_RECURSE "${FOLDER}" "${FOLDER}.tar.gz")
+pack(bin ${PROGRAMS})
+pack(lib "${PLUGIN}" ${libraries})
+file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools" PATTERN __pycache__ EXCLUDE)
+file(COPY "${SOURCE}/tests/data" DESTINATION "${FOLDER}/tests")
+file(COPY "${SOURCE}/examples" DESTINATION "${FOLDER}")
+
+cmake_path(GET FOLDER PARENT_PATH parent)
+cmake_path(GET FOLDER FILENAME name)
+execute_process(COMMAND "${CMAKE_COMMAND}" -E tar czf "${name}.tar.gz" "${name}"
+  WORKING_DIRECTORY "${parent}" COMMAND_ERROR_IS_FATAL ANY)
+file(REMOVE_RECURSE "${FOLDER}")
+file(SIZE "${FOLDER}.tar.gz" bytes)
+if(bytes GREATER_EQUAL most_bytes)
+  message(FATAL_ERROR "${FOLDER}.tar.gz has ${bytes} bytes, and must stay under ${most_bytes}")
+endif()
+message(STATUS "${FOLDER}.tar.gz has ${bytes} bytes")
