@@ -1,6 +1,6 @@
 # A script that packs PROGRAMS, the PLUGIN, the libraries that they need and the hardware check into FOLDER.tar.gz.
 
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...4.4)
 
 set(most_bytes 60000000)
 
@@ -12,20 +12,23 @@ set(CMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM linux+elf)
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${PROGRAMS} MODULES "${PLUGIN}"
   RESOLVED_DEPENDENCIES_VAR libraries PRE_EXCLUDE_REGEXES "${glibc}" "${nvidia}")
 
-# Without a search path of their own, the copies take their libraries from where the check says.
 function(pack into)
   file(MAKE_DIRECTORY "${FOLDER}/${into}")
   foreach(file IN LISTS ARGN)
     cmake_path(GET file FILENAME name)
-    execute_process(COMMAND "${STRIP}" --strip-unneeded -o "${FOLDER}/${into}/${name}" "${file}" COMMAND_ERROR_IS_FATAL ANY)
-    file(RPATH_REMOVE FILE "${FOLDER}/${into}/${name}")
+    set(copy "${FOLDER}/${into}/${name}")
+    execute_process(COMMAND "${STRIP}" --strip-unneeded -o "${copy}" "${file}" COMMAND_ERROR_IS_FATAL ANY)
+    if(NOT file IN_LIST libraries)  # Our own name this machine's folders, which would hide the copies.
+      file(RPATH_REMOVE FILE "${copy}")
+    endif()
   endforeach()
 endfunction()
 
 file(REMOVE_RECURSE "${FOLDER}" "${FOLDER}.tar.gz")
 pack(bin ${PROGRAMS})
 pack(lib "${PLUGIN}" ${libraries})
-file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools" PATTERN __pycache__ EXCLUDE)
+file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools"
+  PATTERN __pycache__ EXCLUDE)
 file(COPY "${SOURCE}/tests/data" DESTINATION "${FOLDER}/tests")
 file(COPY "${SOURCE}/examples" DESTINATION "${FOLDER}")
 
