@@ -47,12 +47,14 @@ std::optional<Activation> match_activation(const Call& call) {
   return std::nullopt;
 }
 
+bool is_convolution(const Call& call) { return call.is("Conv") || call.is("ConvTranspose"); }
+
 bool adds_constant(const Call& call) { return call.is("Add") && (call.inputs[0].constant || call.inputs[1].constant); }
 
 class Matcher {
  public:
   explicit Matcher(const Call& head) : head_(head), output_(head.outputs[0].type) {
-    if (head.is("Conv")) {
+    if (is_convolution(head)) {
       axis_ = 1;
     } else if (head.inputs[1].rank() > 1) {
       axis_ = output_.rank() - 1;
@@ -226,7 +228,7 @@ Tensor Folding::scaled_weights(std::span<const Tensor> tensors, int channel_axis
 
 std::optional<Epilogue> match_epilogue(const Group& group) {
   const Call& head = group.front();
-  if (!head.is("Conv") && !head.is("Gemm") && !head.is("MatMul")) return std::nullopt;
+  if (!is_convolution(head) && !head.is("Gemm") && !head.is("MatMul")) return std::nullopt;
   const DType dtype = head.outputs[0].dtype();
   if (!is_floating(dtype) || dtype == DType::float64) return std::nullopt;
   if (!std::ranges::all_of(group, [&](const Call& call) { return has_type(call, dtype); })) return std::nullopt;

@@ -42,6 +42,13 @@ Ints reduced_axes(const Call& call) {
   return axes;
 }
 
+int summed_axis(const Call& call) {
+  ops::require_single(call, 1);
+  return normalize_axis(ops::integers_of(call, 1)[0], call.inputs[0].rank());
+}
+
+std::int64_t batch_axes_of(const Call& call) { return call.is("GatherND") ? call.attrs.integer("batch_dims") : 0; }
+
 Padding padding_of(const Call& call) {
   const int rank = call.inputs[0].rank();
   const Ints axes = normalize_axes(ops::integers_or(call, 3, axis_range(0, rank)), rank);

@@ -19,6 +19,12 @@ int axis_of(const Call& call);
 // The axes that a Reduce operator removes, sorted. There may be none.
 Ints reduced_axes(const Call& call);
 
+// The axis that CumSum goes along.
+int summed_axis(const Call& call);
+
+// How many leading axes the data and the indices of GatherND or ScatterND share.
+std::int64_t batch_axes_of(const Call& call);
+
 // What Pad adds to each axis of its input. A negative amount crops, which happens first.
 struct Padding {
   Ints begin;

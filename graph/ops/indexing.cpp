@@ -51,15 +51,74 @@ Types infer_pad(const Call& call) {
   return {type};
 }
 
-Types infer_gather(const Call& call) {
-  require_type(call, 1, Domain::index);
-  const int axis = axis_of(call);
-  const Operand& indices = call.inputs[1];
-  TensorType type = call.inputs[0].type;
-  if (indices.constant)
-    require_within("the index input", integers_of(call, 1), -type.shape[axis], type.shape[axis] - 1);
-  type.shape.insert(type.shape.erase(type.shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return {type};
+Types infer_trilu(const Call& call) {
+  require_rank(call, 0, 2);
+  require_single(call, 1);
+  if (call.has_input(1)) require_type(call, 1, Domain::index);
+  return {call.inputs[0].type};
+}
+
+// One axis at a time, the innermost first, which keeps the rank low.
+Replacement expand_tile(const Call& call, Expansion& expansion) {
+  Operand x = call.inputs[0];
+  const Ints repeats = integers_of(call, 1);
+  require_length("repeats", repeats, x.shape().size());
+  require_within("repeats", repeats, 0, largest_size);
+  TensorType result = x.type;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    result.shape[axis] = TensorType{.shape = {result.shape[axis], repeats[axis]}}.count();
+  }
+  if (result.count() == 0) return Operands{expansion.constant(Tensor(result))};
+  for (int axis = x.rank(); axis-- > 0;) {
+    if (repeats[axis] == 1) continue;
+    Shape tiled = x.shape();
+    tiled[axis] = result.shape[axis];
+    x = expansion.add("Unsqueeze", {x, constant_list(expansion, {axis})});
+    Shape repeated = x.shape();
+    repeated[axis] = repeats[axis];
+    x = add_reshape(expansion, expansion.add("Expand", {x, constant_list(expansion, repeated)}), tiled);
+  }
+  return Operands{x};
+}
+
+std::int64_t block_size_of(const Call& call) {
+  require_rank(call, 0, 4, 4);
+  require_within("blocksize", {call.attrs.integer("blocksize")}, 1, std::numeric_limits<std::int16_t>::max());
+  return call.attrs.integer("blocksize");
+}
+
+std::int64_t blocks_along(const Call& call, int axis, std::int64_t block) {
+  const Shape& shape = call.inputs[0].shape();
+  if (shape[axis] % block == 0) return shape[axis] / block;
+  throw Error({.cause = concat("axis ", axis, " of ", shape, " does not divide into blocks of ", block),
+               .mend = concat("make its size a multiple of ", block)});
+}
+
+// Splits the axes of input 0, puts them in another order, and joins them again.
+Operands shuffle_axes(const Call& call, Expansion& expansion, const Shape& split, const Ints& order,
+                      const Shape& joined) {
+  const Operand moved = expansion.add("Transpose", {add_reshape(expansion, call.inputs[0], split)}, {{"perm", order}});
+  return {add_reshape(expansion, moved, joined)};
+}
+
+Replacement expand_depth_to_space(const Call& call, Expansion& expansion) {
+  require_choice(call, "mode", {"DCR", "CRD"});
+  const std::int64_t block = block_size_of(call);
+  const std::int64_t channels = blocks_along(call, 1, block * block);
+  const Shape& x = call.inputs[0].shape();
+  const Shape result{x[0], channels, x[2] * block, x[3] * block};
+  return call.attrs.text("mode") == "DCR"
+             ? shuffle_axes(call, expansion, {x[0], block, block, channels, x[2], x[3]}, {0, 3, 4, 1, 5, 2}, result)
+             : shuffle_axes(call, expansion, {x[0], channels, block, block, x[2], x[3]}, {0, 1, 4, 2, 5, 3}, result);
+}
+
+Replacement expand_space_to_depth(const Call& call, Expansion& expansion) {
+  const std::int64_t block = block_size_of(call);
+  const std::int64_t rows = blocks_along(call, 2, block);
+  const std::int64_t columns = blocks_along(call, 3, block);
+  const Shape& x = call.inputs[0].shape();
+  return shuffle_axes(call, expansion, {x[0], x[1], rows, block, columns, block}, {0, 3, 5, 1, 2, 4},
+                      {x[0], TensorType{.shape = {x[1], block, block}}.count(), rows, columns});
 }
 
 Types infer_reorder(const Call& call) {
@@ -81,7 +140,14 @@ std::vector<Operator> indexing_operators() {
        .attributes = {required("axis", AttributeKind::integer)},
        .expand = skip_lone_concat,
        .infer = infer_concat},
-      {.name = "Gather", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather},
+      {.name = "DepthToSpace",
+       .attributes = {required("blocksize", AttributeKind::integer), text("mode", "DCR")},
+       .expand = expand_depth_to_space},
+      {.name = "SpaceToDepth",
+       .attributes = {required("blocksize", AttributeKind::integer)},
+       .expand = expand_space_to_depth},
+      {.name = "Tile", .inputs = {2, 2}, .shape_inputs = {1}, .expand = expand_tile},
+      {.name = "Trilu", .inputs = {1, 2}, .attributes = {integer("upper", 1)}, .infer = infer_trilu},
       {.name = "Pad",
        .inputs = {2, 4},
        .attributes = {text("mode", "constant")},

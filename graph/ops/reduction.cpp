@@ -1,4 +1,4 @@
-// Operators that combine all the elements along some axes.
+// Operators that combine or compare the elements along some axes.
 
 #include <algorithm>
 #include <utility>
@@ -39,10 +39,40 @@ Operator global_pool(std::string name, const std::string& reduce) {
   return {.name = std::move(name), .expand = expand};
 }
 
+Operator extremum(std::string name) {
+  const auto infer = [](const Call& call) -> Types {
+    require_type(call, 0, Domain::number);
+    const int axis = axis_of(call);
+    TensorType type{DType::int64, call.inputs[0].shape()};
+    if (std::exchange(type.shape[axis], 1) == 0 && type.count() > 0) {
+      throw Error({.cause = concat("axis ", axis, " of ", call.inputs[0].shape(), " has no element to choose"),
+                   .mend = "give it at least one"});
+    }
+    if (!call.attrs.flag("keepdims")) type.shape.erase(type.shape.begin() + axis);
+    return {type};
+  };
+  return {.name = std::move(name),
+          .attributes = {integer("axis", 0), integer("keepdims", 1), integer("select_last_index", 0)},
+          .infer = infer};
+}
+
+Types infer_running_sum(const Call& call) {
+  require_type(call, 0, Domain::number);
+  summed_axis(call);
+  return {call.inputs[0].type};
+}
+
 }  // namespace
 
 std::vector<Operator> reduction_operators() {
   std::vector<Operator> family{
+      extremum("ArgMax"),
+      extremum("ArgMin"),
+      {.name = "CumSum",
+       .inputs = {2, 2},
+       .attributes = {integer("exclusive", 0), integer("reverse", 0)},
+       .shape_inputs = {1},
+       .infer = infer_running_sum},
       global_pool("GlobalAveragePool", "ReduceMean"),
       global_pool("GlobalMaxPool", "ReduceMax"),
       reduction("ReduceMax", Domain::any),

@@ -59,11 +59,13 @@ void require_type(const Call& call, std::size_t input, Domain domain) {
 
 void require_one_type(const Call& call, Domain domain) {
   require_type(call, 0, domain);
-  for (std::size_t input = 1; input < call.inputs.size(); ++input) {
-    if (!call.has_input(input) || call.inputs[input].dtype() == call.inputs[0].dtype()) continue;
-    throw Error({.cause = concat(describe(call, 0), ", but ", describe(call, input)),
-                 .mend = "give them one element type, with Cast"});
-  }
+  for (std::size_t input = 1; input < call.inputs.size(); ++input) require_type_of_first(call, input);
+}
+
+void require_type_of_first(const Call& call, std::size_t input) {
+  if (!call.has_input(input) || call.inputs[input].dtype() == call.inputs[0].dtype()) return;
+  throw Error({.cause = concat(describe(call, 0), ", but ", describe(call, input)),
+               .mend = "give them one element type, with Cast"});
 }
 
 void require_rank(const Call& call, std::size_t input, int least, int most) {
@@ -133,6 +135,10 @@ Ints integers_or(const Call& call, std::size_t input, const Ints& fallback) {
 
 Operand constant_list(Expansion& expansion, const Ints& values) {
   return expansion.constant(Tensor::of({std::ssize(values)}, values));
+}
+
+Operand add_reshape(Expansion& expansion, const Operand& input, const Shape& shape) {
+  return expansion.add("Reshape", {input, constant_list(expansion, shape)}, {{"allowzero", std::int64_t{1}}});
 }
 
 Shape broadcast(const Shape& a, const Shape& b) {

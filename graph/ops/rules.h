@@ -11,12 +11,15 @@ std::vector<Operator> attention_operators();
 std::vector<Operator> branch_operators();
 std::vector<Operator> einsum_operators();
 std::vector<Operator> elementwise_operators();
+std::vector<Operator> gather_operators();
 std::vector<Operator> indexing_operators();
 std::vector<Operator> matrix_operators();
 std::vector<Operator> normalization_operators();
 std::vector<Operator> range_operators();
 std::vector<Operator> reduction_operators();
+std::vector<Operator> resize_operators();
 std::vector<Operator> rotary_operators();
+std::vector<Operator> selection_operators();
 std::vector<Operator> value_operators();
 std::vector<Operator> view_operators();
 std::vector<Operator> window_operators();
@@ -42,6 +45,9 @@ void require_type(const Call& call, std::size_t input, Domain domain);
 // Every input that is present has the same type, which is in `domain`.
 void require_one_type(const Call& call, Domain domain);
 
+// That input, if it is present, has the type of input 0.
+void require_type_of_first(const Call& call, std::size_t input);
+
 void require_rank(const Call& call, std::size_t input, int least, int most = Arity::unbounded);
 
 // These three pass an input that is left out.
@@ -59,6 +65,9 @@ Error training_unsupported();
 Ints integers_of(const Call& call, std::size_t input);
 Ints integers_or(const Call& call, std::size_t input, const Ints& fallback);
 Operand constant_list(Expansion& expansion, const Ints& values);
+
+// Here a size of 0 means 0.
+Operand add_reshape(Expansion& expansion, const Operand& input, const Shape& shape);
 
 // By NumPy's rule.
 Shape broadcast(const Shape& a, const Shape& b);

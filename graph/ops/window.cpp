@@ -22,7 +22,7 @@ Ints per_axis(const Call& call, std::string_view name, std::size_t length, std::
 }
 
 Ints kernel_of(const Call& call, std::size_t axes) {
-  if (!call.is("Conv")) return per_axis(call, "kernel_shape", axes, 1);
+  if (!call.has_input(1)) return per_axis(call, "kernel_shape", axes, 1);
   require_rank(call, 1, call.inputs[0].rank(), call.inputs[0].rank());
   const Shape& weights = call.inputs[1].shape();
   Ints kernel(weights.begin() + 2, weights.end());
@@ -64,6 +64,33 @@ void slide(const Call& call, std::size_t axis, Window& window) {
   window.overhang[axis] = std::max<std::int64_t>(0, (output - 1) * stride + span - padded);
 }
 
+// The same for ConvTranspose.
+void spread(const Call& call, std::size_t axis, Window& window) {
+  const std::int64_t size = call.inputs[0].shape()[axis + 2];
+  require_within("the input's spatial shape", {size}, 0, largest_step);
+  const std::size_t axes = window.kernel.size();
+  const std::int64_t covered =
+      (size - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+  const std::int64_t whole = covered + per_axis(call, "output_padding", axes, 0)[axis];
+  const std::string& auto_pad = call.attrs.text("auto_pad");
+  std::int64_t& begin = window.pads_begin[axis];
+  std::int64_t& output = window.output[axis];
+
+  if (call.attrs.has("output_shape") || auto_pad.starts_with("SAME")) {
+    output = call.attrs.has("output_shape") ? per_axis(call, "output_shape", axes, 0)[axis] : size * window.strides[axis];
+    const std::int64_t total = std::max<std::int64_t>(0, whole - output);
+    begin = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+  } else {
+    output = whole - begin - window.pads_end[axis];
+  }
+  if (output < 0) {
+    throw Error({.cause = concat("the pads take ", whole - output, " from axis ", axis + 2, " of the output, which has ",
+                                 whole),
+                 .mend = "use a larger input or smaller pads"});
+  }
+  window.pads_end[axis] = covered - begin - output;
+}
+
 Shape output_shape(const Call& call, std::int64_t channels, const Window& window) {
   Shape shape = window.output;
   shape.insert(shape.begin(), {call.inputs[0].shape()[0], channels});
@@ -91,6 +118,48 @@ Types infer_conv(const Call& call) {
   return {{call.inputs[0].dtype(), output_shape(call, w[0], window)}};
 }
 
+Types infer_conv_transpose(const Call& call) {
+  require_one_type(call, Domain::floating);
+  const Window window = window_of(call);
+  const Shape& x = call.inputs[0].shape();
+  const Shape& w = call.inputs[1].shape();
+  const std::int64_t groups = call.attrs.integer("group");
+  require_within("group", {groups}, 1, largest_step);
+  if (x[1] != w[0] || x[1] % groups != 0) {
+    throw Error({.cause = concat("the input ", x, " has ", x[1], " channels, but the weights ", w, " take ", w[0],
+                                 ", with group=", groups),
+                 .mend = "make the weights' first size equal the input's channels, and a multiple of group"});
+  }
+  const std::int64_t channels = TensorType{.shape = {w[1], groups}}.count();
+  require_shape(call, 2, {channels});
+  return {{call.inputs[0].dtype(), output_shape(call, channels, window)}};
+}
+
+// One matrix product gives each input point's patch of the output. The weights are only reshaped, which is free.
+Operands decompose_conv_transpose(const Call& call, Expansion& expansion) {
+  const Window window = window_of(call);
+  const Shape& x = call.inputs[0].shape();
+  const Shape& w = call.inputs[1].shape();
+  const std::int64_t groups = call.attrs.integer("group");
+  const std::int64_t points = TensorType{.shape = {x.begin() + 2, x.end()}}.count();
+  const std::int64_t patch = TensorType{.shape = {w.begin() + 1, w.end()}}.count();
+  const Operand image = add_reshape(expansion, call.inputs[0], {x[0], groups, x[1] / groups, points});
+  const Operand patches =
+      expansion.add("MatMul", {expansion.add("Transpose", {image}, {{"perm", Ints{0, 1, 3, 2}}}),
+                               add_reshape(expansion, call.inputs[1], {groups, w[0] / groups, patch})});
+  Shape shape = x;
+  shape[1] = groups;
+  shape.insert(shape.end(), w.begin() + 1, w.end());
+  const Operand bias = call.has_input(2) ? call.inputs[2] : Operand();
+  return {expansion.add("OverlapAdd", {add_reshape(expansion, patches, shape), bias},
+                        {{"strides", window.strides},
+                         {"dilations", window.dilations},
+                         {"pads_begin", window.pads_begin},
+                         {"shape", call.outputs[0].shape()}})};
+}
+
+Types infer_overlap_add(const Call& call) { return {{call.inputs[0].dtype(), call.attrs.integers("shape")}}; }
+
 Types infer_pool(const Call& call) {
   require_type(call, 0, call.is("MaxPool") ? Domain::number : Domain::floating);
   const Window window = window_of(call);
@@ -115,6 +184,20 @@ std::vector<Operator> window_operators() {
        .inputs = {2, 3},
        .attributes = with_window({optional("kernel_shape", AttributeKind::integers), integer("group", 1)}),
        .infer = infer_conv},
+      {.name = "ConvTranspose",
+       .inputs = {2, 3},
+       .attributes = with_window({optional("kernel_shape", AttributeKind::integers), integer("group", 1),
+                                  optional("output_padding", AttributeKind::integers),
+                                  optional("output_shape", AttributeKind::integers)}),
+       .infer = infer_conv_transpose,
+       .decompose = decompose_conv_transpose},
+      // Adds up patches [N, groups, points..., channels of a group, kernel...] and a bias, as ConvTranspose lays them.
+      {.name = "OverlapAdd",
+       .inputs = {1, 2},
+       .attributes = {required("strides", AttributeKind::integers), required("dilations", AttributeKind::integers),
+                      required("pads_begin", AttributeKind::integers), required("shape", AttributeKind::integers)},
+       .infer = infer_overlap_add,
+       .internal = true},
       {.name = "AveragePool",
        .attributes = with_window({kernel, integer("ceil_mode", 0), integer("count_include_pad", 0)}),
        .infer = infer_pool},
@@ -144,7 +227,7 @@ Window window_of(const Call& call) {
                 .pads_end = {pads.begin() + axes, pads.end()},
                 .overhang = Ints(axes, 0),
                 .output = Ints(axes, 0)};
-  for (std::size_t axis = 0; axis < axes; ++axis) slide(call, axis, window);
+  for (std::size_t axis = 0; axis < axes; ++axis) (call.is("ConvTranspose") ? spread : slide)(call, axis, window);
   return window;
 }
 

@@ -15,7 +15,8 @@ struct Window {
   Ints output;    // The output's spatial sizes.
 };
 
-// For Conv, MaxPool and AveragePool.
+// For Conv, MaxPool, AveragePool and ConvTranspose. The last slides over its output, and its pads crop that. Its
+// output_padding is taken off pads_end, which may then be negative.
 Window window_of(const Call& call);
 
 }  // namespace tandem

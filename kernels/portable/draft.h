@@ -50,6 +50,8 @@ class Draft {
 // Dense strides for a result of `shape`, with its axes in the order that the largest of `inputs` has them.
 Strides strides_following(const std::vector<Operand>& inputs, const Shape& shape);
 
+void add_move(Draft& draft, const View& from, const View& to);
+
 // Gives `output`, whose reduced axes have size 1. Only some kinds use `peaks` and `epsilon`.
 void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks = {},
                    float epsilon = 0);
@@ -60,12 +62,18 @@ bool is_reduction(const Operator& op);
 void draft_chain(Draft& draft, const Group& group);
 void draft_concat(Draft& draft, const Call& call);
 void draft_convolution(Draft& draft, const Call& call);
+void draft_extremum(Draft& draft, const Call& call);
 void draft_gather(Draft& draft, const Call& call);
 void draft_gemm(Draft& draft, const Call& call);
 void draft_matmul(Draft& draft, const Call& call);
+void draft_overlap_add(Draft& draft, const Call& call);
 void draft_pad(Draft& draft, const Call& call);
 void draft_pool(Draft& draft, const Call& call);
 void draft_reduction(Draft& draft, const Call& call);
 void draft_reorder(Draft& draft, const Call& call);
+void draft_resample(Draft& draft, const Call& call);
+void draft_running_sum(Draft& draft, const Call& call);
+void draft_scatter(Draft& draft, const Call& call);
+void draft_triangle(Draft& draft, const Call& call);
 
 }  // namespace tandem::portable

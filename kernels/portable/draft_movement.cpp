@@ -2,16 +2,10 @@
 #include <map>
 
 #include "graph/ops/axes.h"
-#include "graph/text.h"
 #include "kernels/portable/draft.h"
 
 namespace tandem::portable {
 namespace {
-
-void add_move(Draft& draft, const View& from, const View& to) {
-  const std::vector<Walk> walks = make_walks(to.shape, to.strides, {to.strides, from.strides});
-  draft.add(Move{{{to.array, from.array}}, walks[0], walks[1]}, to.count());
-}
 
 // Merges each axis that has no padding into the faster one before it, where memory allows.
 std::vector<Pad::Axis> pad_axes(const View& input, const View& output, const Ints& before) {
@@ -33,6 +27,11 @@ std::vector<Pad::Axis> pad_axes(const View& input, const View& output, const Int
 
 }  // namespace
 
+void add_move(Draft& draft, const View& from, const View& to) {
+  const std::vector<Walk> walks = make_walks(to.shape, to.strides, {to.strides, from.strides});
+  draft.add(Move{{{to.array, from.array}}, walks[0], walks[1]}, to.count());
+}
+
 void draft_reorder(Draft& draft, const Call& call) {
   add_move(draft, draft.read(call.inputs[0]), draft.write(0, call.attrs.integers("strides")));
 }
@@ -48,25 +47,14 @@ void draft_concat(Draft& draft, const Call& call) {
   }
 }
 
-void draft_gather(Draft& draft, const Call& call) {
-  const int axis = axis_of(call);
+void draft_triangle(Draft& draft, const Call& call) {
   const View input = draft.read(call.inputs[0]);
-  const View indices = draft.read(call.inputs[1]);
-  const View output = draft.write(0, row_major(call.outputs[0].shape()));
-  const Index size = input.shape[axis];
-  const Array fault = draft.fault_flag({.code = ErrorCode::invalid_argument,
-                                        .cause = concat("an index is outside axis ", axis, " of ", input.shape),
-                                        .mend = concat("keep the indices from ", -size, " to ", size - 1)});
-
-  Strides input_strides = input.strides;
-  input_strides.insert(input_strides.erase(input_strides.begin() + axis), indices.shape.size(), 0);
-  Strides index_strides(output.shape.size(), 0);
-  std::ranges::copy(indices.strides, index_strides.begin() + axis);
-  draft.add(Gather{{{output.array, input.array, indices.array, fault}},
-                   output.walk(input_strides),
-                   output.walk(index_strides),
-                   size,
-                   input.strides[axis]},
+  const View output = draft.write(0, row_major(input.shape));
+  draft.add(Triangle{{{output.array, input.array, call.has_input(1) ? draft.read(call.inputs[1]).array : Array{}}},
+                     output.walk(input.strides),
+                     Divisor(input.shape[input.shape.size() - 2]),
+                     Divisor(input.shape.back()),
+                     call.attrs.flag("upper")},
             output.count());
 }
 

@@ -77,6 +77,36 @@ void draft_convolution(Draft& draft, const Call& call) {
   draft.add(conv, output.count(), taps_of(conv) * conv.group_channels);
 }
 
+void draft_overlap_add(Draft& draft, const Call& call) {
+  const View patches = draft.read(call.inputs[0]);
+  View output = draft.write(0, channels_last(call.outputs[0].shape()));
+  const std::size_t axes = output.shape.size() - 2;
+  const std::size_t channel_axis = axes + 2;
+  OverlapAdd sum{{{output.array, patches.array}}};
+  OverlapAdd::Axis* axis = std::end(sum.axes) - axes;
+  for (std::size_t i = 0; i < axes; ++i) {
+    axis[i] = {.position = along(output, i + 2, {1}),
+               .points = patches.shape[i + 2],
+               .kernel = patches.shape[channel_axis + 1 + i],
+               .stride = Divisor(call.attrs.integers("strides")[i]),
+               .dilation = call.attrs.integers("dilations")[i],
+               .pad_begin = call.attrs.integers("pads_begin")[i],
+               .point_stride = patches.strides[i + 2],
+               .tap_stride = patches.strides[channel_axis + 1 + i]};
+  }
+  if (call.has_input(1)) {
+    const View bias = draft.read(call.inputs[1]);
+    sum.arrays[OverlapAdd::bias] = bias.array;
+    sum.biases = along(output, 1, bias.strides);
+  }
+  // The patches have their groups on an axis of their own.
+  output.shape[1] = patches.shape[channel_axis];
+  output.shape.insert(output.shape.begin() + 1, patches.shape[1]);
+  output.strides.insert(output.strides.begin() + 1, output.strides[1] * output.shape[2]);
+  sum.planes = along(output, 0, {patches.strides[0], patches.strides[1], patches.strides[channel_axis]});
+  draft.add(sum, output.count(), sum.axes[0].kernel * sum.axes[1].kernel * sum.axes[2].kernel);
+}
+
 void draft_pool(Draft& draft, const Call& call) {
   const View input = draft.read(call.inputs[0]);
   const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));

@@ -30,35 +30,20 @@ struct Move : Arrays {
   }
 };
 
-struct Gather : Arrays {
-  enum { output, input, indices, fault };
-  Walk input_walk;  // With the gathered axis at 0.
-  Walk index_walk;
-  Index axis_size = 0;
-  Index axis_stride = 0;
+// Keeps one side of a diagonal of each matrix, in a row-major output. The rest is zero.
+struct Triangle : Arrays {
+  enum { output, input, diagonal };
+  Walk from;
+  Divisor rows;
+  Divisor columns;
+  bool upper = true;
 
-  TANDEM_PORTABLE Source source(Index index) const {
-    auto chosen = load<Index>(arrays[indices], index_walk(index));
-    if (chosen < 0) chosen += axis_size;
-    if (chosen < 0 || chosen >= axis_size) {
-      raise_fault();
-      return {};
-    }
-    const Index same_index = index_walk.strides[0] == 0 ? index_walk.run(index) : 1;
-    const Index even = input_walk.run(index);
-    return {arrays[input].at(input_walk(index) + chosen * axis_stride), input_walk.strides[0],
-            same_index < even ? same_index : even};
+  TANDEM_PORTABLE void operator()(Index index) const {
+    const Index edge = arrays[diagonal] ? load<Index>(arrays[diagonal], 0) : 0;
+    const Index own = columns.remainder(index) - rows.remainder(columns.divide(index));
+    const bool kept = upper ? own >= edge : own <= edge;
+    copy_element(arrays[output], index, kept ? arrays[input].at(from(index)) : nullptr);
   }
-
-  TANDEM_PORTABLE void raise_fault() const {
-#ifdef __CUDA_ARCH__
-    *arrays[fault].as<volatile std::uint32_t>() = 1;
-#else
-    __atomic_store_n(arrays[fault].as<std::uint32_t>(), 1, __ATOMIC_RELAXED);
-#endif
-  }
-
-  TANDEM_PORTABLE void operator()(Index index) const { copy_element(arrays[output], index, source(index).first); }
 };
 
 struct Pad : Arrays {

@@ -19,15 +19,25 @@ struct Family {
 
 constexpr Family reduction_family{"", "reduce", draft_reduction};
 constexpr auto families = std::to_array<Family>({
+    {"ArgMax", "extremum", draft_extremum},
+    {"ArgMin", "extremum", draft_extremum},
     {"AveragePool", "pool", draft_pool},
     {"Concat", "concat", draft_concat},
     {"Conv", "conv", draft_convolution},
+    {"CumSum", "running_sum", draft_running_sum},
     {"Gather", "gather", draft_gather},
+    {"GatherElements", "gather", draft_gather},
+    {"GatherND", "gather", draft_gather},
     {"Gemm", "matmul", draft_gemm},
     {"MatMul", "matmul", draft_matmul},
     {"MaxPool", "pool", draft_pool},
+    {"OverlapAdd", "overlap_add", draft_overlap_add},
     {"Pad", "pad", draft_pad},
     {"Reorder", "reorder", draft_reorder},
+    {"Resample", "resample", draft_resample},
+    {"ScatterElements", "scatter", draft_scatter},
+    {"ScatterND", "scatter", draft_scatter},
+    {"Trilu", "triangle", draft_triangle},
 });
 
 const Family* family_of(const Operator& op) {

@@ -90,6 +90,47 @@ struct Convolution : Sliding {
   }
 };
 
+// Each output adds up the elements of the patches that cover it.
+struct OverlapAdd : Arrays {
+  enum { output, patches, bias };
+
+  struct Axis {
+    Walk position;
+    Index points = 1;
+    Index kernel = 1;
+    Divisor stride;
+    Index dilation = 1;
+    Index pad_begin = 0;
+    Index point_stride = 0;  // In `patches`, as is the next.
+    Index tap_stride = 0;
+
+    // Calls visit(place) for each tap of a patch that falls on the output.
+    template <class Visit>
+    TANDEM_PORTABLE void for_each_tap(Index index, Index place, const Visit& visit) const {
+      Index start = position(index) + pad_begin;
+      TANDEM_ROLLED
+      for (Index tap = 0; tap < kernel && start >= 0; ++tap, start -= dilation) {
+        const Index point = stride.divide(start);
+        if (point * stride.value == start && point < points) visit(place + point * point_stride + tap * tap_stride);
+      }
+    }
+  };
+
+  Axis axes[spatial_axes];
+  Walk planes;  // From an output to the patches of its image and channel,
+  Walk biases;  // and to its bias.
+
+  TANDEM_PORTABLE void operator()(Index index) const {
+    double sum = arrays[bias] ? load<double>(arrays[bias], biases(index)) : 0;
+    axes[0].for_each_tap(index, planes(index), [&](Index layer) {
+      axes[1].for_each_tap(index, layer, [&](Index row) {
+        axes[2].for_each_tap(index, row, [&](Index place) { sum += load<double>(arrays[patches], place); });
+      });
+    });
+    store(arrays[output], index, sum);
+  }
+};
+
 struct Pool : Sliding {
   enum { indices = input + 1 };
   enum class Kind { max, average, average_with_padding };

@@ -1,0 +1,76 @@
+// Operators that read or write the places that another input names.
+
+#include "graph/ops/axes.h"
+#include "graph/ops/rules.h"
+
+namespace tandem::ops {
+namespace {
+
+Types infer_gather(const Call& call) {
+  require_type(call, 1, Domain::index);
+  const int axis = axis_of(call);
+  const Operand& indices = call.inputs[1];
+  TensorType type = call.inputs[0].type;
+  if (indices.constant)
+    require_within("the index input", integers_of(call, 1), -type.shape[axis], type.shape[axis] - 1);
+  type.shape.insert(type.shape.erase(type.shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return {type};
+}
+
+Types infer_gather_elements(const Call& call) {
+  const Operand& data = call.inputs[0];
+  const Shape& indices = call.inputs[1].shape();
+  const int axis = axis_of(call);
+  require_type(call, 1, Domain::index);
+  require_rank(call, 1, data.rank(), data.rank());
+  for (int other = 0; other < data.rank(); ++other) {
+    if (other == axis || indices[other] <= data.shape()[other]) continue;
+    throw Error({.cause = concat("the indices ", indices, " exceed the data ", data.shape(), " on axis ", other),
+                 .mend = concat("let them be larger only on axis ", axis)});
+  }
+  return {{data.dtype(), indices}};
+}
+
+Types infer_gather_nd(const Call& call) {
+  require_type(call, 1, Domain::index);
+  require_rank(call, 0, 1);
+  require_rank(call, 1, 1);
+  const Operand& data = call.inputs[0];
+  const Operand& indices = call.inputs[1];
+  const std::int64_t batch_axes = batch_axes_of(call);
+  require_within("batch_dims", {batch_axes}, 0, std::min(data.rank(), indices.rank()) - 1);
+  Shape shape = indices.shape();
+  std::copy_n(data.shape().begin(), batch_axes, shape.begin());
+  require_shape(call, 1, shape);
+  const std::int64_t tuple = shape.back();
+  require_within("the last size of the indices", {tuple}, 1, data.rank() - batch_axes);
+  shape.pop_back();
+  shape.insert(shape.end(), data.shape().begin() + batch_axes + tuple, data.shape().end());
+  return {{data.dtype(), shape}};
+}
+
+// A scatter's updates have the type that the matching gather would give.
+Operator scattering(std::string name, Types (*gathered)(const Call&), std::vector<AttributeSpec> attributes) {
+  const auto infer = [gathered](const Call& call) -> Types {
+    require_choice(call, "reduction", {"none", "add", "mul", "max", "min"});
+    require_shape(call, 2, gathered(call)[0].shape);
+    require_type_of_first(call, 2);
+    return {call.inputs[0].type};
+  };
+  attributes.push_back(text("reduction", "none"));
+  return {.name = std::move(name), .inputs = {3, 3}, .attributes = std::move(attributes), .infer = infer};
+}
+
+}  // namespace
+
+std::vector<Operator> gather_operators() {
+  return {
+      {.name = "Gather", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather},
+      {.name = "GatherElements", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather_elements},
+      {.name = "GatherND", .inputs = {2, 2}, .attributes = {integer("batch_dims", 0)}, .infer = infer_gather_nd},
+      scattering("ScatterElements", infer_gather_elements, {integer("axis", 0)}),
+      scattering("ScatterND", infer_gather_nd, {}),
+  };
+}
+
+}  // namespace tandem::ops
