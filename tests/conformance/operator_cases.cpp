@@ -50,6 +50,7 @@ std::vector<OperatorCase> worked_cases() {
   const Tensor right = flags({false, true, false, true});
   const Tensor extremes = reals({-INFINITY, 1, INFINITY, NAN});
   const Floats six = {1, 2, 3, 4, 5, 6};
+  const Floats eight = {1, 2, 3, 4, 5, 6, 7, 8};
   const Tensor matrix = reals({2, 3}, six);
   const Tensor row = reals({2, -1, 4});
   const Tensor image = reals({1, 1, 3, 3}, {1, 2, 3, 4, 9, 6, 7, 8, -5});
@@ -195,6 +196,25 @@ std::vector<OperatorCase> worked_cases() {
       {"Concat", {matrix, reals({2, 1}, {7, 8})}, {reals({2, 4}, {1, 2, 3, 7, 4, 5, 6, 8})}, {{"axis", 1}}},
       {"Gather", {matrix, list({-1, 0})}, {reals({2, 2}, {3, 1, 6, 4})}, {{"axis", 1}}},
       {"Pad", {row, list({2, 1})}, {reals({4, -1, 2, -1, 4, -1})}, {{"mode", "reflect"}}},
+      {"GatherElements", {matrix, Tensor::of({1, 3}, Ints{1, 0, -1})}, {reals({1, 3}, {4, 2, 6})}},
+      {"GatherND", {matrix, Tensor::of({2, 2}, Ints{1, 0, 0, -1})}, {reals({4, 3})}},
+      {"ScatterElements", {row, list({0, 2, 0}), row}, {reals({8, -1, 3})}, {{"reduction", "add"}}},
+      {"ScatterND", {matrix, Tensor::of({3, 2}, Ints{1, 0, 0, 1, 1, 2}), row}, {reals({2, 3}, {1, -1, 3, 2, 5, 4})}},
+      {"DepthToSpace", {reals({1, 4, 1, 2}, eight)}, {reals({1, 1, 2, 4}, {1, 3, 2, 4, 5, 7, 6, 8})}, {{"blocksize", 2}}},
+      {"SpaceToDepth", {reals({1, 1, 2, 4}, eight)}, {reals({1, 4, 1, 2}, {1, 3, 2, 4, 5, 7, 6, 8})}, {{"blocksize", 2}}},
+      {"Tile", {row, list({2})}, {reals({2, -1, 4, 2, -1, 4})}},
+      {"Trilu", {matrix}, {reals({2, 3}, {1, 2, 3, 0, 5, 6})}},
+      {"Resize", {row, {}, reals(Floats{2})}, {reals({2, 2, -1, -1, 4, 4})}},
+      {"Resize", {row, {}, {}, list({6})}, {reals({2, 1.25, -0.25, 0.25, 2.75, 4})}, {{"mode", "linear"}}},
+      {"ArgMax", {matrix}, {Tensor::of({1, 3}, Ints{1, 1, 1})}},
+      {"ArgMin", {row}, {list({1})}},
+      {"CumSum", {matrix, list({1})}, {reals({2, 3}, {1, 3, 6, 4, 9, 15})}},
+      {"ConvTranspose", {reals({1, 1, 2}, {1, 10}), reals({1, 1, 3}, {1, 2, 3})}, {reals({1, 1, 4}, {1, 12, 23, 30})}},
+      {"TopK", {row, list({2})}, {reals({4, 2}), list({2, 0})}},
+      {"NonZero", {reals({2, 2}, {0, 3, -1, 0})}, {Tensor::of({2, 2}, Ints{0, 1, 1, 0})}},
+      {"NonMaxSuppression",
+       {reals({1, 3, 4}, {0, 0, 2, 2, 0, 0, 2, 3, 5, 5, 6, 6}), reals({1, 1, 3}, {2, 3, 1}), list({9}), real(0.5)},
+       {Tensor::of({2, 3}, Ints{0, 0, 1, 0, 0, 2})}},
       {"Expand", {row, list({2, 1})}, {reals({2, 3}, {2, -1, 4, 2, -1, 4})}},
       {"Flatten", {matrix}, {reals({1, 6}, six)}, {{"axis", 0}}},
       {"Reshape", {matrix, list({-1, 2})}, {reals({3, 2}, six)}},
@@ -226,6 +246,9 @@ std::vector<OperatorCase> large_cases() {
       {"Conv", {image, any({8, 1, 3, 3})}, {}, {{"group", 8}, ints("dilations", {2, 1})}},
       {"Conv", {any({1, 3, 20}), any({5, 3, 4})}},
       {"Conv", {any({1, 4, 5, 4, 6}), any({6, 2, 2, 3, 2}), any({6})}, {}, {{"group", 2}}},
+      {"ConvTranspose", {image, any({8, 16, 3, 3}), any({16})}, {}, {pads, halve}},
+      {"ConvTranspose", {image, any({8, 3, 2, 2})}, {}, {halve, {"group", 2}}},
+      {"ArgMax", {any({3, 1000})}, {}, {{"axis", 1}}},
       {"MaxPool", {image}, {}, {window, halve, pads, {"ceil_mode", 1}}},
       {"AveragePool", {image}, {}, {window, pads}},
       {"AveragePool", {image}, {}, {window, halve, pads, {"ceil_mode", 1}, {"count_include_pad", 1}}},

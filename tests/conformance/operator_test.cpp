@@ -52,13 +52,22 @@ void check_output(const Tensor& actual, const Tensor& expected) {
   }
 }
 
+bool has_no_kernel(const OperatorCase& given, DeviceId device) {
+  return device.type == DeviceType::cuda &&
+         (given.op == "NonMaxSuppression" || given.op == "NonZero" || given.op == "TopK");
+}
+
 // The second run is the one that a device may replay.
 void check_case(const OperatorCase& given, const Subject& subject) {
   for (const bool weights : {false, true}) {
     if (weights && given.inputs.size() < 2) continue;
-    const SingleNode single(given, subject.id, weights);
+    SingleNode single(given, subject.id, weights);
     INFO(concat(given.op, " on ", subject.id, weights ? ", with weights" : ""));
     INFO(concat("the first input is ", given.inputs.empty() ? "absent" : to_string(given.inputs[0].type())));
+    if (has_no_kernel(given, subject.id)) {
+      CHECK(error_from([&] { Compiler(single.file.build(), subject.options); }).code() == ErrorCode::unsupported);
+      single.file.fallback_device = std::exchange(single.file.nodes.back().pin, std::nullopt);
+    }
     Executor executor(std::make_shared<const Program>(single.file.build(), subject.options));
     for (int run = 0; run < 2; ++run) {
       std::vector<Tensor> outputs(given.outputs.size());
