@@ -10,9 +10,9 @@ const std::vector<Operator>& operators() {
     using namespace ops;
     std::vector<Operator> all;
     for (const auto family :
-         {attention_operators, branch_operators, einsum_operators, elementwise_operators, gather_operators, indexing_operators,
-          matrix_operators, normalization_operators, range_operators, reduction_operators, resize_operators, rotary_operators, selection_operators,
-          value_operators, view_operators, window_operators}) {
+         {attention_operators, branch_operators, einsum_operators, elementwise_operators, gather_operators,
+          indexing_operators, matrix_operators, normalization_operators, range_operators, reduction_operators,
+          resize_operators, rotary_operators, selection_operators, value_operators, view_operators, window_operators}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Operator::name);

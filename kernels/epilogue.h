@@ -73,8 +73,8 @@ struct Epilogue {
   std::optional<Activation> activation = {};
 };
 
-// For a group of float32 or 16-bit reals that starts with a convolution, Gemm or MatMul: all that follows the bare product, the
-// first call's own bias included. Nothing if the group does not have that form.
+// For a group of float32 or 16-bit reals that starts with a convolution, Gemm or MatMul: all that follows the bare
+// product, the first call's own bias included. Nothing if the group does not have that form.
 std::optional<Epilogue> match_epilogue(const Group& group);
 
 }  // namespace tandem

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/ops/axes.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/composer.h"
 
 namespace tandem::ops {
 namespace {
@@ -69,14 +69,15 @@ Replacement expand_tile(const Call& call, Expansion& expansion) {
     result.shape[axis] = TensorType{.shape = {result.shape[axis], repeats[axis]}}.count();
   }
   if (result.count() == 0) return Operands{expansion.constant(Tensor(result))};
+  const Composer compose(expansion);
   for (int axis = x.rank(); axis-- > 0;) {
     if (repeats[axis] == 1) continue;
     Shape tiled = x.shape();
     tiled[axis] = result.shape[axis];
-    x = expansion.add("Unsqueeze", {x, constant_list(expansion, {axis})});
+    x = compose("Unsqueeze", {x, compose.list({axis})});
     Shape repeated = x.shape();
     repeated[axis] = repeats[axis];
-    x = add_reshape(expansion, expansion.add("Expand", {x, constant_list(expansion, repeated)}), tiled);
+    x = compose.reshape(compose("Expand", {x, compose.list(repeated)}), tiled);
   }
   return Operands{x};
 }
@@ -97,8 +98,8 @@ std::int64_t blocks_along(const Call& call, int axis, std::int64_t block) {
 // Splits the axes of input 0, puts them in another order, and joins them again.
 Operands shuffle_axes(const Call& call, Expansion& expansion, const Shape& split, const Ints& order,
                       const Shape& joined) {
-  const Operand moved = expansion.add("Transpose", {add_reshape(expansion, call.inputs[0], split)}, {{"perm", order}});
-  return {add_reshape(expansion, moved, joined)};
+  const Composer compose(expansion);
+  return {compose.reshape(compose.transpose(compose.reshape(call.inputs[0], split), order), joined)};
 }
 
 Replacement expand_depth_to_space(const Call& call, Expansion& expansion) {

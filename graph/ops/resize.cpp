@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "graph/ops/axes.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/composer.h"
 #include "graph/reals.h"
 
 namespace tandem::ops {
@@ -80,7 +80,8 @@ void resize_to_sizes(const Call& call, std::vector<ResizedAxis>& axes) {
   const std::string& policy = call.attrs.text("keep_aspect_ratio_policy");
   for (ResizedAxis& axis : axes) {
     axis.exact = policy == "stretch" || scales.empty();
-    if (!axis.exact) scale_axis(axis, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales), 0.5);
+    if (!axis.exact)
+      scale_axis(axis, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales), 0.5);
   }
 }
 
@@ -154,7 +155,8 @@ double cubic_weight(double distance, double a) {
 }
 
 // Positions and their weights, with one row of each for an output position.
-std::pair<Tensor, Tensor> weighted_positions(const Call& call, const ResizedAxis& axis, const Coordinates& coordinates) {
+std::pair<Tensor, Tensor> weighted_positions(const Call& call, const ResizedAxis& axis,
+                                             const Coordinates& coordinates) {
   const bool cubic = call.attrs.text("mode") == "cubic";
   const bool inside_only = call.attrs.flag("exclude_outside");
   const double a = call.attrs.real("cubic_coeff_a");
@@ -182,26 +184,20 @@ std::pair<Tensor, Tensor> weighted_positions(const Call& call, const ResizedAxis
   return {Tensor::of({axis.to, taps}, positions), Tensor::of({axis.to, taps}, weights)};
 }
 
-Operand constant_as(Expansion& expansion, Tensor tensor, DType dtype) {
-  return expansion.add("Cast", {expansion.constant(std::move(tensor))}, {{"to", static_cast<std::int64_t>(dtype)}});
-}
-
 // An interpolation gives the type `interpolated`.
-Operand resize_axis(const Call& call, Expansion& expansion, Operand x, const ResizedAxis& axis, DType arithmetic,
+Operand resize_axis(const Call& call, const Composer& compose, Operand x, const ResizedAxis& axis, DType arithmetic,
                     DType interpolated) {
   const Coordinates coordinates = coordinates_of(call, axis);
   if (std::ranges::any_of(coordinates, std::logical_not())) {
-    const Operand value =
-        constant_as(expansion, Tensor::of<float>({}, {call.attrs.real("extrapolation_value")}), x.dtype());
-    x = expansion.add("Pad", {x, constant_list(expansion, {0, 1}), value, constant_list(expansion, {axis.axis})});
+    const Operand value = compose.scalar(call.attrs.real("extrapolation_value"), x.dtype());
+    x = compose("Pad", {x, compose.list({0, 1}), value, compose.list({axis.axis})});
   }
   if (call.attrs.text("mode") == "nearest") {
-    return expansion.add("Gather", {x, expansion.constant(nearest_positions(call, axis, coordinates))},
-                         {{"axis", axis.axis}});
+    return compose("Gather", {x, compose.constant(nearest_positions(call, axis, coordinates))}, {{"axis", axis.axis}});
   }
   const auto [positions, weights] = weighted_positions(call, axis, coordinates);
-  return expansion.add("Resample", {x, expansion.constant(positions), constant_as(expansion, weights, arithmetic)},
-                       {{"axis", axis.axis}, {"to", static_cast<std::int64_t>(interpolated)}});
+  return compose("Resample", {x, compose.constant(positions), compose.cast(compose.constant(weights), arithmetic)},
+                 {{"axis", axis.axis}, {"to", static_cast<std::int64_t>(interpolated)}});
 }
 
 Replacement expand_resize(const Call& call, Expansion& expansion) {
@@ -227,7 +223,7 @@ Replacement expand_resize(const Call& call, Expansion& expansion) {
   const bool fits_float = result.dtype == DType::float32 || size_of(result.dtype) <= 2;
   const DType arithmetic = fits_float ? DType::float32 : DType::float64;
   for (const ResizedAxis& axis : axes) {
-    x = resize_axis(call, expansion, x, axis, arithmetic, &axis == &axes.back() ? result.dtype : arithmetic);
+    x = resize_axis(call, Composer(expansion), x, axis, arithmetic, &axis == &axes.back() ? result.dtype : arithmetic);
   }
   return Operands{x};
 }

@@ -137,10 +137,6 @@ Operand constant_list(Expansion& expansion, const Ints& values) {
   return expansion.constant(Tensor::of({std::ssize(values)}, values));
 }
 
-Operand add_reshape(Expansion& expansion, const Operand& input, const Shape& shape) {
-  return expansion.add("Reshape", {input, constant_list(expansion, shape)}, {{"allowzero", std::int64_t{1}}});
-}
-
 Shape broadcast(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

@@ -66,9 +66,6 @@ Ints integers_of(const Call& call, std::size_t input);
 Ints integers_or(const Call& call, std::size_t input, const Ints& fallback);
 Operand constant_list(Expansion& expansion, const Ints& values);
 
-// Here a size of 0 means 0.
-Operand add_reshape(Expansion& expansion, const Operand& input, const Shape& shape);
-
 // By NumPy's rule.
 Shape broadcast(const Shape& a, const Shape& b);
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "graph/ops/rules.h"
+#include "graph/ops/composer.h"
 
 namespace tandem {
 namespace ops {
@@ -77,15 +77,16 @@ void spread(const Call& call, std::size_t axis, Window& window) {
   std::int64_t& output = window.output[axis];
 
   if (call.attrs.has("output_shape") || auto_pad.starts_with("SAME")) {
-    output = call.attrs.has("output_shape") ? per_axis(call, "output_shape", axes, 0)[axis] : size * window.strides[axis];
+    output =
+        call.attrs.has("output_shape") ? per_axis(call, "output_shape", axes, 0)[axis] : size * window.strides[axis];
     const std::int64_t total = std::max<std::int64_t>(0, whole - output);
     begin = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
   } else {
     output = whole - begin - window.pads_end[axis];
   }
   if (output < 0) {
-    throw Error({.cause = concat("the pads take ", whole - output, " from axis ", axis + 2, " of the output, which has ",
-                                 whole),
+    throw Error({.cause = concat("the pads take ", whole - output, " from axis ", axis + 2,
+                                 " of the output, which has ", whole),
                  .mend = "use a larger input or smaller pads"});
   }
   window.pads_end[axis] = covered - begin - output;
@@ -143,19 +144,19 @@ Operands decompose_conv_transpose(const Call& call, Expansion& expansion) {
   const std::int64_t groups = call.attrs.integer("group");
   const std::int64_t points = TensorType{.shape = {x.begin() + 2, x.end()}}.count();
   const std::int64_t patch = TensorType{.shape = {w.begin() + 1, w.end()}}.count();
-  const Operand image = add_reshape(expansion, call.inputs[0], {x[0], groups, x[1] / groups, points});
-  const Operand patches =
-      expansion.add("MatMul", {expansion.add("Transpose", {image}, {{"perm", Ints{0, 1, 3, 2}}}),
-                               add_reshape(expansion, call.inputs[1], {groups, w[0] / groups, patch})});
+  const Composer compose(expansion);
+  const Operand image = compose.reshape(call.inputs[0], {x[0], groups, x[1] / groups, points});
+  const Operand weights = compose.reshape(call.inputs[1], {groups, w[0] / groups, patch});
+  const Operand patches = compose("MatMul", {compose.transpose(image, {0, 1, 3, 2}), weights});
   Shape shape = x;
   shape[1] = groups;
   shape.insert(shape.end(), w.begin() + 1, w.end());
   const Operand bias = call.has_input(2) ? call.inputs[2] : Operand();
-  return {expansion.add("OverlapAdd", {add_reshape(expansion, patches, shape), bias},
-                        {{"strides", window.strides},
-                         {"dilations", window.dilations},
-                         {"pads_begin", window.pads_begin},
-                         {"shape", call.outputs[0].shape()}})};
+  return {compose("OverlapAdd", {compose.reshape(patches, shape), bias},
+                  {{"strides", window.strides},
+                   {"dilations", window.dilations},
+                   {"pads_begin", window.pads_begin},
+                   {"shape", call.outputs[0].shape()}})};
 }
 
 Types infer_overlap_add(const Call& call) { return {{call.inputs[0].dtype(), call.attrs.integers("shape")}}; }

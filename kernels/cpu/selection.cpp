@@ -120,7 +120,8 @@ KernelChoice choose_non_zero(const Call& call) {
     for (Index element = 0; element < count; ++element) {
       if (portable::load<double>(memory.inputs[0], element) == 0) continue;
       Index rest = element;
-      for (Index axis = std::ssize(shape); axis-- > 0; rest /= shape[axis]) rows[axis * count + found] = rest % shape[axis];
+      for (Index axis = std::ssize(shape); axis-- > 0; rest /= shape[axis])
+        rows[axis * count + found] = rest % shape[axis];
       ++found;
     }
     *memory.indices(1) = found;

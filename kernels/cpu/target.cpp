@@ -9,7 +9,8 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array families = {choose_convolution, choose_deconvolution, choose_matmul, choose_pooling, choose_selection, choose_softmax, choose_reorder};
+constexpr std::array families = {choose_convolution, choose_deconvolution, choose_matmul, choose_pooling,
+                                 choose_selection,   choose_softmax,       choose_reorder};
 
 class HostTarget final : public Target {
  public:

@@ -15,7 +15,8 @@
 namespace tandem::portable {
 
 // Each is trivially copyable, fits in a GPU kernel's arguments, and lists the memory that it touches in `arrays`.
-using Functor = std::variant<Chain, Move, Pad, Triangle, Gather, Scatter, Resample, Reduce, Extremum, RunningSum, MatrixProduct, Convolution, OverlapAdd, Pool>;
+using Functor = std::variant<Chain, Move, Pad, Triangle, Gather, Scatter, Resample, Reduce, Extremum, RunningSum,
+                             MatrixProduct, Convolution, OverlapAdd, Pool>;
 
 // Calls of a functor for every index below `count`, in any order or all at once.
 struct Pass {

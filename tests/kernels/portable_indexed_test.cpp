@@ -15,7 +15,8 @@ TEST_CASE("GatherElements and GatherND follow their indices, and fault on one ou
   trial.expect({elements(-1)}, {{4, 0, 8, 10}});
   trial.expect({elements(3)}, {{4, 0, 8, 0}}, true);
   trial.expect({call("GatherND", {x, trial.given(DType::int64, {2, 2}, {1, -1, 0, 1})})}, {{10, 11, 2, 3}});
-  trial.expect({call("GatherND", {x, trial.given(DType::int64, {2, 2}, {1, -1, 0, 1})}, {{"batch_dims", 1}})}, {{3, 7}});
+  trial.expect({call("GatherND", {x, trial.given(DType::int64, {2, 2}, {1, -1, 0, 1})}, {{"batch_dims", 1}})},
+               {{3, 7}});
   // This one would still land inside the tensor.
   trial.expect({call("GatherND", {x, trial.given(DType::int64, {3}, {0, 3, 1})})}, {{0}}, true);
 }

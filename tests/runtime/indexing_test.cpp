@@ -24,11 +24,14 @@ Tensor zeros(const Shape& shape, DType dtype = DType::float32) {
   return tensor;
 }
 
-Ints int64s_of(const Tensor& tensor) { return {tensor.values<std::int64_t>().begin(), tensor.values<std::int64_t>().end()}; }
+Ints int64s_of(const Tensor& tensor) {
+  return {tensor.values<std::int64_t>().begin(), tensor.values<std::int64_t>().end()};
+}
 
 // The last output of one node on the CPU. Its first input comes from the run, and the others are constants.
 Tensor result_of(const std::string& op, const std::vector<Tensor>& inputs, const Attributes& attrs = {}) {
-  GraphBuilder file{.inputs = {float_input("x", inputs[0].shape())}, .nodes = {{"y", op, {"x"}, attrs}}, .outputs = {"y"}};
+  GraphBuilder file{
+      .inputs = {float_input("x", inputs[0].shape())}, .nodes = {{"y", op, {"x"}, attrs}}, .outputs = {"y"}};
   file.inputs[0].dtype = inputs[0].dtype();
   for (std::size_t i = 1; i < inputs.size(); ++i) {
     file.nodes[0].inputs.push_back(inputs[i] ? concat("in", i) : "");
@@ -69,13 +72,12 @@ TEST_CASE("What follows NonZero is planned for each number of results, on any de
 }
 
 TEST_CASE("NonZero of constants and of shapes needs no cut") {
-  const Graph graph = GraphBuilder{.inputs = {float_input("x", {-1, 0, 3})},
-                                   .constants = {{"none", zeros({3})}},
-                                   .nodes = {{"shape", "Shape", {"x"}},
-                                             {"y", "NonZero", {"shape"}},
-                                             {"z", "NonZero", {"none"}}},
-                                   .outputs = {"y", "z"}}
-                          .build();
+  const Graph graph =
+      GraphBuilder{.inputs = {float_input("x", {-1, 0, 3})},
+                   .constants = {{"none", zeros({3})}},
+                   .nodes = {{"shape", "Shape", {"x"}}, {"y", "NonZero", {"shape"}}, {"z", "NonZero", {"none"}}},
+                   .outputs = {"y", "z"}}
+          .build();
   CHECK(Compiler(graph, {}).staging().stages.size() == 1);
   const std::vector<Tensor> outputs = run_once(graph, {}, {zeros({4, 0, 3})});
   CHECK(int64s_of(outputs[0]) == Ints{0, 2});
@@ -154,10 +156,8 @@ TEST_CASE("ConvTranspose and what is fused into it match the definition") {
   const Tensor w = random_floats({8, 6 / groups, 3, 2}, random);
   const Tensor bias = random_floats({6}, random);
   const Tensor scale = random_floats({6, 1, 1}, random);
-  const Attributes attrs{{"group", groups},
-                         {"strides", Ints{3, 2}},
-                         {"pads", Ints{1, 0, 1, 0}},
-                         {"output_padding", Ints{extra, 0}}};
+  const Attributes attrs{
+      {"group", groups}, {"strides", Ints{3, 2}}, {"pads", Ints{1, 0, 1, 0}}, {"output_padding", Ints{extra, 0}}};
   const Graph graph = GraphBuilder{.inputs = {float_input("x", x.shape())},
                                    .constants = {{"w", w}, {"bias", bias}, {"scale", scale}},
                                    .nodes = {{"up", "ConvTranspose", {"x", "w", "bias"}, attrs},
