@@ -6,7 +6,7 @@
 
 #include "graph/reals.h"
 #include "graph/text.h"
-#include "runtime/compiler.h"
+#include "runtime/executor.h"
 #include "tests/cuda/support.h"
 
 namespace tandem::test {
@@ -65,13 +65,15 @@ class Case {
     const Graph graph = build(mode.dtype);
     std::vector<Tensor> inputs;
     for (const Tensor& input : inputs_) inputs.push_back(convert_reals(input, mode.dtype));
-    const Tensor actual = convert_reals(run_once(graph, options, inputs).at(0), DType::float32);
+    const auto program = std::make_shared<const Program>(graph, options);  // Planned once, as engines may compile.
+    std::vector<Tensor> outputs(1);
+    Executor(program).run(inputs, outputs);
+    const Tensor actual = convert_reals(outputs[0], DType::float32);
     const Tensor expected = run_once(build(DType::float32), {.threads = 1, .fuse = false}, inputs_).at(0);
     CHECK(error_between(actual, expected) <= mode.tolerance);
 
     std::vector<std::string> computed;
-    const Compiler compiler(graph, options);
-    for (const PlannedKernel& kernel : compiler.plan(compiler.host_inputs()).kernels) {
+    for (const PlannedKernel& kernel : program->fixed_plan()->plan.kernels) {
       if (!kernel.name.starts_with("cudnn:")) continue;
       for (const int node : kernel.nodes) computed.push_back(graph.nodes[node].op->name);
     }
