@@ -98,13 +98,17 @@ Shape output_shape(const Call& call, std::int64_t channels, const Window& window
   return shape;
 }
 
+std::int64_t groups_of(const Call& call) {
+  require_within("group", {call.attrs.integer("group")}, 1, largest_step);
+  return call.attrs.integer("group");
+}
+
 Types infer_conv(const Call& call) {
   require_one_type(call, Domain::floating);
   const Window window = window_of(call);
   const Shape& x = call.inputs[0].shape();
   const Shape& w = call.inputs[1].shape();
-  const std::int64_t groups = call.attrs.integer("group");
-  require_within("group", {groups}, 1, largest_step);
+  const std::int64_t groups = groups_of(call);
   if (x[1] % groups != 0 || x[1] / groups != w[1]) {
     throw Error({.cause = concat("the input ", x, " has ", x[1], " channels, but the weights ", w,
                                  " with group=", groups, " take ", w[1], " per group"),
@@ -124,8 +128,7 @@ Types infer_conv_transpose(const Call& call) {
   const Window window = window_of(call);
   const Shape& x = call.inputs[0].shape();
   const Shape& w = call.inputs[1].shape();
-  const std::int64_t groups = call.attrs.integer("group");
-  require_within("group", {groups}, 1, largest_step);
+  const std::int64_t groups = groups_of(call);
   if (x[1] != w[0] || x[1] % groups != 0) {
     throw Error({.cause = concat("the input ", x, " has ", x[1], " channels, but the weights ", w, " take ", w[0],
                                  ", with group=", groups),

@@ -10,11 +10,9 @@ namespace tandem::cpu {
 
 // Whether a group that starts with a convolution or a matrix product is one that oneDNN should take whole.
 bool fuses_convolution(const Group& group);
-bool fuses_deconvolution(const Group& group);
 bool fuses_matmul(const Group& group);
 
 std::optional<KernelChoice> choose_convolution(const Group& group, int threads);
-std::optional<KernelChoice> choose_deconvolution(const Group& group, int threads);
 std::optional<KernelChoice> choose_matmul(const Group& group, int threads);
 std::optional<KernelChoice> choose_pooling(const Group& group, int threads);
 std::optional<KernelChoice> choose_selection(const Group& group, int threads);

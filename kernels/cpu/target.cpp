@@ -9,8 +9,8 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array families = {choose_convolution, choose_deconvolution, choose_matmul, choose_pooling,
-                                 choose_selection,   choose_softmax,       choose_reorder};
+constexpr std::array families = {choose_convolution, choose_matmul,  choose_pooling,
+                                 choose_selection,   choose_softmax, choose_reorder};
 
 class HostTarget final : public Target {
  public:
@@ -18,10 +18,10 @@ class HostTarget final : public Target {
 
   DeviceId id() const override { return host_device; }
 
-  bool keeps_whole(const Call& call) const override { return choose_deconvolution({call}, threads_).has_value(); }
+  bool keeps_whole(const Call& call) const override { return choose_convolution({call}, threads_).has_value(); }
 
   bool fuses(const Group& group) const override {
-    return fuses_convolution(group) || fuses_deconvolution(group) || fuses_matmul(group) || portable::fuses(group);
+    return fuses_convolution(group) || fuses_matmul(group) || portable::fuses(group);
   }
 
   Support choose(const Group& group) const override {
