@@ -1,3 +1,4 @@
+#include "graph/text.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/onednn_kernel.h"
 #include "kernels/matrix_product.h"
@@ -31,10 +32,12 @@ MemoryDesc desc_of(const Matrices& matrices) {
 Primitive describe(const MemoryDesc& a, const MemoryDesc& b, const MemoryDesc& bias, const Shape& output,
                    const PostOps& post_ops, int threads) {
   if (!a || !b) return {};
-  return {threads, post_ops, [&](dnnl_primitive_desc_t* made, const_dnnl_primitive_attr_t attributes) {
-            return dnnl_matmul_primitive_desc_create(made, engine(), a.get(), b.get(), bias.get(),
-                                                     strided(output, row_major(output)).get(), attributes);
-          }};
+  const std::string request =
+      concat("matmul to ", output, " of ", layout_name(a), " and ", layout_name(b), bias ? " with a bias" : "");
+  return Primitive::shared(request, threads, post_ops, [&](auto* made, auto* attributes) {
+    return dnnl_matmul_primitive_desc_create(made, engine(), a.get(), b.get(), bias.get(),
+                                             strided(output, row_major(output)).get(), attributes);
+  });
 }
 
 MemoryDesc packed_layout(const Matrices& b, int threads) {

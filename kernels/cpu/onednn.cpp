@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -74,6 +75,22 @@ std::shared_ptr<dnnl_primitive_attr> attributes_for(const PostOps& post_ops) {
   return attributes;
 }
 
+std::string spell_out(const PostOps& post_ops) {
+  const auto& [scale, sum, last] = post_ops;
+  return concat(", times ", scale, sum ? concat(", plus ", *sum) : "",
+                last ? concat(", then ", static_cast<int>(last->kind), ' ', last->alpha, ' ', last->beta) : "");
+}
+
+// By default oneDNN keeps the code of shapes that are long gone, up to 500 MB of it. An application's own choice
+// stands.
+void shrink_primitive_cache() {
+  constexpr int default_capacity = 1024;
+  constexpr int wanted_capacity = 128;
+  int capacity = 0;
+  check(dnnl_get_primitive_cache_capacity(&capacity));
+  if (capacity == default_capacity) check(dnnl_set_primitive_cache_capacity(wanted_capacity));
+}
+
 }  // namespace
 
 void check(dnnl_status_t status) {
@@ -86,6 +103,7 @@ void check(dnnl_status_t status) {
 // Never destroyed, since a static Model may outlive this file's statics.
 dnnl_engine_t engine() {
   static dnnl_engine* const instance = [] {
+    shrink_primitive_cache();
     dnnl_engine_t made = nullptr;
     check(dnnl_engine_create(&made, dnnl_cpu, 0));
     return made;
@@ -104,6 +122,9 @@ MemoryDesc any_layout(const Shape& shape) {
 }
 
 std::string layout_name(const MemoryDesc& desc) {
+  dnnl_format_kind_t kind = dnnl_format_kind_undef;
+  check(dnnl_memory_desc_query(desc.get(), dnnl_query_format_kind, &kind));
+  if (kind == dnnl_format_kind_any) return "any";
   const auto list = [&desc](dnnl_query_t length, dnnl_query_t what) {
     int count = 0;
     const dnnl_dims_t* numbers = nullptr;
@@ -133,6 +154,24 @@ Primitive::Primitive(int threads, const PostOps& post_ops, const Describe& descr
   }
 }
 
+Primitive Primitive::shared(const std::string& request, int threads, const PostOps& post_ops,
+                            const Describe& describe) {
+  struct Registry {
+    std::mutex mutex;
+    std::map<std::string, std::weak_ptr<State>> states;
+  };
+  static Registry& registry = *new Registry;  // Never destroyed, like the engine.
+  const std::string key = concat(request, " on ", threads, spell_out(post_ops));
+  const std::scoped_lock lock(registry.mutex);
+  Primitive primitive;
+  primitive.state_ = registry.states[key].lock();
+  if (primitive) return primitive;
+  std::erase_if(registry.states, [](const auto& entry) { return entry.second.expired(); });
+  primitive = Primitive(threads, post_ops, describe);
+  registry.states[key] = primitive.state_;
+  return primitive;
+}
+
 Primitive Primitive::reorder(int threads, const MemoryDesc& from, const MemoryDesc& to) {
   return {threads, {}, [&](dnnl_primitive_desc_t* made, const_dnnl_primitive_attr_t attributes) {
             return dnnl_reorder_primitive_desc_create(made, from.get(), engine(), to.get(), engine(), attributes);
@@ -148,7 +187,7 @@ std::string Primitive::implementation() const {
 }
 
 MemoryDesc Primitive::desc(int role) const {
-  return {state_->desc, dnnl_primitive_desc_query_md(state_->desc.get(), dnnl_query_exec_arg_md, role)};
+  return {state_, dnnl_primitive_desc_query_md(state_->desc.get(), dnnl_query_exec_arg_md, role)};
 }
 
 Invocation::Invocation(Primitive primitive, const std::vector<int>& roles)

@@ -45,6 +45,10 @@ class Primitive {
   Primitive() = default;
   Primitive(int threads, const PostOps& post_ops, const Describe& describe);
 
+  // The same, but one that is in use already if it was made for the same `request`, which must spell out all that
+  // `describe` asks for. Describing a product takes half a millisecond and 400 kB, and layers repeat.
+  static Primitive shared(const std::string& request, int threads, const PostOps& post_ops, const Describe& describe);
+
   static Primitive reorder(int threads, const MemoryDesc& from, const MemoryDesc& to);
 
   // False when oneDNN has no implementation.
