@@ -2,6 +2,7 @@
 #
 #   make               build the library, the tandem program and the examples into build/bin
 #   make run           run the example classifier, split between two devices
+#   make classify      name what PHOTO shows, with pretrained ResNet-50 (downloads it)
 #   make test          run the tests
 #   make lint          check formatting, and run clang-tidy, ruff and mypy
 #   make format        format all C++ and Python
@@ -17,6 +18,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 ARGS ?=
+PHOTO ?=
 
 comma := ,
 deps := $(abspath $(DEPS))
@@ -38,7 +40,7 @@ ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failu
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-models bench clean configured program FORCE
+.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-models bench clean configured program FORCE
 .NOTPARALLEL:
 .SILENT:
 
@@ -48,6 +50,11 @@ all: configured
 run: configured
 	$(call compile,build,digits)
 	build/bin/digits examples/digits
+
+classify: configured $(DEPS)/reference.stamp
+	$(call compile,build,classify)
+	$(reference_python) -m examples.classify.prepare build/photo $(if $(PHOTO),"$(PHOTO)")
+	build/bin/classify build/photo/model.onnx build/photo/labels.txt build/photo/photo.ppm
 
 test: configured $(DEPS)/onnx.stamp
 	$(call compile,build,all)
