@@ -17,6 +17,7 @@ from pathlib import Path
 from bench.models import MODELS
 from bench.program import TANDEM, output_of, plan
 
+DEFAULT_MODELS = ["resnet50", "resnet18", "mobilenet_v2", "squeezenet1_1"]
 MIN_SPEED = {"resnet50": 0.9, "mobilenet_v2": 0.9}  # The median ratio to ONNX Runtime's speed.
 MAX_ARENA_BYTES = {"resnet50": 10_000_000}
 MAX_ARENA_OVER_BOUND = 1.05
@@ -25,8 +26,8 @@ ONNXRUNTIME = (sys.executable, Path(__file__).with_name("time_onnxruntime.py"))
 ENGINES = {"tandem": (TANDEM, "bench", "--json"), "onnxruntime": ONNXRUNTIME, "control": ONNXRUNTIME}
 
 HEADER = """\
-                        median ms          speed / ONNX Runtime's            arena MB
-model          threads  Tandem  ONNX Rt.   median    best  control     used  lower bound"""
+                          median ms          speed / ONNX Runtime's            arena MB
+model            threads  Tandem  ONNX Rt.   median    best  control     used  lower bound"""
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Result:
     def row(self) -> str:
         tandem, onnxruntime = (statistics.median(self.times(engine)) for engine in ("tandem", "onnxruntime"))
         return (
-            f"{self.model:<14} {self.threads:>7} {tandem:>7.2f} {onnxruntime:>9.2f}"
+            f"{self.model:<16} {self.threads:>7} {tandem:>7.2f} {onnxruntime:>9.2f}"
             f" {self.median_speed('tandem'):>8.2f} {self.best_speed('tandem'):>7.2f}"
             f" {self.median_speed('control'):>8.2f}"
             f" {self.arena_bytes / 1e6:>8.2f} {self.lower_bound_bytes / 1e6:>12.2f}"
@@ -70,14 +71,15 @@ class Result:
 
 def measure(model: str, threads: int, rounds: int, runs: int, warmup: int) -> Result:
     file = MODELS[model].onnx_file()
-    options = ("--threads", threads, "--runs", runs, "--warmup", warmup)
+    shapes = MODELS[model].shape_options()
+    options = ("--threads", threads, "--runs", runs, "--warmup", warmup, *shapes)
     reports: dict[str, list[dict[str, float]]] = {engine: [] for engine in ENGINES}
     order = list(ENGINES)
     for _ in range(rounds):
         for engine in order:
             reports[engine].append(json.loads(output_of(*ENGINES[engine], file, *options)))
         order.append(order.pop(0))
-    (cpu,) = plan(file, "--threads", threads)["devices"]
+    (cpu,) = plan(file, "--threads", threads, *shapes)["devices"]
     return Result(model, threads, reports, cpu["arena_bytes"], cpu["lower_bound_bytes"])
 
 
@@ -94,7 +96,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=DEFAULT_MODELS)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2][: len(os.sched_getaffinity(0))])
     parser.add_argument("--rounds", type=positive, default=6)
     parser.add_argument("--runs", type=positive, default=30, help="timed runs per engine and round")

@@ -1,98 +1,106 @@
-"""The networks that `make test-models` checks and `make bench` times, exported to ONNX on first use."""
+"""The networks that `make test-models` checks and `make bench` times, fetched or exported to ONNX on first use."""
 
 import os
 import sys
-import warnings
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    import torch
-
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("TANDEM_MODELS", ROOT / ".deps" / "models"))
-INPUT_NAME = "input"
-OPSET = 17
+USUAL_SIZES = {"batch": 1, "sequence": 128}
 
 
-def timm_pretrained(name: str) -> "torch.nn.Module":
-    import timm
+@dataclass(frozen=True)
+class Input:
+    name: str
+    axes: tuple[int | str, ...]  # Text is a key of USUAL_SIZES, and leaves the size free.
+    choices: int = 0  # For integers: how many there are.
 
-    return timm.create_model(name, pretrained=True)
+    def shape(self, **sizes: int) -> tuple[int, ...]:
+        return tuple((USUAL_SIZES | sizes)[axis] if isinstance(axis, str) else axis for axis in self.axes)
 
+    def symbols(self) -> dict[int, str]:
+        return {index: axis for index, axis in enumerate(self.axes) if isinstance(axis, str)}
 
-def torchvision_seeded(name: str) -> "torch.nn.Module":
-    """Random weights, with the biases and BatchNorm parameters that a fresh network leaves at 0 or 1 random too."""
-    import torch
-    import torchvision
-
-    torch.manual_seed(0)
-    network = torchvision.models.get_model(name, weights=None)
-    for layer in network.modules():
-        if getattr(layer, "bias", None) is not None:
-            torch.nn.init.normal_(layer.bias, std=0.1)
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
-            layer.momentum = None
-    with torch.no_grad():  # Gathers real statistics, so that the signal neither dies nor explodes with depth.
-        network.train()(torch.randn(8, 3, 224, 224))
-    return network
+    def sample(self, **sizes: int) -> NDArray[Any]:
+        random, shape = np.random.default_rng(0), self.shape(**sizes)
+        if self.name == "attention_mask":  # Each row is padded at its end.
+            lengths = random.integers(shape[1] // 2, shape[1], size=(shape[0], 1)) + 1
+            return (np.arange(shape[1]) < lengths).astype(np.int64)
+        return random.integers(self.choices, size=shape) if self.choices else random.standard_normal(shape, np.float32)
 
 
-SOURCES = {"timm": timm_pretrained, "torchvision": torchvision_seeded}
+def images(size: int = 224, batch: int = 1) -> tuple[Input]:
+    return (Input("input", (batch, 3, size, size)),)
+
+
+TEXT = (Input("input_ids", ("batch", "sequence"), 30000), Input("attention_mask", ("batch", "sequence"), 2))
+TEXT_PAIRS = (*TEXT, Input("token_type_ids", ("batch", "sequence"), 2))
 
 
 @dataclass(frozen=True)
 class Model:
     name: str
-    source: str  # A key of SOURCES.
+    source: str  # "published" for an ONNX file on Hugging Face, or else a function of bench/networks.py.
     source_name: str
-    input_shape: tuple[int, ...] = (1, 3, 224, 224)
+    inputs: tuple[Input, ...] = images()
+    dynamo: bool = False  # Which of PyTorch's two exporters to use.
+    opset: int = 17
 
-    def sample_input(self) -> NDArray[np.float32]:
-        return np.random.default_rng(0).standard_normal(self.input_shape, dtype=np.float32)
+    def sample_inputs(self, **sizes: int) -> dict[str, NDArray[Any]]:
+        return {value.name: value.sample(**sizes) for value in self.inputs}
+
+    def shape_options(self) -> list[str]:
+        """Gives the free axes their usual sizes."""
+        shapes = (f"{value.name}={'x'.join(map(str, value.shape()))}" for value in self.inputs if value.symbols())
+        return [word for shape in shapes for word in ("--shape", shape)]
 
     def onnx_file(self) -> Path:
         path = FOLDER / f"{self.name}.onnx"
         if not path.exists():
+            print(f"Putting {self.name} in {FOLDER}", file=sys.stderr)
             FOLDER.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}.partial")
-            try:
-                self._export(partial)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+                (self._link if self.source == "published" else self._export)(Path(scratch, path.name))
+                for file in sorted(Path(scratch).iterdir(), reverse=True):  # External data goes first.
+                    file.replace(FOLDER / file.name)
         return path
 
-    def _export(self, path: Path) -> None:
-        import torch
+    def _link(self, path: Path) -> None:
+        from huggingface_hub import hf_hub_download
 
-        print(f"Exporting {self.name} to {path.parent}", file=sys.stderr)
-        network = SOURCES[self.source](self.source_name).eval()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            torch.onnx.export(
-                network,
-                (torch.from_numpy(self.sample_input()),),
-                str(path),
-                input_names=[INPUT_NAME],
-                output_names=["output"],
-                opset_version=OPSET,
-                do_constant_folding=False,  # Leaves BatchNorm for each engine to fold.
-                dynamo=False,
-            )
+        path.symlink_to(hf_hub_download(self.source_name, "onnx/model.onnx"))
+
+    def _export(self, path: Path) -> None:
+        from bench import networks
+
+        network = networks.build(self.source, self.source_name)
+        symbols = {value.name: value.symbols() for value in self.inputs}
+        inputs = self.sample_inputs(batch=2)  # An exporter takes a size of 1 to be fixed.
+        networks.export(network, inputs, symbols, path, dynamo=self.dynamo, opset_version=self.opset)
 
 
 MODELS = {
     model.name: model
     for model in [
-        Model("resnet50", "timm", "resnet50.a1_in1k"),
-        Model("resnet18", "timm", "resnet18.a1_in1k"),
-        Model("mobilenet_v2", "torchvision", "mobilenet_v2"),
-        Model("squeezenet1_1", "torchvision", "squeezenet1_1"),
+        Model("resnet50", "timm_pretrained", "resnet50.a1_in1k"),
+        Model("resnet50_batch16", "timm_pretrained", "resnet50.a1_in1k", images(batch=16)),
+        Model("resnet18", "timm_pretrained", "resnet18.a1_in1k"),
+        Model("mobilenet_v2", "torchvision_seeded", "mobilenet_v2"),
+        Model("squeezenet1_1", "torchvision_seeded", "squeezenet1_1"),
+        Model("efficientnet_b0", "torchvision_seeded", "efficientnet_b0"),
+        Model("densenet121", "torchvision_seeded", "densenet121"),
+        Model("unet", "unet", "", images(128), dynamo=True, opset=21),
+        Model("ssdlite", "detector", "ssdlite320_mobilenet_v3_large", images(320), opset=11),
+        Model("minilm", "published", "Xenova/all-MiniLM-L6-v2", TEXT_PAIRS),
+        Model("bert_base", "text_encoder", "google-bert/bert-base-uncased", TEXT_PAIRS),
+        Model("vit_b16", "image_transformer", "google/vit-base-patch16-224", dynamo=True, opset=20),
+        Model("distilgpt2", "language_model", "distilbert/distilgpt2", TEXT, dynamo=True, opset=23),
     ]
 }
 

@@ -13,6 +13,7 @@ def main() -> None:
     parser.add_argument("model")
     for option in ("--threads", "--runs", "--warmup"):
         parser.add_argument(option, type=int, required=True)
+    parser.add_argument("--shape", action="append", default=[], metavar="NAME=1x128")
     args = parser.parse_args()
 
     options = onnxruntime.SessionOptions()
@@ -23,7 +24,12 @@ def main() -> None:
     load_ms = 1e3 * (time.perf_counter() - start)
 
     random = np.random.default_rng(0)
-    inputs = {value.name: random.standard_normal(value.shape, dtype=np.float32) for value in session.get_inputs()}
+    shapes = {name: list(map(int, sizes.split("x"))) for name, sizes in (word.split("=") for word in args.shape)}
+    inputs = {}
+    for value in session.get_inputs():
+        shape = shapes.get(value.name, value.shape)
+        is_integer = value.type == "tensor(int64)"
+        inputs[value.name] = random.integers(2, size=shape) if is_integer else random.standard_normal(shape, np.float32)
     times = []
     for _ in range(args.warmup + args.runs):
         start = time.perf_counter()

@@ -2,57 +2,54 @@
 
 import functools
 import random
+import shutil
 
-import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
-from bench.models import INPUT_NAME, MODELS
+from bench.models import MODELS
 from bench.program import TANDEM, output_of, plan
+from tests.models.comparison import check_outputs, reference_outputs
 
-TOLERANCE = 1e-4
 DEVICES = ["cpu:0", "sim:0", "sim:1"]
+HEAVY_OPERATORS = ("Conv", "Gemm", "MatMul")
 
-pytestmark = pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
+
+@pytest.fixture(params=MODELS.values(), ids=list(MODELS), scope="module")
+def model(request):
+    return request.param
 
 
 @functools.cache
 def expected_outputs(model):
-    session = onnxruntime.InferenceSession(model.onnx_file(), providers=["CPUExecutionProvider"])
-    return session.run(None, {INPUT_NAME: model.sample_input()})
+    return reference_outputs(model.onnx_file(), model.sample_inputs())
 
 
 @functools.cache
 def operators(model):
-    """The operator of each node that runs, by the node's name."""
-    nodes = onnx.load(model.onnx_file()).graph.node
-    return {node.name: node.op_type for node in nodes if node.op_type != "Constant"}
+    """The operator of each node that is not folded, by the node's name."""
+    nodes = onnx.load(model.onnx_file(), load_external_data=False).graph.node
+    folded = {node["name"] for node in planned_nodes(model, model.onnx_file(), []) if node["reason"] == "folded"}
+    assert not any(node.name in folded and node.op_type in HEAVY_OPERATORS for node in nodes)
+    return {node.name: node.op_type for node in nodes if node.op_type != "Constant" and node.name not in folded}
 
 
-def check_outputs(model, file, options, folder):
-    np.save(folder / "input.npy", model.sample_input())
-    output_of(TANDEM, "run", file, "--input", f"{INPUT_NAME}={folder / 'input.npy'}", "--output-dir", folder, *options)
-    for index, expected in enumerate(expected_outputs(model)):
-        actual = np.load(folder / f"output_{index}.npy")
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        error = np.abs(actual - expected).max() / np.abs(expected).max()
-        print(f"relative error {error:.1e}")
-        assert error <= TOLERANCE
+def planned_nodes(model, file, options):
+    return plan(file, *options, *model.shape_options())["nodes"]
 
 
-def check_devices(file, options, expected):
-    actual = {node["name"]: node["device"] for node in plan(file, *options)["nodes"]}
-    assert {name: actual[name] for name in expected} == expected
+def check(model, options, devices, folder, file=None):
+    file = file or model.onnx_file()
+    actual = {node["name"]: node["device"] for node in planned_nodes(model, file, options)}
+    assert {name: actual[name] for name in devices} == devices
+    check_outputs(file, options, model.sample_inputs(), expected_outputs(model), folder)
 
 
-def check(model, options, devices, folder):
-    check_devices(model.onnx_file(), options, devices)
-    check_outputs(model, model.onnx_file(), options, folder)
-
-
-def convolutions_on_sim(model):
-    return {name: "sim:0" if operator == "Conv" else "cpu:0" for name, operator in operators(model).items()}
+def heavy_work_on_sim(model):
+    """The option that moves the convolutions, or else the matrix products, and the devices that follow from it."""
+    moved = next(operator for operator in HEAVY_OPERATORS if list(operators(model).values()).count(operator) > 1)
+    devices = {name: "sim:0" if operator == moved else "cpu:0" for name, operator in operators(model).items()}
+    return ["--place", f"op:{moved}=sim"], devices
 
 
 @pytest.mark.parametrize("device", ["cpu:0", "sim:0"])
@@ -64,12 +61,11 @@ def test_unfused(model, tmp_path):
     check(model, ["--no-fuse"], dict.fromkeys(operators(model), "cpu:0"), tmp_path)
 
 
-def test_convolutions_on_sim(model, tmp_path):
-    check(model, ["--place", "op:Conv=sim"], convolutions_on_sim(model), tmp_path)
+def test_heavy_work_on_sim(model, tmp_path):
+    check(model, *heavy_work_on_sim(model), tmp_path)
 
 
-@pytest.mark.parametrize("chance_to_move", [0.1, 0.3, 1.0])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "chance_to_move"), list(enumerate([0.1, 0.1, 0.3, 1.0])))
 def test_random_split(model, seed, chance_to_move, tmp_path):
     """Long stretches on one device leave room for fusion, and short ones need the most copies."""
     generator = random.Random(seed)
@@ -85,7 +81,23 @@ def test_random_split(model, seed, chance_to_move, tmp_path):
 
 def test_compiled_split(model, tmp_path):
     compiled = tmp_path / "compiled.json"
-    output_of(TANDEM, "compile", model.onnx_file(), "-o", compiled, "--place", "op:Conv=sim")
-    convolutions = {name: "sim:0" for name, operator in operators(model).items() if operator == "Conv"}
-    check_devices(compiled, [], convolutions)
-    check_outputs(model, compiled, [], tmp_path)
+    options, devices = heavy_work_on_sim(model)
+    output_of(TANDEM, "compile", model.onnx_file(), "-o", compiled, *options)
+    check(model, [], devices, tmp_path, compiled)
+    shutil.rmtree(tmp_path)  # pytest would keep the weights.
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "sequence"),
+    [
+        *[("minilm", *sizes) for sizes in [(1, 1), (1, 7), (2, 33), (8, 16), (3, 512)]],
+        ("bert_base", 3, 11),
+        ("distilgpt2", 1, 1),
+        ("distilgpt2", 2, 19),
+    ],
+)
+def test_other_sizes(name, batch, sequence, tmp_path):
+    file, inputs = MODELS[name].onnx_file(), MODELS[name].sample_inputs(batch=batch, sequence=sequence)
+    expected = reference_outputs(file, inputs)
+    for options in ([], ["--place", "op:MatMul=sim"]):
+        check_outputs(file, options, inputs, expected, tmp_path)
