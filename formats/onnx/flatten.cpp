@@ -44,7 +44,8 @@ struct Scope {
 GraphProto& branch_of(NodeProto& node, std::string_view name) {
   for (AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.name() != name || !attribute.has_g()) continue;
-    if (attribute.g().input().empty() && attribute.g().output_size() == node.output_size()) return *attribute.mutable_g();
+    if (attribute.g().input().empty() && attribute.g().output_size() == node.output_size())
+      return *attribute.mutable_g();
   }
   throw Error({.cause = concat("it has no ", name, " with no inputs and as many outputs as it has itself"),
                .mend = "export the model again"});

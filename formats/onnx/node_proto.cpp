@@ -52,8 +52,9 @@ std::string qualified_name(const std::string& domain, const std::string& name) {
 }
 
 bool has_subgraph(const NodeProto& node) {
-  return std::ranges::any_of(
-      node.attribute(), [](const AttributeProto& attribute) { return attribute.has_g() || !attribute.graphs().empty(); });
+  return std::ranges::any_of(node.attribute(), [](const AttributeProto& attribute) {
+    return attribute.has_g() || !attribute.graphs().empty();
+  });
 }
 
 void resolve_references(NodeProto& node, const AttributeProtos& of_call) {

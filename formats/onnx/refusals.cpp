@@ -29,7 +29,8 @@ const Family* family_of(const std::string& op) {
       {{"ai.onnx.*training.*"}, "training is not supported", "export the model in evaluation mode"},
   });
   const auto matches = [&](const char* glob) { return fnmatch(glob, op.c_str(), 0) == 0; };
-  const auto* found = std::ranges::find_if(families, [&](auto& row) { return std::ranges::any_of(row.globs, matches); });
+  const auto* found =
+      std::ranges::find_if(families, [&](auto& row) { return std::ranges::any_of(row.globs, matches); });
   return found == families.end() ? nullptr : found;
 }
 

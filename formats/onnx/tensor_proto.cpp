@@ -76,7 +76,8 @@ void refuse_escaping_link(const std::string& model_path, const std::string& data
   std::error_code ignored;
   const fs::path model = fs::absolute(model_path, ignored);
   const fs::path data = fs::canonical(data_path, ignored);
-  for (const fs::path& home : {fs::canonical(model.parent_path(), ignored), fs::canonical(model, ignored).parent_path()}) {
+  for (const fs::path& home :
+       {fs::canonical(model.parent_path(), ignored), fs::canonical(model, ignored).parent_path()}) {
     if (!home.empty() && std::ranges::mismatch(home, data).in1 == home.end()) return;
   }
   throw Error({.cause = concat("it is a link to ", quote(data.string()), ", outside the model's folder"),

@@ -142,7 +142,8 @@ void spell_out_sampling(Rewrite& rewrite) {
 void shrink_first(Rewrite& rewrite) {
   NodeSpec& node = rewrite.node;
   if (node.attrs.has("mode") && node.attrs.text("mode") != "nearest") return;
-  const std::vector<std::string> scales_and_one{node.inputs[2], rewrite.add_constant("one", Tensor::of<float>({}, {1}))};
+  const std::vector<std::string> scales_and_one{node.inputs[2],
+                                                rewrite.add_constant("one", Tensor::of<float>({}, {1}))};
   Attributes upwards = node.attrs;
   upwards.set("nearest_mode", std::string("ceil"));
   node.inputs[0] = rewrite.add_node("Resize", {rewrite.data(), "", rewrite.add_node("Min", scales_and_one)}, upwards);

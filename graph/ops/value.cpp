@@ -79,7 +79,7 @@ std::vector<Operator> value_operators() {
        .inputs = {1, 3},
        .outputs = {1, 2},
        .attributes = {optional("seed", integer)},
-       .shape_inputs = {2},
+       .shape_inputs = {1, 2},
        .expand = expand_dropout},
       {.name = "Shape",
        .attributes = {ops::integer("start", 0), optional("end", integer)},

@@ -29,6 +29,7 @@ if(TARGET test_allocation)
 endif()
 
 if(TARGET test_onnx)
+  add_dependencies(test_onnx standins)
   add_test(NAME test_onnx_cuda COMMAND test_onnx "[device]")
   tandem_use_standins(test_onnx_cuda 1 TANDEM_TEST_DEVICE=cuda)
 endif()

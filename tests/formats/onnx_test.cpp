@@ -150,9 +150,10 @@ TEST_CASE("one error lists all that cannot be run, in branches too") {
       g = BatchNormalization<training_mode = 1>(x, x, x, x, x) h = Dropout(x, x, yes)
       y = If<then_branch = g () => (float[] o) { [deep] o = Det(x) }, else_branch = g () => (float[] x) {}>(yes))",
                                        "float[1] x, string[1] text", "bool yes = {1}");
-  for (const char* part : {"7 reasons", "input \"text\" and 1 more: the element type string", "(Loop) and 1 more: loops",
-                           "(SequenceAt): sequences", "(QuantizeLinear): quantised", "(StringNormalizer): strings",
-                           "(BatchNormalization) and 1 more: training", "Det (node \"deep\""}) {
+  for (const char* part :
+       {"7 reasons", "input \"text\" and 1 more: the element type string", "(Loop) and 1 more: loops",
+        "(SequenceAt): sequences", "(QuantizeLinear): quantised", "(StringNormalizer): strings",
+        "(BatchNormalization) and 1 more: training", "Det (node \"deep\""}) {
     check_refusal([&] { load(model); }, {"m.onnx", part, "(6) export the model in evaluation", ErrorCode::unsupported});
   }
 }
@@ -203,7 +204,8 @@ TEST_CASE("an ONNX model that cannot be run is refused") {
       {with_external(R"("location": "a/../../w")"), {"tensor \"w\"", "within the model's folder", "beside"}},
       {with_external(R"("location": "none.bin")"), {"none.bin", "No such file", "check the path", io}},
       {with_external(R"("location": "m.onnx", "offset": "-1")"), {"tensor \"w\"", "not a number of bytes", "again"}},
-      {with_external(R"("location": "m.onnx", "offset": "18446744073709551615")"), {"tensor \"w\"", "truncated", "again"}},
+      {with_external(R"("location": "m.onnx", "offset": "18446744073709551615")"),
+       {"tensor \"w\"", "truncated", "again"}},
       {with_external(R"("location": "m.onnx", "length": "8")"), {"tensor \"w\"", "8 bytes of data", "again"}},
   };
   for (const auto& row : cases) check_refusal([&] { load(row.first); }, row.second);

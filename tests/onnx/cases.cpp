@@ -71,7 +71,8 @@ std::vector<Tensor> OnnxCase::inputs() const { return numbered_tensors(folder, "
 std::vector<Tensor> OnnxCase::outputs() const { return numbered_tensors(folder, "output"); }
 
 Graph with_constant_inputs(Graph graph, const std::vector<Tensor>& inputs) {
-  for (std::size_t index = 0; index < inputs.size(); ++index) graph.values[graph.inputs[index]].constant = inputs[index];
+  for (std::size_t index = 0; index < inputs.size(); ++index)
+    graph.values[graph.inputs[index]].constant = inputs[index];
   graph.inputs.clear();
   graph.input_specs.clear();
   return graph;

@@ -16,7 +16,9 @@ struct Tolerance {
   double absolute = 1e-7;
 };
 
-// Empty if the tensors agree, else the first difference. NaN equals NaN, and integers must be equal.
+inline const std::string no_difference;
+
+// The first difference, if any. NaN equals NaN, and integers must be equal.
 std::string difference(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected, Tolerance tolerance);
 
 // A folder in the layout of ONNX's backend tests.
@@ -34,7 +36,7 @@ struct OnnxCase {
 // The same graph with its inputs made constant, so that all of it folds.
 Graph with_constant_inputs(Graph graph, const std::vector<Tensor>& inputs);
 
-// The accelerator or CPU that TANDEM_TEST_DEVICE names, or else `defaults`.
+// The device that TANDEM_TEST_DEVICE names, or else `defaults`.
 std::vector<DeviceId> devices_to_test(std::vector<DeviceId> defaults);
 
 }  // namespace tandem::test

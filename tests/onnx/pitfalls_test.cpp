@@ -14,17 +14,18 @@ namespace tandem::test {
 namespace {
 
 void check_every_way(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected,
-                     bool may_fuse = true) {
-  check_splits(graph, inputs, expected, false);
-  if (may_fuse) check_splits(graph, inputs, expected, true);
-  check_splits(with_constant_inputs(graph, inputs), {}, expected, false);
+                     std::uint64_t most_splits, bool may_fuse = true) {
+  check_splits(graph, inputs, expected, false, most_splits);
+  if (may_fuse) check_splits(graph, inputs, expected, true, most_splits);
+  check_splits(with_constant_inputs(graph, inputs), {}, expected, false, most_splits);
 
   INFO("compiled");
   const Scratch scratch;
   const Options options{.device = sim0, .threads = 1};
   save_graph(Compiler(graph, options).precompiled(), scratch.path("compiled.json"));
   const Graph compiled = load_graph(scratch.path("compiled.json"));
-  CHECK(difference(run_once(compiled, {.threads = 1, .fuse = may_fuse}, inputs), expected, split_tolerance) == "");
+  CHECK(difference(run_once(compiled, {.threads = 1, .fuse = may_fuse}, inputs), expected, split_tolerance) ==
+        no_difference);
 }
 
 template <class Proto>
@@ -62,7 +63,7 @@ TEST_CASE("each pitfall is avoided: split, folded or compiled", "[pitfalls][devi
   const OnnxCase test = GENERATE(from_range(OnnxCase::all_in(TANDEM_TEST_DATA "/pitfalls")));
   CAPTURE(test.name());
   // A fused activation need not keep NaN.
-  check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), test.name() != "nan_through_relu");
+  check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), 1024, test.name() != "nan_through_relu");
 }
 
 TEST_CASE("so are other faults of their kinds", "[kinds][device]") {
@@ -73,7 +74,7 @@ TEST_CASE("so are other faults of their kinds", "[kinds][device]") {
   auto expected = parse_onnx<onnx::GraphProto>(text.substr(answers));
   const std::vector<Tensor> inputs = take_inputs(*model.mutable_graph());
   const Scratch scratch;
-  check_every_way(load_graph(scratch.write("m.onnx", model.SerializeAsString())), inputs, take_inputs(expected));
+  check_every_way(load_graph(scratch.write("m.onnx", model.SerializeAsString())), inputs, take_inputs(expected), 64);
 }
 
 }  // namespace

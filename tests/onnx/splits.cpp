@@ -8,8 +8,6 @@
 namespace tandem::test {
 namespace {
 
-constexpr std::uint64_t most_splits = 256;
-
 std::vector<Tensor> copies_of(const std::vector<Tensor>& tensors) {
   std::vector<Tensor> copies;
   for (const Tensor& tensor : tensors) {
@@ -46,14 +44,15 @@ void check_runs(const Graph& graph, const Options& options, const std::vector<Te
   const std::vector<Tensor> callers = spoilt(expected);
   std::vector<Tensor> bound = callers;
   executor.run(given, bound);
-  REQUIRE(difference(fresh, expected, split_tolerance) == "");
-  REQUIRE(difference(callers, expected, split_tolerance) == "");
-  REQUIRE(difference(given, inputs, {0, 0}) == "");
+  REQUIRE(difference(fresh, expected, split_tolerance) == no_difference);
+  REQUIRE(difference(callers, expected, split_tolerance) == no_difference);
+  REQUIRE(difference(given, inputs, {0, 0}) == no_difference);
 }
 
 }  // namespace
 
-void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse) {
+void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse,
+                  std::uint64_t most_splits) {
   const DeviceId accelerator = devices_to_test({sim0}).front();
   const std::vector<std::string> nodes = movable_nodes(graph, accelerator);
   REQUIRE(nodes.size() < 64);

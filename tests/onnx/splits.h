@@ -9,8 +9,9 @@ namespace tandem::test {
 
 inline constexpr Tolerance split_tolerance{.relative = 1e-3, .absolute = 1e-5};
 
-// Checks a graph under each split between the CPU and an accelerator, or a seeded sample if there are too many. Each
+// Checks a graph under each split between the CPU and an accelerator, or a seeded sample of `most_splits`. Each
 // Session runs twice, first into new tensors and then into the caller's, and must leave its inputs as they were.
-void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse);
+void check_splits(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected, bool fuse,
+                  std::uint64_t most_splits);
 
 }  // namespace tandem::test

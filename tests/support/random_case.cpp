@@ -38,7 +38,9 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   for (const ValueId output : graph.outputs) last[output] = graph.nodes.size();
   for (std::size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    for (const ValueId input : node.inputs) last[input] = std::max(last[input], index);
+    for (const ValueId input : node.inputs) {
+      if (input != no_value) last[input] = std::max(last[input], index);
+    }
     for (const ValueId output : node.outputs) {
       last[output] = std::max(last[output], index);
       if (is_alias(node.op->name)) last[node.inputs[0]] = std::max(last[node.inputs[0]], last[output]);

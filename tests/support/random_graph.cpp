@@ -27,12 +27,13 @@ class Generator {
   Generator(std::mt19937& random, const std::vector<DeviceId>& devices) : random_(random), devices_(devices) {}
 
   RandomGraph generate() && {
-    constexpr std::array ways{&Generator::conv,        &Generator::conv_block, &Generator::conv_block,
-                              &Generator::normalize,   &Generator::unary,      &Generator::unary,
-                              &Generator::binary,      &Generator::binary,     &Generator::matmul,
-                              &Generator::pool,        &Generator::reduce,     &Generator::reshape,
-                              &Generator::transpose,   &Generator::slice,      &Generator::expand,
-                              &Generator::concatenate, &Generator::split,      &Generator::copy};
+    constexpr std::array ways{
+        &Generator::conv,      &Generator::conv_block, &Generator::conv_block,  &Generator::normalize,
+        &Generator::unary,     &Generator::unary,      &Generator::binary,      &Generator::binary,
+        &Generator::matmul,    &Generator::pool,       &Generator::reduce,      &Generator::reshape,
+        &Generator::transpose, &Generator::slice,      &Generator::expand,      &Generator::concatenate,
+        &Generator::split,     &Generator::copy,       &Generator::select,      &Generator::gather,
+        &Generator::scatter,   &Generator::enlarge,    &Generator::standardize, &Generator::reshape_late};
     values_.push_back(input({between(1, 2), width(), between(2, 7), width()}));
     if (one_in(2)) values_.push_back(input(one_in(2) ? values_[0].shape : Shape{between(0, 4), between(1, 9)}));
     if (one_in(8)) values_.push_back(constant(values_[0].shape));
@@ -104,9 +105,13 @@ class Generator {
 
   std::string next_name(const std::string& op) const { return concat(lower_case(op), graph_.file.nodes.size()); }
 
+  // For a value that nothing grows from, such as one that is not float32.
+  std::string add_step(const std::string& op, std::vector<std::string> inputs, Attributes attrs = {}) {
+    return graph_.file.nodes.emplace_back(next_name(op), op, std::move(inputs), std::move(attrs)).name;
+  }
+
   void add(const std::string& op, std::vector<std::string> inputs, const Shape& shape, Attributes attrs = {}) {
-    values_.push_back({next_name(op), shape});
-    graph_.file.nodes.push_back({values_.back().name, op, std::move(inputs), std::move(attrs)});
+    values_.push_back({add_step(op, std::move(inputs), std::move(attrs)), shape});
   }
 
   void convolve(const Known& x, std::int64_t filters, std::int64_t stride) {
@@ -142,8 +147,8 @@ class Generator {
   }
 
   void unary(const Known& x) {
-    const std::string op =
-        any_of(std::array{"Relu", "Tanh", "Sigmoid", "Neg", "Abs", "LeakyRelu", "Identity", "Clip", "Softmax"});
+    const std::string op = any_of(std::array{"Relu", "Tanh", "Sigmoid", "Neg", "Abs", "LeakyRelu", "Identity", "Clip",
+                                             "Softmax", "Gelu", "HardSwish", "Softplus"});
     std::vector<std::string> inputs{x.name};
     if (op == "Clip") inputs = {x.name, constant({}, -1, 0).name, constant({}, 0, 1).name};
     add(op, inputs, x.shape);
@@ -255,6 +260,54 @@ class Generator {
       values_.back().shape[axis] = size;
     }
     graph_.file.nodes.push_back(node);
+  }
+
+  // The choice is continuous, so rounding cannot flip it by much.
+  void select(const Known& x) {
+    const std::string other = peer(x.shape).name;
+    add("Where", {add_step("Greater", {x.name, other}), other, x.name}, x.shape);
+  }
+
+  // One index, which may be a view, or several.
+  void gather(const Known& x) {
+    if (x.count() == 0) return;
+    const std::int64_t axis = between(0, x.rank() - 1);
+    Ints indices(between(1, 3));
+    for (std::int64_t& index : indices) index = between(-x.shape[axis], x.shape[axis] - 1);
+    Shape shape = x.shape;
+    shape[axis] = std::ssize(indices);
+    add("Gather", {x.name, integers(indices)}, shape, {{"axis", axis}});
+  }
+
+  void scatter(const Known& x) {
+    if (x.count() == 0) return;
+    const std::string row = integers({between(0, x.shape[0] - 1)});
+    add("ScatterND", {x.name, row, constant({x.shape.begin() + 1, x.shape.end()}).name}, x.shape);
+  }
+
+  void enlarge(const Known& x) {
+    if (!x.is_image() || x.count() > most_elements / 4) return;
+    const Shape shape{x.shape[0], x.shape[1], 2 * x.shape[2], 2 * x.shape[3]};
+    if (one_in(2)) {
+      return add("ConvTranspose", {x.name, weight({shape[1], shape[1], 2, 2}, shape[1])}, shape,
+                 {{"strides", Ints{2, 2}}});
+    }
+    add("Resize", {x.name, "", "", integers(shape)}, shape, {{"mode", std::string(one_in(2) ? "linear" : "nearest")}});
+  }
+
+  // With a large epsilon, since nearly equal elements would magnify rounding.
+  void standardize(const Known& x) {
+    if (x.count() == 0) return;
+    const Shape row{x.shape.back()};
+    add("LayerNormalization", {x.name, constant(row).name, constant(row).name}, x.shape, {{"epsilon", 0.1F}});
+  }
+
+  // An input is cast to 0, but only a run can know that, so the graph is cut here.
+  void reshape_late(const Known& x) {
+    if (x.count() == 0) return;
+    const Shape shape(x.shape.rbegin(), x.shape.rend());
+    const std::string zero = add_step("Cast", {input({1}).name}, {{"to", static_cast<std::int64_t>(DType::int64)}});
+    add("Reshape", {x.name, add_step("Add", {zero, integers(shape)})}, shape);
   }
 
   void copy(const Known& x) {
