@@ -30,7 +30,8 @@ endif()
 
 if(TARGET test_onnx)
   add_dependencies(test_onnx standins)
-  add_test(NAME test_onnx_cuda COMMAND test_onnx "[device]")
+  # Under sanitizers, the thousands of splits run only on sim.
+  add_test(NAME test_onnx_cuda COMMAND test_onnx "[device]$<$<BOOL:${TANDEM_SANITIZE}>:[backend]>")
   tandem_use_standins(test_onnx_cuda 1 TANDEM_TEST_DEVICE=cuda)
 endif()
 
