@@ -1,0 +1,65 @@
+#include "kernels/cpu/simd/routines.h"
+
+#include <array>
+#include <cmath>
+
+// Beside the architecture's baseline. Vectors of unknown length cannot be kept in arrays, so SVE is left out too.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/routines.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tandem::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+#include "kernels/cpu/simd/vectors.inl"
+#include "kernels/cpu/simd/activation.inl"
+#include "kernels/cpu/simd/product.inl"
+#include "kernels/cpu/simd/window.inl"
+#include "kernels/cpu/simd/winograd.inl"
+// clang-format on
+
+constexpr Routines routines{.lanes = lanes,
+                            .panel = panel,
+                            .pack = pack,
+                            .multiply = multiply,
+                            .depthwise = depthwise,
+                            .maximum = maximum,
+                            .winograd_2 = winograd<2>,
+                            .winograd_4 = winograd<4>,
+                            .softmax = softmax,
+                            .normalize = normalize,
+                            .activate = activate};
+
+}  // namespace
+}  // namespace tandem::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tandem::cpu::simd {
+
+const std::vector<Routines>& supported_routines() {
+  static const std::vector<Routines> supported = [] {
+    std::vector<std::pair<std::int64_t, Routines>> compiled;
+#define TANDEM_LIST(TARGET, NAMESPACE) compiled.emplace_back(TARGET, NAMESPACE::routines);
+    HWY_VISIT_TARGETS(TANDEM_LIST)
+#undef TANDEM_LIST
+    std::ranges::sort(compiled, {}, [](const auto& entry) { return entry.first; });  // Better targets have lower bits.
+    std::vector<Routines> all;
+    for (const auto& [target, routines] : compiled) {
+      if ((hwy::SupportedTargets() & target) != 0) all.emplace_back(routines).instruction_set = hwy::TargetName(target);
+    }
+    return all;
+  }();
+  return supported;
+}
+
+}  // namespace tandem::cpu::simd
+#endif

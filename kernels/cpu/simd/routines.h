@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/activation.h"
+
+// The innermost float32 loops, written once with Highway and compiled for each instruction set. They run on the calling
+// thread; kernels/cpu/tiled/ cuts the work into pieces for them.
+namespace tandem::cpu::simd {
+
+using Index = std::int64_t;
+
+constexpr Index divide_up(Index count, Index unit) { return (count + unit - 1) / unit; }
+constexpr Index round_up(Index count, Index unit) { return divide_up(count, unit) * unit; }
+
+// result = activation(sum + bias + residual), where each may be null. The residual may be the result's own memory.
+struct Finish {
+  const float* bias = nullptr;      // One for each column.
+  const float* residual = nullptr;  // Indexed as the result is, but for its row stride.
+  Index residual_stride = 0;
+  const Activation* activation = nullptr;
+};
+
+// A matrix of weights before it is packed.
+struct Weights {
+  const float* data = nullptr;
+  Index depth = 0;
+  Index columns = 0;
+  Index depth_stride = 0;
+  Index column_stride = 0;
+  const float* column_scales = nullptr;  // Or null.
+};
+
+// Columns [first_column, end_column) of c = finish(a times b). The first is a multiple of the panel.
+struct Product {
+  const float* a = nullptr;
+  Index a_stride = 0;
+  const float* b = nullptr;  // Packed.
+  float* c = nullptr;
+  Index c_stride = 0;
+  Index rows = 0;
+  Index depth = 0;
+  Index columns = 0;
+  Index first_column = 0;
+  Index end_column = columns;
+  Finish finish = {};
+  const float* next_b = nullptr;  // The packed matrix of the same size that will be needed next, to be fetched meanwhile.
+};
+
+// A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.
+struct Taps {
+  const float* const* inputs = nullptr;   // For each tap, where it lies for the first pixel.
+  const float* const* weights = nullptr;  // For each tap, one weight per channel. A pool has none.
+  Index count = 0;
+  Index input_step = 0;  // From one output pixel to the next.
+  Index pixels = 0;
+  Index channels = 0;
+  float* output = nullptr;
+};
+
+// Winograd's F(m x m, 3 x 3) multiplies at (m + 2)^2 positions, which lie `stride` apart. At least `lanes` channels.
+struct WinogradRoutines {
+  // From 9 arrays of `count` weights, one after another, to one array for each position. `count` is whole vectors.
+  void (*transform_weights)(const float* taps, Index count, float* positions, Index stride);
+
+  // `pixels` lists the (m + 2)^2 pixels of a tile, row by row.
+  void (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride);
+
+  // Writes the first `height` rows and `width` columns of a tile. It works in place only on whole vectors.
+  struct OutputTile {
+    float* first;
+    Index row_stride;
+    Index pixel_stride;
+    Index height;
+    Index width;
+  };
+  void (*transform_output)(const float* positions, Index stride, Index channels, const OutputTile&, const Finish&);
+};
+
+struct Routines {
+  const char* instruction_set;
+  Index lanes;
+  Index panel;  // The columns that are multiplied at once.
+
+  void (*pack)(const Weights&, float* packed);
+  void (*multiply)(const Product&);
+
+  void (*depthwise)(const Taps&, const Finish&);  // With no residual.
+  void (*maximum)(const Taps&);                   // Keeps NaN.
+
+  WinogradRoutines winograd_2;
+  WinogradRoutines winograd_4;
+
+  // Each of these takes rows of `length` that lie end to end, and may work in place.
+  void (*softmax)(const float* from, float* to, Index rows, Index length);
+  void (*normalize)(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
+                    float epsilon);
+
+  // Keeps NaN, and may work in place.
+  void (*activate)(const Activation&, const float* from, float* to, Index count);
+
+  Index packed_count(Index depth, Index columns) const { return depth * round_up(columns, lanes); }
+};
+
+// For each instruction set that this processor has, the best first.
+const std::vector<Routines>& supported_routines();
+
+}  // namespace tandem::cpu::simd

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cpu/simd/routines.h"
+
+// How work is shared between threads.
+namespace tandem::cpu::tiled {
+
+using simd::divide_up;
+using simd::Index;
+using simd::round_up;
+
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  Index size() const { return end - begin; }
+};
+
+// One of `parts` nearly equal ranges that cover `count` and start at multiples of `unit`.
+inline Range share_of(Index count, Index part, Index parts, Index unit = 1) {
+  const Index units = divide_up(count, unit);
+  return {units * part / parts * unit, std::min(count, units * (part + 1) / parts * unit)};
+}
+
+// Waking a thread costs about as much as this many multiplications.
+inline constexpr double least_work_per_thread = 1 << 16;
+
+inline int threads_for(double work, Index pieces, int threads) {
+  return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, std::min<double>(threads, pieces)));
+}
+
+// Calls work(part) for each part, on a thread of its own if there is one.
+template <class Work>
+void in_parallel(int parts, const Work& work) {
+  if (parts == 1) return work(0);
+#pragma omp parallel for num_threads(parts) schedule(static)
+  for (int part = 0; part < parts; ++part) work(part);
+}
+
+// Shares out a matrix by rows, which keeps each thread's results in its own cache, while each then has `least_rows`.
+// Beyond that it shares by panels of columns, so that no weight is fetched twice.
+class Grid {
+ public:
+  Grid(Index rows, Index least_rows, Index columns, Index panel, int threads) : rows_(rows), columns_(columns), panel_(panel) {
+    for (int parts = 1; parts <= threads && parts <= divide_up(columns, panel); ++parts) {
+      if (threads % parts != 0) continue;
+      column_parts_ = parts;
+      if (rows >= least_rows * (threads / parts)) break;
+    }
+    row_parts_ = static_cast<int>(std::min<Index>(threads / column_parts_, rows));
+  }
+
+  int parts() const { return row_parts_ * column_parts_; }
+  Range rows(int part) const { return share_of(rows_, part / column_parts_, row_parts_); }
+  Range columns(int part) const { return share_of(columns_, part % column_parts_, column_parts_, panel_); }
+
+ private:
+  Index rows_;
+  Index columns_;
+  Index panel_;
+  int row_parts_ = 1;
+  int column_parts_ = 1;
+};
+
+}  // namespace tandem::cpu::tiled

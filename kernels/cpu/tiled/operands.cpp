@@ -1,0 +1,74 @@
+#include "kernels/cpu/tiled/operands.h"
+
+#include "graph/text.h"
+
+namespace tandem::cpu::tiled {
+namespace {
+
+Slot add_operand(KernelChoice& choice, std::variant<Read, Packed> operand) {
+  choice.operands.push_back(std::move(operand));
+  return static_cast<Slot>(choice.operands.size()) - 1;
+}
+
+bool reads(const KernelChoice& choice, ValueId value) {
+  return std::ranges::any_of(choice.operands, [&](const auto& operand) {
+    const auto* read = std::get_if<Read>(&operand);
+    return read != nullptr && read->value == value;
+  });
+}
+
+}  // namespace
+
+Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, bool may_overwrite) {
+  return add_operand(choice, Read{.value = operand.value,
+                                  .strides = std::move(strides),
+                                  .may_overwrite = may_overwrite && !reads(choice, operand.value)});
+}
+
+Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& folding, const std::string& form,
+                 Index count, WeightFill fill) {
+  const auto fold_and_fill = [folding, fill = std::move(fill)](std::span<const Tensor> sources, std::byte* packed) {
+    std::vector<float> scales(folding.channels, 1);
+    if (folding.scales()) std::ranges::copy(folding.fold(sources.subspan(1)).scale, scales.begin());
+    fill(sources[0].values<const float>().data(), scales.data(), reinterpret_cast<float*>(packed));
+  };
+  return add_operand(choice, Packed{.sources = folding.weight_sources(weights.value),
+                                    .form = folding.scales() ? concat(form, " as ", folding.form()) : form,
+                                    .bytes = count * sizeof(float),
+                                    .fill = fold_and_fill});
+}
+
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
+                const simd::Routines& routines) {
+  const std::string form = concat(routines.instruction_set, " panels of ", Shape{layout.depth, layout.columns}, " by ",
+                                  Shape{layout.depth_stride, layout.column_stride});
+  return add_weights(choice, weights, folding, form, routines.packed_count(layout.depth, layout.columns),
+                     [layout, &routines, scaled = folding.scales()](const float* from, const float* scales, float* to) {
+                       simd::Weights matrix = layout;
+                       matrix.data = from;
+                       matrix.column_scales = scaled ? scales : nullptr;
+                       routines.pack(matrix, to);
+                     });
+}
+
+std::optional<Epilogue> own_epilogue(const Group& group) {
+  const Call& head = group.front();
+  if (head.outputs[0].dtype() != DType::float32 || !head.has_input(1) || !head.inputs[1].constant ||
+      head.inputs[0].type.count() == 0) {
+    return std::nullopt;
+  }
+  std::optional<Epilogue> epilogue = match_epilogue(group);
+  return epilogue && !epilogue->bias && epilogue->residual_scale == 1 ? epilogue : std::nullopt;
+}
+
+Tail::Tail(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite)
+    : activation_(epilogue.activation) {
+  if (epilogue.folding.shifts()) bias_ = add_operand(choice, epilogue.folding.bias());
+  if (epilogue.residual) residual_ = add_read(choice, epilogue.residual, strides, may_overwrite);
+}
+
+Kernel stateless(Launch launch) {
+  return [launch = std::move(launch)](Queue& /*queue*/) { return Launch(launch); };
+}
+
+}  // namespace tandem::cpu::tiled

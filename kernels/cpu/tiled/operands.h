@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/cpu/tiled/grid.h"
+#include "kernels/cpu/tuning.h"
+#include "kernels/epilogue.h"
+
+// How these kernels ask for their operands, and find them at a launch.
+namespace tandem::cpu::tiled {
+
+// An index into a launch's Addresses.
+using Slot = int;
+inline constexpr Slot no_slot = -1;
+
+inline float* floats_at(Addresses addresses, Slot slot) {
+  return slot == no_slot ? nullptr : reinterpret_cast<float*>(addresses[slot]);
+}
+
+inline float* output_of(Addresses addresses) { return reinterpret_cast<float*>(addresses[addresses.size() - 3]); }
+inline float* workspace_of(Addresses addresses) { return reinterpret_cast<float*>(addresses[addresses.size() - 2]); }
+
+// A piece of workspace is whole cache lines, so that no two threads share one.
+inline Index in_lines(Index floats) { return round_up(floats, 16); }
+
+Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, bool may_overwrite = false);
+
+// Makes weights of `count` floats from the row-major ones and one scale per output channel. `form` names how.
+using WeightFill = std::function<void(const float* weights, const float* scales, float* packed)>;
+Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& folding, const std::string& form,
+                 Index count, WeightFill fill);
+
+// The same for the matrix that `layout` describes, packed for Routines::multiply.
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
+                const simd::Routines& routines);
+
+// The epilogue of a float32 group with constant weights, if these kernels can apply it.
+std::optional<Epilogue> own_epilogue(const Group& group);
+
+// An epilogue's operands.
+class Tail {
+ public:
+  Tail() = default;
+
+  // The residual is read with the output's strides. Add it last: it is overwritten only if it is not read otherwise.
+  Tail(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite);
+
+  // For the part of the output that starts `offset` elements in.
+  simd::Finish at(Addresses addresses, Index offset, Index row_stride) const {
+    const float* residual = floats_at(addresses, residual_);
+    return {floats_at(addresses, bias_), residual != nullptr ? residual + offset : nullptr, row_stride,
+            activation_ ? &*activation_ : nullptr};
+  }
+
+ private:
+  Slot bias_ = no_slot;
+  Slot residual_ = no_slot;
+  std::optional<Activation> activation_;
+};
+
+// A kernel whose launches need nothing of their queue.
+Kernel stateless(Launch launch);
+
+}  // namespace tandem::cpu::tiled

@@ -1,0 +1,146 @@
+// Runs several layers row by row. Each thread makes a band of the last layer's rows, and asks each layer for the rows
+// that the next one needs, which it keeps in a ring. Rows where two bands meet are made by both threads.
+
+#include <array>
+
+#include "kernels/cpu/tiled/row_stage.h"
+#include "kernels/cpu/tiled/tiled.h"
+
+namespace tandem::cpu::tiled {
+namespace {
+
+constexpr std::size_t most_layers = 7;
+constexpr Index cached_image_floats = 64 << 10;  // A smaller image stays in the cache anyway.
+constexpr Index cached_weight_floats = 16 << 10;  // Weights are passed once for each row.
+constexpr Index least_band_rows = 6;
+
+std::optional<std::vector<RowLayer>> row_layers(const Group& group, const simd::Routines& routines) {
+  const auto starts_layer = [](const Call& call) { return call.is("Conv") || call.is("MaxPool"); };
+  std::vector<RowLayer> layers;
+  for (auto first = group.begin(); first != group.end();) {
+    const auto end = std::find_if(first + 1, group.end(), starts_layer);
+    std::optional<RowLayer> layer = as_row_layer({first, end}, routines);
+    if (!layer) return std::nullopt;
+    if (first != group.begin() && (layer->kind == RowLayer::Kind::stem || layers.back().epilogue.residual ||
+                                   first->inputs[0].value != (first - 1)->outputs[0].value ||
+                                   layer->epilogue.residual.value == first->inputs[0].value)) {
+      return std::nullopt;
+    }
+    layers.push_back(std::move(*layer));
+    first = end;
+  }
+  return layers.size() <= most_layers ? std::optional(layers) : std::nullopt;
+}
+
+bool gains_from_fusing(const std::vector<RowLayer>& layers, int threads) {
+  const Shape& output = layers.back().call.outputs[0].shape();
+  const auto has_small_weights = [](const RowLayer& layer) {
+    return !layer.call.has_input(1) || layer.call.inputs[1].type.count() <= cached_weight_floats;
+  };
+  const auto has_large_input = [](const RowLayer& layer) {
+    return layer.call.inputs[0].type.count() / layer.call.inputs[0].shape()[0] >= cached_image_floats;
+  };
+  return output[0] * output[2] >= least_band_rows * threads && std::ranges::all_of(layers, has_small_weights) &&
+         std::all_of(layers.begin() + 1, layers.end(), has_large_input);
+}
+
+class Pipeline {
+ public:
+  Pipeline(KernelChoice& choice, const std::vector<RowLayer>& layers, const Tuning& tuning) {
+    const Operand& input = layers.front().call.inputs[0];
+    if (layers.front().kind != RowLayer::Kind::stem) {
+      input_ = add_read(choice, input, channels_last(input.shape()));
+      input_row_floats_ = input.shape()[1] * input.shape()[3];
+    }
+    double work = 0;
+    for (const RowLayer& layer : layers) {
+      add_stages(layer, *tuning.routines, choice, stages_);
+      work += 16 * static_cast<double>(layer.call.outputs[0].type.count());
+    }
+    const Shape& output = layers.back().call.outputs[0].shape();
+    height_ = output[2];
+    rows_ = output[0] * height_;
+    threads_ = threads_for(work, rows_, tuning.threads);
+
+    for (const RowStage& stage : stages_) thread_floats_ = std::max(thread_floats_, in_lines(stage.scratch_floats));
+    for (std::size_t index = 0; index + 1 < stages_.size(); ++index) {
+      rings_.push_back({thread_floats_, stages_[index + 1].down.span(), in_lines(stages_[index].row_floats) | 16});
+      thread_floats_ += rings_.back().rows * rings_.back().stride;
+    }
+    choice.workspace_bytes = threads_ * thread_floats_ * sizeof(float);
+  }
+
+  void operator()(Addresses addresses) const {
+    in_parallel(threads_, [&](int part) {
+      Band band{addresses, workspace_of(addresses) + part * thread_floats_};
+      const Range rows = share_of(rows_, part, threads_);
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        if (row % height_ == 0) band.made = {};
+        band.image = row / height_;
+        make(band, stages_.size() - 1, row % height_, output_of(addresses) + row * stages_.back().row_floats);
+      }
+    });
+  }
+
+ private:
+  struct Ring {
+    Index offset;
+    Index rows;
+    Index stride;
+
+    float* row(float* workspace, Index y) const { return workspace + offset + y % rows * stride; }
+  };
+
+  struct Band {
+    Addresses addresses;
+    float* workspace;
+    Index image = 0;
+    std::array<Index, most_layers + 1> made = {};  // For each stage, one past the last row in its ring.
+  };
+
+  void make(Band& band, std::size_t stage, Index y, float* output) const {
+    const Slide& down = stages_[stage].down;
+    if (stage > 0) {
+      Index& made = band.made[stage - 1];
+      const Index end = std::min(down.size, down.place(y, 0) + down.span());
+      for (made = std::max(made, down.place(y, 0)); made < end; ++made) {
+        make(band, stage - 1, made, rings_[stage - 1].row(band.workspace, made));
+      }
+    }
+    std::array<const float*, most_window_side> inputs{};
+    for (Index tap = 0; tap < down.kernel; ++tap) {
+      const Index row = down.place(y, tap);
+      if (!down.holds(row)) continue;
+      inputs[tap] = stage > 0 ? rings_[stage - 1].row(band.workspace, row)
+                              : floats_at(band.addresses, input_) + (band.image * down.size + row) * input_row_floats_;
+    }
+    stages_[stage].make({band.addresses, band.image, y, inputs.data(), output, band.workspace});
+  }
+
+  std::vector<RowStage> stages_;
+  std::vector<Ring> rings_;  // For the rows of each stage but the last.
+  Slot input_ = no_slot;
+  Index input_row_floats_ = 0;
+  Index height_ = 0;
+  Index rows_ = 0;  // Of all the images.
+  Index thread_floats_ = 0;
+  int threads_ = 1;
+};
+
+}  // namespace
+
+bool fuses_pipeline(const Group& group, const Tuning& tuning) {
+  if (!group.front().is("Conv") && !group.front().is("MaxPool")) return false;
+  const auto layers = row_layers(group, *tuning.routines);
+  return layers && layers->size() > 1 && gains_from_fusing(*layers, tuning.threads);
+}
+
+std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning) {
+  const auto layers = row_layers(group, *tuning.routines);
+  if (!layers || (layers->size() == 1 && layers->front().kind == RowLayer::Kind::pointwise)) return std::nullopt;
+  KernelChoice choice{.name = "tiled:rows", .outputs = {channels_last(group.back().outputs[0].shape())}};
+  choice.kernel = stateless(Pipeline(choice, *layers, tuning));
+  return choice;
+}
+
+}  // namespace tandem::cpu::tiled

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/target.h"
+#include "kernels/cpu/tuning.h"
+
+// Tandem's own float32 kernels, which cut their work into pieces that stay in the caches. Each family answers nothing for
+// a group that is not its own, or that oneDNN does better.
+namespace tandem::cpu::tiled {
+
+// Pointwise convolutions, and products with a constant matrix.
+std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning);
+
+std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning);
+
+// Convolutions and pools that pass rows to each other, with no whole image between them.
+bool fuses_pipeline(const Group& group, const Tuning& tuning);
+std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
+
+bool keeps_attention(const Call& call);
+std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
+
+// Softmax, LayerNormalization, and activations that need an exponential.
+std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);
+
+}  // namespace tandem::cpu::tiled

@@ -1,0 +1,229 @@
+#include "planner/recognize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "graph/ops/axes.h"
+
+namespace tandem {
+namespace {
+
+bool is_near(double value, double wanted) { return std::abs(value - wanted) <= 1e-6 * std::abs(wanted); }
+
+std::optional<float> scalar_of(const Operand& operand) {
+  if (operand.constant.count() != 1 || operand.dtype() != DType::float32) return std::nullopt;
+  return operand.constant.values<const float>()[0];
+}
+
+// Looks back from one node at the calls that feed it on its own device, and remembers those that it went through.
+class Trail {
+ public:
+  Trail(const std::vector<TypedNode>& nodes, const std::vector<int>& writers, DeviceId device)
+      : nodes_(nodes), writers_(writers), device_(device) {}
+
+  const std::vector<int>& passed() const { return passed_; }
+
+  const Call* peek(const Operand& operand, std::string_view op) const {
+    const int writer = writers_[operand.value];
+    if (writer == no_node || nodes_[writer].device != device_) return nullptr;
+    const Call& call = nodes_[writer].calls.front();
+    return call.is(op) ? &call : nullptr;
+  }
+
+  const Call* pass(const Operand& operand, std::string_view op) {
+    const Call* call = peek(operand, op);
+    if (call != nullptr) passed_.push_back(writers_[operand.value]);
+    return call;
+  }
+
+  // For `op`, which commutes, of something and a scalar: the two of them.
+  std::optional<std::pair<Operand, float>> pass_scalar(const Operand& operand, std::string_view op) {
+    const Call* call = peek(operand, op);
+    for (std::size_t side = 0; call != nullptr && side < (op == "Div" || op == "Pow" ? 1 : 2); ++side) {
+      const std::optional<float> scalar = scalar_of(call->inputs[1 - side]);
+      if (!scalar || call->inputs[side].type != operand.type) continue;
+      pass(operand, op);
+      return std::pair(call->inputs[side], *scalar);
+    }
+    return std::nullopt;
+  }
+
+  // Goes back through products with scalars, and multiplies `factor` by them.
+  Operand unscaled(Operand operand, double& factor) {
+    for (;;) {
+      const auto times = pass_scalar(operand, "Mul");
+      const auto step = times ? times : pass_scalar(operand, "Div");
+      if (!step) return operand;
+      factor = times ? factor * step->second : factor / step->second;
+      operand = step->first;
+    }
+  }
+
+ private:
+  const std::vector<TypedNode>& nodes_;
+  const std::vector<int>& writers_;
+  DeviceId device_;
+  std::vector<int> passed_;
+};
+
+struct Whole {
+  std::string_view op;
+  std::vector<Operand> inputs;
+  Attributes attrs = {};
+};
+
+// Each pattern is tried with its commuting operands in both orders: `side` is 0 or 1.
+using Pattern = std::optional<Whole> (*)(Trail&, const Operand& result, int side);
+
+// x * (1 + erf(x / sqrt 2)) / 2, with the half anywhere.
+std::optional<Whole> match_gelu(Trail& trail, const Operand& result, int side) {
+  double outer = 1;
+  double inner = 1;
+  const Call* product = trail.pass(trail.unscaled(result, outer), "Mul");
+  if (product == nullptr) return std::nullopt;
+  const auto sum = trail.pass_scalar(trail.unscaled(product->inputs[side], outer), "Add");
+  const Call* erf = sum && sum->second == 1 ? trail.pass(sum->first, "Erf") : nullptr;
+  if (erf == nullptr) return std::nullopt;
+  const Operand x = trail.unscaled(product->inputs[1 - side], outer);
+  const bool same = trail.unscaled(erf->inputs[0], inner).value == x.value;
+  return same && outer == 0.5 && is_near(inner, 1 / std::numbers::sqrt2) ? std::optional(Whole{"Gelu", {x}}) : std::nullopt;
+}
+
+// x * sigmoid(x), and its hard form.
+std::optional<Whole> match_swish(Trail& trail, const Operand& result, int side) {
+  const Call* product = trail.pass(result, "Mul");
+  if (product == nullptr) return std::nullopt;
+  const Operand& x = product->inputs[1 - side];
+  if (const Call* gate = trail.pass(product->inputs[side], "Sigmoid"); gate != nullptr && gate->inputs[0].value == x.value) {
+    return Whole{"Swish", {x}};
+  }
+  const Call* gate = trail.pass(product->inputs[side], "HardSigmoid");
+  const bool hard = gate != nullptr && gate->inputs[0].value == x.value && is_near(gate->attrs.real("alpha"), 1.0 / 6) &&
+                    gate->attrs.real("beta") == 0.5F;
+  return hard ? std::optional(Whole{"HardSwish", {x}}) : std::nullopt;
+}
+
+// What is averaged, if `mean` is a mean over the last axis that keeps it.
+Operand averaged(Trail& trail, const Operand& mean) {
+  const Call* call = trail.pass(mean, "ReduceMean");
+  const bool fits = call != nullptr && call->attrs.flag("keepdims") && reduced_axes(*call) == Ints{mean.rank() - 1};
+  return fits ? call->inputs[0] : Operand();
+}
+
+// What is squared.
+Operand root_of(Trail& trail, const Operand& square) {
+  if (const auto power = trail.pass_scalar(square, "Pow")) return power->second == 2 ? power->first : Operand();
+  const Call* product = trail.pass(square, "Mul");
+  return product != nullptr && product->inputs[0].value == product->inputs[1].value ? product->inputs[0] : Operand();
+}
+
+// (x - mean) / sqrt(variance + epsilon) * scale + bias
+std::optional<Whole> match_layer_normalization(Trail& trail, const Operand& result, int side) {
+  const Call* sum = trail.pass(result, "Add");
+  const Call* product = sum != nullptr ? trail.pass(sum->inputs[side], "Mul") : nullptr;
+  if (product == nullptr || result.rank() == 0) return std::nullopt;
+  const int normal = trail.peek(product->inputs[0], "Div") != nullptr ? 0 : 1;
+  const Operand& scale = product->inputs[1 - normal];
+  const Operand& bias = sum->inputs[1 - side];
+  const Call* quotient = trail.pass(product->inputs[normal], "Div");
+  if (quotient == nullptr || scale.shape() != Shape{result.shape().back()} || bias.shape() != scale.shape()) return std::nullopt;
+
+  const Call* centred = trail.pass(quotient->inputs[0], "Sub");
+  const Call* deviation = trail.pass(quotient->inputs[1], "Sqrt");
+  if (centred == nullptr || deviation == nullptr) return std::nullopt;
+  const auto guarded = trail.pass_scalar(deviation->inputs[0], "Add");
+  const Operand square = guarded ? averaged(trail, guarded->first) : Operand();
+  if (!square || root_of(trail, square).value != quotient->inputs[0].value ||
+      averaged(trail, centred->inputs[1]).value != centred->inputs[0].value) {
+    return std::nullopt;
+  }
+  return Whole{"LayerNormalization", {centred->inputs[0], scale, bias}, {{"epsilon", guarded->second}}};
+}
+
+// softmax(scale * q k + mask) v, with the scale anywhere. The keys are left as they are multiplied: transposed.
+std::optional<Whole> match_attention(Trail& trail, const Operand& result, int side) {
+  const Call* mix = trail.pass(result, "MatMul");
+  const Call* softmax = mix != nullptr && result.rank() == 4 ? trail.pass(mix->inputs[0], "Softmax") : nullptr;
+  if (softmax == nullptr || axis_of(*softmax) != 3) return std::nullopt;
+  const Call* masking = trail.pass(softmax->inputs[0], "Add");
+  double scale = 1;
+  const Operand scores = trail.unscaled(masking != nullptr ? masking->inputs[side] : softmax->inputs[0], scale);
+  const Call* product = trail.pass(scores, "MatMul");
+  if (product == nullptr || scores.type != softmax->inputs[0].type) return std::nullopt;
+
+  std::vector inputs{trail.unscaled(product->inputs[0], scale), trail.unscaled(product->inputs[1], scale), mix->inputs[1]};
+  const auto has_all_heads = [&](const Operand& input) {
+    return input.rank() == 4 && std::equal(input.shape().begin(), input.shape().begin() + 2, result.shape().begin());
+  };
+  if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale))) return std::nullopt;
+  if (masking != nullptr) inputs.push_back(masking->inputs[1 - side]);
+  return Whole{"DotProductAttention", inputs, {{"scale", static_cast<float>(scale)}}};
+}
+
+class Recognizer {
+ public:
+  Recognizer(TypedGraph& graph, const Targets& targets)
+      : graph_(graph), targets_(targets), nodes_(std::exchange(graph.nodes, {})), writers_(graph.values.size(), no_node) {}
+
+  void run() {
+    for (int index = 0; index < static_cast<int>(nodes_.size()); ++index) {
+      const std::vector<Operand>& outputs = nodes_[index].calls.front().outputs;
+      for (const Operand& output : outputs) {
+        if (output) writers_[output.value] = index;
+      }
+      if (outputs.size() != 1 || outputs[0].dtype() != DType::float32 || !replace(index)) graph_.nodes.push_back(nodes_[index]);
+    }
+    remove_unused_nodes(graph_);
+  }
+
+ private:
+  bool replace(int index) {
+    const Operand& result = nodes_[index].calls.front().outputs[0];
+    for (const Pattern pattern : {match_gelu, match_swish, match_layer_normalization, match_attention}) {
+      for (const int side : {0, 1}) {
+        Trail trail(nodes_, writers_, nodes_[index].device);
+        std::optional<Whole> whole = pattern(trail, result, side);
+        if (whole && add_whole(std::move(*whole), nodes_[index], trail.passed())) return true;
+      }
+    }
+    return false;
+  }
+
+  // The parts stay in the graph, and are dropped if nothing else reads them.
+  bool add_whole(Whole whole, const TypedNode& last, const std::vector<int>& parts) {
+    std::optional<Call> turn;
+    if (whole.op == "DotProductAttention") {
+      turn = transpose(whole.inputs[1]);
+      whole.inputs[1] = turn->outputs[0];
+    }
+    const Operator* op = find_operator(whole.op);
+    Call call{op, complete_attributes(*op, whole.attrs), std::move(whole.inputs), last.calls.front().outputs};
+    if (op->infer(call).front() != call.outputs[0].type) return false;
+    if (op->decompose && !targets_(last.device).keeps_whole(call)) return false;
+    if (turn) graph_.nodes.push_back({{std::move(*turn)}, last.origins, last.device});
+    graph_.nodes.push_back({{std::move(call)}, last.origins, last.device});
+    for (const int part : parts) graph_.nodes.back().absorbed.push_back(nodes_[part].origins.front());
+    return true;
+  }
+
+  Call transpose(const Operand& matrices) {
+    const Operator* op = find_operator("Transpose");
+    Call call{op, complete_attributes(*op, {{"perm", Ints{0, 1, 3, 2}}}), {matrices}, {{.value = static_cast<ValueId>(graph_.values.size())}}};
+    call.outputs[0].type = op->infer(call).front();
+    graph_.values.push_back({.name = graph_.values[matrices.value].name, .operand = call.outputs[0]});
+    return call;
+  }
+
+  TypedGraph& graph_;
+  const Targets& targets_;
+  std::vector<TypedNode> nodes_;  // As they were.
+  std::vector<int> writers_;
+};
+
+}  // namespace
+
+void recognize_operators(TypedGraph& graph, const Targets& targets) { Recognizer(graph, targets).run(); }
+
+}  // namespace tandem

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "planner/placement.h"
+#include "planner/typed_graph.h"
+
+namespace tandem {
+
+// Finds the float32 operators that exporters spell out in simpler ones (GELU, SiLU, hard swish, layer normalisation and
+// attention), and puts them together again where all their parts are on one device that has a kernel for the whole.
+void recognize_operators(TypedGraph& graph, const Targets& targets);
+
+}  // namespace tandem
