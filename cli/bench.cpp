@@ -1,17 +1,21 @@
-#include <tandem/model.h>
-
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
+#include "formats/file_transaction.h"
+#include "formats/model_file.h"
+#include "graph/text.h"
 #include "kernels/registry.h"
 #include "report/timing.h"
-#include "report/words.h"
+#include "runtime/profiler.h"
 
 namespace tandem {
 namespace {
+
+constexpr int most_profiled_runs = 9;
 
 using Clock = std::chrono::steady_clock;
 
@@ -19,26 +23,34 @@ double ms_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-std::map<std::string, Shape> shapes_of(const Model& model, const std::vector<Tensor>& inputs) {
-  std::map<std::string, Shape> shapes;
-  for (std::size_t index = 0; index < inputs.size(); ++index)
-    shapes[model.inputs()[index].name] = inputs[index].shape();
-  return shapes;
+// One of the process's figures in /proc, or 0.
+std::size_t resident_bytes(const std::string& figure) {
+  std::ifstream status("/proc/self/status");
+  std::size_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == figure + ':') status >> kibibytes;
+  }
+  return kibibytes << 10;
 }
 
 }  // namespace
 
 Status bench_command(const Request& request) {
+  const std::size_t resident_before = resident_bytes("VmRSS");
   const Clock::time_point load_start = Clock::now();
-  const Model model = Model::load(request.model, request.options);
-  Session session(model);
+  const auto program = std::make_shared<const Program>(load_graph(request.model), request.options);
+  const Compiler& compiler = program->compiler();
+  Executor session(program);
   Timing timing{.load_ms = ms_since(load_start), .threads = thread_count(request.options)};
-  note_all(model.notes());
+  note_all(compiler.placement().notes);
 
-  // One run is never timed, because it allocates the outputs and plans for any free sizes.
-  const std::vector<Tensor> inputs = gather_inputs(model.inputs(), request.inputs, MissingInputs::make_random);
-  std::vector<Tensor> outputs(model.outputs().size());
-  for (int run = 0; run < std::max(request.warmup, 1); ++run) session.run(inputs, outputs);
+  // The first run is timed apart, because it allocates the outputs and plans for any free sizes.
+  const std::vector<Tensor> inputs = gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
+  std::vector<Tensor> outputs(compiler.graph().outputs.size());
+  const Clock::time_point first_start = Clock::now();
+  session.run(inputs, outputs);
+  timing.first_run_ms = ms_since(first_start);
+  for (int run = 1; run < request.warmup; ++run) session.run(inputs, outputs);
 
   timing.run_ms.resize(request.runs);
   for (double& ms : timing.run_ms) {
@@ -47,7 +59,12 @@ Status bench_command(const Request& request) {
     ms = ms_since(start);
   }
   std::ranges::sort(timing.run_ms);
-  timing.simulated = is_simulated(model.plan(shapes_of(model, inputs)));
+  timing.simulated = std::ranges::count(compiler.placement().devices, DeviceType::sim, &DeviceId::type) > 0;
+  timing.peak_resident_bytes = resident_bytes("VmHWM") - resident_before;
+  timing.profile = profile(session, inputs, outputs, std::min(request.runs, most_profiled_runs));
+  if (!request.output.empty()) {
+    located([&] { return printable(request.output); }, [&] { write_file(request.output, to_trace(timing.profile)); });
+  }
   print(request.json ? to_json(timing) : to_text(timing));
   return Status::done;
 }

@@ -12,7 +12,7 @@ struct Request {
   std::string model;
   Options options;
   std::vector<std::string> inputs;  // Each is NAME=FILE, or FILE for a model's only input.
-  std::string output;               // A folder for `run`, a file for `compile`.
+  std::string output;               // A folder for `run`, a file for `compile` and for the trace of `bench`.
   bool json = false;
   int runs = 100;
   int warmup = 10;

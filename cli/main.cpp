@@ -89,6 +89,7 @@ void add_model(CLI::App& command, Request& request) {
   add_number(command, "--threads", "CPU threads; 0, the default, takes the cores that are allowed", options.threads, 0,
              1024);
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");
+  command.add_flag("--compact-weights", options.compact_weights, "Save memory: use no kernel that expands its weights");
   add_number(command, "--sim-latency", "The simulated link's latency, in microseconds", options.sim.link_latency_us,
              0.0, 1e7);
   add_number(command, "--sim-bandwidth", "The simulated link's bandwidth, in GB/s", options.sim.link_gigabytes_per_s,
@@ -128,6 +129,7 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   CLI::App& bench = add("bench", bench_command, "Time a model, on seeded random inputs unless given some");
   add_inputs(bench, request);
   bench.add_flag("--json", request.json, "Print JSON");
+  bench.add_option("--trace", request.output, "Write the profile for Perfetto")->type_name("FILE");
   add_number(bench, "--runs", concat("Timed runs (", request.runs, ')'), request.runs, 1, most_runs);
   add_number(bench, "--warmup", concat("Untimed runs first (", request.warmup, "; one is always made)"), request.warmup,
              0, most_runs);

@@ -3,6 +3,7 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(dnnl 3 REQUIRED CONFIG)
+find_package(hwy 1.3 REQUIRED CONFIG)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
 find_package(CLI11 2.3 REQUIRED CONFIG)
 find_package(ONNX QUIET CONFIG)

@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 #include "graph/text.h"
@@ -49,6 +51,29 @@ std::size_t regular_file_size(const Descriptor& file) {
                .mend = "save its content to a file, and name that"});
 }
 
+// Every live mapping. Only their pages can be dropped without loss.
+struct Mappings {
+  std::mutex mutex;
+  std::map<const std::byte*, std::size_t> sizes;
+};
+
+const std::shared_ptr<Mappings>& live_mappings() {
+  static const auto mappings = std::make_shared<Mappings>();
+  return mappings;
+}
+
+std::shared_ptr<const void> own_mapping(void* address, std::size_t size) {
+  const std::shared_ptr<Mappings>& live = live_mappings();
+  std::shared_ptr<void> owner(address, [live, size](void* mapped) {
+    const std::scoped_lock lock(live->mutex);
+    live->sizes.erase(static_cast<std::byte*>(mapped));
+    ::munmap(mapped, size);
+  });
+  const std::scoped_lock lock(live->mutex);
+  live->sizes[static_cast<std::byte*>(address)] = size;
+  return owner;
+}
+
 struct Signature {
   std::size_t offset;
   std::string_view bytes;
@@ -74,7 +99,7 @@ MappedFile::MappedFile(const std::string& path) {
   if (size == 0) return;
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) throw system_failure("map", "free some memory, or copy the file to a local disk");
-  mapping_ = std::shared_ptr<void>(address, [size](void* mapped) { ::munmap(mapped, size); });
+  mapping_ = own_mapping(address, size);
   bytes_ = {static_cast<const char*>(address), size};
   if (bytes_.starts_with("version https://git-lfs")) {
     throw Error({.cause = "it is a Git LFS pointer, not the file that it stands for", .mend = "run `git lfs pull`"});
@@ -91,6 +116,20 @@ std::string_view MappedFile::slice(std::uint64_t offset, std::uint64_t length) c
 
 Tensor MappedFile::tensor(const TensorType& type, std::uint64_t offset, std::uint64_t length) const {
   return tensor_from_bytes(type, slice(offset, length), mapping_);
+}
+
+// The system maps a file's pages in large runs, so the tensor's neighbours come and go with it.
+void release_mapped_pages(const Tensor& tensor) {
+  constexpr std::size_t run = std::size_t{2} << 20;
+  Mappings& live = *live_mappings();
+  const std::scoped_lock lock(live.mutex);
+  const auto after = live.sizes.upper_bound(tensor.data());
+  if (after == live.sizes.begin()) return;
+  const auto& [start, size] = *std::prev(after);
+  const auto offset = reinterpret_cast<std::uintptr_t>(tensor.data()) - reinterpret_cast<std::uintptr_t>(start);
+  if (offset >= size) return;
+  const std::size_t first = offset - offset % run;
+  ::madvise(tensor.data() - (offset - first), std::min(size, offset + tensor.bytes() + run) - first, MADV_DONTNEED);
 }
 
 Tensor tensor_from_bytes(const TensorType& type, std::string_view bytes, std::shared_ptr<const void> owner) {

@@ -29,6 +29,9 @@ class MappedFile {
   std::string_view bytes_;
 };
 
+// Lets go of the memory under a tensor that lies in a mapped file. It is read again if it is needed.
+void release_mapped_pages(const Tensor& tensor);
+
 // Wraps exactly the little-endian elements of `type`. Copies them only if they have no owner or cannot be used as they
 // are: misaligned, or booleans other than 0 and 1.
 Tensor tensor_from_bytes(const TensorType& type, std::string_view bytes, std::shared_ptr<const void> owner = {});

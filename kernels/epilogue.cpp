@@ -41,6 +41,8 @@ std::optional<Activation> match_activation(const Call& call) {
   if (call.is("LeakyRelu")) return Activation{relu, call.attrs.real("alpha")};
   if (call.is("Clip")) return match_clip(call);
   if (call.is("Sigmoid")) return Activation{sigmoid};
+  if (call.is("Swish") && call.attrs.real("alpha") == 1) return Activation{swish, 1};
+  if (call.is("Gelu") && call.attrs.text("approximate") == "none") return Activation{gelu};
   if (call.is("Tanh")) return Activation{tanh};
   if (call.is("HardSigmoid")) return Activation{hard_sigmoid, call.attrs.real("alpha"), call.attrs.real("beta")};
   if (call.is("HardSwish")) return Activation{hard_swish, 1.0F / 6, 0.5F};

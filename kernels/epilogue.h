@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/target.h"
+#include "kernels/activation.h"
 
 // What a tuned convolution or matrix product can absorb from the calls that follow it, on any device.
 namespace tandem {
@@ -48,20 +49,6 @@ struct Folding {
 
   // The row-major float32 weights, each times its channel's scale, given the tensors of weight_sources.
   Tensor scaled_weights(std::span<const Tensor> tensors, int channel_axis) const;
-};
-
-struct Activation {
-  enum class Kind {
-    relu,          // With `alpha` as the slope below zero.
-    clip,          // From `alpha` to `beta`, which may be infinite.
-    sigmoid,       //
-    tanh,          //
-    hard_sigmoid,  // alpha * x + beta, clipped from 0 to 1.
-    hard_swish,    // The same, times x.
-  };
-  Kind kind;
-  float alpha = 0;
-  float beta = 0;
 };
 
 // output = activation(folding(product) + bias + residual_scale * residual)

@@ -33,6 +33,7 @@ bool absorb(TypedNode& node, TypedNode& chain, const Target& target) {
     return false;
   }
   chain.origins.push_back(node.origins.front());
+  chain.absorbed.insert(chain.absorbed.end(), node.absorbed.begin(), node.absorbed.end());
   node = std::exchange(chain, {});
   return true;
 }

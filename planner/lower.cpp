@@ -1,5 +1,8 @@
 #include "planner/lower.h"
 
+#include <set>
+
+#include "graph/operations.h"
 #include "graph/text.h"
 #include "planner/task_builder.h"
 
@@ -34,11 +37,19 @@ Group with_layouts(Group group, DeviceId device, TaskBuilder& builder) {
   return group;
 }
 
+PlannedKernel describe_work(const TypedNode& node) {
+  std::set<int> members(node.origins.begin(), node.origins.end());
+  members.insert(node.absorbed.begin(), node.absorbed.end());
+  PlannedKernel kernel{.nodes = {members.begin(), members.end()}};
+  for (const Call& call : node.calls) kernel.operations += operations_of(call);
+  return kernel;
+}
+
 void lower_kernel(const TypedNode& node, const Graph& file, const Target& target, TaskBuilder& builder) {
   Support support = target.choose(with_layouts(node.calls, node.device, builder));
   if (auto* choice = std::get_if<KernelChoice>(&support)) {
     if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
-    builder.launch(std::move(*choice), node.device, node.calls.back().outputs, node.origins);
+    builder.launch(std::move(*choice), node.device, node.calls.back().outputs, describe_work(node));
     return;
   }
   if (node.calls.size() == 1) {

@@ -74,6 +74,7 @@ struct PlannedKernel {
   std::vector<std::optional<Result>> results;  // One for each output, present or not.
   std::optional<Error::Fields> fault;
   Kernel kernel;
+  double operations = 0;
 };
 
 struct Transfer {

@@ -49,7 +49,7 @@ Instance TaskBuilder::provide(const Read& read, DeviceId device) {
 }
 
 void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs,
-                         std::vector<int> nodes) {
+                         PlannedKernel kernel) {
   Task task;
   for (const auto& operand : choice.operands) {
     if (const auto* packed = std::get_if<Packed>(&operand)) {
@@ -63,7 +63,6 @@ void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector
                                       task.reads.back().bytes == outputs.front().type.bytes() &&
                                       is_whole(read.value, instance, read.strides);
   }
-  PlannedKernel kernel{.nodes = std::move(nodes)};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     kernel.results.emplace_back();
     if (!outputs[i]) continue;

@@ -31,8 +31,8 @@ class TaskBuilder {
   // The value on a device as a kernel asks for it, after a copy and a reorder if need be.
   Instance provide(const Read& read, DeviceId device);
 
-  // Computes `outputs`, whose instances are added.
-  void launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs, std::vector<int> nodes);
+  // Computes `outputs`, whose instances are added. `kernel` has its nodes and operations.
+  void launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs, PlannedKernel kernel);
 
   // Gets the outputs into the caller's memory.
   TaskGraph finish() &&;

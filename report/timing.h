@@ -3,14 +3,19 @@
 #include <string>
 #include <vector>
 
+#include "report/profile.h"
+
 namespace tandem {
 
 // How long a model took to load and to run.
 struct Timing {
   double load_ms = 0;
+  double first_run_ms = 0;
+  std::size_t peak_resident_bytes = 0;  // Beyond what the process had before it loaded the model.
   std::vector<double> run_ms;  // At least one, in ascending order.
   int threads = 0;
   bool simulated = false;
+  Profile profile = {};
 
   double median_ms() const;
   double p99_ms() const;  // The shortest time that 99% of the runs did not exceed.

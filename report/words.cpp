@@ -26,6 +26,12 @@ std::string describe_bytes(std::size_t bytes) {
   return concat(tenths / 10, '.', tenths % 10, ' ', units[unit]);
 }
 
+std::string aligned_decimal(double number, int decimals) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%10.*f", decimals, number);
+  return text.data();
+}
+
 std::string describe(DeviceId device) { return concat(device, device.type == DeviceType::sim ? " (simulated)" : ""); }
 
 std::string to_string(PlanSummary::CopyKind kind) {

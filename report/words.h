@@ -11,6 +11,9 @@ namespace tandem {
 // "512 B", "6.1 KiB", "97.4 MiB"
 std::string describe_bytes(std::size_t bytes);
 
+// Right-aligned in ten columns.
+std::string aligned_decimal(double number, int decimals);
+
 // "cuda:0", "sim:0 (simulated)"
 std::string describe(DeviceId device);
 

@@ -1,6 +1,7 @@
 #include "runtime/bound_plan.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "graph/text.h"
 
@@ -27,7 +28,7 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resour
   }
 }
 
-void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer) {
+void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer, const Stopwatch& stopwatch) {
   for (const auto& [slot, region] : patches_) {
     const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
@@ -36,6 +37,8 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer) {
   try {
     if (observer) {
       for (const Action& action : steps_) observe(action, observer);
+    } else if (stopwatch) {
+      for (const Action& action : steps_) time(action, stopwatch);
     } else if (with_captures_.empty()) {
       issue(steps_);
       capture_segments();
@@ -117,6 +120,16 @@ void BoundPlan::observe(const Action& action, const Observer& observer) const {
     copy_strided(result->type, as_written.data(), result->strides, in_order.data(), row_major(in_order.shape()));
     observer(kernel, result->name, in_order);
   }
+}
+
+void BoundPlan::time(const Action& action, const Stopwatch& stopwatch) const {
+  const Step& step = plan().steps[action.step];
+  Queue& queue = queue_of(step);
+  const auto start = std::chrono::steady_clock::now();
+  issue({&action, 1});
+  queue.drain();
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) stopwatch(plan(), step, taken.count());
 }
 
 void BoundPlan::capture_segments() {

@@ -13,6 +13,9 @@ namespace tandem {
 // Sees each value of the file that a kernel writes, as a row-major host tensor.
 using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
 
+// Is told how long each launch and copy took.
+using Stopwatch = std::function<void(const Plan& plan, const Step& step, double ms)>;
+
 // A plan with every address, queue and event of one Session worked out, so that a run is a flat loop.
 // It must not outlive the arenas that it was bound to.
 class BoundPlan {
@@ -25,7 +28,7 @@ class BoundPlan {
   const LoadedPlan& loaded() const { return *loaded_; }
 
   // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
-  void run(Tensors inputs, Tensors outputs, const Observer& observer);
+  void run(Tensors inputs, Tensors outputs, const Observer& observer, const Stopwatch& stopwatch = {});
 
  private:
   // A step, or a captured segment that stands for several.
@@ -51,6 +54,7 @@ class BoundPlan {
 
   void issue(std::span<const Action> actions) const;
   void observe(const Action& action, const Observer& observer) const;
+  void time(const Action& action, const Stopwatch& stopwatch) const;
   void capture_segments();
 
   std::shared_ptr<const LoadedPlan> loaded_;

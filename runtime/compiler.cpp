@@ -10,6 +10,7 @@
 #include "planner/memory.h"
 #include "planner/precision.h"
 #include "planner/precompile.h"
+#include "planner/recognize.h"
 #include "planner/schedule.h"
 #include "planner/specialize.h"
 #include "planner/steps.h"
@@ -101,6 +102,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   const Graph& graph = stage.graph;
   TypedGraph typed =
       specialize(graph, stage.placement, order_by_storage(graph, stage.placement), inputs, targets_, evaluate_);
+  if (fuse_) recognize_operators(typed, targets_);
   use_half_precision(typed, targets_);
   if (fuse_) fuse(typed, targets_);
 

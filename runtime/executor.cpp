@@ -22,7 +22,7 @@ Executor::Executor(std::shared_ptr<const Program> program)
   if (program_->fixed_plan()) bind(0, program_->fixed_plan());
 }
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer) {
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer, const Stopwatch& stopwatch) {
   const Compiler& compiler = program_->compiler();
   const auto source = [&] { return compiler.graph().source; };
   located(source, [&] { program_->check_counts(inputs, outputs); });
@@ -38,7 +38,7 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, co
     }
     const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
     follow_streams(inputs, outputs);
-    plan->run(given, results, observer);
+    plan->run(given, results, observer, stopwatch);
   }
 }
 

@@ -1,7 +1,11 @@
 #include "runtime/weight_store.h"
 
+#include "formats/mapped_file.h"
+
 namespace tandem {
 namespace {
+
+constexpr std::size_t least_released_bytes = 64 << 10;
 
 Memory pack_on_host(const Weight& weight, Device& host) {
   if (!weight.packing.fill) return {Memory(), weight.sources.front().data()};
@@ -29,7 +33,11 @@ Memory WeightStore::get(const Weight& weight, Device& device, Device& host) {
   for (const Tensor& source : weight.sources) sources.emplace_back(source.data(), source.dtype(), source.shape());
   std::weak_ptr<Stored>& entry = stored_[{std::move(sources), weight.packing.form, weight.device}];
   std::shared_ptr<Stored> stored = entry.lock();
-  if (!stored) entry = stored = std::make_shared<Stored>(weight.sources, store_on(device, weight, host));
+  if (!stored) {
+    entry = stored = std::make_shared<Stored>(weight.sources, store_on(device, weight, host));
+    const Tensor& source = weight.sources.front();
+    if (stored->memory.get() != source.data() && source.bytes() >= least_released_bytes) release_mapped_pages(source);
+  }
   return {stored, stored->memory.get()};
 }
 

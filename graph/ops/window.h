@@ -19,4 +19,7 @@ struct Window {
 // output_padding is taken off pads_end, which may then be negative.
 Window window_of(const Call& call);
 
+// Whether a Conv only mixes the channels of each pixel.
+bool is_pointwise(const Call& conv);
+
 }  // namespace tandem

@@ -29,7 +29,7 @@ class HostEvent final : public Event {
 
 class HostDevice final : public Device {
  public:
-  explicit HostDevice(int threads) : target_(make_target(threads)) {}
+  explicit HostDevice(const Tuning& tuning) : target_(make_target(tuning)) {}
 
   const Target& target() const override { return *target_; }
 
@@ -69,6 +69,6 @@ void HostQueue::copy(Location from, Location to, std::size_t bytes) {
   copy_bytes(to.address, from.address, bytes);
 }
 
-std::shared_ptr<Device> make_device(int threads) { return std::make_shared<HostDevice>(threads); }
+std::shared_ptr<Device> make_device(const Tuning& tuning) { return std::make_shared<HostDevice>(tuning); }
 
 }  // namespace tandem::cpu

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/cpu/tuning.h"
 #include "kernels/device.h"
 
 namespace tandem::cpu {
@@ -15,7 +16,7 @@ class HostQueue final : public Queue {
   void drain() override {}
 };
 
-std::shared_ptr<const Target> make_target(int threads);
-std::shared_ptr<Device> make_device(int threads);
+std::shared_ptr<const Target> make_target(const Tuning& tuning);
+std::shared_ptr<Device> make_device(const Tuning& tuning);
 
 }  // namespace tandem::cpu

@@ -57,6 +57,10 @@ dnnl_alg_kind_t algorithm_of(Activation::Kind kind) {
       return dnnl_eltwise_hardsigmoid;
     case Activation::Kind::hard_swish:
       return dnnl_eltwise_hardswish;
+    case Activation::Kind::swish:
+      return dnnl_eltwise_swish;
+    case Activation::Kind::gelu:
+      return dnnl_eltwise_gelu_erf;
   }
   return dnnl_alg_kind_undef;
 }

@@ -21,7 +21,8 @@ std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tu
 bool keeps_attention(const Call& call);
 std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
 
-// Softmax, LayerNormalization, and activations that need an exponential.
+// Softmax and LayerNormalization.
+bool is_rowwise(const Call& call);
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);
 
 }  // namespace tandem::cpu::tiled

@@ -1,0 +1,24 @@
+#include "report/profile.h"
+
+#include <map>
+
+#include "graph/text.h"
+#include "report/words.h"
+
+namespace tandem {
+
+std::string to_text(const Profile& profile) {
+  std::vector<std::vector<std::string>> steps{{"node", "op", "device", "kernel", "        ms", "   GFLOP/s", "      GB/s"}};
+  std::map<std::string, double> by_kernel;
+  for (const ProfiledStep& step : profile) {
+    const std::string others = step.nodes.size() > 1 ? concat(" +", step.nodes.size() - 1) : "";
+    steps.push_back({step.name() + others, step.op, to_string(step.device), step.kernel, aligned_decimal(step.ms, 4),
+                     aligned_decimal(step.gigaflops(), 1), aligned_decimal(step.gigabytes_per_s(), 1)});
+    by_kernel[concat(step.kernel, " on ", describe(step.device))] += step.ms;
+  }
+  std::vector<std::vector<std::string>> totals;
+  for (const auto& [kernel, ms] : by_kernel) totals.push_back({kernel, aligned_decimal(ms, 4) + " ms"});
+  return concat("Steps, each timed by itself\n", format_table(steps), "\nTotals\n", format_table(totals));
+}
+
+}  // namespace tandem
