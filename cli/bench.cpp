@@ -45,7 +45,8 @@ Status bench_command(const Request& request) {
   note_all(compiler.placement().notes);
 
   // The first run is timed apart, because it allocates the outputs and plans for any free sizes.
-  const std::vector<Tensor> inputs = gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
+  const std::vector<Tensor> inputs =
+      gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
   std::vector<Tensor> outputs(compiler.graph().outputs.size());
   const Clock::time_point first_start = Clock::now();
   session.run(inputs, outputs);

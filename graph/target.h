@@ -93,7 +93,8 @@ class Target {
   // Whether `group`, which without its last call was already worth fusing, still is. Cheap; layouts are not yet known.
   virtual bool fuses(const Group& group) const = 0;
 
-  // Fixes the kernel, its layouts and its workspace. A fused group that is refused is asked again without its last call.
+  // Fixes the kernel, its layouts and its workspace. A fused group that is refused is asked again without its last
+  // call.
   virtual Support choose(const Group& group) const = 0;
 
   // Whether a copy from another accelerator can bypass the host.

@@ -10,8 +10,8 @@ struct Activation {
     tanh,          //
     hard_sigmoid,  // alpha * x + beta, clipped from 0 to 1.
     hard_swish,    // The same, times x.
-    swish,  // x * sigmoid(x)
-    gelu,  // With erf.
+    swish,         // x * sigmoid(x)
+    gelu,          // With erf.
   };
   Kind kind;
   float alpha = 0;

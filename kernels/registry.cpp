@@ -58,7 +58,8 @@ int thread_count(const Options& options) {
 }
 
 std::shared_ptr<Device> open_device(DeviceId id, const Options& options) {
-  const cpu::Tuning tuning{.threads = thread_count(options), .expands_weights = options.fuse && !options.compact_weights};
+  const cpu::Tuning tuning{.threads = thread_count(options),
+                           .expands_weights = options.fuse && !options.compact_weights};
   if (id.is_host()) return cpu::make_device(tuning);
   if (id.type == DeviceType::sim) return sim::make_device(id, options.sim, cpu::make_target(tuning));
   return open_gpu(id, options.precision);

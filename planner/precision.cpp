@@ -13,9 +13,10 @@ namespace {
 constexpr auto heavy_operators = std::to_array<std::string_view>({"Conv", "DotProductAttention", "Gemm", "MatMul"});
 
 // None of these sums many terms in its operands' type, or magnifies a rounding as Exp and Pow do.
-constexpr auto light_operators = std::to_array<std::string_view>(
-    {"Add", "AveragePool", "BatchNormalization", "Clip", "Concat", "Gelu", "HardSigmoid", "HardSwish",
-     "LayerNormalization", "LeakyRelu", "MaxPool", "Mul", "RMSNormalization", "ReduceMean", "Relu", "Sigmoid", "Tanh"});
+constexpr auto light_operators =
+    std::to_array<std::string_view>({"Add", "AveragePool", "BatchNormalization", "Clip", "Concat", "Gelu",
+                                     "HardSigmoid", "HardSwish", "LayerNormalization", "LeakyRelu", "MaxPool", "Mul",
+                                     "RMSNormalization", "ReduceMean", "Relu", "Sigmoid", "Swish", "Tanh"});
 
 bool is_among(std::span<const std::string_view> names, const Call& call) {
   return std::ranges::find(names, call.op->name) != names.end();

@@ -88,7 +88,8 @@ std::optional<Whole> match_gelu(Trail& trail, const Operand& result, int side) {
   if (erf == nullptr) return std::nullopt;
   const Operand x = trail.unscaled(product->inputs[1 - side], outer);
   const bool same = trail.unscaled(erf->inputs[0], inner).value == x.value;
-  return same && outer == 0.5 && is_near(inner, 1 / std::numbers::sqrt2) ? std::optional(Whole{"Gelu", {x}}) : std::nullopt;
+  return same && outer == 0.5 && is_near(inner, 1 / std::numbers::sqrt2) ? std::optional(Whole{"Gelu", {x}})
+                                                                         : std::nullopt;
 }
 
 // x * sigmoid(x), and its hard form.
@@ -96,12 +97,13 @@ std::optional<Whole> match_swish(Trail& trail, const Operand& result, int side) 
   const Call* product = trail.pass(result, "Mul");
   if (product == nullptr) return std::nullopt;
   const Operand& x = product->inputs[1 - side];
-  if (const Call* gate = trail.pass(product->inputs[side], "Sigmoid"); gate != nullptr && gate->inputs[0].value == x.value) {
+  if (const Call* gate = trail.pass(product->inputs[side], "Sigmoid");
+      gate != nullptr && gate->inputs[0].value == x.value) {
     return Whole{"Swish", {x}};
   }
   const Call* gate = trail.pass(product->inputs[side], "HardSigmoid");
-  const bool hard = gate != nullptr && gate->inputs[0].value == x.value && is_near(gate->attrs.real("alpha"), 1.0 / 6) &&
-                    gate->attrs.real("beta") == 0.5F;
+  const bool hard = gate != nullptr && gate->inputs[0].value == x.value &&
+                    is_near(gate->attrs.real("alpha"), 1.0 / 6) && gate->attrs.real("beta") == 0.5F;
   return hard ? std::optional(Whole{"HardSwish", {x}}) : std::nullopt;
 }
 
@@ -128,7 +130,8 @@ std::optional<Whole> match_layer_normalization(Trail& trail, const Operand& resu
   const Operand& scale = product->inputs[1 - normal];
   const Operand& bias = sum->inputs[1 - side];
   const Call* quotient = trail.pass(product->inputs[normal], "Div");
-  if (quotient == nullptr || scale.shape() != Shape{result.shape().back()} || bias.shape() != scale.shape()) return std::nullopt;
+  if (quotient == nullptr || scale.shape() != Shape{result.shape().back()} || bias.shape() != scale.shape())
+    return std::nullopt;
 
   const Call* centred = trail.pass(quotient->inputs[0], "Sub");
   const Call* deviation = trail.pass(quotient->inputs[1], "Sqrt");
@@ -153,11 +156,13 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
   const Call* product = trail.pass(scores, "MatMul");
   if (product == nullptr || scores.type != softmax->inputs[0].type) return std::nullopt;
 
-  std::vector inputs{trail.unscaled(product->inputs[0], scale), trail.unscaled(product->inputs[1], scale), mix->inputs[1]};
+  std::vector inputs{trail.unscaled(product->inputs[0], scale), trail.unscaled(product->inputs[1], scale),
+                     mix->inputs[1]};
   const auto has_all_heads = [&](const Operand& input) {
     return input.rank() == 4 && std::equal(input.shape().begin(), input.shape().begin() + 2, result.shape().begin());
   };
-  if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale))) return std::nullopt;
+  if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale)))
+    return std::nullopt;
   if (masking != nullptr) inputs.push_back(masking->inputs[1 - side]);
   return Whole{"DotProductAttention", inputs, {{"scale", static_cast<float>(scale)}}};
 }
@@ -165,7 +170,10 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
 class Recognizer {
  public:
   Recognizer(TypedGraph& graph, const Targets& targets)
-      : graph_(graph), targets_(targets), nodes_(std::exchange(graph.nodes, {})), writers_(graph.values.size(), no_node) {}
+      : graph_(graph),
+        targets_(targets),
+        nodes_(std::exchange(graph.nodes, {})),
+        writers_(graph.values.size(), no_node) {}
 
   void run() {
     for (int index = 0; index < static_cast<int>(nodes_.size()); ++index) {
@@ -173,7 +181,8 @@ class Recognizer {
       for (const Operand& output : outputs) {
         if (output) writers_[output.value] = index;
       }
-      if (outputs.size() != 1 || outputs[0].dtype() != DType::float32 || !replace(index)) graph_.nodes.push_back(nodes_[index]);
+      if (outputs.size() != 1 || outputs[0].dtype() != DType::float32 || !replace(index))
+        graph_.nodes.push_back(nodes_[index]);
     }
     remove_unused_nodes(graph_);
   }
@@ -210,7 +219,10 @@ class Recognizer {
 
   Call transpose(const Operand& matrices) {
     const Operator* op = find_operator("Transpose");
-    Call call{op, complete_attributes(*op, {{"perm", Ints{0, 1, 3, 2}}}), {matrices}, {{.value = static_cast<ValueId>(graph_.values.size())}}};
+    Call call{op,
+              complete_attributes(*op, {{"perm", Ints{0, 1, 3, 2}}}),
+              {matrices},
+              {{.value = static_cast<ValueId>(graph_.values.size())}}};
     call.outputs[0].type = op->infer(call).front();
     graph_.values.push_back({.name = graph_.values[matrices.value].name, .operand = call.outputs[0]});
     return call;

@@ -16,7 +16,7 @@ struct TypedNode {
   std::vector<int> origins;  // For each call, the index in Graph::nodes of the node that it stands for.
   DeviceId device;
   std::optional<std::int64_t> landing_pool = {};  // Set for a Copy, which has no outputs.
-  std::vector<int> absorbed = {};  // Further nodes of the file that its calls were recognised from.
+  std::vector<int> absorbed = {};                 // Further nodes of the file that its calls were recognised from.
 
   bool needs_kernel() const { return !landing_pool && !calls.front().op->view; }
 };

@@ -42,8 +42,13 @@ Json entry(const PlanSummary::Device& device) {
 }
 
 Json entry(const ProfiledStep& step) {
-  return {{"nodes", step.nodes}, {"op", step.op}, {"device", to_string(step.device)}, {"kernel", step.kernel}, {"ms", step.ms},
-          {"gflop_per_s", step.gigaflops()}, {"gb_per_s", step.gigabytes_per_s()}};
+  return {{"nodes", step.nodes},
+          {"op", step.op},
+          {"device", to_string(step.device)},
+          {"kernel", step.kernel},
+          {"ms", step.ms},
+          {"gflop_per_s", step.gigaflops()},
+          {"gb_per_s", step.gigabytes_per_s()}};
 }
 
 template <class Item>
@@ -67,11 +72,12 @@ std::string to_json(const Timing& timing) {
                {"min_ms", timing.run_ms.front()},
                {"p99_ms", timing.p99_ms()},
                {"load_ms", timing.load_ms},
-{"first_run_ms", timing.first_run_ms},
-{"peak_resident_bytes", timing.peak_resident_bytes},
+               {"first_run_ms", timing.first_run_ms},
+               {"peak_resident_bytes", timing.peak_resident_bytes},
                {"runs", timing.run_ms.size()},
                {"threads", timing.threads},
-               {"timing", timing.simulated ? "simulated" : "measured"}, {"profile", entries(timing.profile)}});
+               {"timing", timing.simulated ? "simulated" : "measured"},
+               {"profile", entries(timing.profile)}});
 }
 
 std::string to_trace(const Profile& profile) {
@@ -81,9 +87,20 @@ std::string to_trace(const Profile& profile) {
   for (const ProfiledStep& step : profile) {
     const auto [track, is_new] = tracks.try_emplace(step.device, tracks.size() + 1);
     if (is_new) {
-      events.push_back({{"ph", "M"}, {"name", "thread_name"}, {"pid", 1}, {"tid", track->second}, {"args", {{"name", describe(step.device)}}}});
+      events.push_back({{"ph", "M"},
+                        {"name", "thread_name"},
+                        {"pid", 1},
+                        {"tid", track->second},
+                        {"args", {{"name", describe(step.device)}}}});
     }
-    events.push_back({{"ph", "X"}, {"name", step.name()}, {"cat", step.kernel}, {"pid", 1}, {"tid", track->second}, {"ts", start_us}, {"dur", 1e3 * step.ms}, {"args", entry(step)}});
+    events.push_back({{"ph", "X"},
+                      {"name", step.name()},
+                      {"cat", step.kernel},
+                      {"pid", 1},
+                      {"tid", track->second},
+                      {"ts", start_us},
+                      {"dur", 1e3 * step.ms},
+                      {"args", entry(step)}});
     start_us += 1e3 * step.ms;
   }
   return dump({{"traceEvents", events}});

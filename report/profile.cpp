@@ -8,7 +8,8 @@
 namespace tandem {
 
 std::string to_text(const Profile& profile) {
-  std::vector<std::vector<std::string>> steps{{"node", "op", "device", "kernel", "        ms", "   GFLOP/s", "      GB/s"}};
+  std::vector<std::vector<std::string>> steps{
+      {"node", "op", "device", "kernel", "        ms", "   GFLOP/s", "      GB/s"}};
   std::map<std::string, double> by_kernel;
   for (const ProfiledStep& step : profile) {
     const std::string others = step.nodes.size() > 1 ? concat(" +", step.nodes.size() - 1) : "";

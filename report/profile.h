@@ -14,9 +14,9 @@ struct ProfiledStep {
   std::string op;                  // Of the first node.
   std::string kernel;
   DeviceId device;
-  double ms = 0;           // The median over the runs.
-  double operations = 0;   // A multiplication and an addition count as two, however the kernel goes about them.
-  std::size_t bytes = 0;   // Of its operands and results.
+  double ms = 0;          // The median over the runs.
+  double operations = 0;  // A multiplication and an addition count as two, however the kernel goes about them.
+  std::size_t bytes = 0;  // Of its operands and results.
 
   std::string name() const { return nodes.empty() ? kernel : nodes.front(); }
   double gigaflops() const { return ms > 0 ? operations / ms / 1e6 : 0; }

@@ -15,12 +15,15 @@ double Timing::median_ms() const { return (run_ms[(run_ms.size() - 1) / 2] + run
 double Timing::p99_ms() const { return run_ms[(run_ms.size() * 99 + 99) / 100 - 1]; }
 
 std::string to_text(const Timing& timing) {
-  return concat(to_text(timing.profile), '\n', timing.simulated ? "Times with a simulated accelerator, which are not a GPU's" : "Times as measured",
+  return concat(to_text(timing.profile), '\n',
+                timing.simulated ? "Times with a simulated accelerator, which are not a GPU's" : "Times as measured",
                 " (runs: ", timing.run_ms.size(), ", threads: ", timing.threads, ")\n",
                 format_table({{"median", describe_ms(timing.median_ms())},
                               {"min", describe_ms(timing.run_ms.front())},
                               {"p99", describe_ms(timing.p99_ms())},
-                              {"load", describe_ms(timing.load_ms)}, {"first run", describe_ms(timing.first_run_ms)}, {"peak memory", describe_bytes(timing.peak_resident_bytes)}}));
+                              {"load", describe_ms(timing.load_ms)},
+                              {"first run", describe_ms(timing.first_run_ms)},
+                              {"peak memory", describe_bytes(timing.peak_resident_bytes)}}));
 }
 
 }  // namespace tandem

@@ -12,7 +12,7 @@ struct Timing {
   double load_ms = 0;
   double first_run_ms = 0;
   std::size_t peak_resident_bytes = 0;  // Beyond what the process had before it loaded the model.
-  std::vector<double> run_ms;  // At least one, in ascending order.
+  std::vector<double> run_ms;           // At least one, in ascending order.
   int threads = 0;
   bool simulated = false;
   Profile profile = {};

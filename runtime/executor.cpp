@@ -22,7 +22,8 @@ Executor::Executor(std::shared_ptr<const Program> program)
   if (program_->fixed_plan()) bind(0, program_->fixed_plan());
 }
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer, const Stopwatch& stopwatch) {
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
+                   const Stopwatch& stopwatch) {
   const Compiler& compiler = program_->compiler();
   const auto source = [&] { return compiler.graph().source; };
   located(source, [&] { program_->check_counts(inputs, outputs); });

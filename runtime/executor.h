@@ -21,7 +21,8 @@ class Executor {
   const Program& program() const { return *program_; }
 
   // As Session::run. With an observer or a stopwatch, each kernel ends before the next step is issued.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {}, const Stopwatch& stopwatch = {});
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
+           const Stopwatch& stopwatch = {});
 
   void use_stream(DeviceId device, void* stream);
 

@@ -118,6 +118,7 @@ std::vector<Operator> elementwise_operators() {
       uniform("Neg", 1, Domain::signed_number),
       uniform("Relu", 1, Domain::signed_number),
       uniform("LeakyRelu", 1, Domain::floating, {real("alpha", 0.01F)}),
+      uniform("Swish", 1, Domain::floating, {real("alpha", 1)}),
       uniform("HardSigmoid", 1, Domain::floating, {real("alpha", 0.2F), real("beta", 0.5F)}),
       uniform("Elu", 1, Domain::floating, {real("alpha", 1)}),
       uniform("Selu", 1, Domain::floating, {real("alpha", 1.6732632F), real("gamma", 1.050701F)}),

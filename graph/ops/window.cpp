@@ -239,7 +239,8 @@ bool is_pointwise(const Call& conv) {
   const Window window = window_of(conv);
   const Ints ones(window.kernel.size(), 1);
   const Ints zeros(window.kernel.size(), 0);
-  return conv.attrs.integer("group") == 1 && window.kernel == ones && window.strides == ones && window.pads_begin == zeros && window.pads_end == zeros;
+  return conv.attrs.integer("group") == 1 && window.kernel == ones && window.strides == ones &&
+         window.pads_begin == zeros && window.pads_end == zeros;
 }
 
 }  // namespace tandem

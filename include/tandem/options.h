@@ -55,8 +55,8 @@ struct Options {
   Storage storage = Storage::keep;
   std::map<std::string, Shape> shapes = {};  // Fixes the free sizes of inputs, by input name.
   int threads = 0;                           // 0 takes the cores that affinity and cgroup limits allow.
-  bool fuse = true;  // Off, every node gets a plain kernel of its own.
-  bool compact_weights = false;  // Does without the faster CPU kernels that store weights in a larger form.
+  bool fuse = true;                          // Off, every node gets a plain kernel of its own.
+  bool compact_weights = false;              // Does without the faster CPU kernels that store weights in a larger form.
   Precision precision = Precision::fp32;
   SimOptions sim = {};
 };

@@ -54,6 +54,7 @@ const std::map<std::string_view, Opcode>& opcodes() {
       {"Softplus", Opcode::softplus},
       {"Sqrt", Opcode::sqrt},
       {"Sub", Opcode::subtract},
+      {"Swish", Opcode::swish},
       {"Tan", Opcode::tan},
       {"Tanh", Opcode::tanh},
       {"Where", Opcode::where},

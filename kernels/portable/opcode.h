@@ -52,6 +52,7 @@ enum class Opcode : std::uint8_t {
   sigmoid,
   elu,  // Times beta.
   softplus,
+  swish,
   mish,
   gelu,
   gelu_by_tanh,
@@ -101,6 +102,8 @@ template <class T>
     }
     case Opcode::softplus:
       return softplus(a);
+    case Opcode::swish:
+      return a * sigmoid(alpha * a);
     case Opcode::mish:
       return mish(a);
     case Opcode::gelu:

@@ -64,6 +64,7 @@ std::vector<OperatorCase> worked_cases() {
       unary("Exp", [](float x) { return exp(x); }),
       unary("HardSigmoid", [](float x) { return std::clamp(0.2F * x + 0.5F, 0.0F, 1.0F); }),
       unary("HardSwish", [](float x) { return x * std::clamp(x / 6 + 0.5F, 0.0F, 1.0F); }),
+      unary("Swish", [](float x) { return x / (1 + std::exp(-x)); }),
       unary("Identity", [](float x) { return x; }),
       unary("LeakyRelu", [](float x) { return x < 0 ? x / 100 : x; }),
       unary(

@@ -1,7 +1,10 @@
 // Activations, and the normalisations of rows.
 
-// Highway's own exponential needs its argument bounded above.
-HWY_INLINE Vector bounded_exp(Vector x) { return hn::Exp(floats, hn::Min(x, all(88))); }
+// factor * sigmoid(x). Highway's exponential needs its argument bounded.
+HWY_INLINE Vector times_sigmoid(Vector factor, Vector x) {
+  const Vector divisor = hn::Add(all(1), hn::Exp(floats, hn::Clamp(hn::Neg(x), all(-80), all(80))));
+  return hn::IfThenZeroElse(hn::Lt(x, all(-80)), hn::Div(factor, divisor));
+}
 
 // With erfc(z) as a polynomial to the power -16, to within 3e-7 (Abramowitz and Stegun, 7.1.28).
 HWY_INLINE Vector gelu(Vector x) {
@@ -18,7 +21,8 @@ HWY_INLINE Vector gelu(Vector x) {
 }
 
 template <class Function>
-HWY_INLINE void map_rows(const float* from, float* to, Index stride, Index rows, Index length, const Function& function) {
+HWY_INLINE void map_rows(const float* from, float* to, Index stride, Index rows, Index length,
+                         const Function& function) {
   for (Index row = 0; row < rows; ++row, from += stride, to += stride) {
     for (Index i = 0; i < length; i += lanes) {
       const Vector x = load(from + i, length - i);
@@ -40,7 +44,7 @@ void activate_rows(const Activation& activation, const float* from, float* to, I
     case Activation::Kind::clip:
       return map([&](Vector x) HWY_ATTR { return hn::Clamp(x, alpha, beta); });
     case Activation::Kind::sigmoid:
-      return map([&](Vector x) HWY_ATTR { return hn::Div(one, hn::Add(one, bounded_exp(hn::Neg(x)))); });
+      return map([&](Vector x) HWY_ATTR { return times_sigmoid(one, x); });
     case Activation::Kind::tanh:
       return map([&](Vector x) HWY_ATTR { return hn::Tanh(floats, x); });
     case Activation::Kind::hard_sigmoid:
@@ -48,7 +52,7 @@ void activate_rows(const Activation& activation, const float* from, float* to, I
     case Activation::Kind::hard_swish:
       return map([&](Vector x) HWY_ATTR { return hn::Mul(x, gate(x)); });
     case Activation::Kind::swish:
-      return map([&](Vector x) HWY_ATTR { return hn::Div(x, hn::Add(one, bounded_exp(hn::Neg(x)))); });
+      return map([&](Vector x) HWY_ATTR { return times_sigmoid(x, x); });
     case Activation::Kind::gelu:
       return map([&](Vector x) HWY_ATTR { return gelu(x); });
   }
@@ -119,7 +123,8 @@ HWY_INLINE float sum_of(const float* row, Index length, const Term& term) {
 }
 
 // Sums are taken about the first element, so that a large mean costs no precision.
-void normalize(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias, float epsilon) {
+void normalize(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
+               float epsilon) {
   const auto count = static_cast<float>(length);
   for (Index row = 0; row < rows; ++row, from += length, to += length) {
     const Vector origin = all(from[0]);

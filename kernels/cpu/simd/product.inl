@@ -64,7 +64,8 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Tile& tile) {
     }
   };
   if (const float* addend = tile.addend) {
-    each([&](Vector& sum, int r, int v) HWY_ATTR { sum = hn::Add(sum, load(addend + r * tile.addend_stride + v * lanes, count(v))); });
+    each([&](Vector& sum, int r, int v)
+             HWY_ATTR { sum = hn::Add(sum, load(addend + r * tile.addend_stride + v * lanes, count(v))); });
   }
   if (tile.clamp != nullptr) each([&](Vector& sum, int, int) HWY_ATTR { sum = clamped(sum, *tile.clamp); });
   float* const c = tile.c;
@@ -78,7 +79,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
   const float* rows[Rows];
   TANDEM_UNROLLED
   for (int v = 0; v < Vectors; ++v) {
-    const Vector bias = tile.bias != nullptr ? load(tile.bias + v * lanes, Whole ? lanes : tile.columns - v * lanes) : all(0);
+    const Vector bias =
+        tile.bias != nullptr ? load(tile.bias + v * lanes, Whole ? lanes : tile.columns - v * lanes) : all(0);
     TANDEM_UNROLLED
     for (int r = 0; r < Rows; ++r) sums[r][v] = bias;
   }
@@ -162,15 +164,29 @@ void multiply_rows(const Product& product, Index first_row, Index rows) {
                                                           : product.b;
     for (Index column = product.first_column; column < product.end_column; column += panel) {
       const float* b = product.b + k * padded + column * depth;
-      const float* ahead = column + panel < product.end_column ? b + panel * depth : next_block + product.first_column * std::min(depth, last ? depth : product.depth - k - depth);
+      const float* ahead =
+          column + panel < product.end_column
+              ? b + panel * depth
+              : next_block + product.first_column * std::min(depth, last ? depth : product.depth - k - depth);
       float* c = product.c + first_row * product.c_stride + column;
       const Index columns = std::min(panel, product.end_column - column);
-      Tile tile{product.a + first_row * product.a_stride + k, product.a_stride, b, depth, c, product.c_stride, columns,
-                nullptr, c, product.c_stride, last && clamp.applies ? &clamp : nullptr,
-                reinterpret_cast<std::uintptr_t>(ahead), ahead_step};
+      Tile tile{product.a + first_row * product.a_stride + k,
+                product.a_stride,
+                b,
+                depth,
+                c,
+                product.c_stride,
+                columns,
+                nullptr,
+                c,
+                product.c_stride,
+                last && clamp.applies ? &clamp : nullptr,
+                reinterpret_cast<std::uintptr_t>(ahead),
+                ahead_step};
       if (k == 0) {
         tile.bias = finish.bias != nullptr ? finish.bias + column : nullptr;
-        tile.addend = finish.residual != nullptr ? finish.residual + first_row * finish.residual_stride + column : nullptr;
+        tile.addend =
+            finish.residual != nullptr ? finish.residual + first_row * finish.residual_stride + column : nullptr;
         tile.addend_stride = finish.residual_stride;
       }
       multiply_panel(tile, tiles);
@@ -184,5 +200,6 @@ void multiply(const Product& product) {
   const bool cached = product.depth * (product.end_column - product.first_column) <= cached_weight_floats;
   const Index most_rows = cached ? 5 * tile_rows : row_block_floats / block_depth_of(product.depth);
   const Index block = round_up(divide_up(product.rows, divide_up(product.rows, most_rows)), tile_rows);
-  for (Index row = 0; row < product.rows; row += block) multiply_rows(product, row, std::min(block, product.rows - row));
+  for (Index row = 0; row < product.rows; row += block)
+    multiply_rows(product, row, std::min(block, product.rows - row));
 }

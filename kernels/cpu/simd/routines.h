@@ -46,7 +46,8 @@ struct Product {
   Index first_column = 0;
   Index end_column = columns;
   Finish finish = {};
-  const float* next_b = nullptr;  // The packed matrix of the same size that will be needed next, to be fetched meanwhile.
+  const float* next_b =
+      nullptr;  // The packed matrix of the same size that will be needed next, to be fetched meanwhile.
 };
 
 // A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.

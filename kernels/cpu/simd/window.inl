@@ -41,7 +41,8 @@ HWY_INLINE void in_runs(Index pixels, const Run& run) {
 
 void depthwise(const Taps& taps, const Finish& finish) {
   const Clamp clamp(finish.activation);
-  in_runs(taps.pixels, [&](auto pixels, Index first) HWY_ATTR { convolve_pixels<pixels()>(taps, first, finish.bias, clamp); });
+  in_runs(taps.pixels,
+          [&](auto pixels, Index first) HWY_ATTR { convolve_pixels<pixels()>(taps, first, finish.bias, clamp); });
   if (clamp.other != nullptr) activate(*clamp.other, taps.output, taps.output, taps.pixels * taps.channels);
 }
 

@@ -29,9 +29,12 @@ HWY_INLINE Line<M> input_line(const Line<M>& d) {
     const Vector odd_1 = hn::NegMulAdd(d[1], all(4), d[3]);
     const Vector even_2 = hn::Sub(d[4], d[2]);
     const Vector odd_2 = hn::Sub(d[3], d[1]);
-    return {hn::MulAdd(hn::Sub(d[0], d[2]), all(4), even_2), hn::Add(even_1, odd_1),
-            hn::Sub(even_1, odd_1),                          hn::MulAdd(odd_2, all(2), even_2),
-            hn::NegMulAdd(odd_2, all(2), even_2),            hn::NegMulAdd(odd_2, all(4), hn::Sub(d[5], d[3]))};
+    return {hn::MulAdd(hn::Sub(d[0], d[2]), all(4), even_2),
+            hn::Add(even_1, odd_1),
+            hn::Sub(even_1, odd_1),
+            hn::MulAdd(odd_2, all(2), even_2),
+            hn::NegMulAdd(odd_2, all(2), even_2),
+            hn::NegMulAdd(odd_2, all(4), hn::Sub(d[5], d[3]))};
   }
 }
 

@@ -14,7 +14,8 @@ struct Heads {
   Strides strides = {0, 0, 0, 0};
 
   const float* row(Addresses addresses, Index batch, Index head, Index row = 0) const {
-    return slot == no_slot ? nullptr : floats_at(addresses, slot) + batch * strides[0] + head * strides[1] + row * strides[2];
+    return slot == no_slot ? nullptr
+                           : floats_at(addresses, slot) + batch * strides[0] + head * strides[1] + row * strides[2];
   }
 };
 
@@ -35,12 +36,14 @@ class AttentionKernel {
         keys_(call.inputs[2].shape()[2]),
         width_(call.inputs[2].shape()[3]),
         blocks_(call.inputs[0].shape()[0] * heads_ * divide_up(queries_, query_block)),
-        threads_(threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(keys_), blocks_, tuning.threads)),
+        threads_(threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(keys_), blocks_,
+                             tuning.threads)),
         scales_(keys_, call.attrs.real("scale")),
         q_(read_heads(choice, call.inputs[0], call.inputs[0].shape(), true)),
         k_(read_heads(choice, call.inputs[1], call.inputs[1].shape(), false)),
         v_(read_heads(choice, call.inputs[2], call.inputs[2].shape(), false)) {
-    if (call.has_input(3)) mask_ = read_heads(choice, call.inputs[3], {call.inputs[0].shape()[0], heads_, queries_, keys_}, true);
+    if (call.has_input(3))
+      mask_ = read_heads(choice, call.inputs[3], {call.inputs[0].shape()[0], heads_, queries_, keys_}, true);
     // The heads of a query lie together, so joining them is a view.
     choice.outputs = {{queries_ * heads_ * width_, width_, heads_ * width_, 1}};
     choice.workspace_bytes = threads_ * thread_floats() * sizeof(float);
@@ -58,18 +61,20 @@ class AttentionKernel {
         const Index head = block / per_head % heads_;
         const auto [first, end] = share_of(queries_, block % per_head, per_head);
         if (block == blocks.begin || first == 0) {
-          routines_.pack({k_.row(addresses, batch, head), depth_, keys_, k_.strides[3], k_.strides[2], scales_.data()}, keys);
+          routines_.pack({k_.row(addresses, batch, head), depth_, keys_, k_.strides[3], k_.strides[2], scales_.data()},
+                         keys);
           routines_.pack({v_.row(addresses, batch, head), keys_, width_, v_.strides[2], v_.strides[3]}, values);
         }
-        routines_.multiply({.a = q_.row(addresses, batch, head, first),
-                            .a_stride = q_.strides[2],
-                            .b = keys,
-                            .c = scores,
-                            .c_stride = keys_,
-                            .rows = end - first,
-                            .depth = depth_,
-                            .columns = keys_,
-                            .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
+        routines_.multiply(
+            {.a = q_.row(addresses, batch, head, first),
+             .a_stride = q_.strides[2],
+             .b = keys,
+             .c = scores,
+             .c_stride = keys_,
+             .rows = end - first,
+             .depth = depth_,
+             .columns = keys_,
+             .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
         routines_.softmax(scores, scores, end - first, keys_);
         routines_.multiply({.a = scores,
                             .a_stride = keys_,
@@ -107,7 +112,8 @@ class AttentionKernel {
 
 bool keeps_attention(const Call& call) {
   if (!call.is("DotProductAttention") || call.outputs[0].dtype() != DType::float32) return false;
-  const bool masks_each_key = !call.has_input(3) || (call.inputs[3].rank() > 0 && call.inputs[3].shape().back() == call.inputs[1].shape()[2]);
+  const bool masks_each_key =
+      !call.has_input(3) || (call.inputs[3].rank() > 0 && call.inputs[3].shape().back() == call.inputs[1].shape()[2]);
   return call.inputs[1].type.count() > 0 && masks_each_key;
 }
 

@@ -43,7 +43,8 @@ void in_parallel(int parts, const Work& work) {
 // Beyond that it shares by panels of columns, so that no weight is fetched twice.
 class Grid {
  public:
-  Grid(Index rows, Index least_rows, Index columns, Index panel, int threads) : rows_(rows), columns_(columns), panel_(panel) {
+  Grid(Index rows, Index least_rows, Index columns, Index panel, int threads)
+      : rows_(rows), columns_(columns), panel_(panel) {
     for (int parts = 1; parts <= threads && parts <= divide_up(columns, panel); ++parts) {
       if (threads % parts != 0) continue;
       column_parts_ = parts;

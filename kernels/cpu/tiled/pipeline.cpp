@@ -10,7 +10,7 @@ namespace tandem::cpu::tiled {
 namespace {
 
 constexpr std::size_t most_layers = 7;
-constexpr Index cached_image_floats = 64 << 10;  // A smaller image stays in the cache anyway.
+constexpr Index cached_image_floats = 64 << 10;   // A smaller image stays in the cache anyway.
 constexpr Index cached_weight_floats = 16 << 10;  // Weights are passed once for each row.
 constexpr Index least_band_rows = 6;
 

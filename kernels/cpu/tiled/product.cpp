@@ -26,7 +26,8 @@ std::optional<RowsByWeights> as_product(const Call& call) {
   }
   if (weights.size() != 2 || (call.is("Gemm") && call.attrs.flag("transA"))) return std::nullopt;
   const Matrices b = matrix_product_of(call, row_major(input), row_major(weights)).b;
-  return RowsByWeights{row_major(input), row_major(output), {nullptr, b.rows(), b.columns(), b.row_stride(), b.column_stride()}};
+  return RowsByWeights{
+      row_major(input), row_major(output), {nullptr, b.rows(), b.columns(), b.row_stride(), b.column_stride()}};
 }
 
 }  // namespace

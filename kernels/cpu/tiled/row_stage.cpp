@@ -14,7 +14,8 @@ constexpr Index copy_unit = 8;     // Floats. A window's rows are copied in whol
 
 Slide slide_of(const Call& call, int axis) {
   const Window window = window_of(call);
-  return {call.inputs[0].shape()[2 + axis], window.kernel[axis], window.strides[axis], window.dilations[axis], window.pads_begin[axis]};
+  return {call.inputs[0].shape()[2 + axis], window.kernel[axis], window.strides[axis], window.dilations[axis],
+          window.pads_begin[axis]};
 }
 
 // Output pixels in a row whose windows have the same taps inside the image.
@@ -29,7 +30,8 @@ std::vector<Run> runs_along(const Slide& slide, Index outputs) {
     Range taps{0, slide.kernel};
     while (taps.size() > 0 && !slide.holds(slide.place(x, taps.begin))) ++taps.begin;
     while (taps.size() > 0 && !slide.holds(slide.place(x, taps.end - 1))) --taps.end;
-    if (runs.empty() || runs.back().taps.begin != taps.begin || runs.back().taps.end != taps.end) runs.push_back({{x, x}, taps});
+    if (runs.empty() || runs.back().taps.begin != taps.begin || runs.back().taps.end != taps.end)
+      runs.push_back({{x, x}, taps});
     ++runs.back().pixels.end;
   }
   return runs;
@@ -49,18 +51,20 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Index columns = shape[1];
   const Index height = shape[2];
   const Index width = shape[3];
-  const Slot weights = add_matrix(choice, layer.call.inputs[1], layer.epilogue.folding, {nullptr, depth, columns, 1, depth}, routines);
+  const Slot weights =
+      add_matrix(choice, layer.call.inputs[1], layer.epilogue.folding, {nullptr, depth, columns, 1, depth}, routines);
   const Tail tail(choice, layer.epilogue, channels_last(shape), true);
   return {slide_of(layer.call, 0), width * columns, 0, [=, &routines](const RowWork& work) {
-            routines.multiply({.a = work.inputs[0],
-                               .a_stride = depth,
-                               .b = floats_at(work.addresses, weights),
-                               .c = work.output,
-                               .c_stride = columns,
-                               .rows = width,
-                               .depth = depth,
-                               .columns = columns,
-                               .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
+            routines.multiply(
+                {.a = work.inputs[0],
+                 .a_stride = depth,
+                 .b = floats_at(work.addresses, weights),
+                 .c = work.output,
+                 .c_stride = columns,
+                 .rows = width,
+                 .depth = depth,
+                 .columns = columns,
+                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
           }};
 }
 
@@ -74,15 +78,22 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
   const auto by_tap = [=](const float* from, const float* scales, float* to) {
     for (Index i = 0; i < channels * area; ++i) to[i % area * channels + i / area] = from[i] * scales[i / area];
   };
-  const Slot slot = layer.kind == RowLayer::Kind::max_pool ? no_slot
-                        : add_weights(choice, layer.call.inputs[1], layer.epilogue.folding, "by tap", channels * area, by_tap);
+  const Slot slot =
+      layer.kind == RowLayer::Kind::max_pool
+          ? no_slot
+          : add_weights(choice, layer.call.inputs[1], layer.epilogue.folding, "by tap", channels * area, by_tap);
   const Tail tail(choice, layer.epilogue, {}, false);
   return {down, width * channels, 0, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
             const float* all_weights = floats_at(work.addresses, slot);
             std::array<const float*, most_window_side * most_window_side> inputs;
             std::array<const float*, most_window_side * most_window_side> weights;
             for (const Run& run : runs) {
-              simd::Taps taps{inputs.data(), weights.data(), 0, across.stride * channels, run.pixels.size(), channels,
+              simd::Taps taps{inputs.data(),
+                              weights.data(),
+                              0,
+                              across.stride * channels,
+                              run.pixels.size(),
+                              channels,
                               work.output + run.pixels.begin * channels};
               for (Index i = 0; i < down.kernel; ++i) {
                 if (work.inputs[i] == nullptr) continue;
@@ -104,12 +115,14 @@ RowStage padding_stage(const Call& call, KernelChoice& choice) {
   const Index channels = input.shape()[1];
   const Slide down = slide_of(call, 0);
   const Slide across = slide_of(call, 1);
-  const Index width = std::max(across.pad + across.size, (call.outputs[0].shape()[3] - 1) * across.stride + across.kernel);
+  const Index width =
+      std::max(across.pad + across.size, (call.outputs[0].shape()[3] - 1) * across.stride + across.kernel);
   const Index row_floats = width * channels + copy_unit;
   return {{.kernel = 0}, row_floats, 0, [=](const RowWork& work) {
             std::fill_n(work.output, row_floats, 0.0F);
             if (!down.holds(work.y - down.pad)) return;
-            const float* row = floats_at(work.addresses, slot) + work.image * strides[0] + (work.y - down.pad) * strides[2];
+            const float* row =
+                floats_at(work.addresses, slot) + work.image * strides[0] + (work.y - down.pad) * strides[2];
             for (Index c = 0; c < channels; ++c) {
               const float* from = row + c * strides[1];
               float* to = work.output + across.pad * channels + c;
@@ -129,13 +142,16 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
   const Index line = across.kernel * channels;
   const Index depth = down.kernel * line;
 
-  const auto pack = [=, &routines, type = layer.call.inputs[1].type](const float* from, const float* scales, float* to) {
+  const auto pack = [=, &routines, type = layer.call.inputs[1].type](const float* from, const float* scales,
+                                                                     float* to) {
     const Tensor moved(type);
-    copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(), channels_last(type.shape));
+    copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(),
+                 channels_last(type.shape));
     routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
   };
   const Slot weights = add_weights(choice, layer.call.inputs[1], layer.epilogue.folding,
-                                   std::string(routines.instruction_set) + " panels of windows", routines.packed_count(depth, filters), pack);
+                                   std::string(routines.instruction_set) + " panels of windows",
+                                   routines.packed_count(depth, filters), pack);
   const Tail tail(choice, layer.epilogue, {}, false);
   return {down, width * filters, stem_pixels * depth + copy_unit, [=, &routines](const RowWork& work) {
             for (Index first = 0; first < width; first += stem_pixels) {
@@ -182,11 +198,13 @@ std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& r
   if (epilogue->residual) return std::nullopt;
   const Index groups = call.attrs.integer("group");
   if (groups == channels && groups == filters) return RowLayer{depthwise, call, *epilogue};
-  if (groups == 1 && channels <= most_stem_channels && window.dilations == Ints{1, 1}) return RowLayer{stem, call, *epilogue};
+  if (groups == 1 && channels <= most_stem_channels && window.dilations == Ints{1, 1})
+    return RowLayer{stem, call, *epilogue};
   return std::nullopt;
 }
 
-void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice, std::vector<RowStage>& stages) {
+void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice,
+                std::vector<RowStage>& stages) {
   if (layer.kind == RowLayer::Kind::stem) {
     stages.push_back(padding_stage(layer.call, choice));
     stages.push_back(stem_stage(layer, routines, choice));

@@ -56,6 +56,7 @@ struct RowLayer {
 std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& routines);
 
 // Adds the layer's operands and stages. A stem reads its input by itself, as it lies, so it must come first.
-void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice, std::vector<RowStage>& stages);
+void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice,
+                std::vector<RowStage>& stages);
 
 }  // namespace tandem::cpu::tiled

@@ -18,7 +18,8 @@ Kernel by_rows(const Operand& input, Index length, int most_threads, Work work) 
   return stateless([=](Addresses addresses) {
     in_parallel(threads, [&](int part) {
       const Range own = share_of(rows, part, threads);
-      work(addresses, floats_at(addresses, 0) + own.begin * length, output_of(addresses) + own.begin * length, own.size());
+      work(addresses, floats_at(addresses, 0) + own.begin * length, output_of(addresses) + own.begin * length,
+           own.size());
     });
   });
 }
@@ -38,10 +39,11 @@ std::optional<KernelChoice> choose_softmax(const Call& call, const Tuning& tunin
   const Index length = input.shape()[axis];
   KernelChoice choice{.name = "tiled:softmax", .outputs = {strides}};
   add_read(choice, input, strides, true);
-  choice.kernel = by_rows(input, length, tuning.threads,
-                          [length, softmax = tuning.routines->softmax](Addresses, const float* from, float* to, Index rows) {
-                            softmax(from, to, rows, length);
-                          });
+  choice.kernel =
+      by_rows(input, length, tuning.threads,
+              [length, softmax = tuning.routines->softmax](Addresses, const float* from, float* to, Index rows) {
+                softmax(from, to, rows, length);
+              });
   return choice;
 }
 
@@ -52,11 +54,12 @@ KernelChoice choose_normalization(const Call& call, const Tuning& tuning) {
   add_read(choice, input, choice.outputs[0], input.type.count() > length);
   const Slot scale = add_read(choice, call.inputs[1], row_major(call.inputs[1].shape()));
   const Slot bias = call.has_input(2) ? add_read(choice, call.inputs[2], row_major(call.inputs[2].shape())) : no_slot;
-  choice.kernel = by_rows(input, length, tuning.threads,
-                          [=, epsilon = call.attrs.real("epsilon"), normalize = tuning.routines->normalize](
-                              Addresses addresses, const float* from, float* to, Index rows) {
-                            normalize(from, to, rows, length, floats_at(addresses, scale), floats_at(addresses, bias), epsilon);
-                          });
+  choice.kernel =
+      by_rows(input, length, tuning.threads,
+              [=, epsilon = call.attrs.real("epsilon"), normalize = tuning.routines->normalize](
+                  Addresses addresses, const float* from, float* to, Index rows) {
+                normalize(from, to, rows, length, floats_at(addresses, scale), floats_at(addresses, bias), epsilon);
+              });
   return choice;
 }
 

@@ -5,8 +5,8 @@
 #include "graph/target.h"
 #include "kernels/cpu/tuning.h"
 
-// Tandem's own float32 kernels, which cut their work into pieces that stay in the caches. Each family answers nothing for
-// a group that is not its own, or that oneDNN does better.
+// Tandem's own float32 kernels, which cut their work into pieces that stay in the caches. Each family answers nothing
+// for a group that is not its own, or that oneDNN does better.
 namespace tandem::cpu::tiled {
 
 // Pointwise convolutions, and products with a constant matrix.

@@ -12,7 +12,7 @@ namespace tandem::cpu::tiled {
 namespace {
 
 constexpr Index most_positions = 36;
-constexpr Index least_tiles = 12;             // For each pass over the weights.
+constexpr Index least_tiles = 12;              // For each pass over the weights.
 constexpr Index tile_block_floats = 96 << 10;  // Transformed tiles that stay in the second-level cache.
 
 struct Winograd {
@@ -34,15 +34,18 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
   const auto lanes = static_cast<double>(tuning.routines->lanes);
   const auto pairs = static_cast<double>(conv.channels * conv.filters);
   const auto positions = static_cast<double>(conv.side == 0 ? 9 : conv.positions());
-  const auto tiles = static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
-  const double transforms = conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
+  const auto tiles =
+      static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
+  const double transforms =
+      conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
   return positions * (tiles * (pairs / 2 + transforms) / lanes / tuning.threads + pairs / weights_per_cycle);
 }
 
 std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
   if (!call.is("Conv") || call.attrs.integer("group") != 1) return std::nullopt;
   const Window window = window_of(call);
-  if (window.kernel != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1}) return std::nullopt;
+  if (window.kernel != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1})
+    return std::nullopt;
   const Shape& in = call.inputs[0].shape();
   const Shape& out = call.outputs[0].shape();
   if (std::min(in[1], out[1]) < tuning.routines->lanes) return std::nullopt;
@@ -60,7 +63,8 @@ Index staggered(Index floats) { return in_lines(floats) | 16; }
 
 class WinogradKernel {
  public:
-  WinogradKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Winograd& conv, const Tuning& tuning)
+  WinogradKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Winograd& conv,
+                 const Tuning& tuning)
       : conv_(conv),
         routines_(*tuning.routines),
         transforms_(conv.side == 2 ? routines_.winograd_2 : routines_.winograd_4),
@@ -68,16 +72,18 @@ class WinogradKernel {
         weight_stride_(staggered(routines_.packed_count(conv.channels, conv.filters))) {
     // Large weights are worth passing less often, even if the tiles then leave the cache.
     const Index fitting = tile_block_floats / (conv.positions() * (conv.channels + conv.filters));
-    const Index wanted = std::max(fitting, std::clamp(std::min(conv.channels, conv.filters) / 4, least_tiles, 6 * least_tiles));
+    const Index wanted =
+        std::max(fitting, std::clamp(std::min(conv.channels, conv.filters) / 4, least_tiles, 6 * least_tiles));
     const Index share = grid_.rows(grid_.parts() - 1).size() + 1;
     block_ = round_up(divide_up(share, std::max<Index>(1, share / wanted)), 6);
     input_stride_ = staggered(block_ * conv.channels);
     sum_stride_ = staggered(block_ * conv.filters);
     choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
     input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
-    weights_ = add_weights(choice, call.inputs[1], epilogue.folding,
-                           concat(routines_.instruction_set, " Winograd ", conv.side), conv.positions() * weight_stride_,
-                           [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
+    weights_ =
+        add_weights(choice, call.inputs[1], epilogue.folding,
+                    concat(routines_.instruction_set, " Winograd ", conv.side), conv.positions() * weight_stride_,
+                    [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
     // A last vector that steps back would add the residual twice.
     tail_ = Tail(choice, epilogue, choice.outputs[0], conv.filters % routines_.lanes == 0);
   }
@@ -93,7 +99,8 @@ class WinogradKernel {
         const Index count = std::min(block_, tiles.end - first);
         for (Index i = 0; i < count; ++i) read_tile(addresses, first + i, zeros, inputs + i * conv_.channels);
         multiply(floats_at(addresses, weights_), inputs, sums, count, grid_.columns(part));
-        for (Index i = 0; i < count; ++i) write_tile(addresses, first + i, sums + i * conv_.filters, grid_.columns(part));
+        for (Index i = 0; i < count; ++i)
+          write_tile(addresses, first + i, sums + i * conv_.filters, grid_.columns(part));
       }
     });
   }
@@ -108,7 +115,8 @@ class WinogradKernel {
 
   Corner corner_of(Index tile) const {
     const Index within = tile % conv_.tiles_per_image();
-    return {tile / conv_.tiles_per_image(), within / conv_.tiles_across() * conv_.side, within % conv_.tiles_across() * conv_.side};
+    return {tile / conv_.tiles_per_image(), within / conv_.tiles_across() * conv_.side,
+            within % conv_.tiles_across() * conv_.side};
   }
 
   Index scratch_floats() const { return in_lines(conv_.channels) + conv_.positions() * (input_stride_ + sum_stride_); }
@@ -158,10 +166,11 @@ class WinogradKernel {
     const Index offset = (image * conv_.output_height + y) * row_stride + x * conv_.filters + filters.begin;
     simd::Finish finish = tail_.at(addresses, offset, row_stride);
     if (finish.bias != nullptr) finish.bias += filters.begin;
-    transforms_.transform_output(sums + filters.begin, sum_stride_, filters.size(),
-                                 {output_of(addresses) + offset, row_stride, conv_.filters,
-                                  std::min(conv_.side, conv_.output_height - y), std::min(conv_.side, conv_.output_width - x)},
-                                 finish);
+    transforms_.transform_output(
+        sums + filters.begin, sum_stride_, filters.size(),
+        {output_of(addresses) + offset, row_stride, conv_.filters, std::min(conv_.side, conv_.output_height - y),
+         std::min(conv_.side, conv_.output_width - x)},
+        finish);
   }
 
   Winograd conv_;
@@ -184,7 +193,8 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
   const std::optional<Winograd> conv = tuning.expands_weights ? as_winograd(call, tuning) : std::nullopt;
   const std::optional<Epilogue> epilogue = conv ? own_epilogue(group) : std::nullopt;
   if (!epilogue) return std::nullopt;
-  KernelChoice choice{.name = concat("tiled:winograd", conv->side), .outputs = {channels_last(call.outputs[0].shape())}};
+  KernelChoice choice{.name = concat("tiled:winograd", conv->side),
+                      .outputs = {channels_last(call.outputs[0].shape())}};
   const WinogradKernel kernel(choice, call, *epilogue, *conv, tuning);
   if (!kernel.fills_vectors()) return std::nullopt;
   choice.kernel = stateless(kernel);
