@@ -145,16 +145,39 @@ std::optional<Whole> match_layer_normalization(Trail& trail, const Operand& resu
   return Whole{"LayerNormalization", {centred->inputs[0], scale, bias}, {{"epsilon", guarded->second}}};
 }
 
+// Where(IsNaN(p), 0, p) is how PyTorch exports attention for queries whose keys are all masked. Gives p.
+Operand unguarded(Trail& trail, const Operand& shares) {
+  const Call* choice = trail.peek(shares, "Where");
+  const Call* test = choice != nullptr ? trail.pass(choice->inputs[0], "IsNaN") : nullptr;
+  if (test == nullptr || scalar_of(choice->inputs[1]) != 0.0F || test->inputs[0].value != choice->inputs[2].value)
+    return shares;
+  return trail.pass(shares, "Where")->inputs[2];
+}
+
+// What `shares` is the softmax of, along its last axis. Before opset 13, that is written as one over a matrix.
+Operand before_softmax(Trail& trail, const Operand& shares) {
+  const Call* reshape = trail.pass(shares, "Reshape");
+  const Call* softmax = trail.pass(reshape != nullptr ? reshape->inputs[0] : shares, "Softmax");
+  if (softmax == nullptr) return {};
+  const Operand& rows = softmax->inputs[0];
+  if (axis_of(*softmax) != rows.rank() - 1 || rows.shape().back() != shares.shape().back()) return {};
+  const Call* flatten = trail.pass(rows, "Flatten");
+  const Operand& scores = flatten != nullptr ? flatten->inputs[0] : rows;
+  return scores.type == shares.type ? scores : Operand();
+}
+
 // softmax(scale * q k + mask) v, with the scale anywhere. The keys are left as they are multiplied: transposed.
 std::optional<Whole> match_attention(Trail& trail, const Operand& result, int side) {
   const Call* mix = trail.pass(result, "MatMul");
-  const Call* softmax = mix != nullptr && result.rank() == 4 ? trail.pass(mix->inputs[0], "Softmax") : nullptr;
-  if (softmax == nullptr || axis_of(*softmax) != 3) return std::nullopt;
-  const Call* masking = trail.pass(softmax->inputs[0], "Add");
+  if (mix == nullptr || mix->inputs[0].rank() != 4 || result.rank() != 4) return std::nullopt;
+  const Operand shares = unguarded(trail, mix->inputs[0]);
+  const Operand masked = before_softmax(trail, shares);
+  if (!masked) return std::nullopt;
+  const Call* masking = trail.pass(masked, "Add");
   double scale = 1;
-  const Operand scores = trail.unscaled(masking != nullptr ? masking->inputs[side] : softmax->inputs[0], scale);
+  const Operand scores = trail.unscaled(masking != nullptr ? masking->inputs[side] : masked, scale);
   const Call* product = trail.pass(scores, "MatMul");
-  if (product == nullptr || scores.type != softmax->inputs[0].type) return std::nullopt;
+  if (product == nullptr || scores.type != masked.type) return std::nullopt;
 
   std::vector inputs{trail.unscaled(product->inputs[0], scale), trail.unscaled(product->inputs[1], scale),
                      mix->inputs[1]};
@@ -164,7 +187,10 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
   if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale)))
     return std::nullopt;
   if (masking != nullptr) inputs.push_back(masking->inputs[1 - side]);
-  return Whole{"DotProductAttention", inputs, {{"scale", static_cast<float>(scale)}}};
+  return Whole{
+      "DotProductAttention",
+      inputs,
+      {{"scale", static_cast<float>(scale)}, {"zero_nan_rows", std::int64_t{shares.value != mix->inputs[0].value}}}};
 }
 
 class Recognizer {

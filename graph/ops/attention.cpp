@@ -211,9 +211,10 @@ std::vector<Operator> attention_operators() {
        .expand = expand_attention},
       // softmax(scale * q k' + mask) v, all of one type. q is [batch, heads, queries, depth], k is [batch, heads, keys,
       // depth], v is [batch, heads, keys, width], and the optional mask broadcasts to [batch, heads, queries, keys].
+      // With zero_nan_rows, a softmax that is NaN counts as 0. Only a call that its device keeps whole may have that.
       {.name = "DotProductAttention",
        .inputs = {3, 4},
-       .attributes = {real("scale", 1)},
+       .attributes = {real("scale", 1), integer("zero_nan_rows", 0)},
        .infer = infer_dot_product_attention,
        .decompose = decompose_dot_product_attention,
        .internal = true},

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <random>
 
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/portable.h"
 #include "kernels/registry.h"
 
 namespace tandem::test {
@@ -14,6 +16,8 @@ class Bench {
  public:
   explicit Bench(DeviceId id = host_device, const Options& options = {.threads = 2})
       : device(open_device(id, options)), queue(device->make_queue()) {}
+
+  explicit Bench(const cpu::Tuning& tuning) : device(cpu::make_device(tuning)), queue(device->make_queue()) {}
 
   std::int64_t draw(std::int64_t low, std::int64_t high) { return low + random_() % (high - low + 1); }
 
@@ -38,6 +42,7 @@ class Bench {
     tensors_.emplace_back();
     Call made{op, complete_attributes(*op, attrs), std::move(inputs), {{.value = last_id()}}};
     made.outputs[0].type = op->infer(made)[0];
+    made.outputs[0].layout = {row_major(made.outputs[0].shape())};
     return made;
   }
 
@@ -89,6 +94,16 @@ class Bench {
     }
     REQUIRE(std::memcmp(results[0].data(), results[1].data(), type.bytes()) == 0);
     return results[0];
+  }
+
+  // The result of the portable kernels, call by call.
+  std::vector<double> run_plainly(const Group& group) {
+    std::vector<float> result;
+    for (const Call& call : group) {
+      result = run({call}, std::get<KernelChoice>(choose_portable({call}, 1)));
+      tensors_[call.outputs[0].value] = Tensor::of(call.outputs[0].shape(), result);
+    }
+    return {result.begin(), result.end()};
   }
 
   std::shared_ptr<Device> device;

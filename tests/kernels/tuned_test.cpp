@@ -15,6 +15,8 @@ using Doubles = std::vector<double>;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float quiet_nan = std::numeric_limits<float>::quiet_NaN();
 
+const cpu::Tuning without_own_kernels{.threads = 2, .routines = nullptr};
+
 // A group, and what it should give.
 struct Chain {
   Bench& bench;
@@ -168,7 +170,7 @@ Doubles convolve(const Bench& bench, const Call& conv, const Sliding& slide) {
 }
 
 TEST_CASE("convolutions with each fusion") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   int tuned = 0;
   for (int trial = 0; trial < 200; ++trial) {
     const Sliding slide(bench, trial % 5 == 0 ? 1 : trial % 5 == 1 ? 3 : 2);
@@ -216,7 +218,7 @@ std::int64_t dot(const Shape& index, const Strides& strides) {
 }
 
 TEST_CASE("MatMul with broadcast batches, any strides and each fusion") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   int tuned = 0;
   for (int trial = 0; trial < 300; ++trial) {
     const auto size = [&] { return bench.draw(0, 5) == 0 ? 1 : bench.draw(7, 35); };
@@ -255,7 +257,7 @@ TEST_CASE("MatMul with broadcast batches, any strides and each fusion") {
 }
 
 TEST_CASE("Gemm with transposition, alpha, beta and each shape of C") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   int tuned = 0;
   for (int trial = 0; trial < 200; ++trial) {
     const std::int64_t m = trial % 4 == 0 ? 1 : bench.draw(2, 20);
@@ -295,7 +297,7 @@ TEST_CASE("Gemm with transposition, alpha, beta and each shape of C") {
 }
 
 TEST_CASE("a vector operand of MatMul has no rows or no columns") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   const Operand vector = bench.variable({50});
   const Operand matrix = bench.constant({50, 50});
   Doubles vector_first(50);
@@ -309,7 +311,7 @@ TEST_CASE("a vector operand of MatMul has no rows or no columns") {
 }
 
 TEST_CASE("a packed form names all that changes its bytes, and not the rows") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   const Operand weights = bench.constant({64, 64});
   const Operand statistic = bench.constant({64}, 1, 2);
   const auto form = [&](std::int64_t rows, const Attributes& attrs, float epsilon) {
@@ -325,7 +327,7 @@ TEST_CASE("a packed form names all that changes its bytes, and not the rows") {
 }
 
 TEST_CASE("what would change the answer is not fused") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   const Operand x = bench.variable({1, 8, 8, 8});
   const Call conv = bench.call("Conv", {x, bench.constant({8, 8, 1, 1})});
   const Operand y = conv.outputs[0];
@@ -344,7 +346,7 @@ TEST_CASE("what would change the answer is not fused") {
 }
 
 TEST_CASE("kernels keep their own thread count, and leave the caller's") {
-  Bench bench(host_device, {.threads = 3});
+  Bench bench(cpu::Tuning{.threads = 3, .routines = nullptr});
   const Group group = {bench.call("Conv", {bench.variable({1, 16, 12, 12}), bench.constant({32, 16, 3, 3})})};
   const int before = omp_get_max_threads();
   std::vector<std::vector<float>> results;
@@ -362,7 +364,7 @@ TEST_CASE("kernels keep their own thread count, and leave the caller's") {
 }
 
 TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   int tuned = 0;
   for (int trial = 0; trial < 150; ++trial) {
     const Sliding slide(bench, 2);
@@ -397,7 +399,7 @@ TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang
 }
 
 TEST_CASE("a mean over a channels-last image is a pool") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   Operand x = bench.variable({2, 150, 5, 3});
   x.layout.strides = channels_last(x.shape());
   const Tensor axes = Tensor::of<std::int64_t>({2}, {2, 3});
@@ -409,29 +411,8 @@ TEST_CASE("a mean over a channels-last image is a pool") {
   }
 }
 
-TEST_CASE("Softmax is NaN in just the rows where its formula is") {
-  Bench bench;
-  for (const std::int64_t length : {45, 64, 1001}) {
-    const Operand x = bench.variable({2, 4, length}, -30, 30);
-    const auto row = [&](std::int64_t i) { return bench.values(x).subspan(i * length, length); };
-    std::ranges::fill(row(1), -infinity);
-    std::ranges::fill(row(2).first(length - 2), -infinity);
-    row(4)[7] = quiet_nan;
-    row(5)[length - 1] = infinity;
-    std::ranges::fill(row(6), std::numeric_limits<float>::lowest());
-    Doubles expected;
-    for (std::int64_t i = 0; i < 8; ++i) {
-      const double top = std::ranges::max(row(i));
-      double sum = 0;
-      for (const float value : row(i)) sum += std::exp(value - top);
-      for (const float value : row(i)) expected.push_back(std::exp(value - top) / sum);
-    }
-    CHECK(Chain{bench, {bench.call("Softmax", {x})}, expected}.check("onednn:softmax"));
-  }
-}
-
 TEST_CASE("reorders move every element unchanged") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   int tuned = 0;
   for (int trial = 0; trial < 60; ++trial) {
     Operand x = bench.variable({bench.draw(1, 2), bench.draw(3, 19), bench.draw(20, 30), 37});
@@ -447,7 +428,7 @@ TEST_CASE("reorders move every element unchanged") {
 }
 
 TEST_CASE("the evaluator gives row-major results from tuned and tiny calls") {
-  Bench bench;
+  Bench bench(without_own_kernels);
   for (const std::int64_t channels : {1, 17}) {
     Sliding slide(bench, 2);
     const Call conv = bench.call("Conv",

@@ -1,5 +1,7 @@
 // Attention with the scores of only a few queries in memory at a time.
 
+#include <cmath>
+
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"
 
@@ -38,6 +40,7 @@ class AttentionKernel {
         blocks_(call.inputs[0].shape()[0] * heads_ * divide_up(queries_, query_block)),
         threads_(threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(keys_), blocks_,
                              tuning.threads)),
+        zeroes_nan_rows_(call.attrs.flag("zero_nan_rows")),
         scales_(keys_, call.attrs.real("scale")),
         q_(read_heads(choice, call.inputs[0], call.inputs[0].shape(), true)),
         k_(read_heads(choice, call.inputs[1], call.inputs[1].shape(), false)),
@@ -76,6 +79,9 @@ class AttentionKernel {
              .columns = keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
         routines_.softmax(scores, scores, end - first, keys_);
+        for (float* row = scores; zeroes_nan_rows_ && row != scores + (end - first) * keys_; row += keys_) {
+          if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
+        }
         routines_.multiply({.a = scores,
                             .a_stride = keys_,
                             .b = values,
@@ -101,6 +107,7 @@ class AttentionKernel {
   Index width_;
   Index blocks_;
   int threads_;
+  bool zeroes_nan_rows_;
   std::vector<float> scales_;  // The same for each key.
   Heads q_;
   Heads k_;

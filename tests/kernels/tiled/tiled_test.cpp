@@ -1,0 +1,226 @@
+// Tandem's own kernels against the portable ones, on odd sizes and on every instruction set that this processor has.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <map>
+
+#include "kernels/cpu/tiled/tiled.h"
+#include "tests/kernels/bench.h"
+
+namespace tandem::test {
+namespace {
+
+cpu::Tuning each_tuning() {
+  const std::size_t index = GENERATE(range(std::size_t{0}, cpu::simd::supported_routines().size()));
+  const int threads = GENERATE(1, 3);
+  return {.threads = threads, .routines = &cpu::simd::supported_routines()[index]};
+}
+
+// Builds a group call by call.
+struct Layers {
+  Bench& bench;
+  Operand last;
+  Group group = {};
+
+  void then(std::string_view op, std::vector<Operand> rest = {}, const Attributes& attrs = {}) {
+    rest.insert(rest.begin(), last);
+    group.push_back(bench.call(op, std::move(rest), attrs));
+    last = group.back().outputs[0];
+  }
+
+  Ints pads(std::int64_t most) {
+    return {bench.draw(0, most), bench.draw(0, most), bench.draw(0, most), bench.draw(0, most)};
+  }
+
+  void convolve(std::int64_t filters, const Ints& kernel, Attributes attrs = {}, std::int64_t groups = 1) {
+    const Shape shape{filters, last.shape()[1] / groups, kernel[0], kernel[1]};
+    const float bound = 1.5F / std::sqrt(static_cast<float>(shape[1] * shape[2] * shape[3]));
+    std::vector rest{bench.constant(shape, -bound, bound)};
+    if (bench.draw(0, 2) > 0) rest.push_back(bench.constant({filters}));
+    attrs.set("group", groups);
+    then("Conv", rest, attrs);
+    if (bench.draw(0, 1) == 1) then("Mul", {bench.constant({filters, 1, 1})});
+  }
+
+  void slide(bool pools) {
+    const Ints kernel{bench.draw(2, 5), bench.draw(2, 5)};
+    Attributes attrs{{"strides", Ints{bench.draw(1, 3), bench.draw(1, 2)}},
+                     {"pads", pads(1)},
+                     {"dilations", Ints{bench.draw(4, 8) / 4, bench.draw(4, 8) / 4}}};
+    if (!pools) return convolve(last.shape()[1], kernel, attrs, last.shape()[1]);
+    attrs.set("kernel_shape", kernel);
+    attrs.set("ceil_mode", bench.draw(0, 1));
+    then("MaxPool", {}, attrs);
+  }
+
+  void maybe_add_residual() {
+    if (bench.draw(0, 1) == 1) then("Add", {bench.variable(last.shape())});
+  }
+
+  void maybe_activate() {
+    const std::vector names = {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish", "Gelu"};
+    const std::int64_t pick = bench.draw(0, 10);
+    if (pick < std::ssize(names)) then(names[pick]);
+    if (pick == 8) then("Clip", {bench.constant({}, -0.5, -0.5), bench.constant({}, 1, 1)});
+  }
+
+  // Returns the kernel's name.
+  std::string check() {
+    const KernelChoice choice = bench.choose(group);
+    std::string calls;
+    for (const Call& call : group) calls += call.op->name + to_string(call.outputs[0].shape()) + " ";
+    CAPTURE(calls, group[0].inputs[0].shape(), choice.name);
+    const std::vector<double> expected = bench.run_plainly(group);
+    for (const bool in_place : {false, true}) require_close(bench.run(group, choice, in_place), expected);
+    return choice.name;
+  }
+};
+
+TEST_CASE("own products, with every size of tile and several blocks of depth and of rows") {
+  const cpu::Tuning tuning = each_tuning();
+  INFO(tuning.routines->instruction_set);
+  Bench bench(tuning);
+  for (int trial = 0; trial < 36; ++trial) {
+    const std::int64_t rows = trial == 0 ? 151 : trial % 4 == 0 ? bench.draw(30, 70) : bench.draw(1, 13);
+    const std::int64_t depth = trial == 0 ? 500 : trial % 4 == 1 ? bench.draw(513, 1100) : bench.draw(1, 40);
+    const std::int64_t columns = trial == 0 ? 101 : bench.draw(8, 90);
+    const float bound = 1.5F / std::sqrt(static_cast<float>(depth));
+    Layers layers{bench, bench.variable(trial % 3 == 0 ? Shape{1, depth, rows, 1} : Shape{rows, depth})};
+    if (trial % 3 == 0) layers.convolve(columns, {1, 1});
+    if (trial % 3 == 1) layers.then("MatMul", {bench.constant({depth, columns}, -bound, bound)});
+    if (trial % 3 == 2) {
+      layers.then("Gemm", {bench.constant({columns, depth}, -bound, bound), bench.constant({columns})},
+                  {{"transB", 1}, {"alpha", 0.5F}});
+    }
+    layers.maybe_add_residual();
+    layers.maybe_activate();
+    CHECK(layers.check() == "tiled:product");
+  }
+}
+
+TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
+  const cpu::Tuning tuning = each_tuning();
+  INFO(tuning.routines->instruction_set);
+  Bench bench(tuning);
+  std::map<std::string, int> kernels;
+  for (int trial = 0; trial < 12; ++trial) {
+    const auto size = [&] { return trial % 2 == 0 ? bench.draw(5, 7) : bench.draw(13, 19); };
+    Layers layers{bench, bench.variable({trial % 4 / 3 + 1, bench.draw(16, 27), size(), size()})};
+    layers.convolve(trial % 3 == 0 ? 32 : bench.draw(17, 49), {3, 3}, {{"pads", layers.pads(2)}});
+    layers.maybe_add_residual();
+    layers.maybe_activate();
+    ++kernels[layers.check()];
+  }
+  CHECK(kernels["tiled:winograd2"] > 0);
+  CHECK(kernels["tiled:winograd4"] > 0);
+}
+
+TEST_CASE("compact weights leave Winograd out") {
+  const auto kernel = [](const Options& options) {
+    Bench bench(host_device, options);
+    return bench.choose({bench.call("Conv", {bench.variable({1, 64, 56, 56}), bench.constant({64, 64, 3, 3})})}).name;
+  };
+  CHECK(kernel({.threads = 1}) == "tiled:winograd4");
+  CHECK(kernel({.threads = 1, .compact_weights = true}) == "onednn:conv");
+  CHECK(kernel({.threads = 1, .fuse = false}) == "onednn:conv");
+}
+
+TEST_CASE("stems, depthwise and pointwise convolutions and pools, alone and passing rows to each other") {
+  const cpu::Tuning tuning = each_tuning();
+  INFO(tuning.routines->instruction_set);
+  Bench bench(tuning);
+  for (int trial = 0; trial < 24; ++trial) {
+    const bool stem = trial % 3 == 0;
+    Layers layers{bench, bench.variable({bench.draw(1, 2), stem ? bench.draw(1, 4) : bench.draw(16, 27),
+                                         bench.draw(17, 23), bench.draw(17, stem ? 45 : 23)})};
+    if (stem) {
+      if (trial % 2 == 0) layers.last.layout.strides = channels_last(layers.last.shape());
+      layers.convolve(bench.draw(16, 21), {bench.draw(2, 7), bench.draw(1, 5)},
+                      {{"strides", Ints{bench.draw(1, 2), bench.draw(1, 2)}}, {"pads", layers.pads(3)}});
+      layers.maybe_activate();
+    }
+    for (int layer = 0; layer <= trial % 4 && std::min(layers.last.shape()[2], layers.last.shape()[3]) >= 9; ++layer) {
+      if (layer == 0 && trial % 3 == 1) {
+        layers.convolve(bench.draw(16, 35), {1, 1});
+        layers.maybe_activate();
+      }
+      const bool pools = bench.draw(0, 2) == 0;
+      layers.slide(pools);
+      if (!pools) layers.maybe_activate();
+    }
+    if (trial % 2 == 1) {
+      layers.convolve(bench.draw(16, 35), {1, 1});
+      layers.maybe_add_residual();
+    }
+    CHECK(layers.check() == "tiled:rows");
+  }
+}
+
+TEST_CASE("own max pools keep NaN and minus infinity") {
+  Bench bench(each_tuning());
+  Layers layers{bench, bench.variable({1, 19, 6, 6})};
+  std::ranges::fill(bench.values(layers.last), -INFINITY);
+  for (const int at : {0, 40, 18 * 36 + 14}) bench.values(layers.last)[at] = NAN;
+  layers.then("MaxPool", {}, {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}});
+  CHECK(layers.check() == "tiled:rows");
+}
+
+TEST_CASE("Softmax is NaN in just the rows where its formula is") {
+  Bench bench(each_tuning());
+  for (const std::int64_t length : {9, 45, 64, 1001}) {
+    Layers layers{bench, bench.variable({2, 4, length}, -50, 50)};
+    const auto row = [&](std::int64_t i) { return bench.values(layers.last).subspan(i * length, length); };
+    std::ranges::fill(row(1), -INFINITY);
+    std::ranges::fill(row(2).first(length - 2), -INFINITY);
+    row(4)[7] = NAN;
+    row(5)[length - 1] = INFINITY;
+    std::ranges::fill(row(6), std::numeric_limits<float>::lowest());
+    layers.then("Softmax");
+    CHECK(layers.check() == "tiled:softmax");
+  }
+}
+
+TEST_CASE("own layer normalisation, also far from zero") {
+  Bench bench(each_tuning());
+  for (const std::int64_t length : {9, 37, 384}) {
+    for (const float middle : {0.0F, 30.0F}) {
+      Layers layers{bench, bench.variable({3, 7, length}, middle - 1, middle + 1)};
+      layers.then("LayerNormalization", {bench.constant({length}), length > 9 ? bench.constant({length}) : Operand()});
+      CHECK(layers.check() == "tiled:normalize");
+    }
+  }
+}
+
+TEST_CASE("own attention, with each shape of mask and operands as transposition leaves them") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 8; ++trial) {
+    const std::int64_t queries = bench.draw(1, 53);
+    const std::int64_t keys = trial == 0 ? 531 : bench.draw(2, 41);
+    const std::int64_t depth = bench.draw(1, 21);
+    Operand q = bench.variable({2, 3, queries, depth});
+    Operand k = bench.variable({2, 3, keys, depth});
+    const Operand v = bench.variable({2, 3, keys, bench.draw(1, 37)});
+    const std::vector<Shape> masks = {{keys}, {2, 1, 1, keys}, {3, queries, keys}};
+    const Operand mask = trial % 4 < 3 ? bench.variable(masks[trial % 4], -9, 0) : Operand();
+
+    const Operand turned = bench.variable({2, 3, depth, keys});
+    copy_strided(k.type, reinterpret_cast<std::byte*>(bench.values(k).data()), k.layout.strides,
+                 reinterpret_cast<std::byte*>(bench.values(turned).data()), {3 * depth * keys, depth * keys, 1, keys});
+    Layers plain{bench, q};
+    plain.then("MatMul", {turned});
+    plain.then("Mul", {bench.constant({}, 0.75, 0.75)});
+    if (mask) plain.then("Add", {mask});
+    plain.then("Softmax");
+    plain.then("MatMul", {v});
+
+    if (trial % 2 == 0) q.layout.strides = {queries * 3 * depth, depth, 3 * depth, 1};
+    if (trial % 3 == 0) k.layout.strides = {3 * depth * keys, depth * keys, 1, keys};
+    const Group fused{bench.call("DotProductAttention", {q, k, v, mask}, {{"scale", 0.75F}})};
+    const KernelChoice choice = bench.choose(fused);
+    CHECK(choice.name == "tiled:attention");
+    require_close(bench.run(fused, choice), bench.run_plainly(plain.group));
+  }
+}
+
+}  // namespace
+}  // namespace tandem::test
