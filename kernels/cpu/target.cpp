@@ -10,7 +10,8 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd, tiled::choose_product, tiled::choose_attention, tiled::choose_rowwise};
+constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd, tiled::choose_product,
+                                     tiled::choose_attention, tiled::choose_rowwise};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection, choose_reorder};
 
 class HostTarget final : public Target {
@@ -19,7 +20,9 @@ class HostTarget final : public Target {
 
   DeviceId id() const override { return host_device; }
 
-  bool keeps_whole(const Call& call) const override { return (tuning_.routines != nullptr && tiled::keeps_attention(call)) || choose_convolution({call}, tuning_.threads); }
+  bool keeps_whole(const Call& call) const override {
+    return (tuning_.routines != nullptr && tiled::keeps_attention(call)) || choose_convolution({call}, tuning_.threads);
+  }
 
   bool fuses(const Group& group) const override {
     if (tuning_.routines != nullptr) {
