@@ -35,20 +35,6 @@ std::optional<Activation> match_clip(const Call& call) {
   return clip.alpha <= clip.beta ? std::optional(clip) : std::nullopt;
 }
 
-std::optional<Activation> match_activation(const Call& call) {
-  using enum Activation::Kind;
-  if (call.is("Relu")) return Activation{relu};
-  if (call.is("LeakyRelu")) return Activation{relu, call.attrs.real("alpha")};
-  if (call.is("Clip")) return match_clip(call);
-  if (call.is("Sigmoid")) return Activation{sigmoid};
-  if (call.is("Swish") && call.attrs.real("alpha") == 1) return Activation{swish, 1};
-  if (call.is("Gelu") && call.attrs.text("approximate") == "none") return Activation{gelu};
-  if (call.is("Tanh")) return Activation{tanh};
-  if (call.is("HardSigmoid")) return Activation{hard_sigmoid, call.attrs.real("alpha"), call.attrs.real("beta")};
-  if (call.is("HardSwish")) return Activation{hard_swish, 1.0F / 6, 0.5F};
-  return std::nullopt;
-}
-
 bool is_convolution(const Call& call) { return call.is("Conv") || call.is("ConvTranspose"); }
 
 bool adds_constant(const Call& call) { return call.is("Add") && (call.inputs[0].constant || call.inputs[1].constant); }
@@ -146,6 +132,20 @@ class Matcher {
 };
 
 }  // namespace
+
+std::optional<Activation> match_activation(const Call& call) {
+  using enum Activation::Kind;
+  if (call.is("Relu")) return Activation{relu};
+  if (call.is("LeakyRelu")) return Activation{relu, call.attrs.real("alpha")};
+  if (call.is("Clip")) return match_clip(call);
+  if (call.is("Sigmoid")) return Activation{sigmoid};
+  if (call.is("Swish") && call.attrs.real("alpha") == 1) return Activation{swish, 1};
+  if (call.is("Gelu") && call.attrs.text("approximate") == "none") return Activation{gelu};
+  if (call.is("Tanh")) return Activation{tanh};
+  if (call.is("HardSigmoid")) return Activation{hard_sigmoid, call.attrs.real("alpha"), call.attrs.real("beta")};
+  if (call.is("HardSwish")) return Activation{hard_swish, 1.0F / 6, 0.5F};
+  return std::nullopt;
+}
 
 bool Folding::scales() const {
   return alpha != 1 || std::ranges::any_of(steps, [](const Step& step) { return step.kind != Kind::shift; });

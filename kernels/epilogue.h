@@ -51,6 +51,8 @@ struct Folding {
   Tensor scaled_weights(std::span<const Tensor> tensors, int channel_axis) const;
 };
 
+std::optional<Activation> match_activation(const Call& call);
+
 // output = activation(folding(product) + bias + residual_scale * residual)
 struct Epilogue {
   Folding folding = {};   // Beyond its alpha, it scales only if the weights are constant.

@@ -10,8 +10,8 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd, tiled::choose_product,
-                                     tiled::choose_attention, tiled::choose_rowwise};
+constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd,  tiled::choose_product,
+                                     tiled::choose_affine,   tiled::choose_attention, tiled::choose_rowwise};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection, choose_reorder};
 
 class HostTarget final : public Target {

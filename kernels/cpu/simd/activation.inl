@@ -1,8 +1,21 @@
 // Activations, and the normalisations of rows.
 
-// factor * sigmoid(x). Highway's exponential needs its argument bounded.
+// To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
+HWY_INLINE Vector bounded_exp(Vector x) {
+  const Vector shifter = all(0x1.8p23F);  // Adding it leaves a rounded number in the lowest bits.
+  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
+  const Vector rest = hn::NegMulAdd(hn::Sub(shifted, shifter), all(0.69314718F), x);
+  Vector power = all(0.00829022953F);
+  TANDEM_UNROLLED
+  for (const float term : {0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F, 1.0F})
+    power = hn::MulAdd(power, rest, all(term));
+  const hn::RebindToUnsigned<Floats> bits;
+  return hn::BitCast(floats, hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, shifted))));
+}
+
+// factor * sigmoid(x)
 HWY_INLINE Vector times_sigmoid(Vector factor, Vector x) {
-  const Vector divisor = hn::Add(all(1), hn::Exp(floats, hn::Clamp(hn::Neg(x), all(-80), all(80))));
+  const Vector divisor = hn::Add(all(1), bounded_exp(hn::Max(hn::Neg(x), all(-80))));
   return hn::IfThenZeroElse(hn::Lt(x, all(-80)), hn::Div(factor, divisor));
 }
 
@@ -21,25 +34,22 @@ HWY_INLINE Vector gelu(Vector x) {
 }
 
 template <class Function>
-HWY_INLINE void map_rows(const float* from, float* to, Index stride, Index rows, Index length,
-                         const Function& function) {
-  for (Index row = 0; row < rows; ++row, from += stride, to += stride) {
-    for (Index i = 0; i < length; i += lanes) {
-      const Vector x = load(from + i, length - i);
-      store(hn::IfThenElse(hn::IsNaN(x), x, function(x)), to + i, length - i);
-    }
+HWY_INLINE void map_rows(float* row, Index stride, Index rows, Index length, const Function& function) {
+  for (; rows > 0; --rows, row += stride) {
+    Index i = 0;
+    for (; i + lanes <= length; i += lanes) store(function(load(row + i)), row + i);
+    if (i < length) store(function(load(row + i, length - i)), row + i, length - i);
   }
 }
 
-void activate_rows(const Activation& activation, const float* from, float* to, Index stride, Index rows, Index length) {
+HWY_FLATTEN void activate_rows(const Activation& activation, float* first, Index stride, Index rows, Index length) {
   const Vector alpha = all(activation.alpha);
   const Vector beta = all(activation.beta);
   const Vector one = all(1);
-  const auto map = [&](const auto& function) HWY_ATTR { map_rows(from, to, stride, rows, length, function); };
+  const auto map = [&](const auto& function) HWY_ATTR { map_rows(first, stride, rows, length, function); };
   const auto gate = [&](Vector x) HWY_ATTR { return hn::Clamp(hn::MulAdd(x, alpha, beta), all(0), one); };
   switch (activation.kind) {
     case Activation::Kind::relu:
-      if (activation.alpha == 0) return map([&](Vector x) HWY_ATTR { return hn::ZeroIfNegative(x); });
       return map([&](Vector x) HWY_ATTR { return hn::IfNegativeThenElse(x, hn::Mul(x, alpha), x); });
     case Activation::Kind::clip:
       return map([&](Vector x) HWY_ATTR { return hn::Clamp(x, alpha, beta); });
@@ -56,10 +66,6 @@ void activate_rows(const Activation& activation, const float* from, float* to, I
     case Activation::Kind::gelu:
       return map([&](Vector x) HWY_ATTR { return gelu(x); });
   }
-}
-
-void activate(const Activation& activation, const float* from, float* to, Index count) {
-  activate_rows(activation, from, to, 0, 1, count);
 }
 
 // An activation that only clamps is applied in registers. Any other is left for a pass over what was just written.
@@ -82,27 +88,45 @@ struct Clamp {
 
 HWY_INLINE Vector clamped(Vector x, const Clamp& clamp) { return hn::Min(all(clamp.high), hn::Max(all(clamp.low), x)); }
 
-// A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout.
-void softmax(const float* from, float* to, Index rows, Index length) {
+// Calls work(i, count) for each vector of a row. The count is a constant for whole vectors, which spares them a test.
+template <class Work>
+HWY_INLINE void along_row(Index length, const Work& work) {
+  Index i = 0;
+  for (; i + lanes <= length; i += lanes) work(i, lanes);
+  if (i < length) work(i, length - i);
+}
+
+// A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout. Each step goes through a few
+// rows, so that none waits for the one before it.
+HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length) {
+  constexpr Index together = 8;
   const Vector lowest = all(-INFINITY);
-  for (Index row = 0; row < rows; ++row, from += length, to += length) {
-    const auto at = [&](Index i) HWY_ATTR {
-      return length - i >= lanes ? load(from + i) : hn::LoadNOr(lowest, floats, from + i, length - i);
+  for (; rows > 0; rows -= together, from += together * length, to += together * length) {
+    const auto at = [&](Index i, Index count) HWY_ATTR {
+      return count == lanes ? load(from + i) : hn::LoadNOr(lowest, floats, from + i, count);
     };
-    Vector peak = lowest;
-    for (Index i = 0; i < length; i += lanes) peak = hn::Max(peak, at(i));
-    peak = hn::MaxOfLanes(floats, peak);
-    Vector total = all(0);
-    for (Index i = 0; i < length; i += lanes) {
-      const Vector below = hn::Sub(at(i), peak);
-      // Smaller powers would be subnormal, which makes later products slow.
-      const auto negligible = hn::Lt(below, all(-60));
-      const Vector power = hn::IfThenZeroElse(negligible, hn::Exp(floats, hn::IfThenZeroElse(negligible, below)));
-      total = hn::Add(total, hn::IfThenElse(hn::IsNaN(below), below, power));
-      store(power, to + i, length - i);
+    const Index few = std::min(rows, together);
+    Vector peaks[together];
+    Vector shares[together];
+    for (Index row = 0; row < few; ++row) {
+      Vector peak = lowest;
+      along_row(length, [&](Index i, Index count) HWY_ATTR { peak = hn::Max(peak, at(row * length + i, count)); });
+      peaks[row] = hn::MaxOfLanes(floats, peak);
     }
-    const Vector share = hn::Div(all(1), hn::SumOfLanes(floats, total));
-    for (Index i = 0; i < length; i += lanes) store(hn::Mul(load(to + i, length - i), share), to + i, length - i);
+    for (Index row = 0; row < few; ++row) {
+      Vector total = all(0);
+      along_row(length, [&](Index i, Index count) HWY_ATTR {
+        const Vector below = hn::Sub(at(row * length + i, count), peaks[row]);
+        // Smaller powers would soon be subnormal, which makes later products slow.
+        const Vector power = hn::IfThenZeroElse(hn::Lt(below, all(-70)), bounded_exp(below));
+        total = hn::Add(total, hn::Or(power, hn::VecFromMask(floats, hn::IsNaN(below))));
+        store(power, to + row * length + i, count);
+      });
+      shares[row] = hn::Div(all(1), hn::SumOfLanes(floats, total));
+    }
+    for (Index row = 0; row < few; ++row) {
+      map_rows(to + row * length, 0, 1, length, [share = shares[row]](Vector x) HWY_ATTR { return hn::Mul(x, share); });
+    }
   }
 }
 

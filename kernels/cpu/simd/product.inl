@@ -190,7 +190,7 @@ void multiply_rows(const Product& product, Index first_row, Index rows) {
         tile.addend_stride = finish.residual_stride;
       }
       multiply_panel(tile, tiles);
-      if (last && clamp.other != nullptr) activate_rows(*clamp.other, c, c, product.c_stride, rows, columns);
+      if (last && clamp.other != nullptr) activate_rows(*clamp.other, c, product.c_stride, rows, columns);
     }
   }
 }

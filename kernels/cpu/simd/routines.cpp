@@ -35,8 +35,7 @@ constexpr Routines routines{.lanes = lanes,
                             .winograd_2 = winograd<2>,
                             .winograd_4 = winograd<4>,
                             .softmax = softmax,
-                            .normalize = normalize,
-                            .activate = activate};
+                            .normalize = normalize};
 
 }  // namespace
 }  // namespace tandem::cpu::simd::HWY_NAMESPACE

@@ -99,9 +99,6 @@ struct Routines {
   void (*normalize)(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
                     float epsilon);
 
-  // Keeps NaN, and may work in place.
-  void (*activate)(const Activation&, const float* from, float* to, Index count);
-
   Index packed_count(Index depth, Index columns) const { return depth * round_up(columns, lanes); }
 };
 

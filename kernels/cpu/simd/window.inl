@@ -43,7 +43,7 @@ void depthwise(const Taps& taps, const Finish& finish) {
   const Clamp clamp(finish.activation);
   in_runs(taps.pixels,
           [&](auto pixels, Index first) HWY_ATTR { convolve_pixels<pixels()>(taps, first, finish.bias, clamp); });
-  if (clamp.other != nullptr) activate(*clamp.other, taps.output, taps.output, taps.pixels * taps.channels);
+  if (clamp.other != nullptr) activate_rows(*clamp.other, taps.output, 0, 1, taps.pixels * taps.channels);
 }
 
 void maximum(const Taps& taps) {

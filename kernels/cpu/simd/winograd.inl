@@ -126,7 +126,7 @@ void transform_output(const float* positions, Index stride, Index channels, cons
   }
   if (clamp.other == nullptr) return;
   for (float* row = tile.first; row != tile.first + tile.height * tile.row_stride; row += tile.row_stride) {
-    activate_rows(*clamp.other, row, row, tile.pixel_stride, tile.width, channels);
+    activate_rows(*clamp.other, row, tile.pixel_stride, tile.width, channels);
   }
 }
 

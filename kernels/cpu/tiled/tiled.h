@@ -18,6 +18,9 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
 bool fuses_pipeline(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
 
+// BatchNormalization and an activation, where no convolution has taken them.
+std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
+
 bool keeps_attention(const Call& call);
 std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
 

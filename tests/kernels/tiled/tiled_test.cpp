@@ -103,8 +103,8 @@ TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
   INFO(tuning.routines->instruction_set);
   Bench bench(tuning);
   std::map<std::string, int> kernels;
-  for (int trial = 0; trial < 12; ++trial) {
-    const auto size = [&] { return trial % 2 == 0 ? bench.draw(5, 7) : bench.draw(13, 19); };
+  for (int trial = 0; trial < 20; ++trial) {
+    const auto size = [&] { return trial % 2 == 0 ? bench.draw(3, 6) : bench.draw(13, 19); };
     Layers layers{bench, bench.variable({trial % 4 / 3 + 1, bench.draw(16, 27), size(), size()})};
     layers.convolve(trial % 3 == 0 ? 32 : bench.draw(17, 49), {3, 3}, {{"pads", layers.pads(2)}});
     layers.maybe_add_residual();
@@ -153,6 +153,18 @@ TEST_CASE("stems, depthwise and pointwise convolutions and pools, alone and pass
       layers.maybe_add_residual();
     }
     CHECK(layers.check() == "tiled:rows");
+  }
+}
+
+TEST_CASE("a batch normalisation with its activation") {
+  Bench bench(each_tuning());
+  for (const std::int64_t channels : {16, 37}) {
+    Layers layers{bench, bench.variable({2, channels, 23, 19})};
+    layers.last.layout.strides = channels_last(layers.last.shape());
+    layers.then("BatchNormalization", {bench.constant({channels}), bench.constant({channels}),
+                                       bench.constant({channels}), bench.constant({channels}, 0.5, 2)});
+    layers.then(channels == 16 ? "Relu" : "Swish");
+    CHECK(layers.check() == "tiled:affine");
   }
 }
 
