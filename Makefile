@@ -10,7 +10,7 @@
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
-#   make bench         time them beside ONNX Runtime (ARGS go to bench/compare.py)
+#   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
 
 DEPS ?= .deps

@@ -1,0 +1,80 @@
+"""Tandem's speed on whole networks, against the faster of ONNX Runtime and OpenVINO."""
+
+import json
+import statistics
+import sys
+from dataclasses import dataclass
+
+from bench.models import MODELS
+from bench.program import output_of, plan
+from bench.rounds import ENGINES, Rounds
+
+MAIN_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "minilm"]
+FURTHER_MODELS = ["bert_base", "vit_b16", "efficientnet_b0", "densenet121", "resnet50_batch16"]
+LEAST_MEAN_SPEED = 1.25  # Geometric, over MAIN_MODELS.
+MOST_ARENA_BYTES = {"resnet50": 10_000_000}
+MOST_ARENA_OVER_BOUND = 1.05
+
+HEADER = """\
+                                  median ms          speed / faster peer's     arena MB
+model            threads  Tandem  ONNX Rt. OpenVINO  median    best  control   used  bound"""
+
+
+@dataclass(frozen=True)
+class Speed:
+    model: str
+    threads: int
+    rounds: Rounds
+    arena_bytes: int
+    lower_bound_bytes: int
+
+    @property
+    def median(self) -> float:
+        return min(self.rounds.ratio(peer, "tandem", "median_ms") for peer in ("onnxruntime", "openvino"))
+
+    def row(self) -> str:
+        best = {name: min(self.rounds.values(name, "min_ms")) for name in ENGINES}
+        times = "".join(f"{self.rounds.median(name, 'median_ms'):>9.2f}" for name in ENGINES)
+        has_control = "control" in self.rounds.reports
+        control = f"{self.rounds.ratio('onnxruntime', 'control', 'median_ms'):.2f}" if has_control else ""
+        return (
+            f"{self.model:<16} {self.threads:>6}{times} {self.median:>8.2f}"
+            f" {min(best['onnxruntime'], best['openvino']) / best['tandem']:>7.2f} {control:>8}"
+            f" {self.arena_bytes / 1e6:>6.2f} {self.lower_bound_bytes / 1e6:>6.2f}"
+        )
+
+    def missed_targets(self) -> list[str]:
+        missed = []
+        if self.median < 1:
+            missed.append(f"the speed is {self.median:.3f} of the faster peer's")
+        if (excess := self.arena_bytes / self.lower_bound_bytes) > MOST_ARENA_OVER_BOUND:
+            missed.append(f"the arena is {excess:.3f} times its lower bound, over {MOST_ARENA_OVER_BOUND}")
+        if self.arena_bytes >= MOST_ARENA_BYTES.get(self.model, sys.maxsize):
+            missed.append(f"the arena has {self.arena_bytes} bytes, not under {MOST_ARENA_BYTES[self.model]}")
+        return [f"{self.model}, threads={self.threads}: {target}" for target in missed]
+
+
+def measure_speed(model: str, threads: int, rounds: int, seconds: float) -> Speed:
+    """The main models get a control, ONNX Runtime against itself, which shows how much of a ratio is noise."""
+    options = (MODELS[model].onnx_file(), "--threads", threads, *MODELS[model].shape_options())
+    trial = json.loads(output_of(*ENGINES["tandem"], *options, "--runs", 1, "--warmup", 1))
+    runs = max(2, round(1e3 * seconds / trial["median_ms"]))
+    engines = ENGINES | ({"control": ENGINES["onnxruntime"]} if model in MAIN_MODELS else {})
+    counts = ("--runs", runs, "--warmup", runs // 4 + 1)
+    measured = Rounds({name: (*command, *options, *counts) for name, command in engines.items()}, rounds)
+    (cpu,) = plan(*options)["devices"]
+    return Speed(model, threads, measured, cpu["arena_bytes"], cpu["lower_bound_bytes"])
+
+
+def judge_means(results: list[Speed]) -> list[str]:
+    """Prints the mean for each thread count at which all the main models ran, and returns the missed targets."""
+    missed = []
+    for threads in sorted({result.threads for result in results}):
+        speeds = [result.median for result in results if result.threads == threads and result.model in MAIN_MODELS]
+        if len(speeds) < len(MAIN_MODELS):
+            continue
+        mean = statistics.geometric_mean(speeds)
+        print(f"The geometric mean over the main models, threads={threads}, is {mean:.3f}.")
+        if mean < LEAST_MEAN_SPEED:
+            missed.append(f"threads={threads}: the mean speed is {mean:.3f}, under {LEAST_MEAN_SPEED}")
+    return missed
