@@ -10,9 +10,10 @@ std::optional<Epilogue> match_affine(const Group& group) {
   const Call& call = group.front();
   if (group.size() != 2 || !call.is("BatchNormalization") || call.outputs[0].dtype() != DType::float32)
     return std::nullopt;
-  Epilogue epilogue{.folding = {.channels = call.inputs[0].shape()[1],
-                                .steps = {{Folding::Step::Kind::normalize, call.attrs.real("epsilon")}}},
-                    .activation = match_activation(group[1])};
+  Epilogue epilogue;
+  epilogue.folding.channels = call.inputs[0].shape()[1];
+  epilogue.folding.steps.push_back({Folding::Step::Kind::normalize, call.attrs.real("epsilon")});
+  epilogue.activation = match_activation(group[1]);
   for (const Operand& source : std::span(call.inputs).subspan(1)) {
     if (!source.constant || source.dtype() != DType::float32) return std::nullopt;
     epilogue.folding.sources.push_back(source.value);
