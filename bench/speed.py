@@ -56,13 +56,14 @@ class Speed:
 
 def measure_speed(model: str, threads: int, rounds: int, seconds: float) -> Speed:
     """The main models get a control, ONNX Runtime against itself, which shows how much of a ratio is noise."""
-    options = (MODELS[model].onnx_file(), "--threads", threads, *MODELS[model].shape_options())
+    file = MODELS[model].onnx_file()
+    options = (file, "--threads", threads, *MODELS[model].shape_options())
     trial = json.loads(output_of(*ENGINES["tandem"], *options, "--runs", 1, "--warmup", 1))
     runs = max(2, round(1e3 * seconds / trial["median_ms"]))
     engines = ENGINES | ({"control": ENGINES["onnxruntime"]} if model in MAIN_MODELS else {})
     counts = ("--runs", runs, "--warmup", runs // 4 + 1)
     measured = Rounds({name: (*command, *options, *counts) for name, command in engines.items()}, rounds)
-    (cpu,) = plan(*options)["devices"]
+    (cpu,) = plan(file, *options[1:])["devices"]
     return Speed(model, threads, measured, cpu["arena_bytes"], cpu["lower_bound_bytes"])
 
 

@@ -7,7 +7,6 @@
 #include "cli/inputs.h"
 #include "formats/file_transaction.h"
 #include "formats/model_file.h"
-#include "graph/text.h"
 #include "kernels/registry.h"
 #include "report/timing.h"
 #include "runtime/profiler.h"
@@ -63,9 +62,7 @@ Status bench_command(const Request& request) {
   timing.simulated = std::ranges::count(compiler.placement().devices, DeviceType::sim, &DeviceId::type) > 0;
   timing.peak_resident_bytes = resident_bytes("VmHWM") - resident_before;
   timing.profile = profile(session, inputs, outputs, std::min(request.runs, most_profiled_runs));
-  if (!request.output.empty()) {
-    located([&] { return printable(request.output); }, [&] { write_file(request.output, to_trace(timing.profile)); });
-  }
+  if (!request.output.empty()) write_file(request.output, to_trace(timing.profile));
   print(request.json ? to_json(timing) : to_text(timing));
   return Status::done;
 }

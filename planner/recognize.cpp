@@ -135,7 +135,7 @@ std::optional<Whole> match_layer_normalization(Trail& trail, const Operand& resu
 
   const Call* centred = trail.pass(quotient->inputs[0], "Sub");
   const Call* deviation = trail.pass(quotient->inputs[1], "Sqrt");
-  if (centred == nullptr || deviation == nullptr) return std::nullopt;
+  if (centred == nullptr || deviation == nullptr || centred->inputs[0].type != result.type) return std::nullopt;
   const auto guarded = trail.pass_scalar(deviation->inputs[0], "Add");
   const Operand square = guarded ? averaged(trail, guarded->first) : Operand();
   if (!square || root_of(trail, square).value != quotient->inputs[0].value ||

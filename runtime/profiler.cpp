@@ -18,8 +18,10 @@ ProfiledStep describe_step(const Graph& graph, const Plan& plan, const Step& ste
   if (!kernel.nodes.empty()) described.op = graph.nodes[kernel.nodes.front()].op->name;
   described.kernel = kernel.name;
   described.operations = kernel.operations;
-  for (const Region& region : step.reads) described.bytes += region.bytes;
   for (const Region& region : step.writes) described.bytes += region.bytes;
+  const std::size_t most_read =
+      described.op.starts_with("Gather") ? described.bytes : SIZE_MAX;  // Not its whole table.
+  for (const Region& region : step.reads) described.bytes += std::min(region.bytes, most_read);
   return described;
 }
 

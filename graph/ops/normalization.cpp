@@ -110,7 +110,7 @@ Replacement expand_lrn(const Call& call, Expansion& expansion) {
 
 std::vector<Operator> normalization_operators() {
   const AttributeSpec epsilon = real("epsilon", 1e-5F);
-  const AttributeSpec stash_type = integer("stash_type", 1);  // Statistics are always summed in double.
+  const AttributeSpec stash_type = integer("stash_type", 1);  // Statistics are always summed in float32 or better.
   return {
       {.name = "BatchNormalization",
        .inputs = {5, 5},

@@ -239,6 +239,27 @@ TEST_CASE("bench makes its own inputs, and says whether its times are measured o
   CHECK_THAT(simulated.err, ContainsSubstring("taken as int64[1]"));
 }
 
+TEST_CASE("bench profiles each step, and writes the profile as a trace") {
+  const Scratch scratch;
+  const std::string model = write_model(scratch, R"(
+    "inputs": [{"name": "x", "dtype": "float32", "shape": [30, 30]}],
+    "nodes": [{"name": "square", "op": "MatMul", "inputs": ["x", "x"], "device_type": "sim"}],
+    "outputs": ["square"])");
+  const auto report =
+      nlohmann::json::parse(result_of({"bench", model, "--json", "--runs", "3", "--trace", scratch.path("t.json")}));
+  const auto& steps = report["profile"];
+  const auto product = std::ranges::find_if(steps, [](const auto& step) { return step["op"] == "MatMul"; });
+  REQUIRE(product != steps.end());
+  const double ms = (*product)["ms"];
+  CHECK(std::llround(1e6 * ms * (*product)["gflop_per_s"].get<double>()) == 2 * 30 * 30 * 30);
+  CHECK(std::llround(1e6 * ms * (*product)["gb_per_s"].get<double>()) == 3 * 30 * 30 * 4);
+
+  const std::string trace = read_text(scratch.path("t.json"));
+  const auto events = nlohmann::json::parse(trace)["traceEvents"];
+  CHECK(std::ranges::count_if(events, [](const auto& event) { return event["ph"] == "X"; }) == std::ssize(steps));
+  CHECK_THAT(trace, ContainsSubstring("sim:0 (simulated)"));
+}
+
 TEST_CASE("the program describes itself and the devices") {
   CHECK(result_of({"--version"}).starts_with("tandem 0."));
   CHECK_THAT(result_of({"--help"}), ContainsSubstring("compile"));

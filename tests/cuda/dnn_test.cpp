@@ -52,7 +52,7 @@ class Case {
   std::string add(const std::string& op, std::vector<std::string> inputs, const Attributes& attrs = {}) {
     const std::string name = concat(op, file_.nodes.size());
     const bool internal = find_operator(op)->internal;
-    if (internal) internal_[name] = {find_operator(op), attrs};
+    if (internal) internal_[name] = {find_operator(op), complete_attributes(*find_operator(op), attrs)};
     file_.nodes.push_back({name, internal ? "Sum" : op, std::move(inputs), internal ? Attributes() : attrs});
     file_.outputs = {name};
     return name;
@@ -61,7 +61,7 @@ class Case {
   // Compares the result with the CPU's, and returns the operators that cuDNN computes.
   std::vector<std::string> check(const Mode& mode) const {
     INFO(mode.name);
-    const Options options{.device = gpus(1).back(), .threads = 1, .precision = mode.precision};
+    const Options options{.device = gpu_, .threads = 1, .precision = mode.precision};
     const Graph graph = build(mode.dtype);
     std::vector<Tensor> inputs;
     for (const Tensor& input : inputs_) inputs.push_back(convert_reals(input, mode.dtype));
@@ -92,6 +92,7 @@ class Case {
     return graph;
   }
 
+  DeviceId gpu_ = gpus(1).back();  // It may skip the test, which cannot be done within a CHECK.
   std::mt19937 random_;
   GraphBuilder file_;
   std::vector<Tensor> inputs_;

@@ -34,8 +34,8 @@ In detail:
 - `Resize` allows for the rounding of a float scale, so 10 elements times 0.7 are 7. It rounds interpolated integers
   to the nearest, saturating. The region of `tf_crop_and_resize` does not change the output's size.
 - `NonMaxSuppression`, `NonZero` and `TopK` have no GPU kernel: they go to the CPU, unless a pin forbids it.
-- Normalisations sum their statistics in float64, whatever `stash_type` says, and `Attention` takes its softmax in
-  float32 or better. A query whose keys are all masked gives NaN. A mask with one column for several keys is refused,
+- Normalisations sum their statistics, and `Attention` takes its softmax, in float32 or better, whatever `stash_type`
+  says. A query whose keys are all masked gives NaN. A mask with one column for several keys is refused,
   unless `nonpad_kv_seqlen` is given: ONNX says both to broadcast it and to pad it.
 - `Einsum` multiplies its inputs from left to right, so put first those whose product is small.
 - A *view* reads its input's memory in another way, with no copy where the layout allows. A *rewritten* operator

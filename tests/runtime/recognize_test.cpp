@@ -87,6 +87,9 @@ TEST_CASE("layer normalisation is recognised only over the last axis, and only w
   CHECK(kernels_for(normalization("last", "Pow x 2")) > 1);
   CHECK(kernels_for(normalization("rows", "Pow c 2")) > 1);
   CHECK(kernels_for(normalization("last", "Pow c 2"), {.place = {{"root", sim0}}}) > 1);
+  CHECK(kernels_for({"thin ReduceMax x last", "mean ReduceMean thin last", "c Sub thin mean", "square Mul c c",
+                     "v ReduceMean square last", "g Add v 0.25", "root Sqrt g", "n Div c root", "m Mul n gamma",
+                     "y Add m beta"}) > 2);
   for (const auto& entry : Compiler(spelled_out(normalization("last", "Pow c 2")), {}).summarize().nodes) {
     CHECK(entry.kernel == "tiled:normalize");
   }

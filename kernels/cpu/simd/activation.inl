@@ -98,6 +98,7 @@ HWY_INLINE void along_row(Index length, const Work& work) {
 
 // A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout. Each step goes through a few
 // rows, so that none waits for the one before it.
+template <bool Flushes>
 HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length) {
   constexpr Index together = 8;
   const Vector lowest = all(-INFINITY);
@@ -117,8 +118,8 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
       Vector total = all(0);
       along_row(length, [&](Index i, Index count) HWY_ATTR {
         const Vector below = hn::Sub(at(row * length + i, count), peaks[row]);
-        // Smaller powers would soon be subnormal, which makes later products slow.
-        const Vector power = hn::IfThenZeroElse(hn::Lt(below, all(-70)), bounded_exp(below));
+        const auto negligible = hn::Lt(below, all(Flushes ? -70 : -104));
+        const Vector power = hn::IfThenZeroElse(negligible, Flushes ? bounded_exp(below) : hn::Exp(floats, below));
         total = hn::Add(total, hn::Or(power, hn::VecFromMask(floats, hn::IsNaN(below))));
         store(power, to + row * length + i, count);
       });

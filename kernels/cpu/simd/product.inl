@@ -63,6 +63,10 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Tile& tile) {
       for (int v = 0; v < Vectors; ++v) work(sums[r][v], r, v);
     }
   };
+  // The bias comes after the products, since sums that began with a large one would lose their small terms.
+  if (const float* bias = tile.bias) {
+    each([&](Vector& sum, int, int v) HWY_ATTR { sum = hn::Add(sum, load(bias + v * lanes, count(v))); });
+  }
   if (const float* addend = tile.addend) {
     each([&](Vector& sum, int r, int v)
              HWY_ATTR { sum = hn::Add(sum, load(addend + r * tile.addend_stride + v * lanes, count(v))); });
@@ -78,14 +82,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
   Vector sums[Rows][Vectors];
   const float* rows[Rows];
   TANDEM_UNROLLED
-  for (int v = 0; v < Vectors; ++v) {
-    const Vector bias =
-        tile.bias != nullptr ? load(tile.bias + v * lanes, Whole ? lanes : tile.columns - v * lanes) : all(0);
-    TANDEM_UNROLLED
-    for (int r = 0; r < Rows; ++r) sums[r][v] = bias;
-  }
-  TANDEM_UNROLLED
   for (int r = 0; r < Rows; ++r) {
+    TANDEM_UNROLLED
+    for (Vector& sum : sums[r]) sum = all(0);
     rows[r] = tile.a + r * tile.a_stride;
     __builtin_prefetch(tile.c + r * tile.c_stride, 1);
     if (tile.addend != nullptr) __builtin_prefetch(tile.addend + r * tile.addend_stride);
@@ -183,8 +182,8 @@ void multiply_rows(const Product& product, Index first_row, Index rows) {
                 last && clamp.applies ? &clamp : nullptr,
                 reinterpret_cast<std::uintptr_t>(ahead),
                 ahead_step};
+      if (last && finish.bias != nullptr) tile.bias = finish.bias + column;
       if (k == 0) {
-        tile.bias = finish.bias != nullptr ? finish.bias + column : nullptr;
         tile.addend =
             finish.residual != nullptr ? finish.residual + first_row * finish.residual_stride + column : nullptr;
         tile.addend_stride = finish.residual_stride;

@@ -34,7 +34,8 @@ constexpr Routines routines{.lanes = lanes,
                             .maximum = maximum,
                             .winograd_2 = winograd<2>,
                             .winograd_4 = winograd<4>,
-                            .softmax = softmax,
+                            .softmax = softmax<false>,
+                            .flushing_softmax = softmax<true>,
                             .normalize = normalize};
 
 }  // namespace

@@ -10,12 +10,16 @@ HWY_INLINE void convolve_pixels(const Taps& taps, Index first, const float* bias
     const Index channel = overlapping(next, channels);
     Vector sums[Pixels];
     TANDEM_UNROLLED
-    for (Vector& sum : sums) sum = bias != nullptr ? load(bias + channel) : all(0);
+    for (Vector& sum : sums) sum = all(0);
     for (Index tap = 0; tap < taps.count; ++tap) {
       const Vector weight = load(taps.weights[tap] + channel);
       const float* input = taps.inputs[tap] + first * step + channel;
       TANDEM_UNROLLED
       for (int p = 0; p < Pixels; ++p) sums[p] = hn::MulAdd(load(input + p * step), weight, sums[p]);
+    }
+    if (bias != nullptr) {
+      TANDEM_UNROLLED
+      for (Vector& sum : sums) sum = hn::Add(sum, load(bias + channel));
     }
     if (clamp.applies) {
       TANDEM_UNROLLED

@@ -13,7 +13,9 @@ std::optional<Epilogue> match_affine(const Group& group) {
   Epilogue epilogue;
   epilogue.folding.channels = call.inputs[0].shape()[1];
   epilogue.folding.steps.push_back({Folding::Step::Kind::normalize, call.attrs.real("epsilon")});
-  epilogue.activation = match_activation(group[1]);
+  if (group[1].is("Relu") || group[1].is("LeakyRelu") || group[1].is("Clip")) {
+    epilogue.activation = match_activation(group[1]);
+  }
   for (const Operand& source : std::span(call.inputs).subspan(1)) {
     if (!source.constant || source.dtype() != DType::float32) return std::nullopt;
     epilogue.folding.sources.push_back(source.value);

@@ -78,7 +78,7 @@ class AttentionKernel {
              .depth = depth_,
              .columns = keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
-        routines_.softmax(scores, scores, end - first, keys_);
+        routines_.flushing_softmax(scores, scores, end - first, keys_);
         for (float* row = scores; zeroes_nan_rows_ && row != scores + (end - first) * keys_; row += keys_) {
           if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
         }

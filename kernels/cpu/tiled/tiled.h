@@ -18,7 +18,7 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
 bool fuses_pipeline(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
 
-// BatchNormalization and an activation, where no convolution has taken them.
+// BatchNormalization and a rectifier, where no convolution has taken them.
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
 
 bool keeps_attention(const Call& call);

@@ -163,7 +163,7 @@ TEST_CASE("a batch normalisation with its activation") {
     layers.last.layout.strides = channels_last(layers.last.shape());
     layers.then("BatchNormalization", {bench.constant({channels}), bench.constant({channels}),
                                        bench.constant({channels}), bench.constant({channels}, 0.5, 2)});
-    layers.then(channels == 16 ? "Relu" : "Swish");
+    layers.then(channels == 16 ? "Relu" : "LeakyRelu");
     CHECK(layers.check() == "tiled:affine");
   }
 }
@@ -190,6 +190,14 @@ TEST_CASE("Softmax is NaN in just the rows where its formula is") {
     layers.then("Softmax");
     CHECK(layers.check() == "tiled:softmax");
   }
+}
+
+TEST_CASE("Softmax keeps the tiny shares whose logarithm a model may take") {
+  Bench bench(each_tuning());
+  const Operand x = bench.variable({1, 16}, 0, 0);
+  bench.values(x)[0] = 90;
+  const Group group{bench.call("Softmax", {x})};
+  CHECK(std::abs(std::log(bench.run(group, bench.choose(group))[1]) + 90) < 1e-3);
 }
 
 TEST_CASE("own layer normalisation, also far from zero") {
