@@ -31,7 +31,11 @@ endif()
 if(TARGET test_onnx)
   add_dependencies(test_onnx standins)
   # Under sanitizers, the thousands of splits run only on sim.
-  add_test(NAME test_onnx_cuda COMMAND test_onnx "[device]$<$<BOOL:${TANDEM_SANITIZE}>:[backend]>")
+  set(onnx_tags "[device]")
+  if(TANDEM_SANITIZE)
+    string(APPEND onnx_tags "[backend]")
+  endif()
+  add_test(NAME test_onnx_cuda COMMAND test_onnx "${onnx_tags}")
   tandem_use_standins(test_onnx_cuda 1 TANDEM_TEST_DEVICE=cuda)
 endif()
 
