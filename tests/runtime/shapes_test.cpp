@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::int64_t model_width = 64;
 
-// A weight in each kind of place, and "positions", which folds to another constant for each length.
+// A weight in each kind of place, and "positions", which folds to another constant for each length. The convolution is
+// pointwise, because the best form of a wider filter depends on the size of the image and on the processor.
 Graph layer_graph() {
   std::mt19937 random;
   const auto weight = [&](const Shape& shape) { return random_floats(shape, random, 0.5F, 1); };
@@ -19,7 +20,7 @@ Graph layer_graph() {
       .constants = {{"table", weight({256, model_width})},
                     {"matrix", weight({model_width, model_width})},
                     {"row", weight({model_width})},
-                    {"filter", weight({model_width, model_width, 3, 3})},
+                    {"filter", weight({model_width, model_width, 1, 1})},
                     {"zero", Tensor::of({1}, Ints{0})},
                     {"pictures", Tensor::of({4}, Ints{1, -1, 1, model_width})}},
       .nodes = {{"length", "Shape", {"x"}, first_axis},
@@ -32,7 +33,7 @@ Graph layer_graph() {
                 {"scaled", "Gemm", {"biased", "matrix", "row"}, {{"transB", std::int64_t{1}}, {"beta", 0.5F}}},
                 {"picture", "Reshape", {"scaled", "pictures"}},
                 {"planes", "Transpose", {"picture"}, {{"perm", Ints{0, 3, 1, 2}}}},
-                {"filtered", "Conv", {"planes", "filter"}, {{"pads", Ints{1, 1, 1, 1}}}},
+                {"filtered", "Conv", {"planes", "filter"}},
                 {"y", "BatchNormalization", {"filtered", "row", "row", "row", "row"}}},
       .outputs = {"y"}}
       .build();
