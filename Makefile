@@ -34,7 +34,8 @@ reference_python := "$(deps)/reference/bin/python" -E -s
 configure = $(with_build) cmake -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(deps)/build" \
 	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2) -- -k 0
-ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+# Tests run side by side, so their idle threads must not spin.
+ctest = OMP_WAIT_POLICY=passive $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 # The kernels ask for -O3 themselves; elsewhere it only costs build time. Sanitizers make GCC warn falsely.
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
