@@ -28,6 +28,9 @@ Support choose_portable(const Group& group, int threads) {
   if (plan == nullptr) return std::get<Refusal>(std::move(answer));
   const auto passes = std::make_shared<const std::vector<portable::Pass>>(std::move(plan->passes));
   plan->choice.kernel = [passes, threads](Queue& /*queue*/) -> Launch {
+    if (const auto* chain = passes->size() == 1 ? std::get_if<portable::Chain>(&passes->front().functor) : nullptr) {
+      if (Launch direct = portable::direct_launch(*chain, passes->front().count)) return direct;
+    }
     return [passes, threads](Addresses addresses) { run(*passes, addresses, threads); };
   };
   return std::move(plan->choice);

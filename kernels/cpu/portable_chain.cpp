@@ -83,6 +83,36 @@ void run_blocks(const Chain& chain, Index begin, Index end) {
 
 }  // namespace
 
+Launch direct_launch(const Chain& chain, Index count) {
+  constexpr Index most_elements = 64;
+  struct Place {
+    int address = 0;
+    Index offset = 0;
+    bool repeats = false;
+  };
+  if (chain.length != 1 || count > most_elements || chain.arithmetic != DType::float32) return {};
+  std::array<Place, 4> places;  // An instruction has at most three operands.
+  int used = 0;
+  for (; used < max_arrays && chain.arrays[used]; ++used) {
+    const Array& array = chain.arrays[used];
+    const Walk* walk = used > 0 ? &chain.walks[used - 1] : nullptr;
+    const bool repeats = walk != nullptr && is_scalar(*walk);
+    const bool dense = walk == nullptr || (walk->rank == 1 && walk->strides[0] == 1);
+    if (used == std::ssize(places) || array.dtype != DType::float32 || (!dense && !repeats)) return {};
+    places[used] = {array.address, array.offset, repeats};
+  }
+  return [places, used, count, instruction = chain.instructions[0]](Addresses addresses) {
+    static constexpr float zeros[most_elements] = {};  // For unused operands.
+    const auto at = [&](int k) { return reinterpret_cast<float*>(addresses[places[k].address] + places[k].offset); };
+    float repeated[3][most_elements];
+    const float* blocks[4] = {zeros};
+    for (int k = 1; k < used; ++k) {
+      blocks[k] = places[k].repeats ? std::fill_n(repeated[k - 1], count, float{*at(k)}) - count : at(k);
+    }
+    block_loops[static_cast<std::size_t>(instruction.opcode)](instruction, blocks, at(0), count);
+  };
+}
+
 void run_on_host(const Chain& chain, Index count, int threads) {
   if (!is_floating(chain.arithmetic) || chain.arithmetic == DType::float64)
     return run_each_index(chain, count, threads);

@@ -41,6 +41,9 @@ void copy_run(T* to, Index to_stride, const T* from, Index from_stride, Index le
   }
 }
 
+// For a few dense floats and one instruction, where setting the chain up would cost more than running it. Else empty.
+Launch direct_launch(const Chain& chain, Index count);
+
 void run_on_host(const Chain& chain, Index count, int threads);
 void run_on_host(const Move& move, Index count, int threads);
 void run_on_host(const Gather& gather, Index count, int threads);

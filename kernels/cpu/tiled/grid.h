@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 
 #include "kernels/cpu/simd/routines.h"
 
@@ -16,12 +18,16 @@ struct Range {
   Index end = 0;
 
   Index size() const { return end - begin; }
+
+  // One of `parts` nearly equal ranges that cover this one, and start at multiples of `unit` within it.
+  Range share(Index part, Index parts, Index unit = 1) const {
+    const Index units = divide_up(size(), unit);
+    return {begin + units * part / parts * unit, std::min(end, begin + units * (part + 1) / parts * unit)};
+  }
 };
 
-// One of `parts` nearly equal ranges that cover `count` and start at multiples of `unit`.
 inline Range share_of(Index count, Index part, Index parts, Index unit = 1) {
-  const Index units = divide_up(count, unit);
-  return {units * part / parts * unit, std::min(count, units * (part + 1) / parts * unit)};
+  return Range{0, count}.share(part, parts, unit);
 }
 
 // Waking a thread costs about as much as this many multiplications.
@@ -37,6 +43,27 @@ void in_parallel(int parts, const Work& work) {
   if (parts == 1) return work(0);
 #pragma omp parallel for num_threads(parts) schedule(static)
   for (int part = 0; part < parts; ++part) work(part);
+}
+
+// Calls work(part, piece) for each piece of each part. A thread that has finished its own part helps with the others',
+// since cores that are shared with other work run at unequal speeds.
+template <class Work>
+void in_parallel_pieces(int parts, int pieces, const Work& work) {
+  constexpr int most_helping = 16;
+  struct alignas(64) Counter {
+    std::atomic<int> taken = 0;
+  };
+  std::array<Counter, most_helping> counters;
+  in_parallel(parts, [&](int own) {
+    if (parts > most_helping) {
+      for (int piece = 0; piece < pieces; ++piece) work(own, piece);
+      return;
+    }
+    for (int turn = 0; turn < parts; ++turn) {
+      const int part = (own + turn) % parts;
+      for (int piece = counters[part].taken++; piece < pieces; piece = counters[part].taken++) work(part, piece);
+    }
+  });
 }
 
 // Shares out a matrix by rows, which keeps each thread's results in its own cache, while each then has `least_rows`.

@@ -9,6 +9,10 @@ namespace {
 // With fewer rows than this, fetching the weights takes as long as multiplying by them.
 constexpr Index least_product_rows = 48;
 
+// A part is cut into pieces that other threads may take, along its rows if each piece then has enough of them.
+constexpr double least_piece_work = 1 << 20;
+constexpr double most_pieces = 8;
+
 // Dense rows times constant weights.
 struct RowsByWeights {
   Strides input_strides;
@@ -50,9 +54,14 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Slot input = add_read(choice, call.inputs[0], form->input_strides);
   const Slot weights = add_matrix(choice, call.inputs[1], epilogue->folding, form->weights, routines);
   const Tail tail(choice, *epilogue, form->output_strides, true);
+  const int pieces =
+      grid.parts() == 1 ? 1 : static_cast<int>(std::clamp(work / grid.parts() / least_piece_work, 1.0, most_pieces));
+  const bool by_rows = grid.rows(0).size() >= pieces * least_product_rows;
   choice.kernel = stateless([=, &routines](Addresses addresses) {
-    in_parallel(grid.parts(), [&](int part) {
-      const Range own = grid.rows(part);
+    in_parallel_pieces(grid.parts(), pieces, [&](int part, int piece) {
+      const Range own = by_rows ? grid.rows(part).share(piece, pieces, 6) : grid.rows(part);
+      const Range across = by_rows ? grid.columns(part) : grid.columns(part).share(piece, pieces, routines.panel);
+      if (own.size() == 0 || across.size() == 0) return;
       routines.multiply({.a = floats_at(addresses, input) + own.begin * depth,
                          .a_stride = depth,
                          .b = floats_at(addresses, weights),
@@ -61,8 +70,8 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
                          .rows = own.size(),
                          .depth = depth,
                          .columns = columns,
-                         .first_column = grid.columns(part).begin,
-                         .end_column = grid.columns(part).end,
+                         .first_column = across.begin,
+                         .end_column = across.end,
                          .finish = tail.at(addresses, own.begin * columns, columns)});
     });
   });
