@@ -6,9 +6,9 @@
 #include "cli/console.h"
 #include "cli/inputs.h"
 #include "formats/file_transaction.h"
-#include "formats/model_file.h"
 #include "kernels/registry.h"
 #include "report/timing.h"
+#include "runtime/loader.h"
 #include "runtime/profiler.h"
 
 namespace tandem {
@@ -37,7 +37,8 @@ std::size_t resident_bytes(const std::string& figure) {
 Status bench_command(const Request& request) {
   const std::size_t resident_before = resident_bytes("VmRSS");
   const Clock::time_point load_start = Clock::now();
-  const auto program = std::make_shared<const Program>(load_graph(request.model), request.options);
+  const auto program =
+      std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run), request.options);
   const Compiler& compiler = program->compiler();
   Executor session(program);
   Timing timing{.load_ms = ms_since(load_start), .threads = thread_count(request.options)};

@@ -70,7 +70,11 @@ void add_number(CLI::App& command, const std::string& name, const std::string& h
 
 void add_model(CLI::App& command, Request& request) {
   Options& options = request.options;
-  command.add_option("MODEL", request.model, "A Tandem graph or an ONNX file")->required()->type_name("");
+  command.add_option("MODEL", request.model, "A Tandem graph, an ONNX file, or a TVM graph, .so or .tar")
+      ->required()
+      ->type_name("");
+  command.add_option("--params", options.params, "The weights of a TVM graph")->type_name("FILE");
+  command.add_option("--lib", options.lib, "The kernel library of a TVM graph, which is code")->type_name("FILE");
   add_option(command, "--device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N",
              [&](auto& word) { options.device = DeviceId::parse(word); });
   add_option(command, "--place", "PATTERN=DEV",

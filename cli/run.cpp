@@ -6,11 +6,11 @@
 #include "cli/console.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
-#include "formats/model_file.h"
 #include "formats/npy.h"
 #include "graph/text.h"
 #include "report/words.h"
 #include "runtime/executor.h"
+#include "runtime/loader.h"
 
 namespace tandem {
 namespace {
@@ -41,7 +41,8 @@ std::string first_elements(const Tensor& tensor) {
 }  // namespace
 
 Status run_command(const Request& request) {
-  const auto program = std::make_shared<const Program>(load_graph(request.model), request.options);
+  const auto program =
+      std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run), request.options);
   const Graph& graph = program->compiler().graph();
   const Placement& placement = program->compiler().placement();
   note_all(placement.notes);

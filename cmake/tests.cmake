@@ -28,6 +28,21 @@ target_link_libraries(tandem_test_support PUBLIC
 target_compile_definitions(tandem_test_support PRIVATE ${test_folders})
 target_compile_options(tandem_test_support PRIVATE -O0)
 
+# Adds libtvm_BUILD.so: a kernel library as one of TVM's generators would make it, without sanitizers.
+function(tandem_add_tvm_library build)
+  add_library(tvm_${build} MODULE tests/tvm_library/functions.cpp)
+  set_target_properties(tvm_${build} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tvm")
+  target_compile_definitions(tvm_${build} PRIVATE ${ARGN})
+  target_compile_options(tvm_${build} PRIVATE -O0 -fno-sanitize=all)
+  target_link_libraries(tvm_${build} PRIVATE tandem_warnings)
+  add_dependencies(tandem_test_support tvm_${build})
+endfunction()
+
+tandem_add_tvm_library(llvm FACTOR=2)
+tandem_add_tvm_library(c FACTOR=3 PLAIN_NAMES)
+tandem_add_tvm_library(system FACTOR=4 PLAIN_NAMES SYSTEM_LIBRARY)
+target_compile_definitions(tandem_test_support PRIVATE TANDEM_TVM_LIBRARIES="${PROJECT_BINARY_DIR}/tvm")
+
 # The suite that every device must pass. Each program that links it names the devices, by defining subjects().
 tandem_glob(conformance_sources tests/conformance)
 add_library(tandem_conformance OBJECT ${conformance_sources})
@@ -41,6 +56,7 @@ tandem_add_test(planner tandem_planner)
 tandem_add_test(kernels tandem_kernels OpenMP::OpenMP_CXX)
 tandem_add_test(runtime tandem_conformance tandem_libonnx)
 set_tests_properties(test_runtime PROPERTIES ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
+tandem_add_test(tvm tandem_test_support)
 tandem_add_test(examples tandem::tandem)
 tandem_add_test(cli tandem_test_support tandem_libonnx)
 if(TARGET test_cli AND TARGET tandem)

@@ -81,9 +81,10 @@ struct Signature {
   std::string_view mend;
 };
 
-constexpr std::array<Signature, 7> signatures{{
+constexpr std::array<Signature, 8> signatures{{
     {0, "\x93NUMPY", "a NumPy array", "give it as an input"},
     {4, "\0\0\0\0{"sv, "a safetensors file of weights", "name it under \"weights\" in a graph file"},
+    {0, "\xb7\x9c\x04\x05\x4f\x8d\xe5\xf7", "a TVM file of weights", "give it with --params, beside its graph"},
     {0, "PK\3\4", "a zip archive", "unpack a .zip or an .npz; export a PyTorch checkpoint to ONNX"},
     {0, "\x1f\x8b", "a gzip archive", "unpack it"},
     {0, "<!DOCTYPE", "a web page", "download the file itself, not the page about it"},

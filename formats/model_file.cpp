@@ -14,10 +14,14 @@ namespace {
 constexpr std::string_view hex_digits = "0123456789abcdef";
 constexpr std::size_t hash_length = 16;
 
-GraphBuilder read_model(const std::string& path) {
+std::variant<GraphBuilder, tvm::Artifacts> read_model(const std::string& path) {
   const MappedFile file(path);
+  if (std::optional<tvm::Artifacts> package = tvm::read_package(file, path)) return std::move(*package);
   refuse_other_content(file.bytes(), "a model");
-  return looks_like_text(file.bytes()) ? read_graph_file(*Json::parse(file.bytes()), path) : read_onnx_model(path);
+  if (!looks_like_text(file.bytes())) return read_onnx_model(path);
+  const std::unique_ptr<const Json> json = Json::parse(file.bytes());
+  if (tvm::is_graph(*json)) return tvm::Artifacts{tvm::read_graph(*json)};
+  return read_graph_file(*json, path);
 }
 
 std::string hash_of(const std::vector<std::string_view>& pieces) {
@@ -51,11 +55,22 @@ void refuse_to_replace_data(const std::string& path) {
 
 }  // namespace
 
-Graph load_graph(const std::string& path) {
+std::variant<Graph, tvm::Artifacts> load_model_file(const std::string& path) {
   const auto source = [&] { return printable(path); };
-  GraphBuilder file = located(source, [&] { return read_model(path); });
+  auto model = located(source, [&] { return read_model(path); });
+  if (auto* artifacts = std::get_if<tvm::Artifacts>(&model)) return std::move(*artifacts);
+  auto& file = std::get<GraphBuilder>(model);
   file.source = source();
   return file.build();
+}
+
+Graph load_graph(const std::string& path) {
+  auto model = load_model_file(path);
+  if (auto* graph = std::get_if<Graph>(&model)) return std::move(*graph);
+  throw Error({.code = ErrorCode::unsupported,
+               .where = printable(path),
+               .cause = "it is a TVM model, whose precompiled functions can be neither saved nor computed another way",
+               .mend = "use plan, run or bench; to check or compile the network, export it to ONNX"});
 }
 
 void save_graph(const Graph& graph, const std::string& path) {

@@ -12,10 +12,14 @@
 namespace tandem {
 namespace {
 
+const Operator* operator_of(const NodeSpec& node) {
+  return node.own_operator ? node.own_operator.get() : find_operator(node.op);
+}
+
 void refuse_unknown_operators(const GraphBuilder& file) {
   std::map<std::string, std::vector<const NodeSpec*>> users;
   for (const NodeSpec& node : file.nodes) {
-    const Operator* op = find_operator(node.op);
+    const Operator* op = operator_of(node);
     if (op == nullptr || op->internal) users[node.op].push_back(&node);
   }
   if (users.empty()) return;
@@ -61,6 +65,7 @@ class Resolver {
     graph_.source = file.source;
     graph_.input_specs = file.inputs;
     graph_.fallback_device = file.fallback_device;
+    graph_.notes = file.notes;
   }
 
   Graph resolve() && {
@@ -122,7 +127,8 @@ class Resolver {
   }
 
   void define_node(const NodeSpec& spec, Node& node) {
-    node = {.name = spec.name, .op = find_operator(spec.op), .pin = spec.pin, .serves = spec.serves};
+    node = {.name = spec.name, .op = operator_of(spec), .pin = spec.pin, .serves = spec.serves};
+    if (spec.own_operator) graph_.own_operators.push_back(spec.own_operator);
     if (!node_names_.insert(spec.name).second) {
       throw Error({.cause = "another node has the same name", .mend = "rename one of them"});
     }

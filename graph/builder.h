@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -20,6 +21,7 @@ struct NodeSpec {
   std::optional<DeviceId> pin = {};
   std::vector<std::optional<std::int64_t>> storage_ids = {};  // None, or one per output.
   std::string serves = {};                                    // As in Node.
+  std::shared_ptr<const Operator> own_operator = {};          // Takes the place of `op`.
 };
 
 // What every loader fills in, in file order.
@@ -30,6 +32,7 @@ struct GraphBuilder {
   std::vector<NodeSpec> nodes = {};
   std::vector<std::string> outputs = {};
   std::optional<DeviceId> fallback_device = {};
+  std::vector<std::string> notes = {};
 
   // Asked for each name that nothing above defines; answers a default-constructed Tensor if it has none.
   std::function<Tensor(const std::string&)> find_weight = {};

@@ -40,7 +40,8 @@ std::vector<bool> Graph::foldable_nodes() const {
     return input == no_value || (producer[input] == no_node ? bool(values[input].constant) : foldable[producer[input]]);
   };
   for (const Node& node : nodes) {
-    foldable.push_back(node.op->reads_only_types || std::ranges::all_of(node.inputs, is_known));
+    foldable.push_back(!node.op->own_kernel &&
+                       (node.op->reads_only_types || std::ranges::all_of(node.inputs, is_known)));
   }
   return foldable;
 }

@@ -4,6 +4,7 @@
 #include <tandem/tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,6 +44,8 @@ struct Graph {
   std::vector<ValueId> inputs;   // One for each of input_specs.
   std::vector<ValueId> outputs;  // Any values, maybe repeated.
   std::optional<DeviceId> fallback_device;
+  std::vector<std::shared_ptr<const Operator>> own_operators;  // Keeps alive those that are not built in.
+  std::vector<std::string> notes;                              // What the loader has to tell the user.
 
   // model.json, node "conv1" (Conv)
   std::string locate(const Node& node) const;

@@ -16,6 +16,7 @@
 
 namespace tandem {
 
+struct KernelChoice;
 struct Operator;
 
 // An index into Graph::values.
@@ -60,6 +61,9 @@ class Expansion {
     return add(op, std::move(inputs), std::move(attrs), 1).front();
   }
 };
+
+// The kernel of a call on a device. Throws if it was not made for that device.
+using OwnKernel = std::function<KernelChoice(const Call&, DeviceId)>;
 
 struct Arity {
   static constexpr int unbounded = std::numeric_limits<int>::max();
@@ -106,6 +110,10 @@ struct Operator {
   // Set for an operator that needs no kernel: how an output lies in the memory of input 0, given that input's layout.
   // It may answer nothing, except when the input is row-major.
   std::function<std::optional<Layout>(const Call&, std::size_t output, const Layout& input)> view = {};
+
+  // Set for a precompiled operator, which is never folded or fused, and stays on the type of device that it is pinned
+  // to.
+  OwnKernel own_kernel = {};
 
   bool elementwise = false;       // Each output element depends only on the same element of each broadcast input.
   bool reads_only_types = false;  // Its expansion never reads an input's elements, as with Shape.

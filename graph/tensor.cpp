@@ -34,7 +34,7 @@ constexpr std::array<DTypeFacts, 13> dtypes{{
 
 // 256 TiB at 8 bytes each, which leaves room to add up many sizes without overflow.
 constexpr std::int64_t most_elements = std::int64_t{1} << 45;
-constexpr std::align_val_t host_alignment{64};
+constexpr std::align_val_t host_alignment{128};  // The most that precompiled kernels assume.
 
 Error bad_tensor(std::string cause, std::string mend) {
   return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});

@@ -61,7 +61,7 @@ class Device {
 
   virtual const Target& target() const = 0;
 
-  // Never called during a run. Zero bytes is a valid size.
+  // In a run, called only while the workspaces of precompiled code first grow. Zero bytes is a valid size.
   virtual Memory allocate(std::size_t bytes) = 0;
 
   // Makes host memory fit to be an end of this device's copies, and to hold its fault flags, while the result lives.

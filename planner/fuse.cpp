@@ -45,7 +45,7 @@ void fuse(TypedGraph& graph, const Targets& targets) {
   std::vector<std::vector<int>> chains_into(graph.nodes.size());
   for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
     TypedNode& node = graph.nodes[index];
-    if (!node.needs_kernel()) continue;
+    if (!node.needs_kernel() || node.calls.front().op->own_kernel) continue;
     // The latest chain goes first: the node's other operands are ready by then, so nothing is put off.
     for (auto chain = chains_into[index].rbegin(); chain != chains_into[index].rend(); ++chain) {
       if (absorb(node, graph.nodes[*chain], targets(node.device))) break;

@@ -193,13 +193,28 @@ void note_idle_rules(const Graph& graph, const Options& options, Placement& plac
   }
 }
 
+void refuse_moved_precompiled_nodes(const Graph& graph, const Options& options, const Placement& placement) {
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (!node.op->own_kernel || !node.pin) continue;
+    const DeviceType bound = remapped(*node.pin, options.remap).type;
+    const NodePlacement& placed = placement.nodes[index];
+    if (placed.device.type == bound) continue;
+    throw Error({.code = ErrorCode::unsupported,
+                 .where = graph.locate(node),
+                 .cause = concat("it was compiled for ", bound, ", so it cannot run on ", placed.device, " (",
+                                 printable(placed.reason), ')'),
+                 .mend = concat("leave it where it is, or compile the model with this node on ", placed.device.type)});
+  }
+}
+
 void move_refused_nodes(const Graph& graph, const Targets& targets, Placement& placement) {
   std::string first_move;
   int moved = 0;
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     NodePlacement& placed = placement.nodes[index];
-    if (placed.folded || node.is_copy()) continue;
+    if (placed.folded || node.is_copy() || node.op->own_kernel) continue;
     const std::optional<Refusal> refusal = targets(placed.device).refuses(*node.op);
     if (!refusal) continue;
     const std::string cause = concat(placed.device, " cannot run it: ", refusal->reason);
@@ -226,7 +241,8 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
 }
 
 Placement place(const Graph& graph, const Options& options, const Targets& targets) {
-  Placement placement{.nodes = Placer(graph, options).decide()};
+  Placement placement{.nodes = Placer(graph, options).decide(), .notes = graph.notes};
+  refuse_moved_precompiled_nodes(graph, options, placement);
   placement.as_in_file = as_in_file(graph, options, placement.nodes);
   note_idle_rules(graph, options, placement);
   move_refused_nodes(graph, targets, placement);

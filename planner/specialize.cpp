@@ -156,7 +156,8 @@ class Specializer final : public Expansion {
       call.outputs[i] = make_value(types[i]);
     }
     const DeviceId device = placement_.nodes[origin_].device;
-    const bool known = std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+    const bool known =
+        !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
     if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
       return call.op->decompose(call, *this);
     }

@@ -1,8 +1,8 @@
 #include <tandem/model.h>
 
-#include "formats/model_file.h"
 #include "graph/text.h"
 #include "runtime/executor.h"
+#include "runtime/loader.h"
 #include "runtime/program.h"
 
 namespace tandem {
@@ -10,7 +10,7 @@ namespace tandem {
 Model::Model(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
 Model Model::load(const std::string& path, const Options& options) {
-  return Model(std::make_shared<Program>(load_graph(path), options));
+  return Model(std::make_shared<Program>(load_model(path, options, Purpose::run), options));
 }
 
 const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }

@@ -18,7 +18,8 @@ class Program;
 // A loaded graph with its weights on their devices. Copies are cheap and share it; any number of threads may use it.
 class Model {
  public:
-  // Loads a Tandem graph or an ONNX file. A model whose input shapes are all fixed is planned here.
+  // Loads a Tandem graph, an ONNX file or a TVM model. A model whose input shapes are all fixed is planned here.
+  // Code is loaded only from Options::lib, or from a path that ends in .so or .tar.
   static Model load(const std::string& path, const Options& options = {});
 
   const std::vector<InputSpec>& inputs() const;

@@ -59,6 +59,8 @@ struct Options {
   bool compact_weights = false;              // Does without the faster CPU kernels that store weights in a larger form.
   Precision precision = Precision::fp32;
   SimOptions sim = {};
+  std::string params = {};  // For a TVM graph: the file of its weights.
+  std::string lib = {};     // For a TVM graph: its kernel library. This is code, which runs in the caller's process.
 };
 
 }  // namespace tandem

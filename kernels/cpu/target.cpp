@@ -33,6 +33,7 @@ class HostTarget final : public Target {
   }
 
   Support choose(const Group& group) const override {
+    if (const OwnKernel& own = group.front().op->own_kernel) return own(group.front(), id());
     for (const auto family : std::span(own_families).first(tuning_.routines != nullptr ? own_families.size() : 0)) {
       if (std::optional<KernelChoice> choice = family(group, tuning_)) return std::move(*choice);
     }

@@ -33,6 +33,7 @@ class GpuTarget final : public Target {
   }
 
   Support choose(const Group& group) const override {
+    if (const OwnKernel& own = group.front().op->own_kernel) return own(group.front(), id());
     for (const auto family : families) {
       if (std::optional<KernelChoice> choice = family(group, context_)) return std::move(*choice);
     }

@@ -30,6 +30,9 @@ class SimQueue final : public Queue {
       : stream_(std::make_shared<Stream>(device, options, ordinal)) {}
   ~SimQueue() override { stream_->drain(); }
 
+  // What the host kernels behind its launches are made for.
+  Queue& processor() { return processor_; }
+
   void launch(LaunchCommand command) { stream_->submit(std::move(command)); }
   void copy(Location from, Location to, std::size_t bytes) override { stream_->submit(CopyCommand{from, to, bytes}); }
   void record(Event& event) override { dynamic_cast<SimEvent&>(event).mark = {stream_, stream_->submit({})}; }
@@ -45,6 +48,7 @@ class SimQueue final : public Queue {
   }
 
  private:
+  cpu::HostQueue processor_;
   std::shared_ptr<Stream> stream_;
 };
 
@@ -106,12 +110,13 @@ class SimTarget final : public Target {
   bool copies_directly_from(DeviceId peer) const override { return peer.type == DeviceType::sim; }
 
   Support choose(const Group& group) const override {
-    Support support = host_->choose(group);
+    const OwnKernel& own_kernel = group.front().op->own_kernel;
+    Support support = own_kernel ? own_kernel(group.front(), id_) : host_->choose(group);
     if (auto* choice = std::get_if<KernelChoice>(&support)) {
       choice->kernel = [id = id_, extents = extents_of(*choice, group), kernel = choice->kernel](Queue& queue) {
-        static cpu::HostQueue host_queue;
-        const auto work = std::make_shared<const Launch>(on_real_memory(id, extents, kernel(host_queue)));
-        return [work, &own = dynamic_cast<SimQueue&>(queue)](Addresses addresses) { own.launch({work, addresses}); };
+        auto& own = dynamic_cast<SimQueue&>(queue);
+        const auto work = std::make_shared<const Launch>(on_real_memory(id, extents, kernel(own.processor())));
+        return [work, &own](Addresses addresses) { own.launch({work, addresses}); };
       };
     }
     return support;

@@ -12,6 +12,7 @@
 
 #include "tests/support/harness.h"
 #include "tests/support/random_case.h"
+#include "tests/support/tvm_files.h"
 
 // This program replaces malloc and its kin, which operator new calls too. Tandem is linked into it, but for the CUDA
 // plugin; oneDNN and NVIDIA's libraries are not.
@@ -121,6 +122,20 @@ TEST_CASE("a Session allocates nothing once it has seen the shapes") {
   };
   CHECK(allocations_during(steady_runs) == 0);
   CHECK(error_between(outputs[0], load_tensor(TANDEM_EXAMPLES "/digits/probabilities.npy")) <= 1e-4);
+}
+
+TEST_CASE("precompiled code allocates nothing once its workspaces are pooled") {
+  const Scratch scratch;
+  const std::string graph = tvm_graph({{"x", "", {}, {{{1, 4}, 0}}},
+                                       {"r", "reverse", {0}, {{{1, 4}, 1}}},
+                                       {"t", "top2", {1}, {{{1, 2}, 2}, {{1, 2}, 3, 1, "int32"}}}},
+                                      {2});
+  Session session(Model::load(scratch.write("graph.json", graph), {.threads = 2, .lib = tvm_library("llvm")}));
+  const std::vector inputs{Tensor::of<float>({1, 4}, {1, 4, 2, 3})};
+  std::vector<Tensor> outputs(1);
+  for (int run = 0; run < 2; ++run) session.run(inputs, outputs);
+  CHECK(allocations_during([&] { session.run(inputs, outputs); }) == 0);
+  CHECK(floats_of(outputs[0]) == std::vector<float>{8, 6});
 }
 
 TEST_CASE("no kernel of a random graph allocates in a steady-state run") {

@@ -9,12 +9,16 @@
 // number of GPUs (1 if unset, and -1 for no driver), and TANDEM_STANDIN_PEERS=0 denies them access to each other.
 namespace tandem::standin {
 
+struct KernelLaunch;  // cudart/twins.h
+struct Work;
+using Twin = std::function<Work(const KernelLaunch&)>;
+
 struct Counters {
   int launches = 0;  // Of kernels, whether ours or a library's, outside graphs.
   int graph_launches = 0;
   int host_copies = 0;
   int peer_copies = 0;
-  int live_objects = 0;  // Allocations, pins, streams, events and graphs.
+  int live_objects = 0;  // Allocations, pins, streams, events, graphs and libraries.
 };
 
 class Controls {
@@ -32,6 +36,9 @@ class Controls {
 
   // The next work that runs on this GPU meets an illegal address, which lasts until the process ends.
   virtual void break_gpu(int gpu) = 0;
+
+  // Gives the host code for a kernel in a library that the program loads.
+  virtual void set_twin(const std::string& kernel, Twin twin) = 0;
 
  protected:
   ~Controls() = default;

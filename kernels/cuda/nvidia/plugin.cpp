@@ -8,6 +8,7 @@
 #include "kernels/cuda/nvidia/device.h"
 #include "kernels/cuda/nvidia/dnn.h"
 #include "kernels/cuda/nvidia/launch.h"
+#include "kernels/cuda/nvidia/module.h"
 #include "kernels/cuda/nvidia/status.h"
 
 namespace tandem::cuda {
@@ -72,6 +73,11 @@ class CudaDriver final : public Driver {
   std::shared_ptr<Device> open(int ordinal, std::shared_ptr<const Target> target) const override {
     require(ordinal);
     return make_device(ordinal, std::move(target));
+  }
+
+  std::shared_ptr<const Module> load(int ordinal, const GpuModule& module) const override {
+    require(ordinal);
+    return load_module(ordinal, module);
   }
 
  private:

@@ -46,7 +46,7 @@ cudaError_t launch_kernel(const KernelLaunch& launch, cudaStream_t stream) {
     require(fits(launch.grid, {0x7fffffff, 65535, 65535}), "the grid is empty or too large");
     require(fits(launch.block, {1024, 1024, 64}) && launch.block.x * launch.block.y * launch.block.z <= 1024,
             "the block is empty or too large");
-    require(launch.shared_bytes <= 48 << 10, "there is not that much shared memory");
+    require(launch.shared_bytes <= launch.most_shared_bytes, "there is not that much shared memory");
     work = twin_of(launch);
   });
   return status != cudaSuccess ? status : enqueue(stream, work.name, std::move(work.touches), std::move(work.run));
@@ -59,7 +59,11 @@ using namespace tandem::standin;
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, std::size_t shared_bytes,
                              cudaStream_t stream) {
   KernelLaunch launch{"", grid, block, arguments, shared_bytes};
-  const cudaError_t status = api(__func__, [&] { launch.name = name_of(kernel); });
+  const cudaError_t status = api(__func__, [&] {
+    const bool is_loaded = machine().loaded_kernels.all().contains(kernel_handle(kernel));
+    launch.name = is_loaded ? machine().loaded_kernels.at(kernel_handle(kernel)).name : name_of(kernel);
+    if (is_loaded) launch.most_shared_bytes = machine().loaded_kernels.at(kernel_handle(kernel)).most_shared_bytes;
+  });
   return status != cudaSuccess ? status : launch_kernel(launch, stream);
 }
 
@@ -93,7 +97,7 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, std::size_t* sha
 }
 
 cudaError_t __cudaGetKernel(cudaKernel_t* handle, const void* kernel) {
-  *handle = static_cast<cudaKernel_t>(const_cast<void*>(kernel));
+  *handle = kernel_handle(kernel);
   return cudaSuccess;
 }
 

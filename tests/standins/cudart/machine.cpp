@@ -75,9 +75,10 @@ class MachineControls final : public Controls {
     Machine& all = machine();
     const std::scoped_lock lock(all.mutex);
     Counters counters = all.counters;
-    counters.live_objects = static_cast<int>(
-        std::ranges::count_if(all.blocks, [](const auto& entry) { return !entry.second.freed; }) +
-        all.streams.all().size() + all.events.all().size() + all.graphs.all().size() + all.executables.all().size());
+    counters.live_objects =
+        static_cast<int>(std::ranges::count_if(all.blocks, [](const auto& entry) { return !entry.second.freed; }) +
+                         all.streams.all().size() + all.events.all().size() + all.graphs.all().size() +
+                         all.executables.all().size() + all.libraries.all().size());
     return counters;
   }
 
@@ -97,6 +98,11 @@ class MachineControls final : public Controls {
   }
   void set_captures_fail(bool fail) override { replace(machine().captures_fail, fail); }
   void break_gpu(int gpu) override { replace(machine().gpus.at(gpu).health, Gpu::Health::doomed); }
+
+  void set_twin(const std::string& kernel, Twin twin) override {
+    const std::scoped_lock lock(machine().mutex);
+    machine().given_twins[kernel] = std::move(twin);
+  }
 
  private:
   template <class T>

@@ -74,6 +74,12 @@ struct Block {
   bool freed = false;
 };
 
+struct LoadedKernel {
+  cudaLibrary_t library = nullptr;
+  std::string name;
+  int most_shared_bytes = 48 << 10;
+};
+
 struct Machine {
   Machine();
 
@@ -87,6 +93,9 @@ struct Machine {
   Handles<cudaEvent_t, Event> events;
   Handles<cudaGraph_t, Graph> graphs;
   Handles<cudaGraphExec_t, Graph> executables;
+  Handles<cudaLibrary_t, std::string> libraries;
+  Handles<cudaKernel_t, LoadedKernel> loaded_kernels;
+  std::map<std::string, Twin> given_twins;
   Counters counters;
   bool captures_fail = false;
   std::vector<std::string>* violations = nullptr;

@@ -39,7 +39,7 @@ Work grid_stride(const KernelLaunch& launch, int team) {
           }};
 }
 
-using Twins = std::map<std::string, std::function<Work(const KernelLaunch&)>>;
+using Twins = std::map<std::string, Twin>;
 
 template <class F>
 void add_twin(Twins& twins, const std::string& kernel, int team) {
@@ -61,6 +61,7 @@ Twins make_twins(const std::variant<F...>* /*functor*/) {
 }  // namespace
 
 Work twin_of(const KernelLaunch& launch) {
+  if (machine().given_twins.contains(launch.name)) return machine().given_twins.at(launch.name)(launch);
   static const Twins& twins = *new Twins(make_twins(static_cast<const portable::Functor*>(nullptr)));
   const auto found = twins.find(launch.name);
   require(found != twins.end(), "this kernel has no host twin");

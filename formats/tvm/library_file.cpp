@@ -1,0 +1,144 @@
+#include "formats/tvm/library_file.h"
+
+#include <cctype>
+#include <cstring>
+
+#include "graph/text.h"
+
+namespace tandem::tvm {
+namespace {
+
+#ifdef __aarch64__
+constexpr int this_processor = EM_AARCH64;
+#else
+constexpr int this_processor = EM_X86_64;
+#endif
+
+std::string processor_name(int machine) {
+  if (machine == EM_X86_64) return "x86-64";
+  if (machine == EM_AARCH64) return "AArch64";
+  if (machine == EM_ARM) return "32-bit Arm";
+  return machine == EM_RISCV ? "RISC-V" : concat("ELF machine ", machine);
+}
+
+Error other_processor(int machine) {
+  return Error({.code = ErrorCode::unsupported,
+                .cause = concat("the library is for ", processor_name(machine), ", but this processor is ",
+                                processor_name(this_processor)),
+                .mend = "compile the model for this processor, or run it on the other"});
+}
+
+template <class Record>
+Record record_at(const Bytes& bytes, std::uint64_t offset) {
+  Record record;
+  std::memcpy(&record, bytes.slice(offset, sizeof record).view.data(), sizeof record);
+  return record;
+}
+
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : printable(text)) word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return word + '\'';
+}
+
+}  // namespace
+
+bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
+
+Error unlinked_archive(const std::string& path) {
+  return Error({.code = ErrorCode::unsupported,
+                .cause = "it is a compressed archive, as TVM writes for objects that are not yet linked",
+                .mend = concat("link them into model.so, and give that: mkdir objects && tar -xf ", shell_word(path),
+                               " -C objects && c++ -shared -fPIC -o model.so objects/*")});
+}
+
+LibraryFile::LibraryFile(Bytes bytes, const std::string& name) : bytes_(std::move(bytes)) {
+  if (is_gzip(bytes_.view)) throw unlinked_archive(name);
+  if (!is_elf(bytes_.view)) {
+    throw Error({.cause = "it is not a shared library for Linux", .mend = "give the .so that export_library wrote"});
+  }
+  header_ = record_at<Elf64_Ehdr>(bytes_, 0);
+  if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) {
+    throw other_processor(header_.e_machine);
+  }
+  if (header_.e_type != ET_DYN) {
+    throw Error({.cause = "it is an object file, not a shared library",
+                 .mend = concat("link it: c++ -shared -o model.so ", shell_word(name))});
+  }
+  const Bytes table = bytes_.slice(header_.e_shoff, header_.e_shnum * sizeof(Elf64_Shdr));
+  for (std::size_t offset = 0; offset < table.view.size(); offset += sizeof(Elf64_Shdr)) {
+    sections_.push_back(record_at<Elf64_Shdr>(table, offset));
+  }
+  read_symbols(std::ranges::find(sections_, SHT_DYNSYM, &Elf64_Shdr::sh_type) - sections_.begin());
+
+  for (const Symbol& symbol : symbols_) {
+    if (!symbol.name.ends_with("__tvm_dev_mblob") || symbol.entry.st_shndx == SHN_UNDEF) continue;
+    const Bytes section = contents(symbol.entry.st_shndx);
+    const Bytes blob =
+        section.slice(symbol.entry.st_value - sections_[symbol.entry.st_shndx].sh_addr, symbol.entry.st_size);
+    blob_ = blob.view;
+    embedded_ = read_embedded(blob);
+  }
+}
+
+Bytes LibraryFile::contents(std::size_t section) const {
+  if (section < sections_.size()) return bytes_.slice(sections_[section].sh_offset, sections_[section].sh_size);
+  throw Error(
+      {.cause = "a section of the library is missing", .mend = "export it again, and keep its section headers"});
+}
+
+void LibraryFile::read_symbols(std::size_t section) {
+  const Bytes table = contents(section);
+  const std::string_view names = contents(sections_[section].sh_link).view;
+  for (std::size_t offset = 0; offset < table.view.size(); offset += sizeof(Elf64_Sym)) {
+    const auto entry = record_at<Elf64_Sym>(table, offset);
+    const std::string_view name = names.substr(std::min<std::size_t>(entry.st_name, names.size()));
+    symbols_.push_back({std::string(name.substr(0, name.find('\0'))), entry, sections_[section].sh_offset + offset});
+  }
+}
+
+void LibraryFile::require_this_processor() const {
+  if (header_.e_machine != this_processor) throw other_processor(header_.e_machine);
+}
+
+std::set<std::string> LibraryFile::exported_functions() const {
+  std::set<std::string> names;
+  for (const Symbol& symbol : symbols_) {
+    if (symbol.entry.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol.entry.st_info) == STT_FUNC)
+      names.insert(symbol.name);
+  }
+  return names;
+}
+
+std::set<std::string> LibraryFile::names_starting(std::string_view prefix) const {
+  const auto is_in_name = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '.';
+  };
+  std::set<std::string> names;
+  for (std::size_t index = 0; index < sections_.size(); ++index) {
+    if (sections_[index].sh_type != SHT_PROGBITS || (sections_[index].sh_flags & SHF_ALLOC) == 0) continue;
+    const std::string_view data = contents(index).view;
+    for (std::size_t at = data.find(prefix); at != std::string_view::npos; at = data.find(prefix, at + 1)) {
+      const auto* start = data.begin() + at;
+      if (!blob_.empty() && start >= blob_.begin() && start < blob_.end()) continue;
+      names.emplace(start, std::find_if_not(start, data.end(), is_in_name));
+    }
+  }
+  return names;
+}
+
+std::string LibraryFile::linked_to(const std::map<std::string, void*>& addresses) const {
+  std::string image(bytes_.view);
+  for (const Symbol& symbol : symbols_) {
+    if (symbol.entry.st_shndx != SHN_UNDEF || !addresses.contains(symbol.name)) continue;
+    // The dynamic linker takes a hidden, absolute symbol as it stands, and searches nowhere for it.
+    Elf64_Sym entry = symbol.entry;
+    entry.st_other = STV_HIDDEN;
+    entry.st_shndx = SHN_ABS;
+    entry.st_value = reinterpret_cast<std::uintptr_t>(addresses.at(symbol.name));
+    std::memcpy(image.data() + symbol.offset, &entry, sizeof entry);
+  }
+  return image;
+}
+
+}  // namespace tandem::tvm

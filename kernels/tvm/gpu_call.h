@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/gpu_module.h"
+#include "kernels/tvm/services.h"
+
+namespace tandem::tvm {
+
+// For each kernel, a function that launches it on the caller's queue, from Context::modules.
+Callables gpu_callables(const std::vector<GpuModule>& modules);
+
+LoadedModules load_modules(const std::vector<GpuModule>& modules, DeviceId gpu);
+
+}  // namespace tandem::tvm

@@ -1,0 +1,90 @@
+#include "kernels/tvm/library.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <system_error>
+
+#include "graph/text.h"
+#include "kernels/registry.h"
+#include "kernels/tvm/gpu_call.h"
+
+namespace tandem::tvm {
+namespace {
+
+Error cannot_load(const std::string& reason, std::string mend) {
+  return Error({.code = ErrorCode::unsupported,
+                .cause = concat("the library cannot be loaded: ", printable(reason)),
+                .mend = std::move(mend)});
+}
+
+int file_in_memory(std::string_view bytes) {
+  const int file = memfd_create("tvm-library", MFD_CLOEXEC);
+  while (file >= 0 && !bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) break;
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  if (file >= 0 && bytes.empty()) return file;
+  const std::string reason = std::generic_category().message(errno);
+  if (file >= 0) close(file);
+  throw cannot_load(reason, "free some memory, and allow this process to call memfd_create");
+}
+
+std::shared_ptr<void> open_image(const std::string& bytes) {
+  const int file = file_in_memory(bytes);
+  const std::string path = concat("/proc/self/fd/", file);
+  void* image = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (image == nullptr) {
+    std::string reason = dlerror();
+    close(file);
+    if (reason.starts_with(path + ": ")) reason.erase(0, path.size() + 2);
+    throw cannot_load(reason, "put the libraries that it needs in LD_LIBRARY_PATH, or compile the model without them");
+  }
+  return {image, [file, path](void* handle) {
+            dlclose(handle);
+            // An image that stays loaded keeps its path, which must then never name another.
+            if (dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr) close(file);
+          }};
+}
+
+}  // namespace
+
+Library::Library(const std::string& image, const std::set<std::string>& exported, std::vector<GpuModule> gpu_modules,
+                 int threads)
+    : gpu_modules_(std::move(gpu_modules)), gpu_kernels_(gpu_callables(gpu_modules_)), threads_(threads) {
+  functions_ = registered_during([&] { image_ = open_image(image); });
+  // dlsym alone would also find the functions of the C library.
+  for (const std::string& name : exported) {
+    if (void* address = dlsym(image_.get(), name.c_str())) functions_[name] = reinterpret_cast<EntryPoint>(address);
+  }
+  for (const auto& [name, address] : services()) {
+    if (!name.starts_with("TVM")) continue;
+    if (void* slot = dlsym(image_.get(), concat("__", name).c_str())) *static_cast<void**>(slot) = address;
+  }
+}
+
+EntryPoint Library::find(const std::string& name) const {
+  if (const auto found = functions_.find(name); found != functions_.end()) return found->second;
+  throw Error({.cause = concat("the library has no function ", quote(name)),
+               .mend = "use the library that was exported from the same build as the graph"});
+}
+
+std::shared_ptr<Context> Library::context_for(DeviceId device, Queue& queue) const {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(contexts_, [](const auto& entry) { return entry.second.expired(); });
+  if (std::shared_ptr<Context> context = contexts_[&queue].lock()) return context;
+
+  const auto context = std::make_shared<Context>(gpu_kernels_, queue, device);
+  context->host_pools.assign(threads_, Pool(open_device(host_device, {})));
+  if (device.type == DeviceType::cuda) {
+    context->gpu_pool.emplace(open_device(device, {}));
+    if (!loaded_modules_.contains(device)) loaded_modules_.emplace(device, load_modules(gpu_modules_, device));
+    context->modules = loaded_modules_.at(device);
+  }
+  contexts_[&queue] = context;
+  return context;
+}
+
+}  // namespace tandem::tvm

@@ -1,0 +1,245 @@
+#include "kernels/tvm/services.h"
+
+#include <omp.h>
+
+#include <atomic>
+#include <cmath>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "graph/half.h"
+#include "graph/text.h"
+#include "kernels/tvm/sort.h"
+
+namespace tandem::tvm {
+namespace {
+
+// One call of generated code, which its threads share.
+struct Frame {
+  Context& context;
+  std::mutex mutex = {};
+  std::exception_ptr failure = {};  // The first.
+};
+
+// The services take no pointer to their runtime, so each thread notes whom it works for.
+struct Worker {
+  Frame* frame = nullptr;
+  Pool* host_pool = nullptr;
+  bool in_task = false;
+};
+
+thread_local Worker worker;
+thread_local EntryPoints* registry = nullptr;
+
+// Gives the status of `work`, and keeps what it throws for the end of the call.
+template <class Work>
+int status_of(const Work& work) noexcept {
+  if (worker.frame == nullptr) return -1;
+  try {
+    work();
+    return 0;
+  } catch (...) {
+    const std::scoped_lock lock(worker.frame->mutex);
+    if (!worker.frame->failure) worker.frame->failure = std::current_exception();
+    return -1;
+  }
+}
+
+Error code_failure(std::string cause) {
+  return Error({.code = ErrorCode::device_failure,
+                .cause = std::move(cause),
+                .mend = "check that the graph and the library come from one build, for this device"});
+}
+
+void set_last_error(const char* message) {
+  status_of([&] { throw code_failure(printable(message)); });
+}
+
+// The memory behind a sim is the host's.
+Pool& pool_for(DeviceType type) {
+  if (type != DeviceType::cuda) return *worker.host_pool;
+  if (!worker.frame->context.gpu_pool) throw code_failure("it asks for memory on a GPU, but does not run on one");
+  return *worker.frame->context.gpu_pool;
+}
+
+void* allocate_workspace(DeviceType type, int /*index*/, std::uint64_t bytes, int /*kind*/, int /*bits*/) {
+  void* address = nullptr;
+  status_of([&] { address = pool_for(type).take(bytes); });
+  return address;
+}
+
+int free_workspace(DeviceType type, int /*index*/, void* address) {
+  return status_of([&] { pool_for(type).give_back(address); });
+}
+
+// The tasks of one parallel launch.
+struct Team {
+  std::atomic<bool> failed = false;
+  std::atomic<std::int64_t> arrivals = 0;
+};
+
+struct TaskEnvironment {
+  Team* team;  // Null if the tasks do not all run at once.
+  std::int32_t task_count;
+};
+
+using Task = int (*)(int index, TaskEnvironment* environment, void* closure);
+
+int parallel_launch(Task task, void* closure, int wanted) {
+  const Worker caller = worker;
+  if (caller.frame == nullptr) return -1;
+  std::vector<Pool>& pools = caller.frame->context.host_pools;
+  Team team;
+  const auto take_share = [&](int thread, int threads) {
+    const int count = wanted > 0 ? wanted : threads;
+    TaskEnvironment environment{count <= threads ? &team : nullptr, count};
+    const Worker before = std::exchange(worker, {caller.frame, thread == 0 ? caller.host_pool : &pools[thread], true});
+    for (int index = thread; index < count; index += threads) {
+      if (task(index, &environment, closure) != 0) team.failed = true;
+    }
+    worker = before;
+  };
+  if (caller.in_task || pools.size() == 1) {
+    take_share(0, 1);
+  } else {
+#pragma omp parallel num_threads(pools.size())
+    take_share(omp_get_thread_num(), omp_get_num_threads());
+  }
+  return team.failed ? -1 : 0;
+}
+
+// OpenMP's barrier would wait for ever for a task that has failed.
+int parallel_barrier(int /*index*/, TaskEnvironment* environment) {
+  Team* team = environment->team;
+  if (team == nullptr) return status_of([] { throw code_failure("its barrier needs more threads than there are"); });
+  const std::int64_t all_arrived = (team->arrivals++ / environment->task_count + 1) * environment->task_count;
+  while (team->arrivals < all_arrived) {
+    if (team->failed) return -1;
+    std::this_thread::yield();
+  }
+  return 0;
+}
+
+// Launches name their GPU themselves, so there is only the type to check.
+void set_device(const Arguments& arguments, Context& context, Pool& /*pool*/) {
+  if (arguments.integer(0) == static_cast<int>(context.device.type)) return;
+  throw code_failure(concat("it was compiled for DLPack device type ", arguments.integer(0), ", not ", context.device));
+}
+
+const Callables& own_callables() {
+  const auto on_host = [](void (*function)(const Arguments&, Pool&)) {
+    return [function](const Arguments& arguments, Context& /*context*/, Pool& pool) { function(arguments, pool); };
+  };
+  static const Callables callables = {{"__tvm_set_device", set_device},
+                                      {"tvm.contrib.sort.argsort", on_host(argsort)},
+                                      {"tvm.contrib.sort.argsort_nms", on_host(argsort_nms)},
+                                      {"tvm.contrib.sort.sort", on_host(sort)},
+                                      {"tvm.contrib.sort.topk", on_host(topk)}};
+  return callables;
+}
+
+int get_function(void* /*module*/, const char* name, const Callables::value_type** handle) {
+  return status_of([&] {
+    for (const Callables* callables : {&worker.frame->context.gpu_kernels, &own_callables()}) {
+      const auto found = callables->find(std::string_view(name));
+      if (found == callables->end()) continue;
+      *handle = &*found;
+      return;
+    }
+    throw code_failure(concat("it calls ", quote(name), ", which neither Tandem nor the library has"));
+  });
+}
+
+int call_function(const Callables::value_type* handle, const Argument* values, const Tag* tags, int count,
+                  Argument* /*result*/, Tag* result_tag) {
+  *result_tag = Tag::null;
+  return status_of([&] {
+    located([&] { return printable(handle->first); },
+            [&] { handle->second({std::span(values, count), tags}, worker.frame->context, *worker.host_pool); });
+  });
+}
+
+int register_symbol(const char* name, void* address) noexcept {
+  const bool is_data = std::string_view(name).find("__tvm_") != std::string_view::npos;
+  if (registry != nullptr && !is_data) (*registry)[name] = reinterpret_cast<EntryPoint>(address);
+  return 0;
+}
+
+// Newer compilers pass a half in the low bits of a floating-point register, and older ones as an integer.
+float extend_half(float half) { return from_float16(same_bits<std::uint32_t>(half)); }
+float truncate_single(float value) { return same_bits<float>(std::uint32_t{to_float16(value)}); }
+
+// x86-64 returns this in both kinds of register.
+struct HalfForAnyCaller {
+  std::uint64_t as_integer;
+  float as_real;
+};
+
+[[maybe_unused]] HalfForAnyCaller truncate_double(double value) {
+  // Rounding to odd first keeps the second rounding from moving the result.
+  const auto single = static_cast<float>(value);
+  auto bits = same_bits<std::uint32_t>(single);
+  if (single != value && !std::isnan(value)) bits = (bits - (std::abs(single) > std::abs(value) ? 1 : 0)) | 1;
+  return {to_float16(same_bits<float>(bits)), truncate_single(same_bits<float>(bits))};
+}
+
+}  // namespace
+
+const std::map<std::string, void*>& services() {
+  const auto address = [](auto* function) { return reinterpret_cast<void*>(function); };
+  static void* module_context = nullptr;  // The code only hands it back.
+  static const std::map<std::string, void*> table = {
+      {"TVMAPISetLastError", address(set_last_error)},
+      {"TVMBackendAllocWorkspace", address(allocate_workspace)},
+      {"TVMBackendFreeWorkspace", address(free_workspace)},
+      {"TVMBackendGetFuncFromEnv", address(get_function)},
+      {"TVMBackendParallelBarrier", address(parallel_barrier)},
+      {"TVMBackendParallelLaunch", address(parallel_launch)},
+      {"TVMBackendRegisterSystemLibSymbol", address(register_symbol)},
+      {"TVMFuncCall", address(call_function)},
+      {"__extendhfsf2", address(extend_half)},
+      {"__gnu_f2h_ieee", address(to_float16)},
+      {"__gnu_h2f_ieee", address(from_float16)},
+#ifdef __x86_64__
+      {"__truncdfhf2", address(truncate_double)},
+#endif
+      {"__truncsfhf2", address(truncate_single)},
+      {"__tvm_module_ctx", address(&module_context)},
+  };
+  return table;
+}
+
+void require_callables(const std::set<std::string>& names) {
+  std::vector<std::string> missing;
+  std::ranges::copy_if(names, std::back_inserter(missing), [](auto& name) { return !own_callables().contains(name); });
+  if (missing.empty()) return;
+  throw Error({.code = ErrorCode::unsupported,
+               .cause = concat("the library calls ", join(missing), ", which Tandem does not provide"),
+               .mend = "compile the model without -libs in its target, and without global barriers"});
+}
+
+EntryPoints registered_during(const std::function<void()>& load) {
+  EntryPoints functions;
+  registry = &functions;
+  const std::shared_ptr<void> end(nullptr, [](void* /*nothing*/) { registry = nullptr; });
+  load();
+  return functions;
+}
+
+void call(EntryPoint function, std::span<Argument> arguments, Tag* tags, Context& context) {
+  Frame frame{context};
+  Argument result{};
+  Tag result_tag = Tag::null;
+  worker = {&frame, context.host_pools.data()};
+  const int status =
+      function(arguments.data(), tags, static_cast<int>(arguments.size()), &result, &result_tag, nullptr);
+  worker = {};
+  if (status == 0 && !frame.failure) return;
+  for (Pool& pool : context.host_pools) pool.reclaim();
+  if (context.gpu_pool) context.gpu_pool->reclaim();
+  if (frame.failure) std::rethrow_exception(frame.failure);
+  throw code_failure(concat("it failed with status ", status));
+}
+
+}  // namespace tandem::tvm

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/driver.h"
+#include "kernels/tvm/convention.h"
+#include "kernels/tvm/pool.h"
+
+// What generated code asks of its runtime. No exception crosses that code's frames.
+namespace tandem::tvm {
+
+struct Context;
+
+// A function that the code looks up by name. It remembers the address for good, so one holds nothing of a Session's.
+using Callable = std::function<void(const Arguments&, Context&, Pool& host_pool)>;
+using Callables = std::map<std::string, Callable, std::less<>>;
+using EntryPoints = std::map<std::string, EntryPoint>;
+using LoadedModules = std::vector<std::shared_ptr<const cuda::Module>>;
+
+// What the services use for the calls on one queue.
+struct Context {
+  const Callables& gpu_kernels;
+  Queue& queue;
+  DeviceId device;
+  std::vector<Pool> host_pools = {};  // One for each thread; the first is the caller's.
+  std::optional<Pool> gpu_pool = {};
+  LoadedModules modules = {};
+};
+
+// The symbols that a library may import. Code from LLVM has pointers to be filled in instead, named "__" and these.
+const std::map<std::string, void*>& services();
+
+// Code looks a function up only when it first needs it. Those that Tandem may lack start with one of these.
+inline constexpr std::array optional_prefixes = {"tvm.contrib.", "__tvm_prepare_global_barrier"};
+
+// Throws unless Tandem has all these functions.
+void require_callables(const std::set<std::string>& names);
+
+// The functions that a system library registers while `load` loads it.
+EntryPoints registered_during(const std::function<void()>& load);
+
+// Calls generated code. Throws if it, or a service that it used, failed.
+void call(EntryPoint function, std::span<Argument> arguments, Tag* tags, Context& context);
+
+}  // namespace tandem::tvm

@@ -1,0 +1,46 @@
+// Code that is loaded while the program runs. It must be PTX, of which only the names of the entries are read.
+
+#include "tests/standins/cudart/twins.h"
+
+using namespace tandem::standin;
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption* /*jit_options*/,
+                                void** /*jit_values*/, unsigned jit_count, cudaLibraryOption* /*options*/,
+                                void** /*values*/, unsigned count) {
+  return api(__func__, [&] {
+    require(jit_count == 0 && count == 0, "options are not modelled");
+    const std::string text = static_cast<const char*>(code);
+    if (text.find(".version") == std::string::npos) throw Failure{cudaErrorInvalidPtx};
+    *library = machine().libraries.add(text);
+  });
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  return api(__func__, [&] {
+    machine().libraries.remove(library);
+    std::erase_if(machine().loaded_kernels.all(), [&](const auto& entry) { return entry.second.library == library; });
+  });
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  return api(__func__, [&] {
+    const std::string entry = std::string(".entry ") + name + '(';
+    if (machine().libraries.at(library).find(entry) == std::string::npos) throw Failure{cudaErrorSymbolNotFound};
+    *kernel = machine().loaded_kernels.add({library, name});
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  return api(__func__, [&] {
+    *attributes = {};
+    attributes->maxDynamicSharedSizeBytes = machine().loaded_kernels.at(kernel_handle(kernel)).most_shared_bytes;
+  });
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  return api(__func__, [&] {
+    require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, "this attribute is not modelled");
+    if (value > 99 << 10) throw Failure{cudaErrorInvalidValue};
+    machine().loaded_kernels.at(kernel_handle(kernel)).most_shared_bytes = value;
+  });
+}
