@@ -9,8 +9,8 @@
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
-#   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
-#   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
+#   make test-models   compare real networks with ONNX Runtime and TVM (downloads them; ARGS go to pytest)
+#   make bench         time them beside ONNX Runtime, OpenVINO and TVM (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
 
 DEPS ?= .deps
@@ -24,6 +24,7 @@ comma := ,
 deps := $(abspath $(DEPS))
 export CCACHE_DIR ?= $(deps)/ccache
 export TANDEM_MODELS ?= $(deps)/models
+export TANDEM_TVM_PYTHON ?= $(deps)/tvm/bin/python
 
 # Each of these runs the command after it with one group's programs first on the PATH.
 with_build := PATH="$(deps)/build/bin:$$PATH"
@@ -87,10 +88,10 @@ test-cudnn: configured
 gpu-bundle: configured
 	$(call compile,build,gpu_bundle)
 
-test-models: program $(DEPS)/reference.stamp
+test-models: program $(DEPS)/reference.stamp $(DEPS)/tvm.stamp
 	$(reference_python) -m pytest tests/models $(ARGS)
 
-bench: program $(DEPS)/reference.stamp
+bench: program $(DEPS)/reference.stamp $(DEPS)/tvm.stamp
 	$(reference_python) -m bench.compare $(ARGS)
 
 clean:

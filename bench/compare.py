@@ -1,4 +1,4 @@
-"""Times Tandem beside ONNX Runtime and OpenVINO on the CPU, and exits with 1 if a target is missed."""
+"""Times Tandem beside ONNX Runtime, OpenVINO and TVM on the CPU, and exits with 1 if a target is missed."""
 
 import argparse
 import os
@@ -13,6 +13,7 @@ from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
 from bench.speed import FURTHER_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
+from bench.tvm_speed import measure_tvm
 
 
 def processor() -> str:
@@ -52,6 +53,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for measure in (measure_start, measure_nodes):
                 missed += measure(threads, args.rounds, Path(folder))
+        missed += measure_tvm(threads, args.rounds)
     if missed:
         sys.exit("\n  ".join(["\nMissed targets:", *missed]))
     print("\nEvery target holds.")

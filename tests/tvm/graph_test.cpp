@@ -164,7 +164,8 @@ TEST_CASE("published TVM graphs are planned, and replanned to within 2% of the l
   const std::string sources = read_text(concat(corpus, "/tvm-graphs/SOURCES.md"));
   int planned = 0;
   for (const char* folder : {"/tvm-graphs", "/tvm-splits"}) {
-    for (const fs::path path : fs::recursive_directory_iterator(concat(corpus, folder))) {
+    for (const fs::directory_entry& file : fs::recursive_directory_iterator(concat(corpus, folder))) {
+      const fs::path& path = file.path();
       if (path.extension() != ".json") continue;
       INFO(path);
       Options options;

@@ -1,0 +1,45 @@
+"""Models that a real TVM compiled give the outputs of its executor."""
+
+import numpy as np
+import pytest
+
+from bench.program import TANDEM, output_of, plan
+from bench.tvm_speed import compiled
+
+
+def check(folder, arguments, scratch, tolerance):
+    for name, value in np.load(folder / "inputs.npz").items():
+        np.save(scratch / f"{name}.npy", value)
+        arguments = [*arguments, "--input", f"{name}={scratch / name}.npy"]
+    output_of(TANDEM, "run", *arguments, "--output-dir", scratch)
+    for index, expected in enumerate(np.load(folder / "outputs.npz").values()):
+        assert np.isfinite(expected).all() and np.ptp(expected) > 0
+        actual = np.load(scratch / f"output_{index}.npy")
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
+
+
+def three_files(folder):
+    return [folder / "graph.json", "--params", folder / "model.params", "--lib", folder / "lib.so"]
+
+
+@pytest.mark.parametrize("model", ["resnet18", "mobilenet", "reshape_topk", "sorts", "half"])
+def test_the_same_code_gives_the_same_bits(model, tmp_path):
+    folder = compiled(model)
+    check(folder, three_files(folder), tmp_path, 0)
+    check(folder, [folder / "model.so", "--storage", "replan", "--threads", 1], tmp_path, 0)
+    check(folder, [folder / "model.tar", "--threads", 3], tmp_path, 0)
+
+
+@pytest.mark.parametrize("variant", ["c", "system"])
+@pytest.mark.parametrize("model", ["shared_weight", "reshape_topk"])
+def test_other_generators(model, variant, tmp_path):
+    folder = compiled(model, variant)
+    check(folder, three_files(folder), tmp_path, 1e-5)
+
+
+@pytest.mark.parametrize("model", ["diamond", "log_fan", "shared_weight", "reshape_topk"])
+def test_two_devices(model, tmp_path):
+    folder = compiled(model, "split")
+    assert {node["device"] for node in plan(folder / "graph.json")["nodes"] if node["kernel"]} == {"cpu:0", "sim:0"}
+    for storage in ("keep", "replan"):
+        check(folder, [*three_files(folder), "--storage", storage, "--sim-seed", 1], tmp_path, 1e-5)
