@@ -45,6 +45,20 @@ def small_model(name: str, split: bool) -> Any:
     return tvm.IRModule.from_expr(relay.Function(relay.analysis.free_vars(result), result))
 
 
+def schedule_ext_dev_as_host() -> None:
+    """This TVM gives a few operators a default schedule, which refuses every target but llvm and c."""
+    import tvm
+    from tvm import topi
+
+    def on_host(outputs: Any, inline: bool) -> Any:
+        with tvm.target.Target(HOST):
+            return topi.generic.default.default_schedule(outputs, inline)
+
+    for module in vars(topi.generic).values():
+        if hasattr(module, "_default_schedule"):
+            module._default_schedule = on_host
+
+
 def compile_model(name: str, variant: str) -> Any:
     import tvm
     from tvm import relay
@@ -54,6 +68,8 @@ def compile_model(name: str, variant: str) -> Any:
     module, weights = networks[name](batch_size=1) if name in networks else (small_model(name, variant == "split"), {})
     if name in networks:  # With random weights the last softmax is nearly flat, and would hide an error.
         module = tvm.IRModule.from_expr(relay.Function(module["main"].params, module["main"].body.args[0]))
+    if variant == "split":
+        schedule_ext_dev_as_host()
     kinds = {"split": [HOST, "ext_dev -keys=cpu"], "c": ["c"]}.get(variant, [HOST])
     targets = [tvm.target.Target(kind, host=kinds[0]) for kind in kinds]
     runtime = relay.backend.Runtime("cpp", {"system-lib": variant == "system"})

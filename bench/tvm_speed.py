@@ -31,10 +31,9 @@ def measure_tvm(threads: int, count: int) -> list[str]:
         ours, theirs = (rounds.values(name, "median_ms") for name in rounds.reports)
         speeds = [their / our for our, their in zip(ours, theirs, strict=True)]
         what = f"TVM's {model}, threads={threads}"
-        print(
-            f"{what}: {rounds.median('tandem', 'median_ms'):.4g} ms against TVM's {rounds.median('tvm', 'median_ms'):.4g} ms,"
-            f" a speed of {rounds.ratio('tvm', 'tandem', 'median_ms'):.2f} ({min(speeds):.2f} to {max(speeds):.2f})."
-        )
+        times = " against TVM's ".join(f"{rounds.median(name, 'median_ms'):.4g} ms" for name in rounds.reports)
+        speed = rounds.ratio("tvm", "tandem", "median_ms")
+        print(f"{what}: {times}, a speed of {speed:.2f} ({min(speeds):.2f} to {max(speeds):.2f}).", flush=True)
         if max(speeds) < 1:
             missed.append(f"{what}: slower than TVM's executor in every round")
     return missed

@@ -31,7 +31,7 @@ Error other_processor(int machine) {
 template <class Record>
 Record record_at(const Bytes& bytes, std::uint64_t offset) {
   Record record;
-  std::memcpy(&record, bytes.slice(offset, sizeof record).view.data(), sizeof record);
+  bytes.slice(offset, sizeof record).view.copy(reinterpret_cast<char*>(&record), sizeof record);
   return record;
 }
 
