@@ -11,7 +11,7 @@ tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "
 tandem_add_floor(planner USES graph)
 tandem_add_floor(kernels USES graph LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS}
   EXCLUDE "^kernels/cuda/nvidia/")
-tandem_add_floor(report USES graph LINKS nlohmann_json::nlohmann_json)
+tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
 add_library(tandem::tandem ALIAS tandem_runtime)
 
@@ -48,6 +48,15 @@ foreach(source IN LISTS example_sources)
   add_executable(${name} "${source}")
   target_link_libraries(${name} PRIVATE tandem::tandem tandem_warnings)
   add_dependencies(examples ${name})
+endforeach()
+
+# Programs that put the planner's searches to other people's problems.
+tandem_glob(bench_sources bench)
+foreach(source IN LISTS bench_sources)
+  cmake_path(GET source STEM name)
+  add_executable(bench_${name} "${source}")
+  target_link_libraries(bench_${name} PRIVATE tandem_internal tandem_planner nlohmann_json::nlohmann_json)
+  add_dependencies(tandem bench_${name})
 endforeach()
 
 if(TANDEM_TESTS)

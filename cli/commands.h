@@ -12,8 +12,11 @@ struct Request {
   std::string model;
   Options options;
   std::vector<std::string> inputs;  // Each is NAME=FILE, or FILE for a model's only input.
-  std::string output;               // A folder for `run`, a file for `compile` and for the trace of `bench`.
+  std::string output;               // A folder for `run`, a file for `compile`, `profile` and the trace of `bench`.
+  std::string html;
+  std::string dot;
   bool json = false;
+  bool sweep = false;
   int runs = 100;
   int warmup = 10;
 };

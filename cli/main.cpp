@@ -39,6 +39,16 @@ std::pair<std::string, Shape> parse_shape(const std::string& text) {
   return {text.substr(0, equals), shape};
 }
 
+std::vector<DeviceId> parse_devices(const std::string& text) {
+  std::vector<DeviceId> devices;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(',', start), text.size());
+    devices.push_back(DeviceId::parse(text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return devices;
+}
+
 Storage parse_storage(const std::string& text) {
   if (text == "keep") return Storage::keep;
   if (text == "replan") return Storage::replan;
@@ -77,9 +87,21 @@ void add_model(CLI::App& command, Request& request) {
   command.add_option("--lib", options.lib, "The kernel library of a TVM graph, which is code")->type_name("FILE");
   add_option(command, "--device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N",
              [&](auto& word) { options.device = DeviceId::parse(word); });
-  add_option(command, "--place", "PATTERN=DEV",
-             "Pin nodes by a glob on their names, or by op:NAME; the last match wins",
-             [&](auto& word) { options.place.push_back(PlacementRule::parse(word)); });
+  add_option(command, "--place", "PATTERN=DEV|auto",
+             "Pin nodes by a glob on their names, or by op:NAME; the last match wins. auto finds the fastest split",
+             [&](auto& word) {
+               if (word == "auto") {
+                 options.place_auto = true;
+               } else {
+                 options.place.push_back(PlacementRule::parse(word));
+               }
+             });
+  add_option(command, "--devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use",
+             [&](auto& word) { options.devices = parse_devices(word); });
+  add_option(command, "--budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB",
+             [&](auto& word) { options.budgets.push_back(Budget::parse(word)); });
+  command.add_option("--costs", options.costs, "Predict times from this file, which tandem profile wrote")
+      ->type_name("FILE");
   add_option(command, "--remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim",
              [&](auto& word) { options.remap.push_back(Remap::parse(word)); });
   add_option(command, "--storage", "keep|replan", "Keep the file's storage ids (the default), or discard them",
@@ -120,6 +142,8 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
 
   CLI::App& plan = add("plan", plan_command, "Show devices with reasons, copies and memory, without running");
   plan.add_flag("--json", request.json, "Print JSON");
+  plan.add_option("--html", request.html, "Draw the plan on one self-contained page")->type_name("FILE");
+  plan.add_option("--dot", request.dot, "Write the placed graph for Graphviz")->type_name("FILE");
 
   CLI::App& compile = add("compile", compile_command, "Save a folded graph with its devices and copies written out");
   compile.add_option("-o,--output", request.output, "The graph to write; its weights go beside it")
@@ -133,6 +157,8 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   CLI::App& bench = add("bench", bench_command, "Time a model, on seeded random inputs unless given some");
   add_inputs(bench, request);
   bench.add_flag("--json", request.json, "Print JSON");
+  bench.add_flag("--sweep", request.sweep, "Compare single devices, cut points, auto and falling budgets");
+  bench.add_option("--html", request.html, "Draw the plan and the times on one self-contained page")->type_name("FILE");
   bench.add_option("--trace", request.output, "Write the profile for Perfetto")->type_name("FILE");
   add_number(bench, "--runs", concat("Timed runs (", request.runs, ')'), request.runs, 1, most_runs);
   add_number(bench, "--warmup", concat("Untimed runs first (", request.warmup, "; one is always made)"), request.warmup,

@@ -1,5 +1,10 @@
 #include <tandem/options.h>
 
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <map>
 #include <utility>
 
 #include "graph/text.h"
@@ -20,7 +25,30 @@ std::pair<std::string_view, std::string_view> sides_of(std::string_view rule, st
 
 bool has_index(std::string_view device) { return device.find(':') != std::string_view::npos; }
 
+std::size_t parse_size(std::string_view text) {
+  static const std::map<std::string, double> units = {
+      {"", 1},         {"b", 1},        {"kb", 1e3},     {"mb", 1e6},   {"gb", 1e9},   {"tb", 1e12},  {"kib", 0x1p10},
+      {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}};
+  double number = -1;
+  const char* const end = text.data() + text.size();
+  std::string suffix(std::from_chars(text.data(), end, number).ptr, end);
+  std::erase(suffix, ' ');
+  std::ranges::transform(suffix, suffix.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const auto unit = units.find(suffix);
+  if (unit != units.end() && number >= 0 && number * unit->second <= 0x1p53) {
+    return static_cast<std::size_t>(std::llround(number * unit->second));
+  }
+  throw Error({.code = ErrorCode::invalid_argument,
+               .cause = concat(quote(text), " is not a size"),
+               .mend = "write a number of bytes, or one with a unit, as in 512MB or 1.5GiB"});
+}
+
 }  // namespace
+
+Budget Budget::parse(std::string_view rule) {
+  const auto [device, size] = sides_of(rule, "DEVICE=SIZE, as in cuda=512MB");
+  return {DeviceId::parse(device), parse_size(size)};
+}
 
 PlacementRule PlacementRule::parse(std::string_view rule) {
   const auto [pattern, device] = sides_of(rule, "PATTERN=DEVICE, as in op:Conv=cuda");

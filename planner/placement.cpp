@@ -56,7 +56,7 @@ class Placer {
  public:
   Placer(const Graph& graph, const Options& options) : graph_(graph), options_(options), nodes_(graph.nodes.size()) {}
 
-  std::vector<NodePlacement> decide() && {
+  std::vector<NodePlacement> decide(const Choices& choices = {}) && {
     mark_folded();
     place_copies();
     apply_rules();
@@ -65,6 +65,11 @@ class Placer {
     }
     follow_served_nodes();
     place_regions();
+    for (int index = 0; index < static_cast<int>(choices.size()); ++index) {
+      if (!choices[index]) continue;
+      if (is_open(index)) nodes_[index] = *choices[index];
+      nodes_[index].streams = choices[index]->streams;
+    }
     const DeviceId fallback = options_.device.value_or(graph_.fallback_device.value_or(host_device));
     for (int index = 0; index < count(); ++index) settle(index, fallback, "fallback device", false);
     return std::move(nodes_);
@@ -240,8 +245,8 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
   return device;
 }
 
-Placement place(const Graph& graph, const Options& options, const Targets& targets) {
-  Placement placement{.nodes = Placer(graph, options).decide(), .notes = graph.notes};
+Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices) {
+  Placement placement{.nodes = Placer(graph, options).decide(choices), .notes = graph.notes};
   refuse_moved_precompiled_nodes(graph, options, placement);
   placement.as_in_file = as_in_file(graph, options, placement.nodes);
   note_idle_rules(graph, options, placement);

@@ -16,8 +16,9 @@ using Targets = std::function<const Target&(DeviceId)>;
 struct NodePlacement {
   DeviceId device;
   std::string reason;
-  bool pinned = false;  // By a rule or by the file.
-  bool folded = false;  // Computed from constants and shapes alone, before any run.
+  bool pinned = false;   // By a rule or by the file.
+  bool folded = false;   // Computed from constants and shapes alone, before any run.
+  bool streams = false;  // Under a budget, its weights are the first to be streamed.
 };
 
 struct Placement {
@@ -27,10 +28,13 @@ struct Placement {
   bool as_in_file = true;            // No option but a remap moved a node.
 };
 
+// What a search chose for each of Graph::nodes, or nothing. Pins, explicit copies and folding come first.
+using Choices = std::vector<std::optional<NodePlacement>>;
+
 // The last remap that matches decides.
 DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps);
 
 // Gives each node a device and a reason. The result does not depend on the order of nodes or of their inputs.
-Placement place(const Graph& graph, const Options& options, const Targets& targets);
+Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices = {});
 
 }  // namespace tandem

@@ -17,6 +17,7 @@
 #include "planner/storage.h"
 #include "planner/summary.h"
 #include "planner/verifier.h"
+#include "runtime/auto_place.h"
 
 namespace tandem {
 namespace {
@@ -49,12 +50,17 @@ std::vector<InputSpec> with_sizes(const Graph& graph, const Shapes& shapes) {
 
 }  // namespace
 
-Compiler::Compiler(Graph graph, const Options& options)
+Compiler::Compiler(Graph graph, const Options& options) {
+  const Choices choices = options.place_auto ? choose_placement(graph, options) : Choices{};
+  *this = Compiler(std::move(graph), options, choices);
+}
+
+Compiler::Compiler(Graph graph, const Options& options, const Choices& choices)
     : graph_(std::move(graph)),
-      fuse_(options.fuse),
+      options_(options),
       evaluate_(make_evaluator(options)),
       targets_(cached_targets(options)),
-      placement_(place(graph_, options, targets_)) {
+      placement_(place(graph_, options, targets_, choices)) {
   graph_.input_specs = with_sizes(graph_, options.shapes);
   if (options.storage == Storage::keep && !placement_.as_in_file && has_storage_ids(graph_)) {
     placement_.notes.emplace_back(
@@ -102,9 +108,9 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   const Graph& graph = stage.graph;
   TypedGraph typed =
       specialize(graph, stage.placement, order_by_storage(graph, stage.placement), inputs, targets_, evaluate_);
-  if (fuse_) recognize_operators(typed, targets_);
+  if (options_.fuse) recognize_operators(typed, targets_);
   use_half_precision(typed, targets_);
-  if (fuse_) fuse(typed, targets_);
+  if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {

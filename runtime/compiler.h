@@ -19,6 +19,12 @@ class Compiler {
   // Places the nodes, folds what needs no free size, checks the storage ids, and cuts the graph into stages.
   Compiler(Graph graph, const Options& options);
 
+  // Takes `choices` in place of a search.
+  Compiler(Graph graph, const Options& options, const Choices& choices);
+
+  const Options& options() const { return options_; }
+  const Targets& targets() const { return targets_; }
+
   // With Options::shapes applied to its inputs, and the outputs of folded nodes made constant.
   const Graph& graph() const { return graph_; }
   const Placement& placement() const { return placement_; }
@@ -46,7 +52,7 @@ class Compiler {
                   std::span<const DeviceId> output_devices) const;
 
   Graph graph_;
-  bool fuse_;
+  Options options_;
   Evaluator evaluate_;
   Targets targets_;
   Placement placement_;

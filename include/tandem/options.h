@@ -3,6 +3,7 @@
 #include <tandem/device_id.h>
 #include <tandem/tensor.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -28,6 +29,14 @@ struct Remap {
   bool keep_index = false;  // Only the type changes.
 
   static Remap parse(std::string_view rule);  // "cuda=sim" keeps each index; "cuda:1=sim:0" moves one device.
+};
+
+// A cap on all that a Model and its Sessions allocate on one device: weights, arenas and workspaces.
+struct Budget {
+  DeviceId device;
+  std::size_t bytes = 0;
+
+  static Budget parse(std::string_view rule);  // "cuda=512MB", "sim:1=1.5GiB"
 };
 
 // What becomes of the storage ids in a file.
@@ -61,6 +70,11 @@ struct Options {
   SimOptions sim = {};
   std::string params = {};  // For a TVM graph: the file of its weights.
   std::string lib = {};     // For a TVM graph: its kernel library. This is code, which runs in the caller's process.
+  bool place_auto = false;  // Searches for the fastest device for each node that nothing pins.
+  std::vector<DeviceId> devices =
+      {};                            // What the search may use. Empty, it takes the CPU and the GPUs that it knows of.
+  std::vector<Budget> budgets = {};  // The last one for a device decides.
+  std::string costs = {};            // A file from `tandem profile`. Without one, times are estimated.
 };
 
 }  // namespace tandem

@@ -27,7 +27,9 @@ struct PlanSummary {
     DeviceId from;
     DeviceId to;
     std::size_t bytes = 0;
-    CopyKind kind = CopyKind::internal;  // A weight is copied once, at load; the others on every run.
+    CopyKind kind = CopyKind::internal;
+    bool streamed = false;    // A weight is copied once, at load, unless it is streamed. All else is, on every run.
+    double predicted_ms = 0;  // In each run.
   };
 
   struct Device {
@@ -37,6 +39,8 @@ struct PlanSummary {
     std::size_t lower_bound_bytes = 0;                      // The peak of live bytes, with the steps taken in order.
     std::optional<std::size_t> replanned_arena_bytes = {};  // Set when storage ids were kept.
     bool estimated = false;                                 // The device is absent, so its figures may differ.
+    std::size_t streamed_bytes = 0;  // Of weights that wait on the host, and are not among `weight_bytes`.
+    std::optional<std::size_t> budget_bytes = {};
   };
 
   std::vector<Node> nodes;  // Every node of the file, in dependency order.
@@ -44,6 +48,9 @@ struct PlanSummary {
   std::vector<Device> devices;
   // A graph is cut into stages where a shape is known only in a run. Kernels, copies and memory are the first stage's.
   int stage_count = 1;
+
+  double predicted_ms = 0;
+  std::string prediction_basis = {};  // In words: whether it rests on measurements, estimates or a simulation.
 };
 
 std::string to_text(const PlanSummary& plan);

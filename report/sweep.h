@@ -1,0 +1,32 @@
+#pragma once
+
+#include <tandem/device_id.h>
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+// One placement of a model.
+struct SweepPoint {
+  enum class Kind { single_device, as_given, automatic, cut, budget };
+
+  Kind kind = Kind::single_device;
+  std::string label;  // May hold a node's name.
+  double predicted_ms = 0;
+  std::optional<double> measured_ms = {};  // Set if all its devices are present.
+  bool simulated = false;                  // It uses `sim`.
+  double predicted_copy_ms = 0;
+  std::size_t copied_bytes = 0;                       // In each run.
+  std::map<DeviceId, std::size_t> memory_bytes = {};  // Resident weights and one Session's arena.
+};
+
+struct Sweep {
+  std::vector<SweepPoint> points;
+  std::string prediction_basis;
+};
+
+}  // namespace tandem
