@@ -9,9 +9,12 @@
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
-#   make test-models   compare real networks with ONNX Runtime and TVM (downloads them; ARGS go to pytest)
-#   make bench         time them beside ONNX Runtime, OpenVINO and TVM (ARGS go to bench/compare.py)
+#   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
+#   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
+#
+# test-models and bench also compare with TVM if given TANDEM_TVM_PYTHON=PATH, a Python that has a TVM up to 0.19,
+# or THIRD_PARTY_TVM=1, which installs a build that is not Apache's. See docs/tvm.md.
 
 DEPS ?= .deps
 PYTHON ?= python3
@@ -24,7 +27,10 @@ comma := ,
 deps := $(abspath $(DEPS))
 export CCACHE_DIR ?= $(deps)/ccache
 export TANDEM_MODELS ?= $(deps)/models
-export TANDEM_TVM_PYTHON ?= $(deps)/tvm/bin/python
+ifeq ($(THIRD_PARTY_TVM),1)
+export TANDEM_TVM_PYTHON := $(deps)/tvm/bin/python
+tvm_stamp := $(DEPS)/tvm.stamp
+endif
 
 # Each of these runs the command after it with one group's programs first on the PATH.
 with_build := PATH="$(deps)/build/bin:$$PATH"
@@ -88,10 +94,10 @@ test-cudnn: configured
 gpu-bundle: configured
 	$(call compile,build,gpu_bundle)
 
-test-models: program $(DEPS)/reference.stamp $(DEPS)/tvm.stamp
-	$(reference_python) -m pytest tests/models $(ARGS)
+test-models: program $(DEPS)/reference.stamp $(tvm_stamp)
+	$(reference_python) -m pytest -ra tests/models $(ARGS)
 
-bench: program $(DEPS)/reference.stamp $(DEPS)/tvm.stamp
+bench: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
 
 clean:

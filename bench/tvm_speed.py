@@ -4,11 +4,12 @@ import os
 import sys
 from pathlib import Path
 
-from bench.models import FOLDER, ROOT
+from bench.models import FOLDER
 from bench.program import output_of
 from bench.rounds import ENGINES, Rounds
 
-TVM_PYTHON = Path(os.environ.get("TANDEM_TVM_PYTHON", ROOT / ".deps" / "tvm" / "bin" / "python"))
+TVM_PYTHON = os.environ.get("TANDEM_TVM_PYTHON")
+NO_TVM = "no TVM was asked for; give make TANDEM_TVM_PYTHON=PATH or THIRD_PARTY_TVM=1 (see docs/tvm.md)"
 TVM_PEER = (TVM_PYTHON, "-E", "-s", Path(__file__).with_name("tvm_peer.py"))
 RUNS = {"resnet18": 10, "mobilenet": 20, "reshape_topk": 2000}
 
@@ -24,6 +25,9 @@ def compiled(model: str, variant: str = "llvm") -> Path:
 
 def measure_tvm(threads: int, count: int) -> list[str]:
     """Returns the missed targets. Both run the same code, so Tandem misses one only if it is slower in every round."""
+    if not TVM_PYTHON:
+        print(f"Skipped the comparison with TVM, threads={threads}: {NO_TVM}.")
+        return []
     missed = []
     for model, runs in RUNS.items():
         options = (compiled(model) / "model.so", "--threads", threads, "--runs", runs, "--warmup", 3)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from bench.program import TANDEM, output_of, plan
-from bench.tvm_speed import compiled
+from bench.tvm_speed import NO_TVM, TVM_PYTHON, compiled
+
+pytestmark = pytest.mark.skipif(not TVM_PYTHON, reason=NO_TVM)
 
 
 def check(folder, arguments, scratch, tolerance):
