@@ -1,10 +1,21 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
+#include "graph/inputs.h"
 #include "planner/placement.h"
 
 namespace tandem {
 
-// The placement with the least predicted latency that keeps every pin and budget. Reproducible.
-Choices choose_placement(const Graph& graph, const Options& options);
+class Compiler;
+
+// The placement with the least predicted latency that keeps every pin and budget. Reproducible. Adds to `notes` what it
+// had to assume. If nothing fits, it gives the placement that needs least of the accelerators, which planning refuses.
+Choices choose_placement(const Graph& graph, const Options& options, std::vector<std::string>* notes = nullptr);
+
+// Lines for the user if the placement is predicted much slower than the one that a search finds with all pins lifted.
+// None for a run on the CPU alone that names no device.
+std::vector<std::string> placement_warnings(const Compiler& compiler, const Shapes& shapes = {});
 
 }  // namespace tandem
