@@ -1,0 +1,59 @@
+#include "kernels/estimates.h"
+
+#include <cmath>
+
+#include "graph/text.h"
+#include "kernels/registry.h"
+
+namespace tandem {
+namespace {
+
+// Two multiply-adds of a vector in each cycle, at 3 GHz, three quarters of the time.
+double gflop_per_core() {
+  int lanes = 4;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) lanes = 8;
+  if (__builtin_cpu_supports("avx512f")) lanes = 16;
+#endif
+  return 2 * 2 * lanes * 3 * 0.75;
+}
+
+DeviceCosts estimate_processor(DeviceId id, int threads) {
+  return {.device = id,
+          .description = concat(threads, threads == 1 ? " thread" : " threads"),
+          .gflop_per_s = gflop_per_core() * threads,
+          .gb_per_s = std::round(25 * std::sqrt(threads)),  // Cores share the way to memory.
+          .launch_us = 0.3};
+}
+
+DeviceCosts estimate_sim(DeviceId id, const Options& options) {
+  DeviceCosts costs = estimate_processor(id, thread_count(options));
+  costs.description = "a simulated accelerator on " + costs.description;
+  costs.issue_us = 2;
+  costs.wake_us = 20;
+  costs.upload = costs.download = {options.sim.link_latency_us, options.sim.link_gigabytes_per_s};
+  return costs;
+}
+
+DeviceCosts estimate_gpu(DeviceId id, Precision precision) {
+  const double tensor_cores = precision == Precision::fp16 ? 4 : precision == Precision::tf32 ? 2 : 1;
+  const LinkCosts pcie{.latency_us = 5, .gb_per_s = 12};
+  return {.device = id,
+          .description = "as a mid-range GPU",
+          .gflop_per_s = 6000 * tensor_cores,
+          .gb_per_s = 300,
+          .launch_us = 3,
+          .issue_us = 3,
+          .wake_us = 3,
+          .upload = pcie,
+          .download = pcie};
+}
+
+}  // namespace
+
+DeviceCosts estimate_costs(DeviceId id, const Options& options) {
+  if (id.is_host()) return estimate_processor(id, thread_count(options));
+  return id.type == DeviceType::sim ? estimate_sim(id, options) : estimate_gpu(id, options.precision);
+}
+
+}  // namespace tandem

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include "graph/costs.h"
+
+namespace tandem {
+
+// A device's costs as its description gives them. Nothing is timed, so they are the same on every call.
+DeviceCosts estimate_costs(DeviceId id, const Options& options);
+
+}  // namespace tandem

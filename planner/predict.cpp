@@ -1,0 +1,116 @@
+#include "planner/predict.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+std::string describe_basis(DeviceId id, const DeviceCosts& costs, std::size_t untimed_kernels) {
+  std::vector<std::string> remarks;
+  if (!costs.description.empty()) remarks.push_back(costs.description);
+  if (costs.device != id) remarks.push_back(concat("with the figures of ", costs.device));
+  if (costs.speed != 1) remarks.push_back(concat("speed set to ", costs.speed));
+  if (untimed_kernels > 0) {
+    remarks.push_back(concat(untimed_kernels, untimed_kernels == 1 ? " kernel" : " kernels", " estimated from others"));
+  }
+  return concat(id, ' ', costs.basis, remarks.empty() ? "" : concat(" (", join(remarks), ')'));
+}
+
+// The launches of a segment are queued together with its first.
+std::vector<bool> issued_with_the_step_before(const Plan& plan) {
+  std::vector<bool> together(plan.steps.size());
+  for (const auto& [first, count] : plan.segments) {
+    for (std::size_t index = first + 1; index < first + count; ++index) together[index] = true;
+  }
+  return together;
+}
+
+}  // namespace
+
+Work work_of(const Plan& plan, const Step& step) {
+  const PlannedKernel& kernel = plan.kernels[step.index];
+  Work work{.ops = kernel.name, .output = {}, .operations = std::round(kernel.operations)};
+  const auto result = std::ranges::find_if(kernel.results, [](const auto& it) { return it.has_value(); });
+  if (result != kernel.results.end()) work.output = to_string((*result)->type);
+
+  std::size_t bytes = 0;
+  for (const Region& region : step.writes) bytes += region.bytes;
+  const std::size_t most_read = work.ops.starts_with("Gather") ? bytes : SIZE_MAX;  // Not its whole table.
+  for (const Region& region : step.reads) bytes += std::min(region.bytes, most_read);
+  work.bytes = static_cast<double>(bytes);
+  return work;
+}
+
+CostModel::CostModel(Costs costs)
+    : lookup_([known = std::make_shared<const Costs>(std::move(costs))](DeviceId id) -> const DeviceCosts& {
+        const auto found = std::ranges::find(*known, id, &DeviceCosts::device);
+        if (found != known->end()) return *found;
+        throw Error({.code = ErrorCode::internal, .cause = concat("there are no costs for ", id)});
+      }) {}
+
+double CostModel::step_ms(const Plan& plan, const Step& step) const {
+  if (step.kind == Step::Kind::launch) return device(plan.queues[step.queue].device).kernel_ms(work_of(plan, step));
+  if (step.kind != Step::Kind::copy) return 0;
+  return copy_ms(plan.device_of(step.reads.front()), plan.device_of(step.writes.front()), step.reads.front().bytes);
+}
+
+double CostModel::copy_ms(DeviceId from, DeviceId to, std::size_t bytes) const {
+  const DeviceCosts& destination = device(to);
+  if (from == to) return destination.roofline_ms({.ops = {}, .output = {}, .bytes = 2 * static_cast<double>(bytes)});
+  if (const auto link = destination.from_peers.find(from); link != destination.from_peers.end()) {
+    return link->second.ms(bytes);
+  }
+  return (from.is_host() ? 0 : device(from).download.ms(bytes)) + (to.is_host() ? 0 : destination.upload.ms(bytes));
+}
+
+std::string CostModel::basis(const std::vector<DeviceId>& devices) const {
+  std::vector<std::string> parts;
+  for (const DeviceId id : devices) parts.push_back(describe_basis(id, device(id), 0));
+  return join(parts, "; ");
+}
+
+std::string CostModel::basis(const Plan& plan) const {
+  std::vector<std::string> parts;
+  for (const Arena& arena : plan.arenas) {
+    const DeviceCosts& costs = device(arena.device);
+    const auto is_untimed = [&](const Step& step) {
+      return step.kind == Step::Kind::launch && plan.queues[step.queue].device == arena.device &&
+             !costs.has_timed(work_of(plan, step));
+    };
+    const bool all_estimated = costs.kernels.empty() && costs.basis == Basis::estimated;
+    parts.push_back(
+        describe_basis(arena.device, costs, all_estimated ? 0 : std::ranges::count_if(plan.steps, is_untimed)));
+  }
+  return join(parts, "; ");
+}
+
+Prediction predict(const Plan& plan, const CostModel& costs) {
+  std::vector<const DeviceCosts*> devices;
+  for (const QueueId& queue : plan.queues) devices.push_back(&costs.device(queue.device));
+  const std::vector<bool> already_issued = issued_with_the_step_before(plan);
+  std::vector<double> free_at(std::max<std::size_t>(1, plan.queues.size()));
+  std::vector<double> heard_at(plan.event_count);
+  double& host = free_at.front();
+
+  Prediction prediction;
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    const Step& step = plan.steps[index];
+    const double wake_ms = step.queue == 0 ? 0 : devices[step.queue]->wake_us / 1e3;
+    if (step.queue != 0 && !already_issued[index]) host += devices[step.queue]->issue_us / 1e3;
+    const double start = std::max(free_at[step.queue], host + wake_ms);
+    const double end =
+        step.kind == Step::Kind::wait ? std::max(start, heard_at[step.index]) : start + costs.step_ms(plan, step);
+    if (step.kind == Step::Kind::record) heard_at[step.index] = end + wake_ms;
+    if (step.kind == Step::Kind::copy) prediction.copy_ms += end - start;
+    free_at[step.queue] = end;
+    prediction.steps.push_back({start, end});
+  }
+  prediction.latency_ms = host;
+  return prediction;
+}
+
+}  // namespace tandem

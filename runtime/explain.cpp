@@ -1,0 +1,20 @@
+#include "runtime/explain.h"
+
+#include "runtime/cost_model.h"
+
+namespace tandem {
+
+PlanSummary explain(const Compiler& compiler, const Shapes& shapes) {
+  const CostModel costs = cost_model(compiler.options(), compiler.targets());
+  const Plan plan = compiler.plan_from_host(shapes);
+  PlanSummary summary = compiler.summarize(shapes);
+  summary.predicted_ms = predict(plan, costs).latency_ms;
+  summary.prediction_basis = costs.basis(plan);
+  for (PlanSummary::Copy& copy : summary.copies) {
+    const bool in_each_run = copy.kind != PlanSummary::CopyKind::weight || copy.streamed;
+    if (in_each_run) copy.predicted_ms = costs.copy_ms(copy.from, copy.to, copy.bytes);
+  }
+  return summary;
+}
+
+}  // namespace tandem
