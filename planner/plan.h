@@ -48,7 +48,7 @@ struct Step {
   enum class Kind {
     launch,  // Plan::kernels[index]. All its regions are on its queue's device.
     copy,    // Plan::transfers[index], from reads[0] to writes[0]. One end is on its queue's device, which is never the
-             // host, and an end on the host is in the arena.
+             // host, and an end on the host is in the arena or is a streamed weight.
     record,  // Event `index`. Each is recorded once, and before any wait for it is issued.
     wait,
   };
@@ -75,12 +75,14 @@ struct PlannedKernel {
   std::optional<Error::Fields> fault;
   Kernel kernel;
   double operations = 0;
+  std::string ops = "Reorder";  // The operators of its calls, as in "Conv+Relu".
 };
 
 struct Transfer {
   std::string value;
   bool of_input = false;   // It carries one of the caller's inputs.
   bool to_output = false;  // It only serves to return an output.
+  bool of_weight = false;  // It brings a streamed weight into the arena.
 };
 
 // A constant as a device holds it.
@@ -88,7 +90,8 @@ struct Weight {
   std::string name;
   DeviceId device;
   std::vector<Tensor> sources;
-  Packed packing;  // Without `fill`, the one source as it is.
+  Packed packing;         // Without `fill`, the one source as it is.
+  bool streamed = false;  // It waits in host memory that is pinned for `device`, and only copies read it.
 };
 
 struct Arena {
@@ -103,6 +106,7 @@ struct Binding {
   DeviceId device;
   Tensor elements = {};  // Set for an input that decides shapes: the plan holds only for these.
   bool absent = false;   // It lies in a branch that is not taken. Its type has no elements.
+  bool carried = false;  // The memory is the Session's, and so counts against a budget.
 };
 
 // Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.
@@ -130,7 +134,7 @@ struct Plan {
   DeviceId device_of(const Region& region) const {
     const auto index = static_cast<std::size_t>(region.index);
     if (region.space == Space::arena) return arenas[index].device;
-    if (region.space == Space::weight) return weights[index].device;
+    if (region.space == Space::weight) return weights[index].streamed ? host_device : weights[index].device;
     return (region.space == Space::input ? inputs : outputs)[index].device;
   }
 };

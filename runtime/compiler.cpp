@@ -51,7 +51,7 @@ std::vector<InputSpec> with_sizes(const Graph& graph, const Shapes& shapes) {
 }  // namespace
 
 Compiler::Compiler(Graph graph, const Options& options) {
-  const Choices choices = options.place_auto ? choose_placement(graph, options) : Choices{};
+  const Choices choices = options.place_auto ? choose_placement(graph, options, &graph.notes) : Choices{};
   *this = Compiler(std::move(graph), options, choices);
 }
 

@@ -2,6 +2,7 @@
 
 #include "graph/text.h"
 #include "runtime/executor.h"
+#include "runtime/explain.h"
 #include "runtime/loader.h"
 #include "runtime/program.h"
 
@@ -16,7 +17,7 @@ Model Model::load(const std::string& path, const Options& options) {
 const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }
 const std::vector<std::string>& Model::outputs() const { return program_->output_names(); }
 const std::vector<std::string>& Model::notes() const { return program_->compiler().placement().notes; }
-PlanSummary Model::plan(const Shapes& shapes) const { return program_->compiler().summarize(shapes); }
+PlanSummary Model::plan(const Shapes& shapes) const { return explain(program_->compiler(), shapes); }
 
 Session::Session(const Model& model) : executor_(std::make_unique<Executor>(model.program_)) {}
 Session::Session(Session&&) noexcept = default;

@@ -42,11 +42,12 @@ bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices
          std::ranges::equal(output_devices, plan.outputs, {}, {}, &Binding::device);
 }
 
-Program::Program(Graph graph, const Options& options)
-    : compiler_(std::move(graph), options), plans_(compiler_.staging().stages.size()) {
+Program::Program(Graph graph, const Options& options) : Program(Compiler(std::move(graph), options)) {}
+
+Program::Program(Compiler compiler) : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
-  open_devices(options);
+  open_devices(compiler_.options());
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));
   }

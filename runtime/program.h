@@ -32,6 +32,7 @@ struct LoadedPlan {
 class Program {
  public:
   Program(Graph graph, const Options& options);
+  explicit Program(Compiler compiler);
 
   const Compiler& compiler() const { return compiler_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
