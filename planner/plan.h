@@ -106,7 +106,6 @@ struct Binding {
   DeviceId device;
   Tensor elements = {};  // Set for an input that decides shapes: the plan holds only for these.
   bool absent = false;   // It lies in a branch that is not taken. Its type has no elements.
-  bool carried = false;  // The memory is the Session's, and so counts against a budget.
 };
 
 // Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.
