@@ -17,6 +17,13 @@ add_library(tandem::tandem ALIAS tandem_runtime)
 
 include(cmake/cuda.cmake)
 
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+set(page_source "${PROJECT_BINARY_DIR}/empty_page.cpp")
+add_custom_command(OUTPUT "${page_source}" DEPENDS ${page_files} cmake/page.cmake VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/report/page" "-DOUTPUT=${page_source}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/page.cmake")
+target_sources(tandem_report PRIVATE "${page_source}")
+
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)
   target_sources(tandem_formats PRIVATE ${onnx_sources})

@@ -1,6 +1,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "runtime/compiler.h"
+#include "cli/pictures.h"
+#include "runtime/auto_place.h"
+#include "runtime/explain.h"
 #include "runtime/loader.h"
 
 namespace tandem {
@@ -8,7 +10,10 @@ namespace tandem {
 Status plan_command(const Request& request) {
   const Compiler compiler(load_model(request.model, request.options, Purpose::plan), request.options);
   note_all(compiler.placement().notes);
-  const PlanSummary summary = compiler.summarize();
+  const PlanSummary summary = explain(compiler);
+  const std::vector<std::string> warnings = placement_warnings(compiler);
+  note_all(warnings);
+  write_pictures(request, compiler, {}, {.warnings = warnings});
   print(request.json ? to_json(summary) : to_text(summary));
   return Status::done;
 }

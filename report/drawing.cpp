@@ -1,0 +1,165 @@
+#include "report/drawing.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "graph/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr int no_box = -1;
+
+using BoxesByKey = std::map<int, int>;
+
+int box_at(const BoxesByKey& boxes, int key) {
+  const auto found = boxes.find(key);
+  return found == boxes.end() ? no_box : found->second;
+}
+
+void connect(int source, Box& reader) {
+  if (source != no_box && std::ranges::count(reader.sources, source) == 0) reader.sources.push_back(source);
+}
+
+class Draughtsman {
+ public:
+  Draughtsman(const Graph& graph, const Staging& staging, const Plan& plan)
+      : graph_(graph), staging_(staging), plan_(plan) {}
+
+  std::vector<Box> draw() && {
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) add_input(index);
+    for (int index = 0; index < std::ssize(plan_.steps); ++index) add_step(index);
+    for (std::size_t index = 1; index < staging_.stages.size(); ++index) add_stage(staging_.stages[index]);
+    for (int index = 0; index < std::ssize(graph_.outputs); ++index) add_output(index);
+    attach_views();
+    return std::move(boxes_);
+  }
+
+ private:
+  int add(Box box) {
+    boxes_.push_back(std::move(box));
+    return static_cast<int>(boxes_.size()) - 1;
+  }
+
+  void add_input(int index) {
+    const Binding& input = plan_.inputs[index];
+    of_slot_[index] = add({Box::Kind::input, graph_.input_specs[index].name, input.device, to_string(input.type)});
+  }
+
+  int writer_of(const Region& region) const {
+    if (region.space == Space::weight) return no_box;
+    return region.space == Space::input ? box_at(of_slot_, region.index) : box_at(of_content_, region.content);
+  }
+
+  Box describe_launch(const Step& step) const {
+    const PlannedKernel& kernel = plan_.kernels[step.index];
+    Box box{.device = plan_.queues[step.queue].device, .nodes = kernel.nodes};
+    box.name = kernel.nodes.empty() ? kernel.name : graph_.nodes[kernel.nodes.front()].name;
+    if (!kernel.results.empty() && kernel.results.front()) box.type = to_string(kernel.results.front()->type);
+    return box;
+  }
+
+  void add_step(int index) {
+    const Step& step = plan_.steps[index];
+    if (step.kind != Step::Kind::launch && step.kind != Step::Kind::copy) return;
+    Box box = step.kind == Step::Kind::launch
+                  ? describe_launch(step)
+                  : Box{Box::Kind::copy, plan_.transfers[step.index].value, plan_.device_of(step.writes.front())};
+    box.step = index;
+    for (const Region& read : step.reads) connect(writer_of(read), box);
+    const int added = add(std::move(box));
+    for (const Region& write : step.writes) {
+      of_content_[write.content] = added;
+      if (write.space == Space::output) of_slot_[staging_.stages.front().outputs[write.index]] = added;
+    }
+  }
+
+  void add_stage(const Stage& stage) {
+    BoxesByKey of_value;
+    for (std::size_t index = 0; index < stage.inputs.size(); ++index) {
+      of_value[stage.graph.inputs[index]] = box_at(of_slot_, stage.inputs[index].slot);
+    }
+    BoxesByKey of_origin;  // One of the file's nodes may have become several.
+    for (std::size_t index = 0; index < stage.graph.nodes.size(); ++index) {
+      const Node& node = stage.graph.nodes[index];
+      const NodePlacement& placed = stage.placement.nodes[index];
+      const int origin = stage.origins[index];
+      if (placed.folded) continue;
+      if (!of_origin.contains(origin)) {
+        of_origin[origin] = add({Box::Kind::unplanned, graph_.nodes[origin].name, placed.device, "", {origin}});
+      }
+      const int box = of_origin[origin];
+      for (const ValueId input : node.inputs) {
+        if (const int source = box_at(of_value, input); source < box) connect(source, boxes_[box]);
+      }
+      for (const ValueId output : node.outputs) {
+        if (output != no_value) of_value[output] = box;
+      }
+    }
+    for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+      of_slot_[stage.outputs[index]] = box_at(of_value, stage.graph.outputs[index]);
+    }
+  }
+
+  void add_output(int index) {
+    const int slot = static_cast<int>(graph_.inputs.size()) + index;
+    Box box{Box::Kind::output, graph_.values[graph_.outputs[index]].name, host_device};
+    const std::vector<int>& planned = staging_.stages.front().outputs;
+    if (const auto found = std::ranges::find(planned, slot); found != planned.end()) {
+      box.type = to_string(plan_.outputs[found - planned.begin()].type);
+    }
+    connect(box_at(of_slot_, slot), box);
+    add(std::move(box));
+  }
+
+  // Each goes to the first box that reads it.
+  void attach_views() {
+    std::vector<bool> is_left = graph_.foldable_nodes();
+    is_left.flip();
+    for (const Box& box : boxes_) {
+      for (const int node : box.nodes) is_left[node] = false;
+    }
+    const std::vector<int> producers = graph_.producers();
+    auto output = graph_.outputs.begin();
+    for (Box& box : boxes_) {
+      std::vector<ValueId> reads;
+      const auto read_inputs = [&](int node) {
+        reads.insert(reads.end(), graph_.nodes[node].inputs.begin(), graph_.nodes[node].inputs.end());
+      };
+      std::ranges::for_each(box.nodes, read_inputs);
+      if (box.kind == Box::Kind::output) reads.push_back(*output++);
+      while (!reads.empty()) {
+        const int node = reads.back() == no_value ? no_node : producers[reads.back()];
+        reads.pop_back();
+        if (node == no_node || !is_left[node]) continue;
+        is_left[node] = false;
+        box.views.push_back(node);
+        read_inputs(node);
+      }
+      std::ranges::sort(box.views);
+    }
+  }
+
+  const Graph& graph_;
+  const Staging& staging_;
+  const Plan& plan_;
+  std::vector<Box> boxes_;
+  BoxesByKey of_slot_;
+  BoxesByKey of_content_;
+};
+
+}  // namespace
+
+std::vector<Box> draw(const Graph& graph, const Staging& staging, const Plan& plan) {
+  return Draughtsman(graph, staging, plan).draw();
+}
+
+std::string displayable(std::string_view text) {
+  using nlohmann::ordered_json;
+  const ordered_json safe = printable(text);
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return safe;
+  return ordered_json::parse(safe.dump(-1, ' ', false, ordered_json::error_handler_t::replace));
+}
+
+}  // namespace tandem

@@ -1,0 +1,131 @@
+// The sweep: each placement's latency against the memory that it needs on the accelerators.
+
+import { data, greatest, least, sayBytes, sayDevice, sayTime, sum, ticksUpTo } from "./data.js";
+import { html, svg, table } from "./dom.js";
+
+// In the order of drawing. Only the placements that are few get a label in the plot.
+const pointKinds = {
+  cut: { name: "cut point", shape: "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0" },
+  budget: { name: "auto under a budget", shape: "M0-6L6 5H-6z" },
+  single_device: { name: "one device", shape: "M-5-5h10v10h-10z", labelled: true },
+  as_given: { name: "as given", shape: "M-2-7h4v5h5v4h-5v5h-4v-5h-5v-4h5z", labelled: true },
+  automatic: { name: "auto", shape: "M0-8L8 0L0 8L-8 0z", labelled: true },
+};
+
+function acceleratorBytes(point) {
+  return sum(Object.entries(point.memory_bytes), ([device, bytes]) => (device.startsWith("cpu") ? 0 : bytes));
+}
+
+function timesOf(point) {
+  return "measured_ms" in point ? [point.predicted_ms, point.measured_ms] : [point.predicted_ms];
+}
+
+function pointSymbol(kind, filled, x, y) {
+  const classes = `symbol ${kind} ${filled ? "filled" : ""}`;
+  return svg("path", { class: classes, d: pointKinds[kind].shape, transform: `translate(${x} ${y})` });
+}
+
+function pointIcon(kind, filled) {
+  return svg("svg", { class: "icon", viewBox: "-9 -9 18 18", "aria-hidden": true }, pointSymbol(kind, filled, 0, 0));
+}
+
+// Logarithmic where the times are far apart. `share` says how far up a time lies.
+function latencyScale(times) {
+  const [low, high] = [least(times, (ms) => ms), 1.08 * greatest(times, (ms) => ms) || 1];
+  if (low <= 0 || high < 30 * low) return { ticks: ticksUpTo(high, 6), share: (ms) => ms / high, note: "" };
+  const floor = low / 1.3;
+  const powers = Array.from({ length: 16 }, (_, index) => 10 ** (Math.floor(Math.log10(floor)) + index));
+  return {
+    ticks: powers.flatMap((power) => [power, 3 * power]).filter((ms) => ms >= floor && ms <= high),
+    share: (ms) => Math.log(ms / floor) / Math.log(high / floor),
+    note: ", on a log scale",
+  };
+}
+
+function plotSweep(points, width, highlight) {
+  const [height, left, right, top, bottom] = [340, 64, width - 24, 30, 296];
+  const most = 1.04 * Math.max(1, greatest(points, acceleratorBytes));
+  const unit = 1024 ** Math.floor(Math.log2(most) / 10);
+  const scale = latencyScale(points.flatMap(timesOf));
+  const x = (bytes) => left + 12 + ((right - left - 12) * bytes) / most;
+  const y = (ms) => bottom - (bottom - top) * scale.share(ms);
+  const text = (at, anchor, words, kind = "") => svg("text", { ...at, "text-anchor": anchor, class: kind }, words);
+  const grid = [
+    scale.ticks.map((ms) => [
+      svg("path", { class: "grid", d: `M${left} ${y(ms)}H${right}` }),
+      text({ x: left - 8, y: y(ms) + 4 }, "end", ms ? sayTime(ms) : "0"),
+    ]),
+    ticksUpTo(most / unit, width / 110).map((tick) => [
+      svg("path", { class: "grid", d: `M${x(tick * unit)} ${top}V${bottom}` }),
+      text({ x: x(tick * unit), y: bottom + 17 }, "middle", tick ? sayBytes(tick * unit).replace(".0", "") : "0"),
+    ]),
+    text({ x: 12, y: 16 }, "start", `Latency${scale.note}`),
+    text({ x: (left + right) / 2, y: height - 8 }, "middle", "Accelerator memory"),
+  ];
+  const labels = [];
+  const drawPoint = (point) => {
+    const [at, ys] = [x(acceleratorBytes(point)), timesOf(point).map(y)];
+    const flipped = at > (left + right) / 2;
+    const label = { x: at + (flipped ? -12 : 12), y: ys.at(-1) - 8 };
+    const { labelled } = pointKinds[point.kind];
+    while (labels.some((other) => Math.abs(other.x - label.x) < 110 && Math.abs(other.y - label.y) < 14)) label.y += 7;
+    if (labelled) labels.push(label);
+    return svg(
+      "g",
+      { "data-point": points.indexOf(point), onpointerenter: () => highlight(points.indexOf(point)) },
+      svg("path", { class: "tie", d: `M${at} ${ys[0]}V${ys.at(-1)}` }),
+      ys.map((height, index) => pointSymbol(point.kind, index > 0, at, height)),
+      text(label, flipped ? "end" : "start", point.label, labelled ? "name" : "name quiet"),
+    );
+  };
+  const drawn = Object.keys(pointKinds).map((kind) => points.filter((point) => point.kind === kind).map(drawPoint));
+  const label = "Latency against accelerator memory. The table below has the figures.";
+  return svg("svg", { class: "plot", width, height, role: "img", "aria-label": label }, grid, drawn);
+}
+
+function sweepTable(points) {
+  const devices = [...new Set(points.flatMap((point) => Object.keys(point.memory_bytes)))];
+  const time = (point, ms) => [point.simulated && html("small", {}, "simulated "), sayTime(ms)];
+  const row = (point) => [
+    [pointIcon(point.kind, "measured_ms" in point), html("bdi", {}, point.label)],
+    time(point, point.predicted_ms),
+    "measured_ms" in point ? time(point, point.measured_ms) : "–",
+    sayTime(point.predicted_copy_ms),
+    sayBytes(point.copied_bytes),
+    ...devices.map((device) => sayBytes(point.memory_bytes[device] ?? 0)),
+  ];
+  const headings = ["Placement", "#Predicted", "#Measured", "#Copy time, predicted", "#Copied"];
+  return table([...headings, ...devices.map((device) => `#${sayDevice(device)}`)], points.map(row));
+}
+
+export function drawSweep() {
+  if (!data.sweep?.points.length) return;
+  const { points, prediction_basis } = data.sweep;
+  const section = document.getElementById("sweep");
+  section.hidden = false;
+  const key = (kind, filled, text) => html("span", {}, pointIcon(kind, filled), text);
+  const kinds = Object.keys(pointKinds).filter((kind) => points.some((point) => point.kind === kind));
+  section.querySelector(".caption").append(...kinds.map((kind) => key(kind, true, pointKinds[kind].name)));
+
+  const highlight = (index) => {
+    for (const element of section.querySelectorAll("[data-point]")) {
+      element.classList.toggle("selected", Number(element.dataset.point) === index);
+    }
+  };
+  const list = sweepTable(points);
+  for (const [index, row] of list.querySelectorAll("tbody tr").entries()) {
+    row.dataset.point = index;
+    row.tabIndex = 0;
+    for (const event of ["pointerenter", "focus"]) row.addEventListener(event, () => highlight(index));
+  }
+  const solid = points.some((point) => point.simulated) ? "measured, and simulated where sim takes part" : "measured";
+  const holder = html("div");
+  section.append(
+    holder,
+    html("p", { class: "footnote" }, `Solid: ${solid}. Hollow: predicted (${prediction_basis}).`),
+    list,
+  );
+  const draw = () => holder.replaceChildren(plotSweep(points, holder.clientWidth, highlight));
+  draw();
+  window.addEventListener("resize", draw);
+}
