@@ -4,11 +4,12 @@
 #   make run           run the example classifier, split between two devices
 #   make classify      name what PHOTO shows, with pretrained ResNet-50 (downloads it)
 #   make test          run the tests
-#   make lint          check formatting, and run clang-tidy, ruff and mypy
-#   make format        format all C++ and Python
+#   make lint          check formatting, and run clang-tidy, ruff, mypy and Biome
+#   make format        format all C++, Python and JavaScript
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
+#   make test-browser  try the --html page in Firefox and --dot in Graphviz (ARGS go to pytest)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
@@ -48,7 +49,7 @@ ctest = OMP_WAIT_POLICY=passive $(with_build) ctest --test-dir $(1) --parallel $
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-models bench clean configured program FORCE
+.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-models bench clean configured program FORCE
 .NOTPARALLEL:
 .SILENT:
 
@@ -93,6 +94,9 @@ test-cudnn: configured
 
 gpu-bundle: configured
 	$(call compile,build,gpu_bundle)
+
+test-browser: program $(DEPS)/browser.stamp
+	PATH="$(deps)/browser/bin:$$PATH" python -E -s -m pytest tests/browser $(ARGS)
 
 test-models: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra tests/models $(ARGS)
