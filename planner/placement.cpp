@@ -56,15 +56,15 @@ class Placer {
  public:
   Placer(const Graph& graph, const Options& options) : graph_(graph), options_(options), nodes_(graph.nodes.size()) {}
 
+  std::vector<bool> left_open() && {
+    bind();
+    std::vector<bool> open;
+    for (int index = 0; index < count(); ++index) open.push_back(is_open(index) && !graph_.nodes[index].op->own_kernel);
+    return open;
+  }
+
   std::vector<NodePlacement> decide(const Choices& choices = {}) && {
-    mark_folded();
-    place_copies();
-    apply_rules();
-    for (int index = 0; index < count(); ++index) {
-      if (const auto& pin = graph_.nodes[index].pin) settle(index, *pin, "pinned in the file", true);
-    }
-    follow_served_nodes();
-    place_regions();
+    bind();
     for (int index = 0; index < static_cast<int>(choices.size()); ++index) {
       if (!choices[index]) continue;
       if (is_open(index)) nodes_[index] = *choices[index];
@@ -89,6 +89,18 @@ class Placer {
   DeviceId copy_end(const Node& copy, std::string_view end) const {
     return located([&] { return graph_.locate(copy); },
                    [&] { return remapped(DeviceId::parse(copy.attrs.text(end)), options_.remap); });
+  }
+
+  // The rules that come before a search.
+  void bind() {
+    mark_folded();
+    place_copies();
+    apply_rules();
+    for (int index = 0; index < count(); ++index) {
+      if (const auto& pin = graph_.nodes[index].pin) settle(index, *pin, "pinned in the file", true);
+    }
+    follow_served_nodes();
+    place_regions();
   }
 
   void mark_folded() {
@@ -174,8 +186,9 @@ class Placer {
   std::vector<NodePlacement> nodes_;
 };
 
-bool as_in_file(const Graph& graph, const Options& options, const std::vector<NodePlacement>& placed) {
-  if (options.place.empty() && !options.device) return true;
+bool as_in_file(const Graph& graph, const Options& options, const Choices& choices,
+                const std::vector<NodePlacement>& placed) {
+  if (options.place.empty() && !options.device && choices.empty()) return true;
   try {
     const Options remap_only{.remap = options.remap};
     return std::ranges::equal(placed, Placer(graph, remap_only).decide(), {}, &NodePlacement::device,
@@ -245,10 +258,12 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
   return device;
 }
 
+std::vector<bool> open_nodes(const Graph& graph, const Options& options) { return Placer(graph, options).left_open(); }
+
 Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices) {
   Placement placement{.nodes = Placer(graph, options).decide(choices), .notes = graph.notes};
   refuse_moved_precompiled_nodes(graph, options, placement);
-  placement.as_in_file = as_in_file(graph, options, placement.nodes);
+  placement.as_in_file = as_in_file(graph, options, choices, placement.nodes);
   note_idle_rules(graph, options, placement);
   move_refused_nodes(graph, targets, placement);
 

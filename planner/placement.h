@@ -34,6 +34,9 @@ using Choices = std::vector<std::optional<NodePlacement>>;
 // The last remap that matches decides.
 DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps);
 
+// For each node, whether it is left to a search: no pin, Copy or folding decides, and it is not precompiled.
+std::vector<bool> open_nodes(const Graph& graph, const Options& options);
+
 // Gives each node a device and a reason. The result does not depend on the order of nodes or of their inputs.
 Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices = {});
 

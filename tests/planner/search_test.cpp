@@ -1,0 +1,196 @@
+#include "planner/search/search.h"
+
+#include <algorithm>
+#include <catch2/catch_approx.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <random>
+#include <set>
+
+#include "planner/search/simulator.h"
+
+namespace tandem::search {
+namespace {
+
+using Catch::Approx;
+
+constexpr int gpu = 1;
+
+// Links that take a millisecond for each byte.
+std::vector<Device> plain_devices(int count) { return {std::size_t(count), {std::vector<Link>(count, {0, 1})}}; }
+
+Problem random_problem(std::mt19937& random, int nodes, int devices) {
+  const auto real = [&](double most) { return most * static_cast<double>(random() % 1000) / 1000; };
+  Problem problem{.devices = plain_devices(devices)};
+  for (Device& device : problem.devices) {
+    for (Link& link : device.links) link = {real(1), real(0.05)};
+  }
+  for (int node = 0; node < nodes; ++node) {
+    problem.weight_bytes.push_back(random() % 100);
+    const auto shared = static_cast<int>(random() % (node + 1));
+    const int pin = random() % 5 == 0 ? static_cast<int>(random() % devices) : -1;
+    problem.nodes.emplace_back();
+    for (int device = 0; device < devices; ++device) {
+      problem.nodes.back().push_back({pin < 0 || pin == device ? real(10) : barred, {shared}, random() % 30});
+    }
+    for (unsigned outputs = 1 + random() % 2; outputs > 0 && node + 1 < nodes; --outputs) {
+      std::set<int> readers;
+      for (unsigned left = random() % 4; left > 0; --left) readers.insert(node + 1 + random() % (nodes - node - 1));
+      problem.flows.push_back({node, {readers.begin(), readers.end()}, random() % 100});
+    }
+  }
+  return problem;
+}
+
+// The sum of all times, from the definition. Barred if a budget is broken.
+double sum_of_times(const Problem& problem, const Seating& seating) {
+  const auto copy = [&](int from, int to, std::size_t bytes) {
+    const Link& link = problem.devices[from].links[to];
+    return from == to ? 0 : link.latency_ms + link.ms_per_byte * static_cast<double>(bytes);
+  };
+  double ms = 0;
+  for (int device = 0; device < problem.device_count(); ++device) {
+    std::size_t resident = 0;
+    std::size_t passing = 0;
+    std::uint64_t held = 0;
+    for (int node = 0; node < problem.node_count(); ++node) {
+      if (seating[node].device != device) continue;
+      const Work& work = problem.nodes[node][device];
+      const int weight = work.weights.front();
+      const std::size_t bytes = problem.weight_bytes[weight];
+      ms += work.ms + (seating[node].streams ? copy(host, device, bytes) : 0);
+      passing = std::max(passing, work.working_bytes + (seating[node].streams ? 2 * bytes : 0));
+      if (seating[node].streams || (held >> weight & 1) != 0) continue;
+      held |= std::uint64_t{1} << weight;
+      resident += bytes;
+    }
+    if (resident + passing > problem.devices[device].budget) return barred;
+    for (const Flow& flow : problem.flows) {
+      bool is_read = false;
+      for (const int reader : flow.readers) is_read |= seating[reader].device == device;
+      if (is_read) ms += copy(seating[flow.writer].device, device, flow.bytes);
+    }
+  }
+  return ms;
+}
+
+double least_of_all(const Problem& problem, const auto& time_of, Seating seating = {}) {
+  const auto node = static_cast<int>(seating.size());
+  if (node == problem.node_count()) return time_of(problem, seating);
+  double least = barred;
+  seating.emplace_back();
+  for (int device = 0; device < problem.device_count(); ++device) {
+    for (const bool streams : {false, true}) {
+      if (!problem.allows(node, device) || (streams && !problem.devices[device].may_stream)) continue;
+      seating.back() = {device, streams};
+      least = std::min(least, least_of_all(problem, time_of, seating));
+    }
+  }
+  return least;
+}
+
+double simulated(const Problem& problem, const Seating& seating) {
+  return Simulator().latency_ms(Tally(problem, seating));
+}
+
+Seating overlapped(const Problem& problem) { return exploit_overlap(problem, find_seating(problem)); }
+
+// An input and an output on the host, with chains of nodes between them.
+Problem branches(int count, int length, int devices) {
+  const int last = count * length + 1;
+  Problem problem{.devices = plain_devices(devices)};
+  problem.nodes.assign(last + 1, std::vector<Work>(devices, {.ms = 10}));
+  problem.nodes.front() = problem.nodes.back() = std::vector<Work>(devices);
+  problem.nodes.front()[host].ms = problem.nodes.back()[host].ms = 0;
+  problem.flows.push_back({0, {}, 1});
+  for (int node = 1; node < last; ++node) {
+    if ((node - 1) % length == 0) problem.flows.front().readers.push_back(node);
+    problem.flows.push_back({node, {node % length == 0 ? last : node + 1}, 1});
+  }
+  return problem;
+}
+
+}  // namespace
+
+TEST_CASE("On two devices without overlap, the search equals brute force", "[search]") {
+  std::mt19937 random(1);
+  int splits = 0;
+  for (int round = 0; round < 3000; ++round) {
+    const Problem problem = random_problem(random, 2 + round % 8, 2);
+    const Seating found = find_seating(problem);
+    CAPTURE(round);
+    REQUIRE(sum_of_times(problem, found) == Approx(least_of_all(problem, sum_of_times)).epsilon(1e-12));
+    splits += found != all_on(problem, host) && found != all_on(problem, gpu) ? 1 : 0;
+  }
+  CHECK(splits > 1000);
+}
+
+TEST_CASE("With budgets, streaming or more devices, the search equals brute force on small graphs", "[search]") {
+  std::mt19937 random(2);
+  int streaming = 0;
+  for (int round = 0; round < 60; ++round) {
+    Problem problem = random_problem(random, 3 + round % 4, 2 + round % 3);
+    for (int device = 1; device < problem.device_count() && round % 5 > 0; ++device) {
+      problem.devices[device].budget = 30 + random() % 150;
+      problem.devices[device].may_stream = random() % 3 > 0;
+    }
+    const Seating found = find_seating(problem);
+    const double least = least_of_all(problem, sum_of_times);
+    CAPTURE(round);
+    for (int node = 0; node < problem.node_count(); ++node) REQUIRE(problem.allows(node, found[node].device));
+    if (least != barred) REQUIRE(sum_of_times(problem, found) == Approx(least).epsilon(1e-8));
+    streaming += std::ranges::any_of(found, &Seat::streams) ? 1 : 0;
+  }
+  CHECK(streaming > 0);
+}
+
+TEST_CASE("With overlap, the search finds the best that its simulator knows", "[search]") {
+  std::mt19937 random(3);
+  for (int round = 0; round < 40; ++round) {
+    const Problem problem = random_problem(random, 4 + round % 4, 2);
+    const Seating found = overlapped(problem);
+    CAPTURE(round);
+    REQUIRE(simulated(problem, found) == Approx(least_of_all(problem, simulated)).epsilon(2e-3));
+    REQUIRE(simulated(problem, found) <= sum_of_times(problem, found) + 1e-9);
+    if (round < 4) REQUIRE(overlapped(problem) == found);
+  }
+}
+
+TEST_CASE("Each branch gets a device of its own", "[search]") {
+  for (const int count : {2, 3}) {
+    const Problem problem = branches(count, 6, count);
+    CHECK(simulated(problem, all_on(problem, host)) == 60 * count);
+    CHECK(simulated(problem, overlapped(problem)) == 1 + 60 + 1);
+  }
+}
+
+TEST_CASE("The copy of streamed weights hides behind the node before", "[search]") {
+  Problem problem = branches(1, 8, 2);
+  for (int node = 1; node <= 8; ++node) {
+    problem.weight_bytes.push_back(9);
+    problem.nodes[node] = {{.ms = 100}, {.ms = 10, .weights = {node - 1}}};
+  }
+  problem.devices[gpu].budget = 2 * 9;
+  CHECK(std::ranges::count(find_seating(problem), gpu, &Seat::device) == 2);
+
+  problem.devices[gpu].may_stream = true;
+  const Seating found = overlapped(problem);
+  CHECK(std::ranges::count(found, Seat{gpu, true}) == 8);
+  CHECK(simulated(problem, found) == 1 + 9 + 8 * 10 + 1);
+}
+
+TEST_CASE("The cut of a chain of 100,000 nodes is exact", "[search]") {
+  Problem problem = branches(1, 100'000, 2);
+  const auto suits_gpu = [](int node) { return node / 1000 % 2 == 1; };
+  Seating expected(problem.nodes.size());
+  for (int node = 1; node <= 100'000; ++node) {
+    problem.nodes[node][gpu].ms += suits_gpu(node) ? -0.1 : 0.1;
+    expected[node].device = suits_gpu(node) ? gpu : host;
+  }
+  CHECK((find_seating(problem) == expected));
+}
+
+TEST_CASE("Branches are listed one after the other", "[search]") {
+  CHECK(branch_by_branch({{}, {0}, {0}, {1}, {2}, {4, 3}, {}}) == std::vector{0, 2, 4, 1, 3, 5, 6});
+}
+
+}  // namespace tandem::search
