@@ -53,7 +53,8 @@ export function titleOf(box) {
   if (box.kind === "copy") return `${box.streamed ? "stream" : "copy"} ${sayBytes(box.bytes)}`;
   if (box.nodes.length === 0) return box.kind === "kernel" ? "reorder" : box.kind;
   const main = box.nodes.find((node) => /^(Conv|MatMul|Gemm)/.test(node.op)) ?? box.nodes[0];
-  return box.nodes.length > 1 ? `${main.op} +${box.nodes.length - 1}` : main.op;
+  const op = main.op.replace("Normalization", "Norm").replace("GlobalAverage", "GlobalAvg");
+  return box.nodes.length > 1 ? `${op} +${box.nodes.length - 1}` : op;
 }
 
 export function kernelOf(node) {

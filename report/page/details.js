@@ -1,6 +1,6 @@
 // The panel that describes the selection.
 
-import { data, greatest, kernelOf, measured, predicted, sayBytes, sayTime, steps, titleOf } from "./data.js";
+import { count, data, greatest, kernelOf, measured, predicted, sayBytes, sayTime, steps, titleOf } from "./data.js";
 import { button, deviceTag, html } from "./dom.js";
 import { linkTo, onSelect, select, selection } from "./selection.js";
 
@@ -71,6 +71,14 @@ function describeHiddenNode(node) {
   ];
 }
 
+function commonReasons() {
+  const drawn = data.nodes.filter((node) => node.boxes.length > 0);
+  const groups = [...Map.groupBy(drawn, (node) => `${node.device} ${node.reason}`).values()];
+  const entry = (nodes) => [deviceTag(nodes[0].device), ` · ${count(nodes.length, "node")}`, aside(nodes[0].reason)];
+  const entries = groups.sort((one, other) => other.length - one.length).slice(0, 5).map(entry);
+  return groups.length > 5 ? [...entries, aside("The list of nodes has the rest.")] : entries;
+}
+
 function overview() {
   const length = (step) => step.end_ms - step.start_ms;
   const longest = greatest(steps, length) || 1;
@@ -83,6 +91,7 @@ function overview() {
   return [
     html("h2", {}, "Details"),
     html("p", {}, "Select a box or a bar to see its nodes, their reasons and its memory."),
+    titledList("Reasons", commonReasons()),
     titledList(
       `Longest steps, ${predicted}`,
       steps

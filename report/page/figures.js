@@ -56,7 +56,7 @@ export function showFigures() {
   if (data.stage_count > 1) {
     notes.push(
       `Some shapes are known only in a run, so there are ${data.stage_count} stages. ` +
-        "Kernels, copies, memory and predicted times are those of stage 0; the later stages' nodes have dotted edges.",
+        "Kernels, copies, memory and predicted times are those of stage 0; the later stages' nodes have dotted outlines.",
     );
   }
   if (data.simulated) notes.push("sim is a simulated accelerator, not a GPU.");

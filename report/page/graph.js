@@ -1,22 +1,26 @@
 // The graph: a box for each kernel and copy.
 
-import { count, data, titleOf } from "./data.js";
+import { count, data, sayBytes, titleOf } from "./data.js";
 import { boxClass, deviceTag, html, svg } from "./dom.js";
 import { boxSize, layOut } from "./layout.js";
+import { drawMinimap } from "./minimap.js";
 import { makeSelectable, onSelect } from "./selection.js";
 import { makeZoomable, reveal } from "./zoom.js";
 
-// Below the first scale a box shows only its title, and below the second not even that can be read.
-const detailedScale = 0.75;
-const legibleScale = 0.33;
+// Below the first scale a box shows only its title, and below the second that is hard to read.
+const scales = { detailed: 0.75, legible: 0.42 };
 
 function drawBox(box, { x, y }) {
   const style = `left:${x - boxSize.width / 2}px;top:${y}px;width:${boxSize.width}px;height:${boxSize.height}px`;
-  const where = box.kind === "copy" ? `→ ${box.device}` : box.device;
+  const [what, where] =
+    box.kind === "copy"
+      ? [sayBytes(box.bytes), `${box.streamed ? "stream" : "copy"} → ${box.device}`]
+      : [titleOf(box), box.device];
+  const title = box.nodes.map((node) => `${node.name} (${node.op}): ${node.reason}`).join("\n") || box.name;
   return html(
     "div",
-    { class: `box ${boxClass(box)}`, "data-box": box.id, style, title: box.name },
-    html("b", {}, titleOf(box)),
+    { class: `box ${boxClass(box)}`, "data-box": box.id, style, title },
+    html("b", {}, what),
     html("small", {}, where),
     html("span", {}, html("bdi", {}, box.name)),
   );
@@ -52,12 +56,13 @@ export function drawGraph() {
   section.querySelector(".caption").append(...graphLegend());
   if (data.boxes.length === 0) return;
 
-  const layout = layOut(data.boxes, { width: view.clientWidth, height: view.clientHeight });
+  const layout = layOut(data.boxes, { width: view.clientWidth, height: view.clientHeight - 16 }, scales);
   const elements = data.boxes.map((box) => drawBox(box, layout.places[box.id]));
   const canvas = html("div", { class: "canvas" }, drawEdges(layout), elements);
   const frame = html("div", { class: "frame" }, canvas);
   view.append(frame);
-  view.style.height = `${Math.min(view.offsetHeight, layout.height + 2)}px`;
+  if (layout.runsOn) view.after(drawMinimap(layout, view, frame));
+  else view.style.height = `${Math.min(view.offsetHeight, layout.height + 2)}px`;
 
   const fitting = () => Math.min(1, (view.offsetWidth - 2) / layout.width, (view.offsetHeight - 2) / layout.height);
   let scale = 1;
@@ -65,16 +70,16 @@ export function drawGraph() {
     scale = Math.min(2, Math.max(fitting(), wanted));
     frame.style.cssText = `width:${layout.width * scale}px;height:${layout.height * scale}px`;
     canvas.style.cssText = `transform:scale(${scale});--scale:${scale}`;
-    canvas.classList.toggle("far", scale < detailedScale);
+    canvas.classList.toggle("far", scale < scales.detailed);
   };
   const controls = { content: () => frame, resize: (factor) => setScale(scale * factor), fit: () => setScale(0) };
   section.querySelector(".heading").append(makeZoomable(view, controls));
   makeSelectable(view, data.boxes);
-  setScale(fitting() < legibleScale ? detailedScale : 0);
+  setScale(layout.runsOn ? scales.detailed : 0);
   reveal(view, elements[0]);
   onSelect((box, origin) => {
     if (!box || origin === view) return;
-    if (scale < legibleScale) setScale(detailedScale);
+    if (scale < 0.9 * scales.legible) setScale(scales.detailed);
     reveal(view, elements[box.id]);
   });
 }

@@ -2,21 +2,29 @@
 
 import { greatest, least, sum } from "./data.js";
 
-export const boxSize = { width: 168, height: 40 };
+export const boxSize = { width: 172, height: 40 };
 const rowPitch = 60;
 const boxGap = 14;
 const lanePitch = 7;
 const gutter = 20;
 
+// Each box goes as near to its readers as there is room, which keeps both the edges short and the rows narrow.
+function rankBoxes(boxes) {
+  const depths = [];
+  const crowds = [];
+  for (const box of boxes.toReversed()) {
+    const room = box.sources.length > 0 ? 3 : 6;
+    let depth = Math.max(0, 1 + greatest(box.readers, (reader) => depths[reader.id]));
+    while (crowds[depth] >= room) depth++;
+    crowds[depth] = (crowds[depth] ?? 0) + 1;
+    depths[box.id] = depth;
+  }
+  return depths.map((depth) => crowds.length - 1 - depth);
+}
+
 // A row holds spots: boxes, and the places where an edge passes through. All edges from one box share their way down.
 function makeRows(boxes) {
-  const ranks = [];
-  for (const box of boxes) ranks[box.id] = Math.max(0, 1 + greatest(box.sources, (source) => ranks[source.id]));
-  for (const box of boxes.toReversed()) {
-    const isLeadIn = (it) => it.readers.length === 1 && it.sources.length <= 1 && it.sources.every(isLeadIn);
-    const sinks = box.readers.length > 0 && (box.sources.length === 0 || (box.kind === "copy" && isLeadIn(box)));
-    if (sinks) ranks[box.id] = least(box.readers, (reader) => ranks[reader.id]) - 1;
-  }
+  const ranks = rankBoxes(boxes);
   const rows = Array.from({ length: 1 + greatest(ranks, (rank) => rank) }, () => []);
   const addSpot = (rank, box) => {
     const spot = { box, rank, width: box ? boxSize.width : 0, x: 0, above: [], below: [] };
@@ -120,16 +128,22 @@ function stretch(upper, lower) {
   return `V${low - 6}q0 6 6 6H${x - 6}q6 0 6-6V${high + 6}q0-6 6-6H${lower.left - 6}q6 0 6 6V${lower.y}`;
 }
 
-// Chooses the wrapping that lets the graph be largest in the `room`. A box's x is of its middle, and its y of its top.
-export function layOut(boxes, room) {
+// The wrapping that lets the whole graph be largest in the `room`. If even that is below the scale `legible`, the one
+// that fills the room's height at the scale `detailed`, and runs on to the right.
+function chooseWrapping(rows, room, { legible, detailed }) {
+  const choices = [wrap(rows, rows.length)];
+  for (let height = rows.length - 1; height >= 6; height = Math.floor(height * 0.95)) choices.push(wrap(rows, height));
+  const scale = ({ width, height }) => Math.min(1, room.width / width, room.height / height);
+  const largest = greatest(choices, scale);
+  if (largest >= legible) return choices.find((choice) => scale(choice) >= 0.97 * largest);
+  return { ...(choices.find((choice) => choice.height * detailed <= room.height) ?? choices.at(-1)), runsOn: true };
+}
+
+// A box's x is that of its middle, and its y that of its top.
+export function layOut(boxes, room, scales) {
   const { rows, spots, routes } = makeRows(boxes);
   arrange(rows);
-  const scale = ({ width, height }) => Math.min(1, room.width / width, room.height / height);
-  let best = wrap(rows, rows.length);
-  for (let height = rows.length - 1; height >= 4; height = Math.floor(height * 0.95)) {
-    const other = wrap(rows, height);
-    if (scale(other) > 1.02 * scale(best)) best = other;
-  }
+  const best = chooseWrapping(rows, room, scales);
   for (const column of best.columns) {
     for (const spot of column.spots) {
       Object.assign(spot, {
@@ -142,6 +156,7 @@ export function layOut(boxes, room) {
   const pathOf = ([first, ...rest]) =>
     `M${first.left} ${first.y + boxSize.height}${rest.map((spot, index) => stretch(rest[index - 1] ?? first, spot)).join("")}`;
   return {
+    runsOn: best.runsOn,
     width: best.width,
     height: best.height,
     places: spots.map((spot) => ({ x: spot.left, y: spot.y })),

@@ -56,7 +56,7 @@ function drawBuffer(buffer, top, marks) {
   const kind = buffer.workspace ? "workspace" : writer.kind === "copy" ? "copy" : "";
   const name = buffer.workspace ? `workspace of ${writer.name}` : writer.name;
   const attributes = {
-    class: `mark ${kind} ${kind === "copy" ? "" : deviceClass(buffer.device)}`,
+    class: `mark ${kind} ${deviceClass(buffer.device)}`,
     "data-box": writer.id,
     style: `bottom:${percent(buffer.offset, top)};height:${percent(buffer.bytes, top)}`,
     title: `${name}: ${sayBytes(buffer.bytes)} at offset ${buffer.offset}`,
