@@ -75,7 +75,10 @@ function commonReasons() {
   const drawn = data.nodes.filter((node) => node.boxes.length > 0);
   const groups = [...Map.groupBy(drawn, (node) => `${node.device} ${node.reason}`).values()];
   const entry = (nodes) => [deviceTag(nodes[0].device), ` · ${count(nodes.length, "node")}`, aside(nodes[0].reason)];
-  const entries = groups.sort((one, other) => other.length - one.length).slice(0, 5).map(entry);
+  const entries = groups
+    .sort((one, other) => other.length - one.length)
+    .slice(0, 5)
+    .map(entry);
   return groups.length > 5 ? [...entries, aside("The list of nodes has the rest.")] : entries;
 }
 

@@ -14,7 +14,7 @@ function drawBox(box, { x, y }) {
   const style = `left:${x - boxSize.width / 2}px;top:${y}px;width:${boxSize.width}px;height:${boxSize.height}px`;
   const [what, where] =
     box.kind === "copy"
-      ? [sayBytes(box.bytes), `${box.streamed ? "stream" : "copy"} → ${box.device}`]
+      ? [sayBytes(box.bytes), `${box.streamed ? "stream " : ""}→ ${box.device}`]
       : [titleOf(box), box.device];
   const title = box.nodes.map((node) => `${node.name} (${node.op}): ${node.reason}`).join("\n") || box.name;
   return html(

@@ -157,6 +157,25 @@ TEST_CASE("a refusal has status 1, and says where") {
   CHECK(read_text(own) == before);
 }
 
+TEST_CASE("plan writes both pictures or neither, and never over its model") {
+  const Scratch scratch;
+  const std::string model = write_gather(scratch);
+  const std::string before = read_text(model);
+  const std::string page = scratch.path("plan.html");
+  const std::string dot = scratch.path("plan.dot");
+  for (const std::string& bad : {scratch.path("./model.json"), page, scratch.path("no/folder.dot")}) {
+    CHECK_THAT(complaint_of(1, {"plan", model, "--shape", "at=2", "--html", page, "--dot", bad}),
+               ContainsSubstring(bad));
+  }
+  complaint_of(1, {"plan", model, "--shape", "at=2", "--html", model});
+  CHECK(read_text(model) == before);
+  CHECK(!std::filesystem::exists(page));
+
+  result_of({"plan", model, "--shape", "at=2", "--html", page, "--dot", dot});
+  CHECK_THAT(read_text(page), ContainsSubstring(R"("op":"Gather")"));
+  CHECK_THAT(read_text(dot), ContainsSubstring("y (Gather)"));
+}
+
 TEST_CASE("run converts NumPy's default types, with a note") {
   const Scratch scratch;
   const Outcome outcome =
