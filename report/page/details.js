@@ -46,7 +46,7 @@ function describeBox(box) {
   return [
     html("h2", {}, box.name),
     facts(
-      ["Is", titleOf(box)],
+      ["Kind", titleOf(box)],
       ["From", box.from && deviceTag(box.from)],
       [box.from ? "To" : "Device", deviceTag(box.device)],
       ["Kernel", box.kernel ?? (box.kind === "unplanned" && kernelOf(box.nodes[0]))],
@@ -66,7 +66,7 @@ function describeBox(box) {
 function describeHiddenNode(node) {
   return [
     html("h2", {}, node.name),
-    facts(["Is", node.op], ["Device", deviceTag(node.device)], ["Reason", node.reason]),
+    facts(["Operator", node.op], ["Device", deviceTag(node.device)], ["Reason", node.reason]),
     html("p", {}, "It is not drawn, because a run does no work for it."),
   ];
 }

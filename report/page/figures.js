@@ -46,7 +46,7 @@ export function showFigures() {
   document.getElementById("model").textContent = data.model;
   const tiles = [
     data.timing && timingTile(data.timing),
-    tile(`Latency, ${predicted}`, sayTime(data.predicted_ms), data.prediction_basis),
+    tile(`Latency${data.stage_count > 1 ? " of stage 0" : ""}, ${predicted}`, sayTime(data.predicted_ms), data.prediction_basis),
     copiesTile(),
     ...data.devices.map(deviceTile),
   ];

@@ -6,6 +6,7 @@ export const boxSize = { width: 172, height: 40 };
 const rowPitch = 60;
 const boxGap = 14;
 const lanePitch = 7;
+const widestBundle = 35;
 const gutter = 20;
 
 // Each box goes as near to its readers as there is room, which keeps both the edges short and the rows narrow.
@@ -104,11 +105,12 @@ function wrap(rows, height) {
     const shift = left - least(spots, (spot) => spot.x - spot.width / 2);
     const right = shift + greatest(spots, (spot) => spot.x + spot.width / 2);
     const lanes = leaving(end);
-    columns.push({ start, end, spots, shift, right, lanes });
-    left = right + 2 * gutter + lanePitch * Math.max(0, lanes.length - 1);
+    const pitch = Math.min(lanePitch, widestBundle / lanes.length);
+    columns.push({ start, end, spots, shift, right, lanes, pitch });
+    left = right + 2 * gutter + pitch * Math.max(0, lanes.length - 1);
     start = end;
   }
-  const margin = gutter + lanePitch * greatest(columns, (column) => column.lanes.length);
+  const margin = gutter + greatest(columns, ({ lanes, pitch }) => lanes.length * pitch);
   const bottom = margin + rowPitch * (greatest(columns, ({ start, end }) => end - start) - 1) + boxSize.height;
   return { columns, margin, width: left - gutter, height: bottom + margin };
 }
@@ -120,11 +122,11 @@ function stretch(upper, lower) {
     const middle = (foot + lower.y) / 2;
     return `V${foot}C${upper.left} ${middle} ${lower.left} ${middle} ${lower.left} ${lower.y}`;
   }
-  const { lanes, right } = upper.column;
+  const { lanes, pitch, right } = upper.column;
   const lane = lanes.length - 1 - lanes.indexOf(upper);
-  const x = right + gutter + lane * lanePitch;
-  const low = foot + 12 + lane * lanePitch;
-  const high = lower.y - 16 - (lanes.length - 1 - lane) * lanePitch;
+  const x = right + gutter + lane * pitch;
+  const low = foot + 12 + lane * pitch;
+  const high = lower.y - 16 - (lanes.length - 1 - lane) * pitch;
   return `V${low - 6}q0 6 6 6H${x - 6}q6 0 6-6V${high + 6}q0-6 6-6H${lower.left - 6}q6 0 6 6V${lower.y}`;
 }
 

@@ -26,11 +26,20 @@ export function linkTo(box, text, node = null) {
   return html("button", { type: "button", class: "link", onclick: () => select(box, { node }) }, text);
 }
 
+// Scrolls the page to it. On a narrow window the details cover the page's foot.
+function uncover(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  const panel = document.getElementById("details");
+  const floor = getComputedStyle(panel).position === "fixed" ? panel.getBoundingClientRect().top : window.innerHeight;
+  window.scrollBy(0, Math.min(top - 16, Math.max(0, bottom + 16 - floor)));
+}
+
 // Clicks select, and so do the arrow keys: left and right through `boxes`, up and down along the edges.
 export function makeSelectable(view, boxes) {
   view.addEventListener("click", (event) => {
-    const id = event.target.closest("[data-box]")?.dataset.box;
-    select(data.boxes[id] ?? null, { origin: view });
+    const element = event.target.closest("[data-box]");
+    select(data.boxes[element?.dataset.box] ?? null, { origin: view });
+    if (element) uncover(element);
   });
   view.addEventListener("keydown", (event) => {
     const { box } = selection;
@@ -46,6 +55,8 @@ export function makeSelectable(view, boxes) {
     if (!(event.key in moves) || event.altKey) return;
     event.preventDefault();
     select(moves[event.key] ?? box);
+    const element = view.querySelector("[data-box].selected");
+    if (element) uncover(element);
   });
 }
 

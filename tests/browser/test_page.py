@@ -162,8 +162,9 @@ def test_a_graph_without_work_is_drawn(visit: Visit, tmp_path: Path) -> None:
 def test_a_narrow_window_needs_no_sideways_scrolling(visit: Visit) -> None:
     page = visit("plan", DIGITS, width=500)
     assert not one(page, "#details").is_displayed()
-    one(page, ".box[title^=stem_conv]").click()
-    assert "fallback device" in one(page, "#details").text
+    one(page, ".box[title^=second_conv]").click()
+    assert "pinned in the file" in one(page, "#details").text
+    assert not overlap(*rectangles(page, ".box.selected, #details"))
     assert page.execute_script("return document.documentElement.scrollWidth <= innerWidth && innerWidth <= 500")
 
 
