@@ -3,7 +3,9 @@
 #include <tandem/device_id.h>
 #include <tandem/tensor.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +13,8 @@
 #include "graph/target.h"
 
 namespace tandem {
+
+using DeviceBytes = std::map<DeviceId, std::size_t>;
 
 enum class Space {
   arena,   // `index` is into Plan::arenas.
@@ -92,6 +96,8 @@ struct Weight {
   std::vector<Tensor> sources;
   Packed packing;         // Without `fill`, the one source as it is.
   bool streamed = false;  // It waits in host memory that is pinned for `device`, and only copies read it.
+
+  DeviceId home() const { return streamed ? host_device : device; }
 };
 
 struct Arena {
@@ -130,10 +136,15 @@ struct Plan {
   std::vector<Segment> segments;
   int event_count = 0;
 
+  // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.
+  std::size_t fault_count() const {
+    return std::ranges::count_if(kernels, [](const PlannedKernel& kernel) { return kernel.fault.has_value(); });
+  }
+
   DeviceId device_of(const Region& region) const {
     const auto index = static_cast<std::size_t>(region.index);
     if (region.space == Space::arena) return arenas[index].device;
-    if (region.space == Space::weight) return weights[index].streamed ? host_device : weights[index].device;
+    if (region.space == Space::weight) return weights[index].home();
     return (region.space == Space::input ? inputs : outputs)[index].device;
   }
 };

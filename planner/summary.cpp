@@ -29,17 +29,22 @@ std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placeme
   return nodes;
 }
 
+CopyKind kind_of(const Transfer& transfer) {
+  if (transfer.of_weight) return CopyKind::weight;
+  if (transfer.of_input) return CopyKind::input;
+  return transfer.to_output ? CopyKind::output : CopyKind::internal;
+}
+
 std::vector<PlanSummary::Copy> summarize_copies(const Plan& plan) {
   std::vector<PlanSummary::Copy> copies;
   for (const Step& step : plan.steps) {
     if (step.kind != Step::Kind::copy) continue;
     const Transfer& transfer = plan.transfers[step.index];
-    const CopyKind computed = transfer.to_output ? CopyKind::output : CopyKind::internal;
     copies.push_back({transfer.value, plan.device_of(step.reads.front()), plan.device_of(step.writes.front()),
-                      step.reads.front().bytes, transfer.of_input ? CopyKind::input : computed});
+                      step.reads.front().bytes, kind_of(transfer), transfer.of_weight});
   }
   for (const Weight& weight : plan.weights) {
-    if (weight.device.is_host() || weight.packing.bytes == 0) continue;
+    if (weight.home().is_host() || weight.packing.bytes == 0) continue;
     copies.push_back({weight.name, host_device, weight.device, weight.packing.bytes, CopyKind::weight});
   }
   return copies;
@@ -48,7 +53,7 @@ std::vector<PlanSummary::Copy> summarize_copies(const Plan& plan) {
 }  // namespace
 
 PlanSummary summarize(const Graph& graph, const Placement& placement, const Staging& staging, const Plan& plan,
-                      const Targets& targets) {
+                      const Targets& targets, const DeviceBytes& budgets) {
   PlanSummary summary{summarize_nodes(graph, placement, plan), summarize_copies(plan), {}};
   summary.stage_count = static_cast<int>(staging.stages.size());
   for (int stage = summary.stage_count - 1; stage >= 0; --stage) {
@@ -59,8 +64,11 @@ PlanSummary summarize(const Graph& graph, const Placement& placement, const Stag
                                .arena_bytes = arena.bytes,
                                .lower_bound_bytes = arena.lower_bound_bytes,
                                .estimated = targets(arena.device).estimated()};
-    for (const Weight& weight : plan.weights)
-      device.weight_bytes += weight.device == arena.device ? weight.packing.bytes : 0;
+    for (const Weight& weight : plan.weights) {
+      if (weight.device != arena.device) continue;
+      (weight.streamed ? device.streamed_bytes : device.weight_bytes) += weight.packing.bytes;
+    }
+    if (budgets.contains(arena.device)) device.budget_bytes = budgets.at(arena.device);
     summary.devices.push_back(device);
   }
   return summary;

@@ -9,6 +9,6 @@
 namespace tandem {
 
 PlanSummary summarize(const Graph& graph, const Placement& placement, const Staging& staging, const Plan& plan,
-                      const Targets& targets);
+                      const Targets& targets, const DeviceBytes& budgets);
 
 }  // namespace tandem

@@ -137,6 +137,10 @@ void for_each_region(const Step& step, const Visit& visit) {
   visit(step.workspace);
 }
 
+bool is_streamed(const Plan& plan, const Region& region) {
+  return region.bytes > 0 && region.space == Space::weight && plan.weights[region.index].streamed;
+}
+
 void check_launch(const Plan& plan, const Step& step) {
   require(is_index(step.index, plan.kernels), "there is no kernel ", step.index);
   const DeviceId device = plan.queues[step.queue].device;
@@ -144,6 +148,8 @@ void check_launch(const Plan& plan, const Step& step) {
     require(region.bytes == 0 || plan.device_of(region) == device, "it runs on ", device, ", but an operand is on ",
             plan.device_of(region));
   });
+  for (const Region& read : step.reads)
+    require(!is_streamed(plan, read), "it reads a streamed weight where that waits");
   require(step.workspace.bytes == 0 || step.workspace.space == Space::arena, "its workspace is outside the arena");
 
   const auto& results = plan.kernels[step.index].results;
@@ -169,6 +175,12 @@ void check_copy(const Plan& plan, const Step& step) {
   if (from.bytes == 0) return;
   const DeviceId device = plan.queues[step.queue].device;
   require(plan.device_of(from) == device || plan.device_of(to) == device, "neither of its ends is on ", device);
+  if (is_streamed(plan, from)) {
+    require(plan.weights[from.index].device == device, "its weight is not pinned for ", device);
+    require(from.bytes == capacity(plan, from) && to.space == Space::arena,
+            "it does not bring a whole weight into the arena");
+    return;
+  }
   for (const Region* end : {&from, &to}) {
     require(!plan.device_of(*end).is_host() || end->space == Space::arena, "its end on the host is outside the arena");
   }
@@ -199,6 +211,20 @@ void check_devices(const Plan& plan) {
     require(queues.insert(queue).second, queue.device, " has two queues with one role");
     require(!queue.device.is_host() || queue.role == QueueRole::compute, "the host has a queue for copies");
   }
+}
+
+void check_budget(const Plan& plan, DeviceId device, std::size_t budget) {
+  std::size_t left = budget;
+  const auto spend = [&](DeviceId where, std::size_t bytes) {
+    if (where != device) return;
+    require(bytes <= left, "it needs more than the budget of ", budget, " bytes on ", device);
+    left -= bytes;
+  };
+  for (const Arena& arena : plan.arenas) spend(arena.device, arena.bytes);
+  for (const Weight& weight : plan.weights) spend(weight.streamed ? host_device : weight.device, weight.packing.bytes);
+  for (const PlannedKernel& kernel : plan.kernels) spend(host_device, kernel.fault ? sizeof(std::uint32_t) : 0);
+  for (const Binding& input : plan.inputs) spend(input.device, input.carried ? input.type.bytes() : 0);
+  for (const Binding& output : plan.outputs) spend(output.device, output.carried ? output.type.bytes() : 0);
 }
 
 void check_segments(const Plan& plan) {
@@ -323,8 +349,12 @@ void replay_all(const Plan& plan) {
 
 }  // namespace
 
-void verify(const Plan& plan) {
-  located([] { return "the plan is unsafe"; }, [&] { replay_all(plan); });
+void verify(const Plan& plan, const DeviceBytes& budgets) {
+  located([] { return "the plan is unsafe"; },
+          [&] {
+            replay_all(plan);
+            for (const auto& [device, bytes] : budgets) check_budget(plan, device, bytes);
+          });
 }
 
 }  // namespace tandem

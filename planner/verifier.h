@@ -4,8 +4,9 @@
 
 namespace tandem {
 
-// Proves that a plan keeps the contracts of plan.h under every order in which its queues may run, or throws an internal
-// Error that names the step. Shares no logic with the passes that made the plan.
-void verify(const Plan& plan);
+// Proves that a plan keeps the contracts of plan.h under every order in which its queues may run, and that by
+// itself it keeps the budgets, or throws an internal Error that names the step. Shares no logic with the passes that
+// made the plan.
+void verify(const Plan& plan, const DeviceBytes& budgets = {});
 
 }  // namespace tandem

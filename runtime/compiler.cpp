@@ -7,11 +7,9 @@
 #include "kernels/registry.h"
 #include "planner/fuse.h"
 #include "planner/lower.h"
-#include "planner/memory.h"
 #include "planner/precision.h"
 #include "planner/precompile.h"
 #include "planner/recognize.h"
-#include "planner/schedule.h"
 #include "planner/specialize.h"
 #include "planner/steps.h"
 #include "planner/storage.h"
@@ -58,6 +56,7 @@ Compiler::Compiler(Graph graph, const Options& options) {
 Compiler::Compiler(Graph graph, const Options& options, const Choices& choices)
     : graph_(std::move(graph)),
       options_(options),
+      budgets_(budgets_of(options)),
       evaluate_(make_evaluator(options)),
       targets_(cached_targets(options)),
       placement_(place(graph_, options, targets_, choices)) {
@@ -87,9 +86,9 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
-                    std::size_t stage) const {
-  return plan_stage(staging_.stages[stage], inputs, output_devices);
+Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
+                    const Occupancy& occupancy) const {
+  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, occupancy);
 }
 
 Plan Compiler::plan_from_host(const Shapes& shapes) const { return plan(host_inputs(shapes), first_output_devices()); }
@@ -103,8 +102,11 @@ std::vector<DeviceId> Compiler::first_output_devices() const {
   return devices;
 }
 
+bool Compiler::is_carried(int slot) const { return slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs); }
+
 Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
-                          std::span<const DeviceId> output_devices) const {
+                          std::span<const DeviceId> output_devices, const DeviceBytes& budgets,
+                          const Occupancy& occupancy) const {
   const Graph& graph = stage.graph;
   TypedGraph typed =
       specialize(graph, stage.placement, order_by_storage(graph, stage.placement), inputs, targets_, evaluate_);
@@ -113,17 +115,20 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};
+  for (std::size_t index = 0; index < inputs.size(); ++index)
+    plan.inputs[index].carried = is_carried(stage.inputs[index].slot);
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
     const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
     const ValueId output = typed.outputs[index];
     plan.outputs.push_back(output == no_value ? absent_binding(device)
                                               : Binding{typed.values[output].operand.type, device});
+    plan.outputs.back().carried = is_carried(stage.outputs[index]);
   }
   TaskGraph tasks = lower(typed, graph, targets_, plan);
   order_pools(tasks);
-  const Schedule timeline = schedule(tasks);
-  write_steps(tasks, timeline, plan_memory(tasks, timeline, placement_.devices), plan);
-  located([&] { return graph.source; }, [&] { verify(plan); });
+  const Arrangement arranged = fit_budgets(std::move(tasks), stage.placement, budgets, occupancy, graph.source, plan);
+  write_steps(arranged.graph, arranged.schedule, arranged.memory, plan);
+  located([&] { return graph.source; }, [&] { verify(plan, budgets); });
   for (PlannedKernel& kernel : plan.kernels) {
     for (int& node : kernel.nodes) node = stage.origins[node];
   }
@@ -131,12 +136,12 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
 }
 
 PlanSummary Compiler::summarize(const Shapes& shapes) const {
-  PlanSummary summary = tandem::summarize(graph_, placement_, staging_, plan_from_host(shapes), targets_);
-  if (!has_storage_ids(graph_)) return summary;
+  PlanSummary summary = tandem::summarize(graph_, placement_, staging_, plan_from_host(shapes), targets_, budgets_);
+  if (!has_storage_ids(graph_) || std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed)) return summary;
 
   Stage without_ids = staging_.stages.front();
   discard_storage_ids(without_ids.graph);
-  const Plan replanned = plan_stage(without_ids, host_inputs(shapes), first_output_devices());
+  const Plan replanned = plan_stage(without_ids, host_inputs(shapes), first_output_devices(), {}, {});
   for (std::size_t index = 0; index < summary.devices.size(); ++index) {
     summary.devices[index].replanned_arena_bytes = replanned.arenas[index].bytes;
   }

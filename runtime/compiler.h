@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "graph/inputs.h"
+#include "planner/budget.h"
 #include "planner/placement.h"
 #include "planner/plan.h"
 #include "planner/stages.h"
@@ -24,6 +25,7 @@ class Compiler {
 
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
+  const DeviceBytes& budgets() const { return budgets_; }
 
   // With Options::shapes applied to its inputs, and the outputs of folded nodes made constant.
   const Graph& graph() const { return graph_; }
@@ -33,9 +35,9 @@ class Compiler {
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
 
-  // A verified plan of one stage. Without `output_devices`, the outputs return to the host.
-  Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {},
-            std::size_t stage = 0) const;
+  // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
+  Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,
+            const Occupancy& occupancy = {}) const;
 
   // The first stage's plan for a caller whose tensors are all on the host.
   Plan plan_from_host(const Shapes& shapes = {}) const;
@@ -48,11 +50,13 @@ class Compiler {
 
  private:
   std::vector<DeviceId> first_output_devices() const;
-  Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
-                  std::span<const DeviceId> output_devices) const;
+  Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
+                  const DeviceBytes& budgets, const Occupancy& occupancy) const;
+  bool is_carried(int slot) const;
 
   Graph graph_;
   Options options_;
+  DeviceBytes budgets_;
   Evaluator evaluate_;
   Targets targets_;
   Placement placement_;

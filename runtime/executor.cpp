@@ -19,28 +19,71 @@ Executor::Executor(std::shared_ptr<const Program> program)
   for (const DeviceId device : program_->compiler().placement().devices) {
     if (!device.is_host()) streams_[device] = nullptr;
   }
-  if (program_->fixed_plan()) bind(0, program_->fixed_plan());
+  if (!program_->fixed_plan()) return;
+  if (const auto held = program_->fixed_plan()->hold()) bind(0, program_->fixed_plan());
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
                    const Stopwatch& stopwatch) {
-  const Compiler& compiler = program_->compiler();
-  const auto source = [&] { return compiler.graph().source; };
-  located(source, [&] { program_->check_counts(inputs, outputs); });
+  located([&] { return program_->compiler().graph().source; }, [&] { program_->check_counts(inputs, outputs); });
   slots_.bind(inputs, outputs);
-  for (std::size_t index = 0; index < plans_.size(); ++index) {
-    const Stage& stage = compiler.staging().stages[index];
-    const Tensors given = slots_.inputs_of(stage);
-    const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
-    BoundPlan* plan = find_bound(index, given, devices);
-    if (plan == nullptr) {
-      located(source, [&] { program_->check_types(inputs, outputs); });
-      plan = &bind(index, program_->plan_for(index, given, devices));
+  for (std::size_t stage = 0; stage < plans_.size(); ++stage)
+    run_within_budgets(stage, {inputs, outputs, observer, stopwatch});
+}
+
+// Where memory runs out, this Session gives up ever more of what the stage does not need. Running a stage again is
+// safe, as it never writes to its inputs.
+void Executor::run_within_budgets(std::size_t stage, const Run& run) {
+  constexpr int most_setbacks = 2;
+  Claim::Force force = Claim::Force::none;
+  for (int setbacks = 0;;) {
+    try {
+      if (try_stage(stage, run, force)) return;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || program_->compiler().budgets().empty()) throw;
+      if (resources_.workspaces_outgrew_budget()) {
+        force = Claim::Force::afresh;
+      } else if (++setbacks > most_setbacks) {
+        throw;
+      }
+      force = std::max(force, Claim::Force::alone);
+      unbind_all();
+      resources_.free_arenas();
+      slots_.free_outputs_of(program_->compiler().staging().stages[stage]);
+      if (setbacks == most_setbacks) slots_.free_all_but_live_at(stage);
     }
-    const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
-    follow_streams(inputs, outputs);
-    plan->run(given, results, observer, stopwatch);
   }
+}
+
+// False if another Session has evicted the plan.
+bool Executor::try_stage(std::size_t index, const Run& run, Claim::Force force) {
+  const Compiler& compiler = program_->compiler();
+  const Stage& stage = compiler.staging().stages[index];
+  const Tensors given = slots_.inputs_of(stage);
+  const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
+  BoundPlan* plan = find_bound(index, given, devices);
+  std::shared_ptr<const LoadedPlan> loaded;
+  if (plan == nullptr) {
+    located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
+    Claim claim = resources_.claim();
+    claim.force = force;
+    slots_.add_carried_bytes(stage, claim.reusable);
+    loaded = program_->plan_for(index, given, devices, claim);
+  }
+  const auto held = (plan != nullptr ? plan->loaded() : *loaded).hold();
+  if (!held) {
+    if (plan != nullptr) plans_[index].pop_front();
+    return false;
+  }
+  if (plan == nullptr) plan = &bind(index, loaded);
+  const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
+  follow_streams(run.inputs, run.outputs);
+  plan->run(given, results, run.observer, run.stopwatch);
+  return true;
+}
+
+void Executor::unbind_all() {
+  for (std::list<BoundPlan>& plans : plans_) plans.clear();
 }
 
 void Executor::use_stream(DeviceId device, void* stream) {
@@ -65,7 +108,7 @@ void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Te
 
 BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded) {
   if (!resources_.has_room_for(loaded->plan)) {
-    for (std::list<BoundPlan>& plans : plans_) plans.clear();
+    unbind_all();
     resources_.make_room_for(loaded->plan);
   }
   if (plans_[stage].size() == most_bound_plans) plans_[stage].pop_back();

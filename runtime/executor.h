@@ -27,6 +27,17 @@ class Executor {
   void use_stream(DeviceId device, void* stream);
 
  private:
+  // The arguments of a run.
+  struct Run {
+    std::span<const Tensor> inputs;
+    std::span<Tensor> outputs;
+    const Observer& observer;
+    const Stopwatch& stopwatch;
+  };
+
+  void run_within_budgets(std::size_t stage, const Run& run);
+  bool try_stage(std::size_t stage, const Run& run, Claim::Force force);
+  void unbind_all();
   BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
   BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
   void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);

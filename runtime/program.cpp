@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/text.h"
-#include "kernels/registry.h"
 
 namespace tandem {
 namespace {
@@ -32,37 +31,32 @@ Binding binding_of(const Tensor& tensor, const Stage::Input& input) {
 
 }  // namespace
 
-bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices) const {
-  const auto fits = [](const Tensor* tensor, const Binding& binding) {
-    if (!*tensor || binding.absent) return !*tensor && binding.absent;
-    return tensor->type() == binding.type && tensor->device() == binding.device &&
-           std::equal(tensor->data(), tensor->data() + binding.elements.bytes(), binding.elements.data());
-  };
-  return std::ranges::equal(inputs, plan.inputs, fits) &&
-         std::ranges::equal(output_devices, plan.outputs, {}, {}, &Binding::device);
-}
-
 Program::Program(Graph graph, const Options& options) : Program(Compiler(std::move(graph), options)) {}
 
-Program::Program(Compiler compiler) : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
+Program::Program(Compiler compiler, const Opener& open)
+    : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
-  open_devices(compiler_.options());
+  open_devices(open);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));
   }
 }
 
 // An absent device is reported at the first node that needs it.
-void Program::open_devices(const Options& options) {
+void Program::open_devices(const Opener& open) {
+  const auto open_counted = [&, &budgets = compiler_.budgets()](DeviceId id) {
+    const auto budget = budgets.contains(id) ? std::optional(budgets.at(id)) : std::nullopt;
+    return std::make_shared<CountedDevice>(open(id, compiler_.options()), budget);
+  };
   const Graph& graph = compiler_.graph();
-  devices_[host_device] = open_device(host_device, options);
+  devices_[host_device] = open_counted(host_device);
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const NodePlacement& placed = compiler_.placement().nodes[index];
     if (graph.nodes[index].is_copy() || devices_.contains(placed.device)) continue;
     devices_[placed.device] =
         located([&] { return concat(graph.locate(graph.nodes[index]), ", ", printable(placed.reason)); },
-                [&] { return open_device(placed.device, options); });
+                [&] { return open_counted(placed.device); });
   }
 }
 
@@ -98,31 +92,65 @@ void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor
 }
 
 std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors inputs,
-                                                    std::span<const DeviceId> output_devices) const {
+                                                    std::span<const DeviceId> output_devices,
+                                                    const Claim& claim) const {
   const std::scoped_lock lock(mutex_);
   auto& plans = plans_[stage];
   const auto cached =
       std::ranges::find_if(plans, [&](const auto& plan) { return plan->serves(inputs, output_devices); });
-  if (cached != plans.end()) {
+  if (cached != plans.end() && claim.force != Claim::Force::afresh) {
     plans.splice(plans.begin(), plans, cached);
+    if (claim.force == Claim::Force::alone) evict_all_but(plans.front().get());
     return plans.front();
   }
   std::vector<Binding> bindings;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     bindings.push_back(binding_of(*inputs[index], compiler_.staging().stages[stage].inputs[index]));
   }
-  plans.push_front(load(compiler_.plan(bindings, output_devices, stage)));
-  if (plans.size() > most_cached_plans) plans.pop_back();
+  Plan plan = compiler_.plan(bindings, output_devices, stage, occupancy_for(claim));
+  std::vector<std::shared_ptr<void>> still_needed;
+  if (claim.force != Claim::Force::none) {
+    for (const Weight& weight : plan.weights) still_needed.push_back(weights_.find(weight, weight.streamed));
+    evict_all_but(nullptr);
+  }
+  plans.push_front(load(std::move(plan)));
+  if (plans.size() > most_cached_plans) {
+    plans.back()->evict();
+    plans.pop_back();
+  }
   return plans.front();
+}
+
+Occupancy Program::occupancy_for(const Claim& claim) const {
+  Occupancy occupancy{.taken = claim.workspaces, .arenas = claim.arenas};
+  const bool keeps_weights = claim.force == Claim::Force::none;
+  if (keeps_weights)
+    occupancy.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };
+  for (const auto& [id, bytes] : compiler_.budgets()) {
+    if (!devices_.contains(id)) continue;
+    const std::size_t reusable = claim.reusable.contains(id) ? claim.reusable.at(id) : 0;
+    occupancy.taken[id] += counted(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
+  }
+  return occupancy;
+}
+
+void Program::evict_all_but(const LoadedPlan* kept) const {
+  for (auto& plans : plans_) {
+    for (const auto& plan : plans) {
+      if (plan.get() != kept) plan->evict();
+    }
+    plans.remove_if([&](const auto& plan) { return plan.get() != kept; });
+  }
 }
 
 std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
   std::vector<Memory> weights;
   for (const Weight& weight : plan.weights) {
     weights.push_back(located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
-                              [&] { return weights_.get(weight, device(weight.device), device(host_device)); }));
+                              [&] { return weights_.get(weight, device(weight.device), *counted(host_device)); }));
   }
-  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights));
+  auto tenure = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::Tenure>();
+  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(tenure));
 }
 
 }  // namespace tandem

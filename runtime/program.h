@@ -2,6 +2,7 @@
 
 #include <tandem/options.h>
 
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -10,52 +11,62 @@
 #include <string>
 #include <vector>
 
-#include "kernels/device.h"
+#include "kernels/registry.h"
 #include "runtime/compiler.h"
+#include "runtime/counted_device.h"
+#include "runtime/loaded_plan.h"
 #include "runtime/weight_store.h"
 
 namespace tandem {
 
-// The inputs or outputs of a stage. An undefined tensor is an absent value.
-using Tensors = std::span<const Tensor* const>;
+// What a Session brings to the budgets when it asks for a plan, and how far it may go to get one.
+struct Claim {
+  enum class Force {
+    none,    // The plan must fit beside the others, whose weights it may use.
+    alone,   // All other plans are evicted.
+    afresh,  // So is a plan for these shapes, since it left too little room for workspaces.
+  };
 
-// A plan with its weights on their devices.
-struct LoadedPlan {
-  Plan plan;
-  std::vector<Memory> weights;  // One for each of Plan::weights.
-
-  bool serves(Tensors inputs, std::span<const DeviceId> output_devices) const;
+  Force force = Force::none;
+  DeviceBytes arenas = {};
+  DeviceBytes reusable = {};    // What it holds for the plan: those arenas, workspaces, and the stage's carried values.
+  DeviceBytes workspaces = {};  // What precompiled code is known to ask for.
 };
 
 // What a Model is: a placed graph, its open devices, their weights, and plans for each stage's recent shapes.
 // Safe to share between threads.
 class Program {
  public:
+  using Opener = std::function<std::shared_ptr<Device>(DeviceId, const Options&)>;
+
   Program(Graph graph, const Options& options);
-  explicit Program(Compiler compiler);
+  explicit Program(Compiler compiler, const Opener& open = open_device);
 
   const Compiler& compiler() const { return compiler_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
-  Device& device(DeviceId id) const { return *devices_.at(id); }
+  const std::shared_ptr<CountedDevice>& counted(DeviceId id) const { return devices_.at(id); }
+  Device& device(DeviceId id) const { return *counted(id); }
 
-  // The first stage's plan, which was made at load, if no input has a free size.
+  // The first stage's plan, which was made at load, if no input has a free size. It may be evicted.
   const std::shared_ptr<const LoadedPlan>& fixed_plan() const { return fixed_plan_; }
 
   // Each throws unless the caller's tensors suit the model. The first allocates nothing.
   void check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   void check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
 
-  // Finds or makes a stage's plan.
+  // Finds or makes a stage's plan. If none fits, no plan is evicted.
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
-                                             std::span<const DeviceId> output_devices) const;
+                                             std::span<const DeviceId> output_devices, const Claim& claim = {}) const;
 
  private:
-  void open_devices(const Options& options);
+  void open_devices(const Opener& open);
+  Occupancy occupancy_for(const Claim& claim) const;
+  void evict_all_but(const LoadedPlan* kept) const;
   std::shared_ptr<const LoadedPlan> load(Plan plan) const;
 
   Compiler compiler_;
   std::vector<std::string> output_names_;
-  std::map<DeviceId, std::shared_ptr<Device>> devices_;
+  std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
   std::shared_ptr<const LoadedPlan> fixed_plan_;
 
   mutable std::mutex mutex_;

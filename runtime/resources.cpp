@@ -7,12 +7,8 @@
 namespace tandem {
 namespace {
 
-std::size_t fault_count(const Plan& plan) {
-  return std::ranges::count_if(plan.kernels, [](const PlannedKernel& kernel) { return kernel.fault.has_value(); });
-}
-
 std::size_t bytes_needed(const Plan& plan, const Arena& arena) {
-  return arena.bytes + (arena.device.is_host() ? fault_count(plan) * sizeof(std::uint32_t) : 0);
+  return arena.bytes + (arena.device.is_host() ? plan.fault_count() * sizeof(std::uint32_t) : 0);
 }
 
 }  // namespace
@@ -43,8 +39,29 @@ void Resources::make_room_for(const Plan& plan) {
   }
 }
 
+Claim Resources::claim() const {
+  const std::scoped_lock lock(workspace_mutex_);
+  Claim claim{.workspaces = workspaces_wanted_};
+  for (const auto& [device, arena] : arenas_) claim.reusable[device] = claim.arenas[device] = arena.bytes;
+  for (const auto& [device, workspaces] : workspaces_) claim.reusable[device] += workspaces.used();
+  return claim;
+}
+
+Memory Resources::allocate_workspace(DeviceId device, std::size_t bytes) {
+  const std::scoped_lock lock(workspace_mutex_);
+  CountedDevice& workspaces = workspaces_.try_emplace(device, program_.counted(device), std::nullopt).first->second;
+  const std::size_t wanted_before = workspaces_wanted_[device];
+  workspaces_wanted_[device] = std::max(wanted_before, workspaces.used() + bytes);
+  try {
+    return workspaces.allocate(bytes);
+  } catch (const Error&) {
+    workspaces_outgrew_budget_ |= workspaces_wanted_[device] > wanted_before;
+    throw;
+  }
+}
+
 std::span<std::uint32_t> Resources::fault_flags(const Plan& plan) const {
-  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), fault_count(plan)};
+  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), plan.fault_count()};
 }
 
 Queue& Resources::queue(QueueId id) {

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
+#include <utility>
 #include <vector>
 
 #include "runtime/program.h"
@@ -19,6 +21,14 @@ class Resources {
 
   // Arenas that must grow are replaced, which ends every address in them.
   void make_room_for(const Plan& plan);
+
+  void free_arenas() { arenas_.clear(); }
+
+  // Its arenas and workspaces.
+  Claim claim() const;
+
+  // Whether the workspaces have wanted more than before, and been refused, since this was last asked.
+  bool workspaces_outgrew_budget() { return std::exchange(workspaces_outgrew_budget_, false); }
 
   std::byte* arena(DeviceId device) const { return arenas_.at(device).memory.get(); }
 
@@ -38,9 +48,14 @@ class Resources {
   };
 
   bool has_room_for(const Plan& plan, const Arena& arena) const;
+  Memory allocate_workspace(DeviceId device, std::size_t bytes);
 
   const Program& program_;
   std::map<DeviceId, Allocation> arenas_;
+  mutable std::mutex workspace_mutex_;  // Precompiled code asks from many threads.
+  std::map<DeviceId, CountedDevice> workspaces_;
+  DeviceBytes workspaces_wanted_;
+  bool workspaces_outgrew_budget_ = false;
   std::map<QueueId, std::unique_ptr<Queue>> queues_;
 };
 

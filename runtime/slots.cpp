@@ -55,6 +55,34 @@ Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
   return stage_outputs_;
 }
 
+void Slots::add_carried_bytes(const Stage& stage, DeviceBytes& bytes) const {
+  const auto add = [&](std::size_t slot) {
+    if (slot >= callers()) bytes[carried_[slot - callers()].device] += carried_[slot - callers()].capacity;
+  };
+  for (const Stage::Input& input : stage.inputs) add(input.slot);
+  std::ranges::for_each(stage.outputs, add);
+}
+
+void Slots::free_outputs_of(const Stage& stage) {
+  for (const int slot : stage.outputs) free(slot);
+}
+
+void Slots::free_all_but_live_at(std::size_t stage) {
+  const std::span<const Stage> remaining = std::span(program_.compiler().staging().stages).subspan(stage);
+  std::vector<bool> is_read(callers() + carried_.size());
+  for (const Stage& later : remaining) {
+    free_outputs_of(later);
+    for (const Stage::Input& input : later.inputs) is_read[input.slot] = true;
+  }
+  for (std::size_t slot = 0; slot < is_read.size(); ++slot) {
+    if (!is_read[slot]) free(slot);
+  }
+}
+
+void Slots::free(std::size_t slot) {
+  if (slot >= callers()) carried_[slot - callers()] = {carried_[slot - callers()].device};
+}
+
 void Slots::prepare_output(std::size_t slot, const Binding& binding) {
   if (binding.absent) throw bad_argument(slot, "it lies in a branch that is not taken", "pass it through an Either");
   Tensor& output = outputs_[slot - inputs_.size()];
@@ -67,11 +95,14 @@ void Slots::prepare_output(std::size_t slot, const Binding& binding) {
 void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
   if (carried.tensor && !binding.absent && carried.tensor.type() == binding.type) return;
   carried.tensor = {};
-  if (binding.absent) return;
-  if (const std::size_t bytes = binding.type.bytes(); bytes > carried.capacity) {
+  const std::size_t bytes = binding.type.bytes();
+  // Plans count on no spare bytes under a budget.
+  if (bytes > carried.capacity ||
+      (bytes < carried.capacity && program_.compiler().budgets().contains(carried.device))) {
     carried = {carried.device};
     carried = {carried.device, program_.device(carried.device).allocate(bytes), bytes};
   }
+  if (binding.absent) return;
   carried.tensor = Tensor(binding.type, carried.memory.get(), {}, carried.device);
 }
 

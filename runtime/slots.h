@@ -22,6 +22,14 @@ class Slots {
   // Gives each output of the stage memory of its type. Throws if the caller's does not fit, or overlaps another's.
   Tensors outputs_of(const Stage& stage, const Plan& plan);
 
+  // Adds the bytes of the values that are carried into and out of the stage.
+  void add_carried_bytes(const Stage& stage, DeviceBytes& bytes) const;
+
+  void free_outputs_of(const Stage& stage);
+
+  // Frees every carried value but those that earlier stages left for this one and later ones.
+  void free_all_but_live_at(std::size_t stage);
+
  private:
   struct Carried {
     DeviceId device;
@@ -39,6 +47,7 @@ class Slots {
 
   std::size_t callers() const { return inputs_.size() + outputs_.size(); }
   const Tensor& at(std::size_t slot) const;
+  void free(std::size_t slot);
   void prepare_output(std::size_t slot, const Binding& binding);
   void prepare_carried(Carried& carried, const Binding& binding) const;
   void refuse_overlaps();

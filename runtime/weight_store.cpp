@@ -8,37 +8,64 @@ namespace {
 constexpr std::size_t least_released_bytes = 64 << 10;
 
 Memory pack_on_host(const Weight& weight, Device& host) {
-  if (!weight.packing.fill) return {Memory(), weight.sources.front().data()};
   Memory packed = host.allocate(weight.packing.bytes);
-  weight.packing.fill(weight.sources, packed.get());
+  if (weight.packing.fill) {
+    weight.packing.fill(weight.sources, packed.get());
+  } else {
+    host.write(packed.get(), weight.sources.front().data(), weight.packing.bytes);
+  }
   return packed;
 }
 
-Memory store_on(Device& device, const Weight& weight, Device& host) {
-  Memory packed = pack_on_host(weight, host);
-  if (weight.device.is_host()) return packed;
-  Memory uploaded = device.allocate(weight.packing.bytes);
-  if (weight.packing.bytes > 0) device.write(uploaded.get(), packed.get(), weight.packing.bytes);
+Memory store_on(Device& device, const Weight& weight, CountedDevice& host) {
+  const std::size_t bytes = weight.packing.bytes;
+  if (weight.streamed) {
+    const Memory packed = pack_on_host(weight, host);
+    return {device.pin(packed, bytes), packed.get()};
+  }
+  std::byte* const as_given = weight.sources.front().data();
+  if (weight.device.is_host()) return weight.packing.fill ? pack_on_host(weight, host) : host.adopt(as_given, bytes);
+  const Memory packed = weight.packing.fill ? pack_on_host(weight, host) : Memory(Memory(), as_given);
+  Memory uploaded = device.allocate(bytes);
+  if (bytes > 0) device.write(uploaded.get(), packed.get(), bytes);
   return uploaded;
 }
 
 }  // namespace
 
-Memory WeightStore::get(const Weight& weight, Device& device, Device& host) {
+WeightStore::Key WeightStore::key_of(const Weight& weight, bool streamed) {
+  std::vector<Source> sources;
+  for (const Tensor& source : weight.sources) sources.emplace_back(source.data(), source.dtype(), source.shape());
+  return {std::move(sources), weight.packing.form, weight.device, streamed};
+}
+
+Memory WeightStore::get(const Weight& weight, Device& device, CountedDevice& host) {
   if (stored_.size() >= sweep_at_) {
     std::erase_if(stored_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = 2 * stored_.size() + 1;
   }
-  std::vector<Source> sources;
-  for (const Tensor& source : weight.sources) sources.emplace_back(source.data(), source.dtype(), source.shape());
-  std::weak_ptr<Stored>& entry = stored_[{std::move(sources), weight.packing.form, weight.device}];
+  std::weak_ptr<Stored>& entry = stored_[key_of(weight, weight.streamed)];
   std::shared_ptr<Stored> stored = entry.lock();
   if (!stored) {
-    entry = stored = std::make_shared<Stored>(weight.sources, store_on(device, weight, host));
+    entry = stored =
+        std::make_shared<Stored>(weight.sources, store_on(device, weight, host), weight.home(), weight.packing.bytes);
     const Tensor& source = weight.sources.front();
     if (stored->memory.get() != source.data() && source.bytes() >= least_released_bytes) release_mapped_pages(source);
   }
   return {stored, stored->memory.get()};
+}
+
+std::shared_ptr<void> WeightStore::find(const Weight& weight, bool streamed) const {
+  const auto entry = stored_.find(key_of(weight, streamed));
+  return entry == stored_.end() ? nullptr : entry->second.lock();
+}
+
+std::size_t WeightStore::bytes_on(DeviceId device) const {
+  std::size_t bytes = 0;
+  for (const auto& [key, entry] : stored_) {
+    if (const auto stored = entry.lock(); stored && stored->home == device) bytes += stored->bytes;
+  }
+  return bytes;
 }
 
 }  // namespace tandem

@@ -6,8 +6,8 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/device.h"
 #include "planner/plan.h"
+#include "runtime/counted_device.h"
 
 namespace tandem {
 
@@ -15,17 +15,26 @@ namespace tandem {
 // Not thread-safe.
 class WeightStore {
  public:
-  Memory get(const Weight& weight, Device& device, Device& host);
+  Memory get(const Weight& weight, Device& device, CountedDevice& host);
+
+  // Keeps the weight alive if it is stored, streamed or resident as asked, and is null if not.
+  std::shared_ptr<void> find(const Weight& weight, bool streamed) const;
+
+  std::size_t bytes_on(DeviceId device) const;
 
  private:
   using Source = std::tuple<const std::byte*, DType, Shape>;
-  using Key = std::tuple<std::vector<Source>, std::string, DeviceId>;
+  using Key = std::tuple<std::vector<Source>, std::string, DeviceId, bool>;
 
   // Holding the sources keeps their addresses, which are in the key, from being used again.
   struct Stored {
     std::vector<Tensor> sources;
     Memory memory;
+    DeviceId home;
+    std::size_t bytes;
   };
+
+  static Key key_of(const Weight& weight, bool streamed);
 
   std::map<Key, std::weak_ptr<Stored>> stored_;
   std::size_t sweep_at_ = 0;  // The number of entries at which those of dead weights are next removed.

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include <functional>
+
+#include "planner/placement.h"
+#include "planner/streaming.h"
+
+namespace tandem {
+
+// After the remaps. The last budget for a device decides.
+DeviceBytes budgets_of(const Options& options);
+
+// What a new plan finds on the devices. By default, nothing.
+struct Occupancy {
+  DeviceBytes taken = {};   // By all but the arenas that it will use, and the values that it carries in and out.
+  DeviceBytes arenas = {};  // Those arenas, which may grow but do not shrink.
+  // Whether a weight is among `taken` already: in pinned host memory if `streamed`, and otherwise on its device.
+  std::function<bool(const Weight&, bool streamed)> has = [](const Weight&, bool) { return false; };
+};
+
+// The error for a plan that does not fit, however its weights are streamed.
+class OverBudget : public Error {
+ public:
+  OverBudget(Fields fields, DeviceBytes least) : Error(std::move(fields)), smallest(std::move(least)) {}
+
+  DeviceBytes smallest;  // For each device whose budget is too small, the least that will do.
+};
+
+// Schedules and packs the tasks within the budgets, and streams as few weights as it can for that. Marks those in
+// `plan`, and adds their transfers. The kernels' nodes are those of `placement`. Throws OverBudget, located at `where`.
+Arrangement fit_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
+                        const Occupancy& occupancy, const std::string& where, Plan& plan);
+
+}  // namespace tandem
