@@ -1,7 +1,5 @@
 #include <tandem/options.h>
 
-#include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <map>
@@ -31,10 +29,8 @@ std::size_t parse_size(std::string_view text) {
       {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}};
   double number = -1;
   const char* const end = text.data() + text.size();
-  std::string suffix(std::from_chars(text.data(), end, number).ptr, end);
-  std::erase(suffix, ' ');
-  std::ranges::transform(suffix, suffix.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  const auto unit = units.find(suffix);
+  const std::string_view suffix(std::from_chars(text.data(), end, number).ptr, end);
+  const auto unit = units.find(lower_case(suffix.substr(suffix.starts_with(' ') ? 1 : 0)));
   if (unit != units.end() && number >= 0 && number * unit->second <= 0x1p53) {
     return static_cast<std::size_t>(std::llround(number * unit->second));
   }

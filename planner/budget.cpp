@@ -82,9 +82,7 @@ class BudgetFitter {
       if (weight.packing.fill && !buffer.device.is_host())
         needs[host_device] = std::max(needs[host_device], buffer.bytes);
     }
-    for (const auto* bindings : {&plan_.inputs, &plan_.outputs}) {
-      for (const Binding& binding : *bindings) needs[binding.device] += binding.carried ? binding.type.bytes() : 0;
-    }
+    for (const auto& [device, bytes] : plan_.carried_bytes) needs[device] += bytes;
     for (auto& [device, bytes] : needs) bytes += weights[device] + bytes_on(occupancy_.taken, device);
     return needs;
   }

@@ -135,6 +135,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Segment> segments;
   int event_count = 0;
+  DeviceBytes carried_bytes = {};  // Of the inputs and outputs that the Session holds, not the caller.
 
   // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.
   std::size_t fault_count() const {

@@ -223,8 +223,7 @@ void check_budget(const Plan& plan, DeviceId device, std::size_t budget) {
   for (const Arena& arena : plan.arenas) spend(arena.device, arena.bytes);
   for (const Weight& weight : plan.weights) spend(weight.streamed ? host_device : weight.device, weight.packing.bytes);
   for (const PlannedKernel& kernel : plan.kernels) spend(host_device, kernel.fault ? sizeof(std::uint32_t) : 0);
-  for (const Binding& input : plan.inputs) spend(input.device, input.carried ? input.type.bytes() : 0);
-  for (const Binding& output : plan.outputs) spend(output.device, output.carried ? output.type.bytes() : 0);
+  for (const auto& [where, bytes] : plan.carried_bytes) spend(where, bytes);
 }
 
 void check_segments(const Plan& plan) {

@@ -102,7 +102,12 @@ std::vector<DeviceId> Compiler::first_output_devices() const {
   return devices;
 }
 
-bool Compiler::is_carried(int slot) const { return slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs); }
+std::string Compiler::locate(const Stage& stage) const {
+  const std::vector<Stage>& stages = staging_.stages;
+  const auto found = std::ranges::find(stages, &stage, [](const Stage& it) { return &it; });
+  if (stages.size() == 1 || found == stages.end()) return graph_.source;
+  return concat(graph_.source, ", stage ", found - stages.begin() + 1, " of ", stages.size());
+}
 
 Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
                           std::span<const DeviceId> output_devices, const DeviceBytes& budgets,
@@ -115,18 +120,21 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};
-  for (std::size_t index = 0; index < inputs.size(); ++index)
-    plan.inputs[index].carried = is_carried(stage.inputs[index].slot);
+  const auto note_if_carried = [&](int slot, const Binding& binding) {
+    if (slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs))
+      plan.carried_bytes[binding.device] += binding.type.bytes();
+  };
+  for (std::size_t index = 0; index < inputs.size(); ++index) note_if_carried(stage.inputs[index].slot, inputs[index]);
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
     const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
     const ValueId output = typed.outputs[index];
     plan.outputs.push_back(output == no_value ? absent_binding(device)
                                               : Binding{typed.values[output].operand.type, device});
-    plan.outputs.back().carried = is_carried(stage.outputs[index]);
+    note_if_carried(stage.outputs[index], plan.outputs.back());
   }
   TaskGraph tasks = lower(typed, graph, targets_, plan);
   order_pools(tasks);
-  const Arrangement arranged = fit_budgets(std::move(tasks), stage.placement, budgets, occupancy, graph.source, plan);
+  const Arrangement arranged = fit_budgets(std::move(tasks), stage.placement, budgets, occupancy, locate(stage), plan);
   write_steps(arranged.graph, arranged.schedule, arranged.memory, plan);
   located([&] { return graph.source; }, [&] { verify(plan, budgets); });
   for (PlannedKernel& kernel : plan.kernels) {

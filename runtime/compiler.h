@@ -52,7 +52,7 @@ class Compiler {
   std::vector<DeviceId> first_output_devices() const;
   Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
                   const DeviceBytes& budgets, const Occupancy& occupancy) const;
-  bool is_carried(int slot) const;
+  std::string locate(const Stage& stage) const;
 
   Graph graph_;
   Options options_;

@@ -138,8 +138,16 @@ std::string RandomCase::describe() const {
 }
 
 void RandomCase::check(double tolerance) const {
+  std::shared_ptr<const Program> program;
+  {
+    INFO(describe());
+    program = std::make_shared<const Program>(file.build(), options);
+  }
+  check(program, tolerance);
+}
+
+void RandomCase::check(const std::shared_ptr<const Program>& program, double tolerance) const {
   INFO(describe());
-  const auto program = std::make_shared<const Program>(file.build(), options);
   check_summary(*this, program->compiler().summarize());
 
   Executor executor(program);

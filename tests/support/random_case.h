@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "runtime/program.h"
 
 namespace tandem::test {
 
@@ -22,6 +23,7 @@ struct RandomCase {
   // Requires that pins hold, that no value is copied twice to one device, and that two runs with different inputs
   // leave those alone and match the unfused run on the CPU.
   void check(double tolerance = 1e-4) const;
+  void check(const std::shared_ptr<const Program>& program, double tolerance = 1e-4) const;  // Made from `file`.
 };
 
 }  // namespace tandem::test
