@@ -1,6 +1,8 @@
 #include "planner/budget.h"
 
 #include "graph/text.h"
+#include "planner/steps.h"
+#include "planner/streaming.h"
 
 namespace tandem {
 namespace {
@@ -233,14 +235,15 @@ DeviceBytes budgets_of(const Options& options) {
   return budgets;
 }
 
-Arrangement fit_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
-                        const Occupancy& occupancy, const std::string& where, Plan& plan) {
-  if (budgets.empty()) return arrange(std::move(graph), placement.devices);
+void plan_within_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
+                         const Occupancy& occupancy, const std::string& where, Plan& plan) {
   DeviceBytes smallest = budgets;
-  Arrangement arrangement = BudgetFitter(std::move(graph), placement, occupancy, plan).fit(smallest);
+  const Arrangement arrangement = budgets.empty()
+                                      ? arrange(std::move(graph), placement.devices)
+                                      : BudgetFitter(std::move(graph), placement, occupancy, plan).fit(smallest);
   refuse_if_raised(budgets, std::move(smallest), occupancy, where);
   note_streamed_weights(arrangement.graph, plan);
-  return arrangement;
+  write_steps(arrangement.graph, arrangement.schedule, arrangement.memory, plan);
 }
 
 }  // namespace tandem

@@ -5,9 +5,11 @@
 #include <functional>
 
 #include "planner/placement.h"
-#include "planner/streaming.h"
+#include "planner/plan.h"
 
 namespace tandem {
+
+struct TaskGraph;
 
 // After the remaps. The last budget for a device decides.
 DeviceBytes budgets_of(const Options& options);
@@ -28,9 +30,9 @@ class OverBudget : public Error {
   DeviceBytes smallest;  // For each device whose budget is too small, the least that will do.
 };
 
-// Schedules and packs the tasks within the budgets, and streams as few weights as it can for that. Marks those in
-// `plan`, and adds their transfers. The kernels' nodes are those of `placement`. Throws OverBudget, located at `where`.
-Arrangement fit_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
-                        const Occupancy& occupancy, const std::string& where, Plan& plan);
+// Schedules and packs the tasks, and writes the plan's steps. It streams as few weights as it can to keep the budgets.
+// The kernels' nodes are those of `placement`. Throws OverBudget, located at `where`.
+void plan_within_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
+                         const Occupancy& occupancy, const std::string& where, Plan& plan);
 
 }  // namespace tandem

@@ -11,7 +11,6 @@
 #include "planner/precompile.h"
 #include "planner/recognize.h"
 #include "planner/specialize.h"
-#include "planner/steps.h"
 #include "planner/storage.h"
 #include "planner/summary.h"
 #include "planner/verifier.h"
@@ -134,8 +133,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   }
   TaskGraph tasks = lower(typed, graph, targets_, plan);
   order_pools(tasks);
-  const Arrangement arranged = fit_budgets(std::move(tasks), stage.placement, budgets, occupancy, locate(stage), plan);
-  write_steps(arranged.graph, arranged.schedule, arranged.memory, plan);
+  plan_within_budgets(std::move(tasks), stage.placement, budgets, occupancy, locate(stage), plan);
   located([&] { return graph.source; }, [&] { verify(plan, budgets); });
   for (PlannedKernel& kernel : plan.kernels) {
     for (int& node : kernel.nodes) node = stage.origins[node];
