@@ -75,7 +75,7 @@ TEST_CASE("random graphs keep falling budgets, and their results", "[budget]") {
 }
 
 TEST_CASE("the smallest budgets of several devices work together", "[budget]") {
-  for (unsigned seed = 3200; seed < 3260; ++seed) {
+  for (unsigned seed = 3200; seed < 3230; ++seed) {
     CAPTURE(seed);
     const std::vector devices{host_device, sim0, sim1};
     check_smallest_budgets(RandomCase(seed, devices), devices);

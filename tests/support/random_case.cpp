@@ -96,7 +96,9 @@ void check_summary(const RandomCase& given, const PlanSummary& summary) {
   std::set<std::pair<std::string, DeviceId>> arrivals;
   for (const auto& copy : summary.copies) {
     INFO("the copy of " << copy.value << " to " << to_string(copy.to));
-    if (copy.kind != PlanSummary::CopyKind::weight) REQUIRE(arrivals.emplace(copy.value, copy.to).second);
+    const bool is_carried_on = copy.from == copy.to;  // To the next stage.
+    if (copy.kind != PlanSummary::CopyKind::weight && !is_carried_on)
+      REQUIRE(arrivals.emplace(copy.value, copy.to).second);
   }
 }
 
