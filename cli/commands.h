@@ -2,6 +2,7 @@
 
 #include <tandem/options.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct Request {
   std::string dot;
   bool json = false;
   bool sweep = false;
-  int runs = 100;
+  std::optional<int> runs;
   int warmup = 10;
 };
 
@@ -28,6 +29,7 @@ Status plan_command(const Request& request);
 Status compile_command(const Request& request);
 Status check_command(const Request& request);
 Status bench_command(const Request& request);
+Status profile_command(const Request& request);
 Status devices_command(const Request& request);
 
 }  // namespace tandem

@@ -160,11 +160,16 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   bench.add_flag("--sweep", request.sweep, "Compare single devices, cut points, auto and falling budgets");
   bench.add_option("--html", request.html, "Draw the plan and the times on one self-contained page")->type_name("FILE");
   bench.add_option("--trace", request.output, "Write the profile for Perfetto")->type_name("FILE");
-  add_number(bench, "--runs", concat("Timed runs (", request.runs, ')'), request.runs, 1, most_runs);
+  add_number(bench, "--runs", "Timed runs (100; in a sweep, what fits in half a second)", request.runs, 1, most_runs);
   add_number(bench, "--warmup", concat("Untimed runs first (", request.warmup, "; one is always made)"), request.warmup,
              0, most_runs);
 
-  for (CLI::App* command : {&run, &plan, &compile, &check, &bench}) add_model(*command, request);
+  CLI::App& profile = add("profile", profile_command, "Time each kernel on each device, and each link, for --costs");
+  add_inputs(profile, request);
+  profile.add_option("-o,--output", request.output, "The cost file to write")->required()->type_name("COSTS.json");
+  add_number(profile, "--runs", "Timed runs on each device (what fits in two seconds)", request.runs, 1, most_runs);
+
+  for (CLI::App* command : {&run, &plan, &compile, &check, &bench, &profile}) add_model(*command, request);
   add("devices", devices_command, "List the devices, and why a missing one is missing");
 }
 

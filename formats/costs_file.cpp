@@ -196,6 +196,8 @@ std::string costs_text(const Costs& costs) {
   std::vector<std::string> devices;
   for (const DeviceCosts& device : costs) devices.push_back(device_costs_text(device));
   return concat("{\n  \"format\": ", json_string(costs_format), ",\n  \"version\": ", costs_version,
+                ",\n  \"comment\": \"To try a faster device, raise its speed. To try dearer copies, edit its upload "
+                "and download.\"",
                 ",\n  \"devices\": {\n", join(devices, ",\n"), "\n  }\n}\n");
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/text.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/registry.h"
 
 namespace tandem {
@@ -28,20 +29,39 @@ DeviceCosts estimate_processor(DeviceId id, int threads) {
 
 DeviceCosts estimate_sim(DeviceId id, const Options& options) {
   DeviceCosts costs = estimate_processor(id, thread_count(options));
-  costs.description = "a simulated accelerator on " + costs.description;
+  costs.description = "CPU kernels on " + costs.description;
   costs.issue_us = 2;
   costs.wake_us = 20;
   costs.upload = costs.download = {options.sim.link_latency_us, options.sim.link_gigabytes_per_s};
   return costs;
 }
 
+struct GpuDescription {
+  std::string words = "taken as a mid-range GPU";
+  cuda::PeakRates peak = {.gflop_per_s = 15000, .gb_per_s = 400};
+};
+
+GpuDescription describe_gpu(int ordinal) {
+  try {
+    GpuDescription gpu{.words = cuda::driver().describe(ordinal)};
+    const cuda::PeakRates peak = cuda::driver().peak_rates(ordinal);
+    if (peak.gflop_per_s > 0 && peak.gb_per_s > 0) gpu.peak = peak;  // An integrated GPU may report no clock.
+    return gpu;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::device_unavailable) throw;
+    return {};
+  }
+}
+
+// One inference seldom fills a GPU, so its kernels stay well below the peak.
 DeviceCosts estimate_gpu(DeviceId id, Precision precision) {
+  const GpuDescription gpu = describe_gpu(id.index);
   const double tensor_cores = precision == Precision::fp16 ? 4 : precision == Precision::tf32 ? 2 : 1;
   const LinkCosts pcie{.latency_us = 5, .gb_per_s = 12};
   return {.device = id,
-          .description = "as a mid-range GPU",
-          .gflop_per_s = 6000 * tensor_cores,
-          .gb_per_s = 300,
+          .description = gpu.words,
+          .gflop_per_s = 0.4 * gpu.peak.gflop_per_s * tensor_cores,
+          .gb_per_s = 0.75 * gpu.peak.gb_per_s,
           .launch_us = 3,
           .issue_us = 3,
           .wake_us = 3,

@@ -23,11 +23,14 @@ Json entry(const PlanSummary::Node& node) {
 }
 
 Json entry(const PlanSummary::Copy& copy) {
-  return {{"value", copy.value},
-          {"from", to_string(copy.from)},
-          {"to", to_string(copy.to)},
-          {"bytes", copy.bytes},
-          {"kind", to_string(copy.kind)}};
+  Json json{{"value", copy.value},
+            {"from", to_string(copy.from)},
+            {"to", to_string(copy.to)},
+            {"bytes", copy.bytes},
+            {"kind", to_string(copy.kind)}};
+  if (copy.streamed) json["streamed"] = true;
+  if (copy.predicted_ms > 0) json["predicted_ms"] = copy.predicted_ms;
+  return json;
 }
 
 Json entry(const PlanSummary::Device& device) {
@@ -36,6 +39,8 @@ Json entry(const PlanSummary::Device& device) {
             {"arena_bytes", device.arena_bytes},
             {"lower_bound_bytes", device.lower_bound_bytes}};
   if (device.replanned_arena_bytes) json["replanned_arena_bytes"] = *device.replanned_arena_bytes;
+  if (device.streamed_bytes > 0) json["streamed_bytes"] = device.streamed_bytes;
+  if (device.budget_bytes) json["budget_bytes"] = *device.budget_bytes;
   if (device.estimated) json["estimated"] = true;
   if (device.device.type == DeviceType::sim) json["simulated"] = true;
   return json;
@@ -47,8 +52,20 @@ Json entry(const ProfiledStep& step) {
           {"device", to_string(step.device)},
           {"kernel", step.kernel},
           {"ms", step.ms},
+          {"timing", timing_word(step.device.type == DeviceType::sim)},
           {"gflop_per_s", step.gigaflops()},
           {"gb_per_s", step.gigabytes_per_s()}};
+}
+
+Json entry(const SweepPoint& point) {
+  Json json{{"kind", to_string(point.kind)}, {"label", point.label}};
+  if (point.measured_ms) json["median_ms"] = *point.measured_ms;
+  json["timing"] = point.measured_ms ? timing_word(point.simulated) : "predicted";
+  json["predicted_ms"] = point.predicted_ms;
+  json["predicted_copy_ms"] = point.predicted_copy_ms;
+  json["copied_bytes"] = point.copied_bytes;
+  for (const auto& [device, bytes] : point.memory_bytes) json["memory_bytes"][to_string(device)] = bytes;
+  return json;
 }
 
 template <class Item>
@@ -58,26 +75,39 @@ Json entries(const std::vector<Item>& items) {
   return list;
 }
 
+Json timing_fields(const Timing& timing) {
+  return {{"median_ms", timing.median_ms()},
+          {"min_ms", timing.run_ms.front()},
+          {"p99_ms", timing.p99_ms()},
+          {"load_ms", timing.load_ms},
+          {"first_run_ms", timing.first_run_ms},
+          {"peak_resident_bytes", timing.peak_resident_bytes},
+          {"runs", timing.run_ms.size()},
+          {"threads", timing.threads},
+          {"timing", timing_word(timing.simulated)},
+          {"profile", entries(timing.profile)}};
+}
+
 }  // namespace
 
 std::string to_json(const PlanSummary& plan) {
   Json json{{"nodes", entries(plan.nodes)}, {"copies", entries(plan.copies)}, {"devices", entries(plan.devices)}};
   if (plan.stage_count > 1) json["stage_count"] = plan.stage_count;
+  if (!plan.prediction_basis.empty()) {
+    json["predicted_ms"] = plan.predicted_ms;
+    json["prediction_basis"] = plan.prediction_basis;
+  }
   if (is_simulated(plan)) json["simulated"] = true;
   return dump(json);
 }
 
-std::string to_json(const Timing& timing) {
-  return dump({{"median_ms", timing.median_ms()},
-               {"min_ms", timing.run_ms.front()},
-               {"p99_ms", timing.p99_ms()},
-               {"load_ms", timing.load_ms},
-               {"first_run_ms", timing.first_run_ms},
-               {"peak_resident_bytes", timing.peak_resident_bytes},
-               {"runs", timing.run_ms.size()},
-               {"threads", timing.threads},
-               {"timing", timing.simulated ? "simulated" : "measured"},
-               {"profile", entries(timing.profile)}});
+std::string to_json(const Timing& timing) { return dump(timing_fields(timing)); }
+
+std::string to_json(const Sweep& sweep, const std::optional<Timing>& timing) {
+  Json json = timing ? timing_fields(*timing) : Json::object();
+  json["sweep"] = entries(sweep.points);
+  json["prediction_basis"] = sweep.prediction_basis;
+  return dump(json);
 }
 
 std::string to_trace(const Profile& profile) {

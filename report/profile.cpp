@@ -1,5 +1,6 @@
 #include "report/profile.h"
 
+#include <algorithm>
 #include <map>
 
 #include "graph/text.h"
@@ -19,7 +20,9 @@ std::string to_text(const Profile& profile) {
   }
   std::vector<std::vector<std::string>> totals;
   for (const auto& [kernel, ms] : by_kernel) totals.push_back({kernel, aligned_decimal(ms, 4) + " ms"});
-  return concat("Steps, each timed by itself\n", format_table(steps), "\nTotals\n", format_table(totals));
+  const bool simulated = std::ranges::any_of(profile, [](auto& step) { return step.device.type == DeviceType::sim; });
+  return concat("Steps, each measured by itself", simulated ? "; those on sim are simulated" : "", '\n',
+                format_table(steps), "\nTotals\n", format_table(totals));
 }
 
 }  // namespace tandem

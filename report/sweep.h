@@ -27,6 +27,10 @@ struct SweepPoint {
 struct Sweep {
   std::vector<SweepPoint> points;
   std::string prediction_basis;
+  std::vector<std::string> notes = {};  // What was left out, and why.
 };
+
+std::string to_string(SweepPoint::Kind kind);
+std::string to_text(const Sweep& sweep);
 
 }  // namespace tandem

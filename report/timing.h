@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "report/profile.h"
+#include "report/sweep.h"
 
 namespace tandem {
 
@@ -23,5 +25,8 @@ struct Timing {
 
 std::string to_text(const Timing& timing);
 std::string to_json(const Timing& timing);
+
+// One object with the keys of both. There is no timing of a placement that needs an absent device.
+std::string to_json(const Sweep& sweep, const std::optional<Timing>& timing);
 
 }  // namespace tandem

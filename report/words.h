@@ -11,6 +11,14 @@ namespace tandem {
 // "512 B", "6.1 KiB", "97.4 MiB"
 std::string describe_bytes(std::size_t bytes);
 
+std::string decimal(double number, int decimals);
+
+// "0.0042 ms", "12.3 ms"
+std::string describe_time(double ms);
+
+// What to call a time that a clock gave: "measured", or "simulated" if sim took part.
+std::string timing_word(bool simulated);
+
 // Right-aligned in ten columns.
 std::string aligned_decimal(double number, int decimals);
 

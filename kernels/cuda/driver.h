@@ -16,6 +16,12 @@ struct Geometry {
   unsigned shared_bytes = 0;
 };
 
+// What a GPU's clocks and widths allow at most, in float32.
+struct PeakRates {
+  double gflop_per_s = 0;
+  double gb_per_s = 0;
+};
+
 // A GpuModule on one GPU. May be used from any thread.
 class Module {
  public:
@@ -35,6 +41,7 @@ class Driver {
   virtual int count() const = 0;
 
   virtual std::string describe(int ordinal) const = 0;
+  virtual PeakRates peak_rates(int ordinal) const = 0;
   virtual std::shared_ptr<const Vendor> vendor(int ordinal) const = 0;
   virtual std::shared_ptr<Device> open(int ordinal, std::shared_ptr<const Target> target) const = 0;
   virtual std::shared_ptr<const Module> load(int ordinal, const GpuModule& module) const = 0;

@@ -65,6 +65,18 @@ class CudaDriver final : public Driver {
     return concat(gpu.name, ", ", gpu.totalGlobalMem >> 20, " MiB, compute capability ", gpu.major, '.', gpu.minor);
   }
 
+  PeakRates peak_rates(int ordinal) const override {
+    const cudaDeviceProp gpu = require(ordinal);
+    const auto gigahertz = [&](cudaDeviceAttr clock) {
+      int kilohertz = 0;
+      check(cudaDeviceGetAttribute(&kilohertz, clock, ordinal), "read a GPU's clock rate");
+      return kilohertz / 1e6;
+    };
+    const int lanes = gpu.major == 8 && gpu.minor == 0 ? 64 : 128;  // In a multiprocessor, each with a multiply-add.
+    return {.gflop_per_s = 2.0 * lanes * gpu.multiProcessorCount * gigahertz(cudaDevAttrClockRate),
+            .gb_per_s = 2.0 * gpu.memoryBusWidth / 8 * gigahertz(cudaDevAttrMemoryClockRate)};
+  }
+
   std::shared_ptr<const Vendor> vendor(int ordinal) const override {
     require(ordinal);
     return std::make_shared<Libraries>(ordinal);

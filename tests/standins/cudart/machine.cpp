@@ -26,6 +26,7 @@ cudaDeviceProp properties() {
   cudaDeviceProp gpu{.name = "Stand-in GPU", .totalGlobalMem = gpu_bytes};
   gpu.major = 9;
   gpu.multiProcessorCount = 132;
+  gpu.memoryBusWidth = 5120;
   gpu.warpSize = 32;
   gpu.maxThreadsPerBlock = 1024;
   gpu.maxThreadsPerMultiProcessor = 2048;
@@ -41,6 +42,8 @@ int attribute(cudaDeviceAttr which) {
       {cudaDevAttrComputeCapabilityMinor, gpu.minor},
       {cudaDevAttrMultiProcessorCount, gpu.multiProcessorCount},
       {cudaDevAttrMaxThreadsPerMultiProcessor, gpu.maxThreadsPerMultiProcessor},
+      {cudaDevAttrClockRate, 1'980'000},
+      {cudaDevAttrMemoryClockRate, 2'619'000},
       {cudaDevAttrUnifiedAddressing, gpu.unifiedAddressing},
       {cudaDevAttrHostRegisterSupported, gpu.hostRegisterSupported},
       {cudaDevAttrCanUseHostPointerForRegisteredMem, gpu.canUseHostPointerForRegisteredMem},

@@ -1,0 +1,61 @@
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/progress.h"
+#include "cli/timed_runs.h"
+#include "formats/costs_file.h"
+#include "formats/file_transaction.h"
+#include "graph/text.h"
+#include "report/words.h"
+#include "runtime/loader.h"
+#include "runtime/measure_costs.h"
+
+namespace tandem {
+namespace {
+
+constexpr Repeats usual_profile_repeats{.least = 5, .most = 101, .patience_ms = 2000};
+
+// Comes first, so that a slip costs neither the model nor the time to measure it.
+void check_costs_destination(const Request& request) {
+  for (const std::string& path : {request.model, request.options.params, request.options.lib}) {
+    std::error_code ignored;
+    if (!std::filesystem::equivalent(request.output, path, ignored)) continue;
+    throw Error({ErrorCode::invalid_argument, printable(request.output), "the costs would overwrite the model",
+                 "give -o another name, such as costs.json"});
+  }
+  FileTransaction().write(request.output, {});
+}
+
+std::string describe_link(const LinkCosts& link) {
+  return concat(decimal(link.latency_us, 1), " us, ", decimal(link.gb_per_s, 2), " GB/s");
+}
+
+std::string costs_table(const Costs& costs) {
+  std::vector<std::vector<std::string>> rows{{"device", "basis", "kernels", "GFLOP/s", "GB/s", "upload", "download"}};
+  for (const DeviceCosts& device : costs) {
+    const bool has_link = !device.device.is_host();
+    rows.push_back({to_string(device.device), to_string(device.basis), concat(device.kernels.size()),
+                    decimal(device.gflop_per_s, 1), decimal(device.gb_per_s, 1),
+                    has_link ? describe_link(device.upload) : "-", has_link ? describe_link(device.download) : "-"});
+  }
+  return format_table(rows);
+}
+
+}  // namespace
+
+Status profile_command(const Request& request) {
+  check_costs_destination(request);
+  const Graph graph = load_model(request.model, request.options, Purpose::run);
+  const std::vector<Tensor> inputs = inputs_to_time(graph, request);
+  const MeasuredCosts measured = [&] {
+    ProgressBar bar;
+    return measure_costs(graph, request.options, inputs, repeats_for(request, usual_profile_repeats), std::ref(bar));
+  }();
+  note_all(measured.notes);
+  write_file(request.output, costs_text(measured.costs));
+  print(concat("Costs, written to ", printable(request.output), '\n', costs_table(measured.costs)));
+  return Status::done;
+}
+
+}  // namespace tandem

@@ -1,0 +1,43 @@
+#include "report/sweep.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "graph/text.h"
+#include "report/words.h"
+
+namespace tandem {
+
+std::string to_string(SweepPoint::Kind kind) {
+  constexpr std::array names{"single_device", "as_given", "auto", "cut", "budget"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+std::string to_text(const Sweep& sweep) {
+  std::set<DeviceId> devices;
+  for (const SweepPoint& point : sweep.points) {
+    for (const auto& [device, bytes] : point.memory_bytes) devices.insert(device);
+  }
+  std::vector<std::vector<std::string>> rows{{"placement", "   latency", "", " predicted", "    copies", "copied"}};
+  for (const DeviceId device : devices) rows.front().push_back(to_string(device));
+  for (const SweepPoint& point : sweep.points) {
+    std::vector<std::string>& row = rows.emplace_back();
+    row = {point.label,
+           point.measured_ms ? aligned_decimal(*point.measured_ms, 3) : "         -",
+           point.measured_ms ? timing_word(point.simulated) : "absent",
+           aligned_decimal(point.predicted_ms, 3),
+           aligned_decimal(point.predicted_copy_ms, 3),
+           describe_bytes(point.copied_bytes)};
+    for (const DeviceId device : devices) {
+      const auto memory = point.memory_bytes.find(device);
+      row.push_back(memory == point.memory_bytes.end() ? "-" : describe_bytes(memory->second));
+    }
+  }
+  const bool simulated = std::ranges::any_of(sweep.points, &SweepPoint::simulated);
+  return concat("Placements: latency and predicted copy time in ms, bytes copied in each run, and memory by device\n",
+                format_table(rows), "\nPredictions rest on: ", printable(sweep.prediction_basis), '\n',
+                simulated ? "sim is a simulated accelerator, not a GPU.\n" : "");
+}
+
+}  // namespace tandem

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+// Is told the fraction of a long job that is done, and what comes next.
+using Progress = std::function<void(double fraction, const std::string& doing)>;
+
+// At least `least` times, and then up to `most` for as long as the total is under `patience_ms`.
+struct Repeats {
+  int least = 1;
+  int most = 1;
+  double patience_ms = 0;
+};
+
+double ms_since(std::chrono::steady_clock::time_point start);
+
+// The time of each call, in ascending order.
+std::vector<double> time_calls(const Repeats& repeats, const std::function<void()>& work);
+
+// Of at least one number.
+double median(std::vector<double> numbers);
+
+}  // namespace tandem

@@ -1,0 +1,41 @@
+#include "runtime/trial.h"
+
+#include <algorithm>
+
+namespace tandem {
+
+Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut) {
+  Choices choices;
+  for (Node& node : graph.nodes) {
+    const DeviceId device = choices.size() < cut ? first : host_device;
+    choices.emplace_back(NodePlacement{device, "on trial"});
+    const bool is_bound = node.op->own_kernel && node.pin && remapped(*node.pin, options.remap).type != device.type;
+    if (!is_bound) node.pin.reset();
+    if (!node.is_copy()) continue;
+    node.op = find_operator("Identity");
+    node.attrs = {};
+  }
+  options.place.clear();
+  options.place_auto = false;
+  options.storage = Storage::replan;
+  return {std::move(graph), options, choices};
+}
+
+Compiler compile_on(const Graph& graph, const Options& options, DeviceId device) {
+  return compile_cut(graph, options, device, graph.nodes.size());
+}
+
+Shapes shapes_of(const Graph& graph, std::span<const Tensor> inputs) {
+  Shapes shapes;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    shapes[graph.input_specs[index].name] = inputs[index].shape();
+  }
+  return shapes;
+}
+
+bool can_run(const Compiler& compiler) {
+  return std::ranges::none_of(compiler.placement().devices,
+                              [&](DeviceId id) { return compiler.targets()(id).estimated(); });
+}
+
+}  // namespace tandem

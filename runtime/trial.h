@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/compiler.h"
+
+// Placements that are tried for the sake of comparison.
+namespace tandem {
+
+// Puts the first `cut` nodes on `first` and the others on the CPU, whatever the pins and copies say. Budgets still
+// hold. A node stays off a device that has no kernel for it, and a precompiled one stays on its type of device.
+Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut);
+
+Compiler compile_on(const Graph& graph, const Options& options, DeviceId device);
+
+// The shapes of a run's inputs, by name.
+Shapes shapes_of(const Graph& graph, std::span<const Tensor> inputs);
+
+// Whether every device that it uses is present.
+bool can_run(const Compiler& compiler);
+
+}  // namespace tandem
