@@ -11,6 +11,7 @@
 #include "kernels/registry.h"
 #include "report/timing.h"
 #include "runtime/auto_place.h"
+#include "runtime/cost_model.h"
 #include "runtime/loader.h"
 #include "runtime/profiler.h"
 #include "runtime/sweep.h"
@@ -73,6 +74,7 @@ class Benchmark {
 void bench_once(const Request& request) {
   Benchmark benchmark(request);
   const Compiler& compiler = benchmark.compiler();
+  cost_model(request.options, compiler.targets());  // A faulty cost file is refused before the wait, not after it.
   note_all(compiler.placement().notes);
   const std::vector<Tensor> inputs =
       gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);

@@ -1,5 +1,6 @@
 #include "kernels/sim/stream.h"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
@@ -46,7 +47,7 @@ Stream::~Stream() {
     const Lock lock(mutex_);
     closing_ = true;
   }
-  changed_.notify_all();
+  has_work_.notify_one();
   if (worker_.joinable()) worker_.join();
 }
 
@@ -54,7 +55,7 @@ std::uint64_t Stream::submit(Command command) {
   Lock lock(mutex_);
   if (submitted_ >= ring_size) advance(lock, submitted_ - ring_size + 1);
   ring_[submitted_++ % ring_size] = std::move(command);
-  changed_.notify_all();
+  has_work_.notify_one();
   if (options_.awkward_seed && hurries()) advance(lock, submitted_);
   return submitted_;
 }
@@ -76,7 +77,7 @@ std::exception_ptr Stream::drain() {
 void Stream::serve() {
   Lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return closing_ || ended_ < submitted_; });
+    has_work_.wait(lock, [this] { return closing_ || ended_ < submitted_; });
     if (ended_ == submitted_) return;
     run_next(lock);
   }
@@ -88,7 +89,8 @@ void Stream::advance(Lock& lock, std::uint64_t count) {
     if (options_.awkward_seed && !running_) {
       run_next(lock);
     } else {
-      changed_.wait(lock);
+      awaited_ = std::min(awaited_, options_.awkward_seed ? ended_ + 1 : count);
+      reached_.wait(lock);
     }
   }
 }
@@ -113,7 +115,9 @@ void Stream::run_next(Lock& lock) {
   running_ = false;
   ++ended_;
   if (error && !failed) failure_ = {std::move(error), ended_, std::numeric_limits<std::uint64_t>::max()};
-  changed_.notify_all();
+  if (ended_ < awaited_) return;
+  awaited_ = UINT64_MAX;
+  reached_.notify_all();
 }
 
 void Stream::copy(const CopyCommand& command) const {

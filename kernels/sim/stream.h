@@ -78,10 +78,12 @@ class Stream {
   const DeviceId device_;
   const SimOptions options_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable has_work_;
+  std::condition_variable reached_;
   std::vector<Command> ring_;
   std::uint64_t submitted_ = 0;
   std::uint64_t ended_ = 0;
+  std::uint64_t awaited_ = UINT64_MAX;  // No waiter is woken before this, as it would take a core from a kernel.
   bool running_ = false;
   bool closing_ = false;
   Failure failure_;

@@ -279,6 +279,42 @@ TEST_CASE("bench profiles each step, and writes the profile as a trace") {
   CHECK_THAT(trace, ContainsSubstring("sim:0 (simulated)"));
 }
 
+TEST_CASE("profile writes costs that plan and a sweep use", "[costs]") {
+  const Scratch scratch;
+  const std::string model = write_gather(scratch);
+  const std::string costs = scratch.path("costs.json");
+  const Outcome profiled = call({"profile", model, "-o", costs, "--devices", "cpu,sim", "--shape", "at=5", "--runs", "3",
+                                 "--sim-latency", "0", "--budget", "sim=64KiB"});
+  CHECK(profiled.status == 0);
+  CHECK(profiled.err.empty());  // No progress bar, as this is no terminal.
+
+  const auto plan = nlohmann::json::parse(
+      result_of({"plan", model, "--json", "--costs", costs, "--shape", "at=5", "--device", "sim"}));
+  CHECK(plan.at("predicted_ms") > 0);
+  CHECK_THAT(plan.at("prediction_basis"), ContainsSubstring("cpu:0 measured") && ContainsSubstring("sim:0 simulated"));
+
+  Words sweep{"bench", model, "--sweep", "--json", "--costs", costs, "--runs", "2", "--devices", "cpu,sim,cuda:99"};
+  const auto report = nlohmann::json::parse(result_of(sweep));
+  CHECK(report.at("median_ms") > 0);
+  std::map<std::string, std::string> timings;
+  for (const auto& point : report.at("sweep")) timings[point.at("label")] = point.at("timing");
+  CHECK(timings.at("all on cpu:0") == "measured");
+  CHECK(timings.at("all on sim:0") == "simulated");
+  CHECK(timings.at("all on cuda:99") == "predicted");
+
+  sweep.insert(sweep.end(), {"--device", "cuda:99"});
+  CHECK(!nlohmann::json::parse(result_of(sweep)).contains("median_ms"));
+}
+
+TEST_CASE("a cost file is never mistaken for a model, or written over one", "[costs]") {
+  const Scratch scratch;
+  const std::string model = write_gather(scratch);
+  const std::string before = read_text(model);
+  CHECK_THAT(complaint_of(1, {"profile", model, "-o", model}), ContainsSubstring("overwrite the model"));
+  CHECK(read_text(model) == before);
+  CHECK_THAT(complaint_of(1, {"bench", model, "--costs", model}), ContainsSubstring("not a cost file"));
+}
+
 TEST_CASE("the program describes itself and the devices") {
   CHECK(result_of({"--version"}).starts_with("tandem 0."));
   CHECK_THAT(result_of({"--help"}), ContainsSubstring("compile"));

@@ -22,7 +22,7 @@ TEST_CASE("a cost file of version 1 loads, also once it is written again", "[cos
     const DeviceCosts& cpu = costs[0];
     CHECK((cpu.basis == Basis::measured && cpu.description == "2 threads"));
     CHECK(std::tuple(cpu.gflop_per_s, cpu.gb_per_s, cpu.launch_us) == std::tuple(150, 30, 0.3));
-    CHECK(cpu.kernel_ms({"Conv+Relu", "float32[1, 64, 112, 112]", 236830720, 3851264}) == 1.9);
+    CHECK(cpu.kernel_ms({"Conv+Relu", "float32[1,64,112,112]", 236830720, 3851264}) == 1.9);
 
     const DeviceCosts& gpu = costs[1];
     CHECK(std::tuple(gpu.speed, gpu.issue_us, gpu.wake_us) == std::tuple(10, 2, 4));
