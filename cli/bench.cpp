@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
+#include "cli/pictures.h"
 #include "cli/progress.h"
 #include "cli/timed_runs.h"
 #include "formats/file_transaction.h"
@@ -80,7 +81,9 @@ void bench_once(const Request& request) {
       gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
   const Timing timing = benchmark.run(inputs, repeats_for(request, usual_repeats));
   const Shapes shapes = shapes_of(compiler.graph(), inputs);
-  note_all(placement_warnings(compiler, shapes));
+  const std::vector<std::string> warnings = placement_warnings(compiler, shapes);
+  note_all(warnings);
+  write_pictures(request, compiler, shapes, {.warnings = warnings, .timing = &timing});
   print(request.json ? to_json(timing) : to_text(timing));
 }
 
@@ -100,7 +103,10 @@ void bench_sweep(Request request) {
     return sweep(graph, compiler, inputs, repeats, std::ref(bar));
   }();
   note_all(compared.notes);
-  note_all(placement_warnings(compiler));
+  const std::vector<std::string> warnings = placement_warnings(compiler);
+  note_all(warnings);
+  write_pictures(request, compiler, {},
+                 {.warnings = warnings, .timing = timing ? &*timing : nullptr, .sweep = &compared});
   print(request.json ? to_json(compared, timing) : to_text(compared));
 }
 

@@ -41,7 +41,12 @@ PlannedKernel describe_work(const TypedNode& node) {
   std::set<int> members(node.origins.begin(), node.origins.end());
   members.insert(node.absorbed.begin(), node.absorbed.end());
   PlannedKernel kernel{.nodes = {members.begin(), members.end()}};
-  for (const Call& call : node.calls) kernel.operations += operations_of(call);
+  std::vector<std::string> ops;
+  for (const Call& call : node.calls) {
+    kernel.operations += operations_of(call);
+    ops.push_back(call.op->name);
+  }
+  kernel.ops = join(ops, "+");
   return kernel;
 }
 

@@ -21,8 +21,8 @@ std::string to_text(const Profile& profile) {
   std::vector<std::vector<std::string>> totals;
   for (const auto& [kernel, ms] : by_kernel) totals.push_back({kernel, aligned_decimal(ms, 4) + " ms"});
   const bool simulated = std::ranges::any_of(profile, [](auto& step) { return step.device.type == DeviceType::sim; });
-  return concat("Steps, each timed by itself (", timing_word(simulated), ")\n",
-                format_table(steps), "\nTotals\n", format_table(totals));
+  return concat("Steps, each timed by itself (", timing_word(simulated), ")\n", format_table(steps), "\nTotals\n",
+                format_table(totals));
 }
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #include "runtime/profiler.h"
 
-#include <algorithm>
+#include "planner/predict.h"
+#include "runtime/stopwatch.h"
 
 namespace tandem {
 namespace {
@@ -18,10 +19,7 @@ ProfiledStep describe_step(const Graph& graph, const Plan& plan, const Step& ste
   if (!kernel.nodes.empty()) described.op = graph.nodes[kernel.nodes.front()].op->name;
   described.kernel = kernel.name;
   described.operations = kernel.operations;
-  for (const Region& region : step.writes) described.bytes += region.bytes;
-  const std::size_t most_read =
-      described.op.starts_with("Gather") ? described.bytes : SIZE_MAX;  // Not its whole table.
-  for (const Region& region : step.reads) described.bytes += std::min(region.bytes, most_read);
+  described.bytes = static_cast<std::size_t>(work_of(plan, step).bytes);
   return described;
 }
 
@@ -40,10 +38,7 @@ Profile profile(Executor& executor, std::span<const Tensor> inputs, std::span<Te
       times[next++].push_back(ms);
     });
   }
-  for (std::size_t index = 0; index < steps.size(); ++index) {
-    std::ranges::sort(times[index]);
-    steps[index].ms = times[index][times[index].size() / 2];
-  }
+  for (std::size_t index = 0; index < steps.size(); ++index) steps[index].ms = median(times[index]);
   return steps;
 }
 

@@ -283,8 +283,8 @@ TEST_CASE("profile writes costs that plan and a sweep use", "[costs]") {
   const Scratch scratch;
   const std::string model = write_gather(scratch);
   const std::string costs = scratch.path("costs.json");
-  const Outcome profiled = call({"profile", model, "-o", costs, "--devices", "cpu,sim", "--shape", "at=5", "--runs", "3",
-                                 "--sim-latency", "0", "--budget", "sim=64KiB"});
+  const Outcome profiled = call({"profile", model, "-o", costs, "--devices", "cpu,sim", "--shape", "at=5", "--runs",
+                                 "3", "--sim-latency", "0", "--budget", "sim=64KiB"});
   CHECK(profiled.status == 0);
   CHECK(profiled.err.empty());  // No progress bar, as this is no terminal.
 

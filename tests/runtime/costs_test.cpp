@@ -26,7 +26,8 @@ GraphBuilder residual_blocks(int count) {
   GraphBuilder file{.source = "blocks", .inputs = {float_input("y0", {1, width})}, .outputs = {concat('y', count)}};
   for (int block = 0; block < count; ++block) {
     const auto name = [&](char letter) { return concat(letter, block); };
-    for (const char weight : {'v', 'w'}) file.constants.emplace_back(name(weight), random_floats({width, width}, random));
+    for (const char weight : {'v', 'w'})
+      file.constants.emplace_back(name(weight), random_floats({width, width}, random));
     file.nodes.push_back({name('a'), "MatMul", {name('y'), name('v')}});
     file.nodes.push_back({name('r'), "Relu", {name('a')}});
     file.nodes.push_back({name('b'), "MatMul", {name('r'), name('w')}});
@@ -49,9 +50,8 @@ const std::string flat_rates = R"({"gflop_per_s": 1e9, "gb_per_s": 1e9, "launch_
     "upload": {"latency_us": 2000, "gb_per_s": 1e9}, "download": {"latency_us": 5000, "gb_per_s": 1e9}})";
 
 Sweep sweep_of(const Graph& graph, const Options& options) {
-  return sweep(graph, Compiler(graph, options), one_row(), {}, [](double fraction, const std::string&) {
-    CHECK((fraction >= 0 && fraction <= 1));
-  });
+  return sweep(graph, Compiler(graph, options), one_row(), {},
+               [](double fraction, const std::string&) { CHECK((fraction >= 0 && fraction <= 1)); });
 }
 
 std::vector<SweepPoint> points_of(const Sweep& swept, SweepPoint::Kind kind) {
@@ -82,10 +82,8 @@ TEST_CASE("sim is a candidate only when something names it", "[costs]") {
 
 TEST_CASE("a plan for an absent GPU is priced from a cost file", "[costs]") {
   const Scratch scratch;
-  const Graph graph = GraphBuilder{.inputs = {float_input("x", {1, width})},
-                                   .nodes = {{"y", "Relu", {"x"}}},
-                                   .outputs = {"y"}}
-                          .build();
+  const Graph graph =
+      GraphBuilder{.inputs = {float_input("x", {1, width})}, .nodes = {{"y", "Relu", {"x"}}}, .outputs = {"y"}}.build();
   const std::string free_cpu = R"("cpu": {"basis": "measured", "speed": 1e9}, )";
   const Options options{.device = absent_gpu, .costs = write_costs(scratch, free_cpu + "\"cuda\": " + flat_rates)};
   const PlanSummary plan = explain(Compiler(graph, options));
@@ -126,7 +124,8 @@ TEST_CASE("a sweep cuts between residual blocks, and only predicts for an absent
   const Scratch scratch;
   GraphBuilder file = residual_blocks(10);
   file.nodes[0].pin = host_device;
-  const Sweep swept = sweep_of(file.build(), {.threads = 1, .costs = write_costs(scratch, "\"cuda:99\": " + flat_rates)});
+  const Sweep swept =
+      sweep_of(file.build(), {.threads = 1, .costs = write_costs(scratch, "\"cuda:99\": " + flat_rates)});
 
   std::vector<SweepPoint> cuts = points_of(swept, Kind::cut);
   std::erase_if(cuts, [](const SweepPoint& point) { return !point.memory_bytes.contains(absent_gpu); });
