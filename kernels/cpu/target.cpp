@@ -10,8 +10,9 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd,  tiled::choose_product,
-                                     tiled::choose_affine,   tiled::choose_attention, tiled::choose_rowwise};
+constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd, tiled::choose_product,
+                                     tiled::choose_gathered, tiled::choose_affine,   tiled::choose_attention,
+                                     tiled::choose_rowwise};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection, choose_reorder};
 
 class HostTarget final : public Target {
@@ -27,7 +28,9 @@ class HostTarget final : public Target {
   bool fuses(const Group& group) const override {
     if (tuning_.routines != nullptr) {
       if (tiled::is_rowwise(group.front())) return false;
-      if (tiled::fuses_pipeline(group, tuning_)) return true;
+      if (tiled::fuses_pipeline(group, tuning_) || tiled::fuses_product(group, tuning_) ||
+          tiled::fuses_affine(group, tuning_))
+        return true;
     }
     return fuses_convolution(group) || fuses_matmul(group) || portable::fuses(group);
   }

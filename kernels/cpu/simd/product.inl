@@ -37,25 +37,25 @@ void pack(const Weights& weights, float* to) {
   }
 }
 
-struct Tile {
-  const float* a;
-  Index a_stride;
+// What the tiles of one panel and one block of depth share. Rows count from the product's first.
+struct Panel {
+  std::span<const Strip> a;
   const float* b;
-  Index depth;
   float* c;
   Index c_stride;
   Index columns;
   const float* bias;
   const float* addend;
   Index addend_stride;
-  const Clamp* clamp;
+  float low;
+  float high;
   std::uintptr_t ahead;  // Weights to fetch meanwhile, `ahead_step` bytes for each step in depth.
   Index ahead_step;
 };
 
 template <int Rows, int Vectors, bool Whole>
-HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Tile& tile) {
-  const auto count = [&](int v) { return Whole || v + 1 < Vectors ? lanes : tile.columns - v * lanes; };
+HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, Index row) {
+  const auto count = [&](int v) { return Whole || v + 1 < Vectors ? lanes : panel.columns - v * lanes; };
   const auto each = [&](const auto& work) HWY_ATTR __attribute__((always_inline)) {
     TANDEM_UNROLLED
     for (int r = 0; r < Rows; ++r) {
@@ -64,59 +64,63 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Tile& tile) {
     }
   };
   // The bias comes after the products, since sums that began with a large one would lose their small terms.
-  if (const float* bias = tile.bias) {
+  if (const float* bias = panel.bias) {
     each([&](Vector& sum, int, int v) HWY_ATTR { sum = hn::Add(sum, load(bias + v * lanes, count(v))); });
   }
-  if (const float* addend = tile.addend) {
+  if (panel.addend != nullptr) {
+    const float* addend = panel.addend + row * panel.addend_stride;
     each([&](Vector& sum, int r, int v)
-             HWY_ATTR { sum = hn::Add(sum, load(addend + r * tile.addend_stride + v * lanes, count(v))); });
+             HWY_ATTR { sum = hn::Add(sum, load(addend + r * panel.addend_stride + v * lanes, count(v))); });
   }
-  if (tile.clamp != nullptr) each([&](Vector& sum, int, int) HWY_ATTR { sum = clamped(sum, *tile.clamp); });
-  float* const c = tile.c;
-  const Index c_stride = tile.c_stride;
+  if (panel.low != -INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = hn::Max(all(panel.low), sum); });
+  if (panel.high != INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = hn::Min(all(panel.high), sum); });
+  const Index c_stride = panel.c_stride;
+  float* const c = panel.c + row * c_stride;
   each([&](Vector& sum, int r, int v) HWY_ATTR { store(sum, c + r * c_stride + v * lanes, count(v)); });
 }
 
 template <int Rows, int Vectors, bool Whole>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
-  Vector sums[Rows][Vectors];
-  const float* rows[Rows];
-  TANDEM_UNROLLED
-  for (int r = 0; r < Rows; ++r) {
-    TANDEM_UNROLLED
-    for (Vector& sum : sums[r]) sum = all(0);
-    rows[r] = tile.a + r * tile.a_stride;
-    __builtin_prefetch(tile.c + r * tile.c_stride, 1);
-    if (tile.addend != nullptr) __builtin_prefetch(tile.addend + r * tile.addend_stride);
-  }
-
-  const float* b = tile.b;
-  std::uintptr_t ahead = tile.ahead;
-  const Index ahead_step = tile.ahead_step;
-  const Index depth = tile.depth;
-  _Pragma("GCC unroll 2") for (Index k = 0; k < depth; ++k) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-    Vector weights[Vectors];
-    TANDEM_UNROLLED
-    for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_row) {
+  std::uintptr_t ahead = panel.ahead;
+  const Index ahead_step = panel.ahead_step;
+  for (; row < end_row; row += Rows) {
+    Vector sums[Rows][Vectors];
     TANDEM_UNROLLED
     for (int r = 0; r < Rows; ++r) {
-      const Vector x = all(rows[r][k]);
       TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      for (Vector& sum : sums[r]) sum = all(0);
+      __builtin_prefetch(panel.c + (row + r) * panel.c_stride, 1);
+      if (panel.addend != nullptr) __builtin_prefetch(panel.addend + (row + r) * panel.addend_stride);
     }
-    b += Vectors * lanes;
-    ahead += ahead_step;
+    const float* b = panel.b;
+    for (const Strip& strip : panel.a) {
+      const Index stride = strip.stride;
+      const float* a = strip.data + row * stride;
+      const float* const end = a + strip.depth;
+      _Pragma("GCC unroll 2") for (; a != end; ++a, b += Vectors * lanes, ahead += ahead_step) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        Vector weights[Vectors];
+        TANDEM_UNROLLED
+        for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
+        TANDEM_UNROLLED
+        for (int r = 0; r < Rows; ++r) {
+          const Vector x = all(a[r * stride]);
+          TANDEM_UNROLLED
+          for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+        }
+      }
+    }
+    store_tile<Rows, Vectors, Whole>(sums, panel, row);
   }
-  store_tile<Rows, Vectors, Whole>(sums, tile);
+  panel.ahead = ahead;
 }
 
-using TileFunction = void (*)(const Tile&);
+using TileFunction = void (*)(Panel&, Index row, Index end_row);
 
 template <int Vectors, bool Whole>
 constexpr std::array<TileFunction, tile_rows> tiles_of_width = {
-    multiply_tile<1, Vectors, Whole>, multiply_tile<2, Vectors, Whole>, multiply_tile<3, Vectors, Whole>,
-    multiply_tile<4, Vectors, Whole>, multiply_tile<5, Vectors, Whole>, multiply_tile<6, Vectors, Whole>};
+    multiply_tiles<1, Vectors, Whole>, multiply_tiles<2, Vectors, Whole>, multiply_tiles<3, Vectors, Whole>,
+    multiply_tiles<4, Vectors, Whole>, multiply_tiles<5, Vectors, Whole>, multiply_tiles<6, Vectors, Whole>};
 
 // Indexed by the number of rows, less one.
 template <int Vectors = tile_vectors>
@@ -130,75 +134,78 @@ const std::array<TileFunction, tile_rows>& tiles_for(Index columns) {
 
 // Rows in tiles of nearly equal heights, since a low one leaves the multipliers waiting.
 struct RowTiles {
-  explicit RowTiles(Index rows) : count(divide_up(rows, tile_rows)), height(rows / count), higher(rows % count) {}
+  RowTiles(Index first_row, Index rows)
+      : count(divide_up(rows, tile_rows)),
+        height(rows / count),
+        first(first_row),
+        first_low(first + rows % count * (height + 1)),
+        end(first + rows) {}
   Index count;
   Index height;
-  Index higher;  // This many have one row more.
+  Index first;
+  Index first_low;  // Tiles before this row have one row more.
+  Index end;
 };
 
-void multiply_panel(Tile tile, const RowTiles& tiles) {
-  const auto& functions = tiles_for(tile.columns);
-  for (Index index = 0; index < tiles.count; ++index) {
-    const Index rows = tiles.height + (index < tiles.higher ? 1 : 0);
-    functions[rows - 1](tile);
-    tile.a += rows * tile.a_stride;
-    tile.c += rows * tile.c_stride;
-    if (tile.addend != nullptr) tile.addend += rows * tile.addend_stride;
-    tile.ahead += tile.depth * tile.ahead_step;
+// The parts of the strips that lie within `depth` columns from `first`.
+std::span<const Strip> cut(std::span<const Strip> strips, Index first, Index depth, Strip* parts) {
+  Strip* part = parts;
+  for (const Strip& strip : strips) {
+    const Index begin = std::max<Index>(first, 0);
+    const Index end = std::min(first + depth, strip.depth);
+    if (begin < end) *part++ = {strip.data + begin, strip.stride, end - begin};
+    first -= strip.depth;
   }
+  return {parts, part};
 }
 
-void multiply_rows(const Product& product, Index first_row, Index rows) {
+void multiply_rows(const Product& product, Index whole_depth, Index block, const RowTiles& tiles) {
   const Finish& finish = product.finish;
   const Clamp clamp(finish.activation);
-  const RowTiles tiles(rows);
-  const Index block = block_depth_of(product.depth);
   const Index padded = round_up(product.columns, lanes);
   const Index ahead_step = divide_up(panel * Index{sizeof(float)}, tiles.count);
-  for (Index k = 0; k < product.depth; k += block) {
-    const Index depth = std::min(block, product.depth - k);
-    const bool last = k + depth == product.depth;
+  for (Index k = 0; k < whole_depth; k += block) {
+    const Index depth = std::min(block, whole_depth - k);
+    const bool last = k + depth == whole_depth;
     const float* next_block = !last                       ? product.b + (k + depth) * padded
                               : product.next_b != nullptr ? product.next_b
                                                           : product.b;
+    next_block += product.first_column * std::min(depth, last ? depth : whole_depth - k - depth);
+    Strip parts[most_strips];
+    Panel work{.a = depth == whole_depth ? product.a : cut(product.a, k, depth, parts),
+               .c_stride = product.c_stride,
+               .addend_stride = k == 0 ? finish.residual_stride : product.c_stride,
+               .low = last && clamp.applies ? clamp.low : -INFINITY,
+               .high = last ? clamp.high : INFINITY,
+               .ahead_step = ahead_step};
+    const float* addend = k == 0 ? finish.residual : product.c;
     for (Index column = product.first_column; column < product.end_column; column += panel) {
-      const float* b = product.b + k * padded + column * depth;
-      const float* ahead =
-          column + panel < product.end_column
-              ? b + panel * depth
-              : next_block + product.first_column * std::min(depth, last ? depth : product.depth - k - depth);
-      float* c = product.c + first_row * product.c_stride + column;
-      const Index columns = std::min(panel, product.end_column - column);
-      Tile tile{product.a + first_row * product.a_stride + k,
-                product.a_stride,
-                b,
-                depth,
-                c,
-                product.c_stride,
-                columns,
-                nullptr,
-                c,
-                product.c_stride,
-                last && clamp.applies ? &clamp : nullptr,
-                reinterpret_cast<std::uintptr_t>(ahead),
-                ahead_step};
-      if (last && finish.bias != nullptr) tile.bias = finish.bias + column;
-      if (k == 0) {
-        tile.addend =
-            finish.residual != nullptr ? finish.residual + first_row * finish.residual_stride + column : nullptr;
-        tile.addend_stride = finish.residual_stride;
-      }
-      multiply_panel(tile, tiles);
-      if (last && clamp.other != nullptr) activate_rows(*clamp.other, c, product.c_stride, rows, columns);
+      work.b = product.b + k * padded + column * depth;
+      work.c = product.c + column;
+      work.columns = std::min(panel, product.end_column - column);
+      work.bias = last && finish.bias != nullptr ? finish.bias + column : nullptr;
+      work.addend = addend != nullptr ? addend + column : nullptr;
+      work.ahead =
+          reinterpret_cast<std::uintptr_t>(column + panel < product.end_column ? work.b + panel * depth : next_block);
+      const auto& functions = tiles_for(work.columns);
+      if (tiles.first_low > tiles.first) functions[tiles.height](work, tiles.first, tiles.first_low);
+      functions[tiles.height - 1](work, tiles.first_low, tiles.end);
+      if (!last || clamp.other == nullptr) continue;
+      activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
+                    work.columns);
     }
   }
 }
 
 // Weights that stay in the cache are passed by a few rows at a time, so that the result is written in order.
 void multiply(const Product& product) {
-  const bool cached = product.depth * (product.end_column - product.first_column) <= cached_weight_floats;
-  const Index most_rows = cached ? 5 * tile_rows : row_block_floats / block_depth_of(product.depth);
+  Index depth = 0;
+  for (const Strip& strip : product.a) depth += strip.depth;
+  const Index block_depth = block_depth_of(depth);
+  const bool cached = depth * (product.end_column - product.first_column) <= cached_weight_floats;
+  const Index most_rows = cached ? 10 * tile_rows : row_block_floats / block_depth;
   const Index block = round_up(divide_up(product.rows, divide_up(product.rows, most_rows)), tile_rows);
-  for (Index row = 0; row < product.rows; row += block)
-    multiply_rows(product, row, std::min(block, product.rows - row));
+  for (Index row = 0; row < product.rows; row += block) {
+    multiply_rows(product, depth, block_depth, RowTiles(row, std::min(block, product.rows - row)));
+  }
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/activation.h"
@@ -33,21 +35,31 @@ struct Weights {
   const float* column_scales = nullptr;  // Or null.
 };
 
+// Neighbouring columns of a matrix, whose rows lie `stride` apart and may overlap.
+struct Strip {
+  const float* data;
+  Index stride;
+  Index depth;
+};
+
+inline constexpr std::size_t most_strips = 12;
+
+inline std::array<Strip, 1> one_strip(const float* data, Index stride, Index depth) {
+  return {{{data, stride, depth}}};
+}
+
 // Columns [first_column, end_column) of c = finish(a times b). The first is a multiple of the panel.
 struct Product {
-  const float* a = nullptr;
-  Index a_stride = 0;
+  std::span<const Strip> a;  // From left to right; none is empty.
   const float* b = nullptr;  // Packed.
   float* c = nullptr;
   Index c_stride = 0;
   Index rows = 0;
-  Index depth = 0;
   Index columns = 0;
   Index first_column = 0;
   Index end_column = columns;
   Finish finish = {};
-  const float* next_b =
-      nullptr;  // The packed matrix of the same size that will be needed next, to be fetched meanwhile.
+  const float* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
 // A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.
@@ -58,6 +70,24 @@ struct Taps {
   Index input_step = 0;  // From one output pixel to the next.
   Index pixels = 0;
   Index channels = 0;
+  float* output = nullptr;
+  Index output_step = channels;
+};
+
+// A row of a depthwise convolution whose windows are 3 or 5 pixels wide and 1 or 2 apart, so that they share loads.
+// None reaches past the image by more than half. At least `lanes` channels, and `least_pixels`.
+struct SlidingRow {
+  static constexpr Index least_pixels = 7;
+
+  const float* const* inputs = nullptr;  // The rows under the windows, from the top; null for padding.
+  Index height = 0;                      // Of a window.
+  Index width = 0;
+  Index stride = 0;
+  Index pad = 0;
+  Index input_pixels = 0;
+  Index pixels = 0;
+  Index channels = 0;
+  const float* weights = nullptr;  // For each tap, one per channel.
   float* output = nullptr;
 };
 
@@ -89,7 +119,8 @@ struct Routines {
   void (*multiply)(const Product&);
 
   void (*depthwise)(const Taps&, const Finish&);  // With no residual.
-  void (*maximum)(const Taps&);                   // Keeps NaN.
+  void (*sliding_depthwise)(const SlidingRow&, const Finish&);
+  void (*maximum)(const Taps&);  // Keeps NaN.
 
   WinogradRoutines winograd_2;
   WinogradRoutines winograd_4;

@@ -3,6 +3,20 @@
 constexpr int most_pixels = 8;
 
 template <int Pixels>
+HWY_INLINE void store_pixels(Vector (&sums)[Pixels], const float* bias, const Clamp& clamp, Index channel,
+                             float* output, Index step) {
+  const Vector shift = bias != nullptr ? load(bias + channel) : all(0);
+  TANDEM_UNROLLED
+  for (Vector& sum : sums) sum = hn::Add(sum, shift);
+  if (clamp.applies) {
+    TANDEM_UNROLLED
+    for (Vector& sum : sums) sum = clamped(sum, clamp);
+  }
+  TANDEM_UNROLLED
+  for (int p = 0; p < Pixels; ++p) store(sums[p], output + p * step + channel);
+}
+
+template <int Pixels>
 HWY_INLINE void convolve_pixels(const Taps& taps, Index first, const float* bias, const Clamp& clamp) {
   const Index channels = taps.channels;
   const Index step = taps.input_step;
@@ -17,17 +31,7 @@ HWY_INLINE void convolve_pixels(const Taps& taps, Index first, const float* bias
       TANDEM_UNROLLED
       for (int p = 0; p < Pixels; ++p) sums[p] = hn::MulAdd(load(input + p * step), weight, sums[p]);
     }
-    if (bias != nullptr) {
-      TANDEM_UNROLLED
-      for (Vector& sum : sums) sum = hn::Add(sum, load(bias + channel));
-    }
-    if (clamp.applies) {
-      TANDEM_UNROLLED
-      for (Vector& sum : sums) sum = clamped(sum, clamp);
-    }
-    float* output = taps.output + first * channels + channel;
-    TANDEM_UNROLLED
-    for (int p = 0; p < Pixels; ++p) store(sums[p], output + p * channels);
+    store_pixels(sums, bias, clamp, channel, taps.output + first * taps.output_step, taps.output_step);
   }
 }
 
@@ -47,21 +51,83 @@ void depthwise(const Taps& taps, const Finish& finish) {
   const Clamp clamp(finish.activation);
   in_runs(taps.pixels,
           [&](auto pixels, Index first) HWY_ATTR { convolve_pixels<pixels()>(taps, first, finish.bias, clamp); });
-  if (clamp.other != nullptr) activate_rows(*clamp.other, taps.output, 0, 1, taps.pixels * taps.channels);
+  if (clamp.other != nullptr) activate_rows(*clamp.other, taps.output, taps.output_step, taps.pixels, taps.channels);
+}
+
+template <int Width, int Stride, int Pixels>
+HWY_NOINLINE HWY_FLATTEN void slide_pixels(const SlidingRow& given, Index first, const float* bias, Clamp clamp) {
+  constexpr int span = (Pixels - 1) * Stride + Width;
+  const SlidingRow row = given;
+  const Index left = first * Stride - row.pad;
+  const Index right = row.input_pixels - left;
+  for (Index next = 0; next < row.channels; next += lanes) {
+    const Index channel = overlapping(next, row.channels);
+    Vector sums[Pixels];
+    TANDEM_UNROLLED
+    for (Vector& sum : sums) sum = all(0);
+    for (Index y = 0; y < row.height; ++y) {
+      if (row.inputs[y] == nullptr) continue;
+      Vector weights[Width];
+      TANDEM_UNROLLED
+      for (int x = 0; x < Width; ++x) weights[x] = load(row.weights + (y * Width + x) * row.channels + channel);
+      const float* input = row.inputs[y] + channel;
+      TANDEM_UNROLLED
+      for (int x = 0; x < span; ++x) {
+        const bool outside = (x < Width / 2 && left + x < 0) || (x >= span - Width / 2 && x >= right);
+        const Vector value = outside ? all(0) : load(input + (left + x) * row.channels);
+        TANDEM_UNROLLED
+        for (int p = 0; p < Pixels; ++p) {
+          const int tap = x - p * Stride;
+          if (tap >= 0 && tap < Width) sums[p] = hn::MulAdd(value, weights[tap], sums[p]);
+        }
+      }
+    }
+    store_pixels(sums, bias, clamp, channel, row.output + first * row.channels, row.channels);
+  }
+}
+
+void sliding_depthwise(const SlidingRow& row, const Finish& finish) {
+  constexpr int pixels = SlidingRow::least_pixels;
+  const auto slide = row.width == 3 ? (row.stride == 1 ? slide_pixels<3, 1, pixels> : slide_pixels<3, 2, pixels>)
+                                    : (row.stride == 1 ? slide_pixels<5, 1, pixels> : slide_pixels<5, 2, pixels>);
+  const Clamp clamp(finish.activation);
+  for (Index first = 0; first < row.pixels; first += pixels) {
+    slide(row, std::min(first, row.pixels - pixels), finish.bias, clamp);
+  }
+  if (clamp.other != nullptr) activate_rows(*clamp.other, row.output, 0, 1, row.pixels * row.channels);
+}
+
+// Taps are taken in pairs, since one comparison finds a NaN in either.
+template <int Pixels>
+HWY_INLINE void pool_pixels(const Taps& taps, Index first) {
+  const Index channels = taps.channels;
+  const Index step = taps.input_step;
+  for (Index next = 0; next < channels; next += lanes) {
+    const Index channel = overlapping(next, channels);
+    Vector most[Pixels];
+    Vector unordered[Pixels];
+    TANDEM_UNROLLED
+    for (int p = 0; p < Pixels; ++p) {
+      most[p] = load(taps.inputs[0] + (first + p) * step + channel);
+      unordered[p] = hn::VecFromMask(floats, hn::IsNaN(most[p]));
+    }
+    for (Index tap = taps.count % 2; tap < taps.count; tap += 2) {
+      const float* one = taps.inputs[tap] + first * step + channel;
+      const float* other = taps.inputs[tap + 1] + first * step + channel;
+      TANDEM_UNROLLED
+      for (int p = 0; p < Pixels; ++p) {
+        const Vector a = load(one + p * step);
+        const Vector b = load(other + p * step);
+        most[p] = hn::Max(most[p], hn::Max(a, b));
+        unordered[p] = hn::Or(unordered[p], hn::VecFromMask(floats, hn::IsEitherNaN(a, b)));
+      }
+    }
+    float* output = taps.output + first * taps.output_step + channel;
+    TANDEM_UNROLLED
+    for (int p = 0; p < Pixels; ++p) store(hn::Or(most[p], unordered[p]), output + p * taps.output_step);
+  }
 }
 
 void maximum(const Taps& taps) {
-  for (Index pixel = 0; pixel < taps.pixels; ++pixel) {
-    for (Index next = 0; next < taps.channels; next += lanes) {
-      const Index channel = overlapping(next, taps.channels);
-      Vector most = all(-INFINITY);
-      auto unordered = hn::MaskFalse(floats);
-      for (Index tap = 0; tap < taps.count; ++tap) {
-        const Vector x = load(taps.inputs[tap] + pixel * taps.input_step + channel);
-        most = hn::Max(most, x);
-        unordered = hn::Or(unordered, hn::IsNaN(x));
-      }
-      store(hn::IfThenElse(unordered, hn::NaN(floats), most), taps.output + pixel * taps.channels + channel);
-    }
-  }
+  in_runs<4>(taps.pixels, [&](auto pixels, Index first) HWY_ATTR { pool_pixels<pixels()>(taps, first); });
 }

@@ -1,6 +1,6 @@
 // A batch normalisation over channels-last pixels is a depthwise convolution with one tap.
 
-#include "kernels/cpu/tiled/operands.h"
+#include "kernels/cpu/tiled/join.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {
@@ -8,48 +8,65 @@ namespace {
 
 std::optional<Epilogue> match_affine(const Group& group) {
   const Call& call = group.front();
-  if (group.size() != 2 || !call.is("BatchNormalization") || call.outputs[0].dtype() != DType::float32)
+  if (group.size() > 2 || !call.is("BatchNormalization") || call.outputs[0].dtype() != DType::float32)
     return std::nullopt;
   Epilogue epilogue;
   epilogue.folding.channels = call.inputs[0].shape()[1];
   epilogue.folding.steps.push_back({Folding::Step::Kind::normalize, call.attrs.real("epsilon")});
-  if (group[1].is("Relu") || group[1].is("LeakyRelu") || group[1].is("Clip")) {
-    epilogue.activation = match_activation(group[1]);
-  }
   for (const Operand& source : std::span(call.inputs).subspan(1)) {
     if (!source.constant || source.dtype() != DType::float32) return std::nullopt;
     epilogue.folding.sources.push_back(source.value);
   }
-  return epilogue.activation && group[1].inputs[0].value == call.outputs[0].value ? std::optional(epilogue)
-                                                                                  : std::nullopt;
+  if (group.size() == 1) return epilogue;
+  const Call& last = group.back();
+  if (last.is("Relu") || last.is("LeakyRelu") || last.is("Clip")) epilogue.activation = match_activation(last);
+  return epilogue.activation && last.inputs[0].value == call.outputs[0].value ? std::optional(epilogue) : std::nullopt;
+}
+
+bool fills_vectors(const Joined& joined, const Tuning& tuning) {
+  return std::ranges::all_of(joined.parts,
+                             [&](const Operand& part) { return part.shape()[1] >= tuning.routines->lanes; });
 }
 
 }  // namespace
 
-std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning) {
-  const std::optional<Epilogue> epilogue = match_affine(group);
-  if (!epilogue) return std::nullopt;
-  const Operand& input = group[0].inputs[0];
-  const Strides strides = channels_last(input.shape());
-  const Index channels = epilogue->folding.channels;
-  if (channels < tuning.routines->lanes || !same_layout(input.shape(), input.layout.strides, strides))
-    return std::nullopt;
+bool fuses_affine(const Group& group, const Tuning& tuning) {
+  const std::optional<Joined> joined = group.front().is("Concat") ? split_join(group) : std::nullopt;
+  return joined && match_affine(joined->rest) && fills_vectors(*joined, tuning);
+}
 
-  KernelChoice choice{.name = "tiled:affine", .outputs = {strides}};
-  const Slot source = add_read(choice, input, strides);
+std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning) {
+  const std::optional<Joined> joined = group.size() > 1 ? split_join(group) : std::nullopt;
+  const std::optional<Epilogue> epilogue = joined ? match_affine(joined->rest) : std::nullopt;
+  if (!epilogue || !fills_vectors(*joined, tuning)) return std::nullopt;
+  // A change of layout would cost a pass, which only a join makes anyway.
+  const Operand& input = joined->parts.front();
+  if (joined->parts.size() == 1 && !same_layout(input.shape(), input.layout.strides, channels_last(input.shape()))) {
+    return std::nullopt;
+  }
+
+  const Call& call = joined->rest.front();
+  const Index channels = epilogue->folding.channels;
+  KernelChoice choice{.name = "tiled:affine", .outputs = {channels_last(call.outputs[0].shape())}};
+  const std::vector<Part> parts = read_parts(choice, joined->parts);
   const Slot scales =
-      add_weights(choice, group[0].inputs[1], epilogue->folding, "scales", channels,
+      add_weights(choice, call.inputs[1], epilogue->folding, "scales", channels,
                   [channels](const float*, const float* folded, float* to) { std::copy_n(folded, channels, to); });
-  const Tail tail(choice, *epilogue, strides, false);
-  const Index pixels = input.type.count() / channels;
+  const Tail tail(choice, *epilogue, {}, false);
+  const Index pixels = call.outputs[0].type.count() / channels;
   const int threads = threads_for(8 * static_cast<double>(pixels * channels), pixels, tuning.threads);
   choice.kernel = stateless([=, depthwise = tuning.routines->depthwise](Addresses addresses) {
-    in_parallel(threads, [&](int part) {
-      const Range own = share_of(pixels, part, threads);
-      const float* first = floats_at(addresses, source) + own.begin * channels;
-      const float* weights = floats_at(addresses, scales);
-      depthwise({&first, &weights, 1, channels, own.size(), channels, output_of(addresses) + own.begin * channels},
-                tail.at(addresses, 0, 0));
+    in_parallel(threads, [&](int thread) {
+      const Range own = share_of(pixels, thread, threads);
+      for (const Part& part : parts) {
+        const float* first = part.pixel(addresses, own.begin);
+        const float* weights = floats_at(addresses, scales) + part.first_channel;
+        simd::Finish finish = tail.at(addresses, 0, 0);
+        finish.bias += part.first_channel;
+        depthwise({&first, &weights, 1, part.channels, own.size(), part.channels,
+                   output_of(addresses) + own.begin * channels + part.first_channel, channels},
+                  finish);
+      }
     });
   });
   return choice;

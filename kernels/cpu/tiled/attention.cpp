@@ -69,26 +69,22 @@ class AttentionKernel {
           routines_.pack({v_.row(addresses, batch, head), keys_, width_, v_.strides[2], v_.strides[3]}, values);
         }
         routines_.multiply(
-            {.a = q_.row(addresses, batch, head, first),
-             .a_stride = q_.strides[2],
+            {.a = simd::one_strip(q_.row(addresses, batch, head, first), q_.strides[2], depth_),
              .b = keys,
              .c = scores,
              .c_stride = keys_,
              .rows = end - first,
-             .depth = depth_,
              .columns = keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
         routines_.flushing_softmax(scores, scores, end - first, keys_);
         for (float* row = scores; zeroes_nan_rows_ && row != scores + (end - first) * keys_; row += keys_) {
           if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
         }
-        routines_.multiply({.a = scores,
-                            .a_stride = keys_,
+        routines_.multiply({.a = simd::one_strip(scores, keys_, keys_),
                             .b = values,
                             .c = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_,
                             .c_stride = heads_ * width_,
                             .rows = end - first,
-                            .depth = keys_,
                             .columns = width_});
       }
     });

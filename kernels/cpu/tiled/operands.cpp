@@ -51,6 +51,19 @@ Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& fol
                      });
 }
 
+Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines) {
+  const Index filters = weights.shape()[0];
+  const Index depth = weights.type.count() / filters;
+  const auto pack = [=, &routines, type = weights.type](const float* from, const float* scales, float* to) {
+    const Tensor moved(type);
+    copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(),
+                 channels_last(type.shape));
+    routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
+  };
+  return add_weights(choice, weights, folding, concat(routines.instruction_set, " panels of windows"),
+                     routines.packed_count(depth, filters), pack);
+}
+
 std::optional<Epilogue> own_epilogue(const Group& group) {
   const Call& head = group.front();
   if (head.outputs[0].dtype() != DType::float32 || !head.has_input(1) || !head.inputs[1].constant ||

@@ -24,6 +24,9 @@ inline float* workspace_of(Addresses addresses) { return reinterpret_cast<float*
 // A piece of workspace is whole cache lines, so that no two threads share one.
 inline Index in_lines(Index floats) { return round_up(floats, 16); }
 
+// Arrays that lie a power of two apart would fight for the same sets of the cache.
+inline Index staggered(Index floats) { return in_lines(floats) | 16; }
+
 Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, bool may_overwrite = false);
 
 // Makes weights of `count` floats from the row-major ones and one scale per output channel. `form` names how.
@@ -34,6 +37,9 @@ Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& fo
 // The same for the matrix that `layout` describes, packed for Routines::multiply.
 Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
                 const simd::Routines& routines);
+
+// The same for a convolution's filters, against windows that are gathered pixel by pixel.
+Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines);
 
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.
 std::optional<Epilogue> own_epilogue(const Group& group);

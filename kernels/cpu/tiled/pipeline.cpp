@@ -14,8 +14,10 @@ constexpr Index cached_image_floats = 64 << 10;   // A smaller image stays in th
 constexpr Index cached_weight_floats = 16 << 10;  // Weights are passed once for each row.
 constexpr Index least_band_rows = 6;
 
-std::optional<std::vector<RowLayer>> row_layers(const Group& group, const simd::Routines& routines) {
-  const auto starts_layer = [](const Call& call) { return call.is("Conv") || call.is("MaxPool"); };
+bool starts_layer(const Call& call) { return call.is("Conv") || call.is("MaxPool"); }
+
+std::optional<std::vector<RowLayer>> row_layers(const Joined& joined, const simd::Routines& routines) {
+  const Group& group = joined.rest;
   std::vector<RowLayer> layers;
   for (auto first = group.begin(); first != group.end();) {
     const auto end = std::find_if(first + 1, group.end(), starts_layer);
@@ -29,6 +31,10 @@ std::optional<std::vector<RowLayer>> row_layers(const Group& group, const simd::
     layers.push_back(std::move(*layer));
     first = end;
   }
+  const RowLayer::Kind first = layers.front().kind;
+  if (first == RowLayer::Kind::pointwise && layers.size() == 1) return std::nullopt;
+  if (first == RowLayer::Kind::stem && joined.rest.front().inputs[0].value != joined.parts[0].value)
+    return std::nullopt;
   return layers.size() <= most_layers ? std::optional(layers) : std::nullopt;
 }
 
@@ -46,9 +52,12 @@ bool gains_from_fusing(const std::vector<RowLayer>& layers, int threads) {
 
 class Pipeline {
  public:
-  Pipeline(KernelChoice& choice, const std::vector<RowLayer>& layers, const Tuning& tuning) {
-    const Operand& input = layers.front().call.inputs[0];
-    if (layers.front().kind != RowLayer::Kind::stem) {
+  Pipeline(KernelChoice& choice, const std::vector<Operand>& parts, const std::vector<RowLayer>& layers,
+           const Tuning& tuning) {
+    const Operand& input = parts.front();
+    if (parts.size() > 1) {
+      stages_.push_back(joining_stage(parts, choice));
+    } else if (layers.front().kind != RowLayer::Kind::stem) {
       input_ = add_read(choice, input, channels_last(input.shape()));
       input_row_floats_ = input.shape()[1] * input.shape()[3];
     }
@@ -62,9 +71,8 @@ class Pipeline {
     rows_ = output[0] * height_;
     threads_ = threads_for(work, rows_, tuning.threads);
 
-    for (const RowStage& stage : stages_) thread_floats_ = std::max(thread_floats_, in_lines(stage.scratch_floats));
     for (std::size_t index = 0; index + 1 < stages_.size(); ++index) {
-      rings_.push_back({thread_floats_, stages_[index + 1].down.span(), in_lines(stages_[index].row_floats) | 16});
+      rings_.push_back({thread_floats_, stages_[index + 1].down.span(), staggered(stages_[index].row_floats)});
       thread_floats_ += rings_.back().rows * rings_.back().stride;
     }
     choice.workspace_bytes = threads_ * thread_floats_ * sizeof(float);
@@ -114,7 +122,7 @@ class Pipeline {
       inputs[tap] = stage > 0 ? rings_[stage - 1].row(band.workspace, row)
                               : floats_at(band.addresses, input_) + (band.image * down.size + row) * input_row_floats_;
     }
-    stages_[stage].make({band.addresses, band.image, y, inputs.data(), output, band.workspace});
+    stages_[stage].make({band.addresses, band.image, y, inputs.data(), output});
   }
 
   std::vector<RowStage> stages_;
@@ -130,16 +138,18 @@ class Pipeline {
 }  // namespace
 
 bool fuses_pipeline(const Group& group, const Tuning& tuning) {
-  if (!group.front().is("Conv") && !group.front().is("MaxPool")) return false;
-  const auto layers = row_layers(group, *tuning.routines);
-  return layers && layers->size() > 1 && gains_from_fusing(*layers, tuning.threads);
+  if (!starts_layer(group.front()) && !group.front().is("Concat")) return false;
+  const std::optional<Joined> joined = split_join(group);
+  const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
+  return layers && (layers->size() > 1 ? gains_from_fusing(*layers, tuning.threads) : joined->parts.size() > 1);
 }
 
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning) {
-  const auto layers = row_layers(group, *tuning.routines);
-  if (!layers || (layers->size() == 1 && layers->front().kind == RowLayer::Kind::pointwise)) return std::nullopt;
+  const std::optional<Joined> joined = split_join(group);
+  const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
+  if (!layers) return std::nullopt;
   KernelChoice choice{.name = "tiled:rows", .outputs = {channels_last(group.back().outputs[0].shape())}};
-  choice.kernel = stateless(Pipeline(choice, *layers, tuning));
+  choice.kernel = stateless(Pipeline(choice, joined->parts, *layers, tuning));
   return choice;
 }
 

@@ -1,22 +1,12 @@
 #include "kernels/cpu/tiled/row_stage.h"
 
 #include <array>
-#include <cstring>
-
-#include "graph/ops/window.h"
 
 namespace tandem::cpu::tiled {
 namespace {
 
 constexpr Index most_stem_channels = 4;
-constexpr Index stem_pixels = 30;  // Windows gathered at once.
-constexpr Index copy_unit = 8;     // Floats. A window's rows are copied in whole units, which may run past them.
-
-Slide slide_of(const Call& call, int axis) {
-  const Window window = window_of(call);
-  return {call.inputs[0].shape()[2 + axis], window.kernel[axis], window.strides[axis], window.dilations[axis],
-          window.pads_begin[axis]};
-}
+static_assert(most_window_side <= simd::most_strips);
 
 // Output pixels in a row whose windows have the same taps inside the image.
 struct Run {
@@ -54,18 +44,22 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Slot weights =
       add_matrix(choice, layer.call.inputs[1], layer.epilogue.folding, {nullptr, depth, columns, 1, depth}, routines);
   const Tail tail(choice, layer.epilogue, channels_last(shape), true);
-  return {slide_of(layer.call, 0), width * columns, 0, [=, &routines](const RowWork& work) {
+  return {slide_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
             routines.multiply(
-                {.a = work.inputs[0],
-                 .a_stride = depth,
+                {.a = simd::one_strip(work.inputs[0], depth, depth),
                  .b = floats_at(work.addresses, weights),
                  .c = work.output,
                  .c_stride = columns,
                  .rows = width,
-                 .depth = depth,
                  .columns = columns,
                  .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
           }};
+}
+
+bool shares_loads(const Slide& across, Index pixels) {
+  const Index half = across.kernel / 2;
+  return (across.kernel == 3 || across.kernel == 5) && across.stride <= 2 && across.dilation == 1 &&
+         pixels >= simd::SlidingRow::least_pixels && across.pad <= half && across.place(pixels - 1, half) < across.size;
 }
 
 // A depthwise convolution, or without weights a max pool.
@@ -83,7 +77,14 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
           ? no_slot
           : add_weights(choice, layer.call.inputs[1], layer.epilogue.folding, "by tap", channels * area, by_tap);
   const Tail tail(choice, layer.epilogue, {}, false);
-  return {down, width * channels, 0, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
+  if (slot != no_slot && shares_loads(across, width)) {
+    return {down, width * channels, [=, &routines](const RowWork& work) {
+              routines.sliding_depthwise({work.inputs, down.kernel, across.kernel, across.stride, across.pad,
+                                          across.size, width, channels, floats_at(work.addresses, slot), work.output},
+                                         tail.at(work.addresses, 0, 0));
+            }};
+  }
+  return {down, width * channels, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
             const float* all_weights = floats_at(work.addresses, slot);
             std::array<const float*, most_window_side * most_window_side> inputs;
             std::array<const float*, most_window_side * most_window_side> weights;
@@ -107,6 +108,13 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
           }};
 }
 
+template <int Channels>
+void interleave_channels(const float* from, Index channel_stride, Index pixel_stride, Index pixels, float* to) {
+  for (; pixels > 0; --pixels, from += pixel_stride) {
+    for (int c = 0; c < Channels; ++c) *to++ = from[c * channel_stride];
+  }
+}
+
 // Brings the channels of each pixel together, with zeros for the padding on all sides.
 RowStage padding_stage(const Call& call, KernelChoice& choice) {
   const Operand& input = call.inputs[0];
@@ -117,20 +125,18 @@ RowStage padding_stage(const Call& call, KernelChoice& choice) {
   const Slide across = slide_of(call, 1);
   const Index width =
       std::max(across.pad + across.size, (call.outputs[0].shape()[3] - 1) * across.stride + across.kernel);
-  const Index row_floats = width * channels + copy_unit;
-  return {{.kernel = 0}, row_floats, 0, [=](const RowWork& work) {
-            std::fill_n(work.output, row_floats, 0.0F);
+  const auto interleave = std::array{interleave_channels<1>, interleave_channels<2>, interleave_channels<3>,
+                                     interleave_channels<most_stem_channels>}[channels - 1];
+  return {{.kernel = 0}, width * channels, [=](const RowWork& work) {
+            std::fill_n(work.output, width * channels, 0.0F);
             if (!down.holds(work.y - down.pad)) return;
             const float* row =
                 floats_at(work.addresses, slot) + work.image * strides[0] + (work.y - down.pad) * strides[2];
-            for (Index c = 0; c < channels; ++c) {
-              const float* from = row + c * strides[1];
-              float* to = work.output + across.pad * channels + c;
-              for (Index x = 0, step = strides[3]; x < across.size; ++x) to[x * channels] = from[x * step];
-            }
+            interleave(row, strides[1], strides[3], across.size, work.output + across.pad * channels);
           }};
 }
 
+// Each row of a window is a strip, so the windows are multiplied where they lie.
 RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice) {
   const Shape& shape = layer.call.outputs[0].shape();
   const Index channels = layer.call.inputs[0].shape()[1];
@@ -139,40 +145,20 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
   const Slide unpadded = slide_of(layer.call, 0);
   const Slide down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
   const Slide across = slide_of(layer.call, 1);
-  const Index line = across.kernel * channels;
-  const Index depth = down.kernel * line;
-
-  const auto pack = [=, &routines, type = layer.call.inputs[1].type](const float* from, const float* scales,
-                                                                     float* to) {
-    const Tensor moved(type);
-    copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(),
-                 channels_last(type.shape));
-    routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
-  };
-  const Slot weights = add_weights(choice, layer.call.inputs[1], layer.epilogue.folding,
-                                   std::string(routines.instruction_set) + " panels of windows",
-                                   routines.packed_count(depth, filters), pack);
+  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.folding, routines);
   const Tail tail(choice, layer.epilogue, {}, false);
-  return {down, width * filters, stem_pixels * depth + copy_unit, [=, &routines](const RowWork& work) {
-            for (Index first = 0; first < width; first += stem_pixels) {
-              const Index count = std::min(stem_pixels, width - first);
-              float* to = work.scratch;
-              for (Index x = first; x < first + count; ++x) {
-                for (Index i = 0; i < down.kernel; ++i, to += line) {
-                  const float* from = work.inputs[i] + x * across.stride * channels;
-                  for (Index j = 0; j < line; j += copy_unit) std::memcpy(to + j, from + j, copy_unit * sizeof(float));
-                }
-              }
-              routines.multiply({.a = work.scratch,
-                                 .a_stride = depth,
-                                 .b = floats_at(work.addresses, weights),
-                                 .c = work.output + first * filters,
-                                 .c_stride = filters,
-                                 .rows = count,
-                                 .depth = depth,
-                                 .columns = filters,
-                                 .finish = tail.at(work.addresses, 0, 0)});
+  return {down, width * filters, [=, &routines](const RowWork& work) {
+            std::array<simd::Strip, most_window_side> strips;
+            for (Index i = 0; i < down.kernel; ++i) {
+              strips[i] = {work.inputs[i], across.stride * channels, across.kernel * channels};
             }
+            routines.multiply({.a = std::span(strips).first(down.kernel),
+                               .b = floats_at(work.addresses, weights),
+                               .c = work.output,
+                               .c_stride = filters,
+                               .rows = width,
+                               .columns = filters,
+                               .finish = tail.at(work.addresses, 0, 0)});
           }};
 }
 
@@ -201,6 +187,21 @@ std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& r
   if (groups == 1 && channels <= most_stem_channels && window.dilations == Ints{1, 1})
     return RowLayer{stem, call, *epilogue};
   return std::nullopt;
+}
+
+RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choice) {
+  const std::vector<Part> parts = read_parts(choice, operands);
+  const Index channels = parts.back().first_channel + parts.back().channels;
+  const Index height = operands[0].shape()[2];
+  const Index width = operands[0].shape()[3];
+  return {{.kernel = 0}, width * channels, [=](const RowWork& work) {
+            for (const Part& part : parts) {
+              const float* from = part.pixel(work.addresses, (work.image * height + work.y) * width);
+              for (Index x = 0; x < width; ++x) {
+                std::copy_n(from + x * part.channels, part.channels, work.output + x * channels + part.first_channel);
+              }
+            }
+          }};
 }
 
 void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice,

@@ -10,15 +10,20 @@
 namespace tandem::cpu::tiled {
 
 // Pointwise convolutions, and products with a constant matrix.
+bool fuses_product(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning);
 
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning);
+
+// Convolutions that step over pixels, whose windows are gathered into the rows of a matrix.
+std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning);
 
 // Convolutions and pools that pass rows to each other, with no whole image between them.
 bool fuses_pipeline(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
 
 // BatchNormalization and a rectifier, where no convolution has taken them.
+bool fuses_affine(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
 
 bool keeps_attention(const Call& call);

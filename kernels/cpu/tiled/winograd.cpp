@@ -58,9 +58,6 @@ std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
   return best.side != 0 ? std::optional(best) : std::nullopt;
 }
 
-// Arrays that lie a power of two apart would fight for the same sets of the cache.
-Index staggered(Index floats) { return in_lines(floats) | 16; }
-
 class WinogradKernel {
  public:
   WinogradKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Winograd& conv,
@@ -146,13 +143,11 @@ class WinogradKernel {
 
   void multiply(const float* weights, const float* inputs, float* sums, Index tiles, Range filters) const {
     for (Index position = 0; position < conv_.positions(); ++position) {
-      routines_.multiply({.a = inputs + position * input_stride_,
-                          .a_stride = conv_.channels,
+      routines_.multiply({.a = simd::one_strip(inputs + position * input_stride_, conv_.channels, conv_.channels),
                           .b = weights + position * weight_stride_,
                           .c = sums + position * sum_stride_,
                           .c_stride = conv_.filters,
                           .rows = tiles,
-                          .depth = conv_.channels,
                           .columns = conv_.filters,
                           .first_column = filters.begin,
                           .end_column = filters.end,

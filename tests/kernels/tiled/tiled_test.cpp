@@ -156,6 +156,78 @@ TEST_CASE("stems, depthwise and pointwise convolutions and pools, alone and pass
   }
 }
 
+TEST_CASE("depthwise windows that share their loads, at each edge") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 24; ++trial) {
+    const std::int64_t side = trial % 2 == 0 ? 3 : 5;
+    const std::int64_t stride = trial / 2 % 2 + 1;
+    Layers layers{bench, bench.variable({1, bench.draw(16, 27), 6, bench.draw(7, 16) * stride + trial % 3})};
+    layers.convolve(layers.last.shape()[1], {bench.draw(1, 5), side},
+                    {{"strides", Ints{1, stride}}, {"pads", layers.pads(side / 2 + trial / 16)}},
+                    layers.last.shape()[1]);
+    layers.maybe_activate();
+    CHECK(layers.check() == "tiled:rows");
+  }
+}
+
+TEST_CASE("strided convolutions with gathered windows") {
+  const cpu::Tuning tuning = each_tuning();
+  Bench bench(tuning);
+  for (int trial = 0; trial < 4; ++trial) {
+    const std::int64_t side = trial == 0 ? 15 : 6;
+    const std::int64_t filters = 4 * tuning.routines->panel + bench.draw(0, 7);
+    Layers layers{bench, bench.variable({trial % 2 + 1, trial == 0 ? 113 : bench.draw(32, 37), side, side + 1})};
+    layers.convolve(
+        filters, {trial % 3 == 1 ? 1 : 3, 3 - trial % 3},
+        {{"strides", Ints{2, 2 - trial / 3}}, {"pads", layers.pads(2)}, {"dilations", Ints{1, trial / 2 + 1}}});
+    layers.maybe_add_residual();
+    layers.maybe_activate();
+    CHECK(layers.check() == "tiled:gathered");
+  }
+}
+
+TEST_CASE("readers of a Concat take its parts where they lie") {
+  Bench bench(each_tuning());
+  const auto join = [&](const Ints& channels, std::int64_t axis = 1) {
+    std::vector<Operand> parts;
+    for (const std::int64_t count : channels) {
+      parts.push_back(bench.variable({2, count, 5, 7}));
+      parts.back().layout.strides = channels_last(parts.back().shape());
+    }
+    Layers layers{bench, parts.back()};
+    layers.then("Concat", parts, {{"axis", axis}});
+    return layers;
+  };
+  const auto kernel_of = [&](Layers& layers) {
+    CHECK(bench.device->target().fuses(layers.group));
+    return layers.check();
+  };
+
+  Layers product = join({3, 530, 17});
+  product.convolve(21, {1, 1});
+  product.maybe_add_residual();
+  CHECK(kernel_of(product) == "tiled:product");
+
+  Layers rows = join({5, 19}, -3);
+  rows.then("MaxPool", {}, {{"kernel_shape", Ints{3, 2}}, {"pads", Ints{1, 0, 1, 1}}});
+  CHECK(kernel_of(rows) == "tiled:rows");
+  rows.convolve(18, {1, 1});
+  CHECK(rows.check() == "tiled:rows");
+
+  Layers affine = join({16, 37});
+  const Shape each = {affine.last.shape()[1]};
+  affine.then("BatchNormalization",
+              {bench.constant(each), bench.constant(each), bench.constant(each), bench.constant(each, 0.5, 2)});
+  CHECK(kernel_of(affine) == "tiled:affine");
+  affine.then("LeakyRelu");
+  CHECK(kernel_of(affine) == "tiled:affine");
+
+  for (Layers other : {join({16, 16}, 2), join(Ints(cpu::simd::most_strips, 2))}) {
+    other.convolve(16, {1, 1});
+    CHECK_FALSE(bench.device->target().fuses(other.group));
+  }
+}
+
 TEST_CASE("a batch normalisation with its activation") {
   Bench bench(each_tuning());
   for (const std::int64_t channels : {16, 37}) {

@@ -1,0 +1,105 @@
+// A convolution as a product, whose rows are its windows. With many filters, gathering those costs next to nothing.
+
+#include "kernels/cpu/tiled/operands.h"
+#include "kernels/cpu/tiled/slide.h"
+#include "kernels/cpu/tiled/tiled.h"
+
+namespace tandem::cpu::tiled {
+namespace {
+
+constexpr Index least_gathered_panels = 4;
+constexpr Index least_gathered_rows = 54;  // For each pass over the weights.
+constexpr Index gathered_floats = 56 << 10;
+
+class GatheredKernel {
+ public:
+  GatheredKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Tuning& tuning)
+      : routines_(*tuning.routines),
+        down_(slide_of(call, 0)),
+        across_(slide_of(call, 1)),
+        channels_(call.inputs[0].shape()[1]),
+        filters_(call.outputs[0].shape()[1]),
+        height_(call.outputs[0].shape()[2]),
+        width_(call.outputs[0].shape()[3]),
+        depth_(down_.kernel * across_.kernel * channels_),
+        grid_(call.outputs[0].type.count() / filters_, least_gathered_rows, filters_, routines_.panel,
+              threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(depth_),
+                          call.outputs[0].type.count(), tuning.threads)),
+        most_rows_(
+            std::min(grid_.rows(grid_.parts() - 1).size(), std::max(least_gathered_rows, gathered_floats / depth_))),
+        input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
+        weights_(add_filters(choice, call.inputs[1], epilogue.folding, routines_)),
+        tail_(choice, epilogue, choice.outputs[0], true) {
+    choice.workspace_bytes = grid_.parts() * most_rows_ * row_stride() * sizeof(float);
+  }
+
+  void operator()(Addresses addresses) const {
+    in_parallel(grid_.parts(), [&](int part) {
+      float* windows = workspace_of(addresses) + part * most_rows_ * row_stride();
+      const Range columns = grid_.columns(part);
+      const Index blocks = divide_up(grid_.rows(part).size(), most_rows_);
+      for (Index block = 0; block < blocks; ++block) {
+        const Range rows = grid_.rows(part).share(block, blocks);
+        for (Index i = 0; i < rows.size(); ++i) {
+          gather(floats_at(addresses, input_), rows.begin + i, windows + i * row_stride());
+        }
+        routines_.multiply({.a = simd::one_strip(windows, row_stride(), depth_),
+                            .b = floats_at(addresses, weights_),
+                            .c = output_of(addresses) + rows.begin * filters_,
+                            .c_stride = filters_,
+                            .rows = rows.size(),
+                            .columns = filters_,
+                            .first_column = columns.begin,
+                            .end_column = columns.end,
+                            .finish = tail_.at(addresses, rows.begin * filters_, filters_)});
+      }
+    });
+  }
+
+ private:
+  Index row_stride() const { return staggered(depth_); }
+
+  void gather(const float* input, Index pixel, float* to) const {
+    const float* image = input + pixel / (height_ * width_) * down_.size * across_.size * channels_;
+    for (Index i = 0; i < down_.kernel; ++i) {
+      const Index y = down_.place(pixel / width_ % height_, i);
+      for (Index j = 0; j < across_.kernel; ++j) {
+        const Index x = across_.place(pixel % width_, j);
+        to = down_.holds(y) && across_.holds(x) ? std::copy_n(image + (y * across_.size + x) * channels_, channels_, to)
+                                                : std::fill_n(to, channels_, 0.0F);
+      }
+    }
+  }
+
+  const simd::Routines& routines_;
+  Slide down_;
+  Slide across_;
+  Index channels_;
+  Index filters_;
+  Index height_;  // Of the output.
+  Index width_;
+  Index depth_;
+  Grid grid_;
+  Index most_rows_;  // That are gathered at once.
+  Slot input_;
+  Slot weights_;
+  Tail tail_;
+};
+
+}  // namespace
+
+std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning) {
+  const Call& call = group.front();
+  if (!call.is("Conv") || call.inputs[0].rank() != 4 || call.attrs.integer("group") != 1 ||
+      window_of(call).strides == Ints{1, 1} || call.inputs[0].shape()[1] < 2 * tuning.routines->lanes ||
+      call.outputs[0].shape()[1] < least_gathered_panels * tuning.routines->panel) {
+    return std::nullopt;
+  }
+  const std::optional<Epilogue> epilogue = own_epilogue(group);
+  if (!epilogue) return std::nullopt;
+  KernelChoice choice{.name = "tiled:gathered", .outputs = {channels_last(call.outputs[0].shape())}};
+  choice.kernel = stateless(GatheredKernel(choice, call, *epilogue, tuning));
+  return choice;
+}
+
+}  // namespace tandem::cpu::tiled

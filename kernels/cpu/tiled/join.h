@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/cpu/tiled/operands.h"
+
+// A Concat of channels needs no kernel when its reader takes the parts where they lie.
+namespace tandem::cpu::tiled {
+
+struct Joined {
+  std::vector<Operand> parts;  // Of the first input of `rest`, which is the only part if there is no Concat.
+  Group rest;
+};
+
+// Nothing if the group starts with a Concat that is not of that kind.
+std::optional<Joined> split_join(const Group& group);
+
+// Some of each pixel's channels, in a channels-last operand of their own.
+struct Part {
+  Slot slot;
+  Index first_channel;
+  Index channels;
+
+  const float* pixel(Addresses addresses, Index index) const { return floats_at(addresses, slot) + index * channels; }
+};
+
+std::vector<Part> read_parts(KernelChoice& choice, const std::vector<Operand>& operands);
+
+}  // namespace tandem::cpu::tiled

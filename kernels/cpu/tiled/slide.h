@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/ops/window.h"
+#include "kernels/cpu/tiled/grid.h"
+
+namespace tandem::cpu::tiled {
+
+// How a window moves along one axis.
+struct Slide {
+  Index size = 0;  // Of the input.
+  Index kernel = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index pad = 0;
+
+  Index span() const { return (kernel - 1) * dilation + 1; }
+  Index place(Index output, Index tap) const { return output * stride - pad + tap * dilation; }
+  bool holds(Index place) const { return place >= 0 && place < size; }
+};
+
+inline Slide slide_of(const Call& call, int axis) {
+  const Window window = window_of(call);
+  return {call.inputs[0].shape()[2 + axis], window.kernel[axis], window.strides[axis], window.dilations[axis],
+          window.pads_begin[axis]};
+}
+
+}  // namespace tandem::cpu::tiled
