@@ -15,4 +15,8 @@ inline void advance_to(Clock& clock, const Clock& other) {
   std::ranges::transform(clock, other, clock.begin(), [](int a, int b) { return std::max(a, b); });
 }
 
+inline void rewind_to(Clock& clock, const Clock& other) {
+  std::ranges::transform(clock, other, clock.begin(), [](int a, int b) { return std::min(a, b); });
+}
+
 }  // namespace tandem

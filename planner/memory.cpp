@@ -8,8 +8,6 @@
 namespace tandem {
 namespace {
 
-constexpr std::size_t most_bytes = std::size_t{1} << 60;
-
 std::size_t aligned(std::size_t bytes) { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }
 
 // Gathers the buffers of one device's arena into blocks.
@@ -23,7 +21,9 @@ class BlockFinder {
       for (const Use& write : task.writes) {
         const Buffer& buffer = graph.buffers[write.buffer];
         if (buffer.space != Space::arena || buffer.device != device) continue;
-        add(write.buffer, block_for(index, write));
+        if (!block_of_buffer_.contains(write.buffer)) add(write.buffer, block_for(index, write));
+        // The writers of a buffer's parts need not wait for each other.
+        rewind_to(blocks_[block_of_buffer_.at(write.buffer)].start, schedule.tasks[index].start);
       }
       if (task.workspace && task.queue.device == device) add(task.workspace->buffer, new_block(index));
     }
@@ -40,7 +40,7 @@ class BlockFinder {
       return entry->second;
     }
     const Task& task = graph_.tasks[writer];
-    if (&write == task.writes.data()) {
+    if (&write == task.writes.data() && write.bytes == graph_.buffers[write.buffer].bytes) {
       for (const Use& read : task.reads) {
         if (read.may_overwrite && is_spent(read.buffer, writer)) return block_of_buffer_.at(read.buffer);
       }
@@ -51,11 +51,9 @@ class BlockFinder {
   // Whether every other user of the buffer is sure to have ended when `task` starts.
   bool is_spent(int buffer, int task) const {
     if (graph_.buffers[buffer].space != Space::arena || graph_.buffers[buffer].pool) return false;
-    const auto is_over = [&](int user) {
-      return user == task || schedule_.tasks[user].has_ended_at(schedule_.tasks[task].start);
-    };
-    return std::all_of(users_[buffer].rbegin(), users_[buffer].rend(), is_over) &&
-           graph_.tasks[task].may_overwrite(buffer);
+    Clock task_end = schedule_.tasks[task].start;
+    ++task_end[schedule_.tasks[task].queue];
+    return not_after(blocks_[block_of_buffer_.at(buffer)].end, task_end) && graph_.tasks[task].may_overwrite(buffer);
   }
 
   int new_block(int writer) {
@@ -69,7 +67,7 @@ class BlockFinder {
     Block& block = blocks_[index];
     block.bytes = std::max(block.bytes, aligned(graph_.buffers[buffer].bytes));
     total_bytes_ += block.bytes;
-    if (total_bytes_ > most_bytes) {
+    if (total_bytes_ > most_packed_bytes) {
       throw Error({.code = ErrorCode::out_of_memory,
                    .cause = concat("the values on ", graph_.buffers[buffer].device, " are too large to address"),
                    .mend = "use smaller shapes"});

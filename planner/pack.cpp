@@ -1,138 +1,117 @@
 #include "planner/pack.h"
 
-#include <array>
 #include <limits>
-#include <map>
-#include <numeric>
+
+#include "planner/packing/gaps.h"
+#include "planner/packing/search.h"
+#include "planner/packing/skyline.h"
 
 namespace tandem {
+namespace packing {
 namespace {
 
-using Conflicts = std::vector<std::vector<int>>;
-
-std::vector<int> sorted_by(const std::vector<Block>& blocks, const auto& key) {
-  std::vector<int> order(blocks.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int index) { return key(blocks[index]); });
-  return order;
-}
-
-std::size_t peak_of_live_bytes(const std::vector<Block>& blocks) {
-  std::map<int, std::size_t> changes;  // Unsigned sums wrap around and back.
+std::size_t peak_in_list_order(const std::vector<Block>& blocks) {
+  std::vector<std::pair<int, std::int64_t>> changes;
   for (const Block& block : blocks) {
-    changes[block.first_step] += block.bytes;
-    changes[block.last_step + 1] -= block.bytes;
+    changes.emplace_back(block.first_step, static_cast<std::int64_t>(block.bytes));
+    changes.emplace_back(block.last_step + 1, -static_cast<std::int64_t>(block.bytes));
   }
-  std::size_t live = 0;
-  std::size_t peak = 0;
+  std::ranges::sort(changes);
+  std::int64_t live = 0;
+  std::int64_t peak = 0;
   for (const auto& [step, change] : changes) peak = std::max(peak, live += change);
-  return peak;
+  return static_cast<std::size_t>(peak);
 }
 
-// Sweeps over the blocks as they start, and forgets one when it has ended for all that are still to come.
-Conflicts find_conflicts(const std::vector<Block>& blocks) {
-  const std::vector<int> order = sorted_by(blocks, [](const Block& block) { return block.first_step; });
-  std::vector<Clock> earliest_start(order.size());
-  for (std::size_t i = order.size(); i-- > 0;) {
-    Clock& earliest = earliest_start[i] = blocks[order[i]].start;
-    if (i + 1 == order.size()) continue;
-    std::ranges::transform(earliest, earliest_start[i + 1], earliest.begin(), std::ranges::min);
-  }
-  Conflicts conflicts(blocks.size());
-  std::vector<int> open;
-  for (std::size_t i = 0; i < order.size(); ++i) {
-    std::erase_if(open, [&](int other) { return not_after(blocks[other].end, earliest_start[i]); });
-    for (const int other : open) {
-      if (not_after(blocks[other].end, blocks[order[i]].start)) continue;
-      conflicts[other].push_back(order[i]);
-      conflicts[order[i]].push_back(other);
-    }
-    open.push_back(order[i]);
-  }
-  return conflicts;
-}
-
-enum class Fit { lowest, tightest };
-
+// Tries ever dearer methods until one meets the bound or the effort is spent.
 class Packer {
  public:
-  explicit Packer(const std::vector<Block>& blocks) : blocks_(blocks), conflicts_(find_conflicts(blocks)) {
-    best_.bytes = std::numeric_limits<std::size_t>::max();
-    best_.lower_bound_bytes = peak_of_live_bytes(blocks);
-  }
+  explicit Packer(const std::vector<Block>& blocks)
+      : blocks_(blocks),
+        slices_(slice(blocks)),
+        bound_(static_cast<Units>(peak_in_list_order(blocks) / slices_.unit_bytes)) {}
 
-  Packing pack() && {
-    const auto size = [](const Block& block) { return static_cast<double>(block.bytes); };
-    const auto length = [](const Block& block) { return block.last_step - block.first_step + 1; };
-    std::array orders{sorted_by(blocks_, [&](const Block& block) { return -size(block); }),
-                      sorted_by(blocks_, [&](const Block& block) { return -size(block) * length(block); }),
-                      sorted_by(blocks_, [&](const Block& block) { return -length(block); })};
-    for (int round = 0; round < most_rounds && work_ < work_limit; ++round) {
-      for (std::vector<int>& order : orders) {
-        for (const Fit fit : {Fit::tightest, Fit::lowest}) {
-          place_in_order(order, fit);
-          if (best_.bytes == best_.lower_bound_bytes) return std::move(best_);
-        }
-        promote_overflowing(order);
-      }
+  Packing pack(std::int64_t effort) && {
+    std::int64_t for_orders = effort / 2;
+    try_orders(for_orders);
+    search(effort / 2 + for_orders);
+    Packing packing{std::vector<std::size_t>(blocks_.size()), bytes(top_), bytes(bound_)};
+    for (std::size_t span = 0; span < best_.size(); ++span) {
+      packing.offsets[slices_.spans[span].block] = bytes(best_[span]);
     }
-    return std::move(best_);
+    return packing;
   }
 
  private:
-  static constexpr int most_rounds = 64;
-  static constexpr std::size_t work_limit = 2'000'000;  // Conflicts visited, after which no new round starts.
-  static constexpr std::size_t unplaced = std::numeric_limits<std::size_t>::max();
+  static constexpr int most_rounds = 16;
 
-  std::size_t find_gap(int block, Fit fit) {
-    taken_.clear();
-    for (const int other : conflicts_[block]) {
-      if (offsets_[other] != unplaced) taken_.emplace_back(offsets_[other], offsets_[other] + blocks_[other].bytes);
+  std::size_t bytes(Units units) const { return static_cast<std::size_t>(units) * slices_.unit_bytes; }
+
+  void keep_if_better(const Offsets& offsets) {
+    Units top = 0;
+    for (std::size_t span = 0; span < offsets.size(); ++span) {
+      top = std::max(top, offsets[span] + slices_.spans[span].size);
     }
-    work_ += conflicts_[block].size() + 1;
-    std::ranges::sort(taken_);
-    std::size_t floor = 0;
-    std::size_t best_offset = unplaced;
-    std::size_t best_gap = unplaced;
-    for (const auto& [begin, end] : taken_) {
-      if (begin >= floor + blocks_[block].bytes && begin - floor < best_gap) {
-        if (fit == Fit::lowest) return floor;
-        best_offset = floor;
-        best_gap = begin - floor;
+    if (top >= top_) return;
+    top_ = top;
+    best_ = offsets;
+  }
+
+  // Greedy passes, after each of which the spans that ended above the bound move to the front of that pass's order.
+  void try_orders(std::int64_t& effort) {
+    struct Pass {
+      std::optional<Fit> fit;  // Without one, it fills the skyline.
+      std::vector<int> order;
+    };
+    std::vector<Pass> passes;
+    const std::optional<Conflicts> conflicts = find_conflicts(blocks_, slices_, effort);
+    for (const Preference preference : preferences) {
+      const std::vector<int> order = sorted_by(slices_.spans.size(), [&](int index) {
+        const Span& span = slices_.spans[index];
+        return std::pair(-merit(span, preference), -merit(span, Preference::greatest_area));
+      });
+      passes.push_back({std::nullopt, order});
+      if (conflicts) passes.insert(passes.end(), {{Fit::lowest, order}, {Fit::tightest, order}});
+    }
+    for (int round = 0; round < most_rounds && (round == 0 || effort > 0); ++round) {
+      for (auto& [fit, order] : passes) {
+        const Offsets offsets =
+            fit ? fill_gaps(slices_, *conflicts, order, *fit, effort) : fill_skyline(slices_, order, effort);
+        keep_if_better(offsets);
+        if (top_ == bound_) return;
+        const auto overflows = [&](int span) { return offsets[span] + slices_.spans[span].size > bound_; };
+        if (std::ranges::is_partitioned(order, overflows)) order.clear();  // It would only repeat itself.
+        std::ranges::stable_partition(order, overflows);
       }
-      floor = std::max(floor, end);
+      std::erase_if(passes, [](const Pass& pass) { return pass.order.empty(); });
     }
-    return std::min(best_offset, floor);
   }
 
-  void place_in_order(const std::vector<int>& order, Fit fit) {
-    offsets_.assign(blocks_.size(), unplaced);
-    std::size_t top = 0;
-    for (const int block : order) {
-      offsets_[block] = find_gap(block, fit);
-      top = std::max(top, offsets_[block] + blocks_[block].bytes);
+  // Aims at the peak first, since a tight ceiling prunes hardest, and then halves the range that is left.
+  void search(std::int64_t effort) {
+    Units lowest = slices_.peak();
+    for (Units ceiling = lowest; lowest < top_; ceiling = lowest + (top_ - lowest) / 2) {
+      std::int64_t share = effort / 3;
+      effort -= share;
+      if (const std::optional<Offsets> offsets = search_under(slices_, ceiling, share)) {
+        keep_if_better(*offsets);
+      } else {
+        lowest = ceiling + 1;
+      }
+      effort += share;
     }
-    if (top >= best_.bytes) return;
-    best_.bytes = top;
-    best_.offsets = offsets_;
-  }
-
-  // Blocks that ended above the bound choose first next time.
-  void promote_overflowing(std::vector<int>& order) const {
-    std::ranges::stable_partition(
-        order, [&](int block) { return offsets_[block] + blocks_[block].bytes > best_.lower_bound_bytes; });
   }
 
   const std::vector<Block>& blocks_;
-  Conflicts conflicts_;
-  Packing best_;
-  std::vector<std::size_t> offsets_;  // Of the latest attempt.
-  std::vector<std::pair<std::size_t, std::size_t>> taken_;
-  std::size_t work_ = 0;
+  Slices slices_;
+  Units bound_;
+  Units top_ = std::numeric_limits<Units>::max();
+  Offsets best_;
 };
 
 }  // namespace
+}  // namespace packing
 
-Packing pack(const std::vector<Block>& blocks) { return Packer(blocks).pack(); }
+Packing pack(const std::vector<Block>& blocks, std::int64_t effort) { return packing::Packer(blocks).pack(effort); }
 
 }  // namespace tandem

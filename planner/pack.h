@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "planner/clock.h"
@@ -22,7 +23,14 @@ struct Packing {
   std::size_t lower_bound_bytes = 0;
 };
 
-// Gives each block an offset in one arena, as small as a bounded search finds. The result is reproducible.
-Packing pack(const std::vector<Block>& blocks);
+// The most that the blocks of one arena may add up to.
+inline constexpr std::size_t most_packed_bytes = std::size_t{1} << 60;
+
+// Effort is counted in visits to blocks, of a nanosecond or two each, and never by the clock.
+inline constexpr std::int64_t effort_at_load = 12'000'000;
+
+// Gives each block an offset in one arena, as small as `effort` finds beyond a first, near-linear pass. The result is
+// reproducible.
+Packing pack(const std::vector<Block>& blocks, std::int64_t effort = effort_at_load);
 
 }  // namespace tandem

@@ -3,6 +3,8 @@
 #include <queue>
 #include <set>
 
+#include "planner/peak.h"
+
 namespace tandem {
 namespace {
 
@@ -53,13 +55,13 @@ class Scheduler {
  private:
   int count() const { return static_cast<int>(tasks_.size()); }
   bool on_host(int task) const { return schedule_.tasks[task].queue == host_queue; }
+  bool host_has_seen(int task) const { return schedule_.tasks[task].has_ended_at(clocks_[host_queue]); }
 
   // The position of the last task that the host would have to wait for before it runs this one, or -1.
   int blocker_of(int task) const {
     int latest = -1;
     for (const int earlier : tasks_[task].after) {
-      const ScheduledTask& other = schedule_.tasks[earlier];
-      if (!other.has_ended_at(clocks_[host_queue])) latest = std::max(latest, other.position);
+      if (!host_has_seen(earlier)) latest = std::max(latest, schedule_.tasks[earlier].position);
     }
     return latest;
   }
@@ -76,7 +78,7 @@ class Scheduler {
 
   int next() {
     if (!for_devices_.empty()) return pop(for_devices_);
-    while (!blocked_.empty() && blocker_of(blocked_.top().second) < 0) make_ready(pop(blocked_));
+    while (!blocked_.empty() && host_has_seen(schedule_.order[blocked_.top().first])) make_ready(pop(blocked_));
     return pop(for_host_.empty() ? blocked_ : for_host_);
   }
 
@@ -121,8 +123,37 @@ class Scheduler {
   Schedule schedule_;
 };
 
+// Cuts the order into runs of one queue's tasks that neither wait for another queue nor are waited for. No other queue
+// can tell in which order such a run is done, so that costs no time. Each other task is a run of its own.
+Runs find_runs(const Schedule& schedule) {
+  std::vector<bool> is_fixed(schedule.tasks.size());
+  for (std::size_t task = 0; task < schedule.tasks.size(); ++task) {
+    for (const int awaited : schedule.tasks[task].waits) is_fixed[task] = is_fixed[awaited] = true;
+  }
+  for (const int awaited : schedule.final_waits) is_fixed[awaited] = true;
+  Runs runs(schedule.tasks.size());
+  for (std::size_t position = 1; position < schedule.order.size(); ++position) {
+    const int task = schedule.order[position];
+    const int previous = schedule.order[position - 1];
+    const bool on_one_queue = schedule.tasks[task].queue == schedule.tasks[previous].queue;
+    runs[task] = runs[previous] + (on_one_queue && !is_fixed[task] && !is_fixed[previous] ? 0 : 1);
+  }
+  return runs;
+}
+
 }  // namespace
 
-Schedule schedule(const TaskGraph& graph) { return Scheduler(graph).run(); }
+Schedule schedule(const TaskGraph& graph) {
+  Schedule result = Scheduler(graph).run();
+  std::vector<int> order = lower_peak(graph, result.order, find_runs(result));
+  // Within a run, a task's queue, clock and waits go with its position.
+  std::vector<ScheduledTask> tasks(order.size());
+  for (std::size_t position = 0; position < order.size(); ++position) {
+    tasks[order[position]] = std::move(result.tasks[result.order[position]]);
+  }
+  result.tasks = std::move(tasks);
+  result.order = std::move(order);
+  return result;
+}
 
 }  // namespace tandem

@@ -24,7 +24,7 @@ struct Schedule {
 };
 
 // Issues device work as early as it can. The host first does what devices wait for, and blocks only when it has nothing
-// else to do. On the host alone, the order of the tasks is kept.
+// else to do. Otherwise the tasks keep their order, unless another one needs less memory and delays no queue.
 Schedule schedule(const TaskGraph& graph);
 
 }  // namespace tandem

@@ -1,0 +1,101 @@
+"""Checks bench_pack's offsets for the allocation corpus, and prints the figures: python -m bench.packing FOLDER."""
+
+import argparse
+import bisect
+import csv
+import os
+import resource
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAM = Path(__file__).resolve().parent.parent / "build" / "bin" / "bench_pack"
+MIB = 1 << 20
+# Where no packer is known to meet the bound, the smallest arena that the corpus's SOURCES.md records.
+BEST_SEEN = {
+    "minimalloc_D": 1045504,
+    "iopddl_S": 1542556691,
+    "somas_bert_base": 15734936741,
+    "somas_bert_nezha": 16986728937,
+    "somas_pangu_2.6B": 5572042819,
+}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    id: str
+    lower: int
+    upper: int
+    size: int
+
+
+def read_buffers(path: Path) -> list[Buffer]:
+    with path.open() as file:
+        return [Buffer(row["id"], int(row["lower"]), int(row["upper"]), int(row["size"])) for row in csv.DictReader(file)]
+
+
+def replay(buffers: list[Buffer], offsets: dict[str, int]) -> tuple[int, int]:
+    """Returns the arena and the peak of live bytes. Raises ValueError if two live buffers share a byte."""
+    events = [(time, starts, it) for it in buffers if it.size for time, starts in ((it.lower, True), (it.upper, False))]
+    live: list[tuple[int, int]] = []
+    arena = peak = load = 0
+    for time, starts, buffer in sorted(events, key=lambda event: event[:2]):
+        begin, end = offsets[buffer.id], offsets[buffer.id] + buffer.size
+        place = bisect.bisect_left(live, (begin, end))
+        if not starts:
+            del live[place]
+            load -= buffer.size
+            continue
+        if begin < (live[place - 1][1] if place else 0) or (place < len(live) and live[place][0] < end):
+            raise ValueError(f"buffer {buffer.id} at offset {begin} is not in free bytes at time {time}")
+        live.insert(place, (begin, end))
+        load += buffer.size
+        arena, peak = max(arena, end), max(peak, load)
+    return arena, peak
+
+
+def run(program: Path, path: Path) -> tuple[dict[str, int], float]:
+    """Returns the offsets, and the CPU seconds taken."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    lines = subprocess.check_output([program, path], text=True).splitlines()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return {name: int(offset) for name, offset in csv.reader(lines)}, seconds
+
+
+def measure(program: Path, path: Path) -> list[str]:
+    """Prints a row of the table, and returns the missed targets."""
+    buffers = read_buffers(path)
+    offsets, seconds = run(program, path)
+    arena, bound = replay(buffers, offsets)
+    best = BEST_SEEN.get(path.stem, bound)
+    if path.stem.startswith("minimalloc"):
+        most_bytes, most_seconds = bound if best == bound else MIB, 5
+    else:
+        most_bytes, most_seconds = best * 101 // 100, 10
+    print(f"| {path.stem} | {len(buffers)} | {arena} | {arena / bound:.4f} | {arena / best:.4f} | {seconds:.2f} |")
+    limits = (("bytes", arena, most_bytes), ("seconds", seconds, most_seconds))
+    return [f"{path.stem}: {value} {unit}, over {most}" for unit, value, most in limits if value > most]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    corpus = os.environ.get("TANDEM_CORPUS")
+    parser.add_argument("folder", type=Path, nargs="?", default=corpus and Path(corpus, "allocation"))
+    parser.add_argument("--program", type=Path, default=PROGRAM)
+    arguments = parser.parse_args()
+    paths = sorted(arguments.folder.glob("*.csv")) if arguments.folder else []
+    if not paths:
+        parser.error("there are no CSV files; give their folder, or set TANDEM_CORPUS")
+    if not arguments.program.is_file():
+        parser.error(f"there is no {arguments.program}; run make first")
+    print("| File | Buffers | Arena | Over the bound | Over the best seen | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
+    missed = [miss for path in paths for miss in measure(arguments.program, path)]
+    for miss in missed:
+        print(f"Missed: {miss}", file=sys.stderr)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
