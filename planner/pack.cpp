@@ -45,6 +45,11 @@ class Packer {
  private:
   static constexpr int most_rounds = 16;
 
+  struct Pass {
+    std::optional<Fit> fit;  // Without one, it fills the skyline.
+    std::vector<int> order;
+  };
+
   std::size_t bytes(Units units) const { return static_cast<std::size_t>(units) * slices_.unit_bytes; }
 
   void keep_if_better(const Offsets& offsets) {
@@ -57,26 +62,32 @@ class Packer {
     best_ = offsets;
   }
 
-  // Greedy passes, after each of which the spans that ended above the bound move to the front of that pass's order.
-  void try_orders(std::int64_t& effort) {
-    struct Pass {
-      std::optional<Fit> fit;  // Without one, it fills the skyline.
-      std::vector<int> order;
-    };
+  std::vector<Pass> first_passes(bool by_gaps) const {
+    const std::vector<Span>& spans = slices_.spans;
     std::vector<Pass> passes;
-    const std::optional<Conflicts> conflicts = find_conflicts(blocks_, slices_, effort);
+    if (by_gaps)
+      passes.push_back({Fit::outermost, sorted_by(spans.size(), [&](int span) { return spans[span].first; })});
     for (const Preference preference : preferences) {
-      const std::vector<int> order = sorted_by(slices_.spans.size(), [&](int index) {
-        const Span& span = slices_.spans[index];
-        return std::pair(-merit(span, preference), -merit(span, Preference::greatest_area));
+      const std::vector<int> order = sorted_by(spans.size(), [&](int span) {
+        return std::pair(-merit(spans[span], preference), -merit(spans[span], Preference::greatest_area));
       });
+      if (by_gaps) passes.insert(passes.begin(), {{Fit::tightest, order}, {Fit::lowest, order}});
       passes.push_back({std::nullopt, order});
-      if (conflicts) passes.insert(passes.end(), {{Fit::lowest, order}, {Fit::tightest, order}});
     }
-    for (int round = 0; round < most_rounds && (round == 0 || effort > 0); ++round) {
+    return passes;
+  }
+
+  // After each greedy pass, the spans that ended above the bound move to the front of its order. The first round of the
+  // cheaper kind of pass is run whatever the effort.
+  void try_orders(std::int64_t& effort) {
+    const std::optional<Conflicts> conflicts = find_conflicts(blocks_, slices_, effort);
+    std::vector<Pass> passes = first_passes(conflicts.has_value());
+    for (int round = 0; round < most_rounds; ++round) {
       for (auto& [fit, order] : passes) {
-        const Offsets offsets =
-            fit ? fill_gaps(slices_, *conflicts, order, *fit, effort) : fill_skyline(slices_, order, effort);
+        const bool is_free = round == 0 && fit.has_value() == conflicts.has_value();
+        if (effort <= 0 && !is_free) return;
+        const Offsets offsets = fit && conflicts ? fill_gaps(slices_, *conflicts, order, *fit, effort)
+                                                 : fill_skyline(slices_, order, effort);
         keep_if_better(offsets);
         if (top_ == bound_) return;
         const auto overflows = [&](int span) { return offsets[span] + slices_.spans[span].size > bound_; };

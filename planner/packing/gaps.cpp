@@ -7,7 +7,7 @@ namespace {
 
 constexpr Units no_offset = std::numeric_limits<Units>::max();
 constexpr std::int64_t effort_per_conflict = 10;
-constexpr std::int64_t fewest_passes = 4;
+constexpr std::int64_t fewest_passes = 12;
 constexpr std::int64_t free_pairs_per_span = 16;  // So few keep a pass linear.
 
 // `taken` holds the beginnings and ends of what is in the way.
@@ -18,7 +18,7 @@ Units find_gap(std::vector<std::pair<Units, Units>>& taken, Units size, Fit fit)
   Units best_gap = no_offset;
   for (const auto& [begin, end] : taken) {
     if (begin >= floor + size && begin - floor < best_gap) {
-      if (fit == Fit::lowest) return floor;
+      if (fit != Fit::tightest) return floor;
       best_offset = floor;
       best_gap = begin - floor;
     }
@@ -57,12 +57,18 @@ Offsets fill_gaps(const Slices& slices, const Conflicts& conflicts, const std::v
                   std::int64_t& effort) {
   Offsets offsets(order.size(), no_offset);
   std::vector<std::pair<Units, Units>> taken;
+  const Units peak = slices.peak();
   for (const int span : order) {
+    const Units size = slices.spans[span].size;
     taken.clear();
     for (const int other : conflicts[span]) {
       if (offsets[other] != no_offset) taken.emplace_back(offsets[other], offsets[other] + slices.spans[other].size);
     }
-    offsets[span] = find_gap(taken, slices.spans[span].size, fit);
+    offsets[span] = find_gap(taken, size, fit);
+    const auto is_clear_of_top = [&](const auto& other) { return other.second <= peak - size; };
+    if (fit == Fit::outermost && offsets[span] > 0 && std::ranges::all_of(taken, is_clear_of_top)) {
+      offsets[span] = peak - size;
+    }
     effort -= effort_per_conflict * (std::ssize(conflicts[span]) + 1);
   }
   return offsets;

@@ -13,7 +13,12 @@ using Conflicts = std::vector<std::vector<int>>;
 // Nothing if the spans overlap so many others that `effort` would not pay for a few passes over all pairs.
 std::optional<Conflicts> find_conflicts(const std::vector<Block>& blocks, const Slices& slices, std::int64_t effort);
 
-enum class Fit { lowest, tightest };
+enum class Fit {
+  lowest,
+  tightest,
+  outermost,  // At the bottom if that is free, else just under the peak. In the order of time, this is best for a
+              // chain.
+};
 
 // Puts each span of `order` into a gap between its conflicts, or else on top of them. Takes the work done from
 // `effort`.

@@ -61,8 +61,8 @@ std::vector<Block> crowded_blocks(std::mt19937& random, int bytes, int steps) {
   freed[0] = bytes;
   for (int step = 0; step < steps; ++step) {
     for (int room = freed[step]; room > 0;) {
-      const int size = std::min(room, 1 + below(random, 4));
-      const int end = std::min(steps, step + 1 + below(random, 3));
+      const int size = std::min(room, 1 + below(random, 3));
+      const int end = std::min(steps, step + 1 + below(random, 4));
       blocks.push_back(interval(size, step, end - 1));
       freed[end] += size;
       room -= size;
@@ -97,6 +97,19 @@ TEST_CASE("A chain needs its largest pair of neighbours", "[pack]") {
   CHECK(pack({}).bytes == 0);
 }
 
+TEST_CASE("A chain of any length and sizes meets the bound", "[pack]") {
+  std::mt19937 random(7);
+  std::vector<Block> blocks;
+  std::size_t largest_pair = 0;
+  for (int step = 0; step < 5000; ++step) {
+    blocks.push_back(interval(1 + below(random, 1000), step, step + 1));
+    if (step > 0) largest_pair = std::max(largest_pair, blocks[step - 1].bytes + blocks[step].bytes);
+  }
+  const Packing packing = pack(blocks);
+  CHECK(packing.bytes == largest_pair);
+  CHECK(is_safe(blocks, packing));
+}
+
 TEST_CASE("List order alone does not let two blocks share bytes", "[pack]") {
   const Block read_by_second_queue{8, {0, 0}, {1, 1}, 0, 1};
   CHECK(pack({read_by_second_queue, {8, {1, 0}, {2, 0}, 2, 2}}).bytes == 16);
@@ -114,9 +127,9 @@ TEST_CASE("Empty blocks take no room, and huge ones do not overflow", "[pack]") 
 TEST_CASE("Small problems get the arena that brute force finds", "[pack]") {
   std::mt19937 random(1);
   int above_the_bound = 0;
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < 3000; ++round) {
     CAPTURE(round);
-    const std::vector<Block> blocks = crowded_blocks(random, 5 + round % 3, 6 + round % 7);
+    const std::vector<Block> blocks = crowded_blocks(random, 5 + round % 3, 10 + round % 7);
     const Packing packing = pack(blocks);
     REQUIRE(packing.lower_bound_bytes == 5U + round % 3);
     REQUIRE(is_safe(blocks, packing));
@@ -137,7 +150,7 @@ TEST_CASE("Effort finds the tilings that one greedy pass misses, and the same ea
   int missed_without_effort = 0;
   for (int round = 0; round < 20; ++round) {
     CAPTURE(round);
-    const std::vector<Block> blocks = tiling(random, 100, 20);
+    const std::vector<Block> blocks = tiling(random, 100, 40);
     const Packing packing = pack(blocks);
     REQUIRE(packing.bytes == 100);
     REQUIRE(is_safe(blocks, packing));

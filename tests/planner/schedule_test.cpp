@@ -189,8 +189,8 @@ TEST_CASE("Tasks keep their order where no other needs less", "[schedule]") {
   TaskGraph graph;
   const int left = add_task(graph, on_host, 1);
   const int right = add_task(graph, on_host, 1);
-  add_task(graph, on_host, 1, {add_task(graph, on_host, 1, {left}), add_task(graph, on_host, 1, {right})});
-  CHECK(schedule(graph).order == std::vector{0, 1, 2, 3, 4});
+  add_task(graph, on_host, 1, {right, left, add_task(graph, on_host, 5)});
+  CHECK(schedule(graph).order == std::vector{0, 1, 2, 3});
 }
 
 TEST_CASE("A buffer that several queues write lives from the first of them", "[schedule]") {
