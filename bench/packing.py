@@ -32,7 +32,9 @@ class Buffer:
 
 def read_buffers(path: Path) -> list[Buffer]:
     with path.open() as file:
-        return [Buffer(row["id"], int(row["lower"]), int(row["upper"]), int(row["size"])) for row in csv.DictReader(file)]
+        return [
+            Buffer(row["id"], int(row["lower"]), int(row["upper"]), int(row["size"])) for row in csv.DictReader(file)
+        ]
 
 
 def replay(buffers: list[Buffer], offsets: dict[str, int]) -> tuple[int, int]:
@@ -90,7 +92,7 @@ def main() -> int:
         parser.error("there are no CSV files; give their folder, or set TANDEM_CORPUS")
     if not arguments.program.is_file():
         parser.error(f"there is no {arguments.program}; run make first")
-    print("| File | Buffers | Arena | Over the bound | Over the best seen | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
+    print("| File | Buffers | Arena | Arena / bound | Arena / best seen | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
     missed = [miss for path in paths for miss in measure(arguments.program, path)]
     for miss in missed:
         print(f"Missed: {miss}", file=sys.stderr)
