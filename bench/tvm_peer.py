@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads would spin beside TVM's.
+
 import numpy as np
 
 HOST = f"llvm -mtriple={platform.machine()}-linux-gnu" + (" -mcpu=haswell" if platform.machine() == "x86_64" else "")
@@ -40,6 +42,10 @@ def small_model(name: str, split: bool) -> Any:
         "shared_weight": conv(up(conv(x, w1) + down(conv(y, w2))), w2),
         "reshape_topk": relay.Tuple([top[0], top[1], relay.reshape(scores, (4, 8))]),
         "sorts": relay.Tuple([relay.sort(x, 1), relay.argsort(relay.round(x), 2, False, "float32")]),
+        "top_few_and_many": relay.Tuple(
+            [relay.topk(relay.round(relay.reshape(x, (4, 144))), k, ret_type="indices") for k in (1, 16, 17)]
+        ),
+        "odd_types": relay.Tuple([x > y, relay.cast(x * y, "int8"), relay.cast(x, "float64"), relay.sum(x), x, w1]),
         "half": relay.cast(relay.cast(x, "float16") * relay.cast(y, "float16"), "float32"),
     }[name]
     return tvm.IRModule.from_expr(relay.Function(relay.analysis.free_vars(result), result))
@@ -70,7 +76,7 @@ def compile_model(name: str, variant: str) -> Any:
         module = tvm.IRModule.from_expr(relay.Function(module["main"].params, module["main"].body.args[0]))
     if variant == "split":
         schedule_ext_dev_as_host()
-    kinds = {"split": [HOST, "ext_dev -keys=cpu"], "c": ["c"]}.get(variant, [HOST])
+    kinds = {"split": [HOST, "ext_dev -keys=cpu"], "c": ["c"], "cblas": [f"{HOST} -libs=cblas"]}.get(variant, [HOST])
     targets = [tvm.target.Target(kind, host=kinds[0]) for kind in kinds]
     runtime = relay.backend.Runtime("cpp", {"system-lib": variant == "system"})
     with tvm.transform.PassContext(opt_level=3, config={"tir.disable_vectorize": variant == "c"}):
@@ -98,6 +104,7 @@ def export(args: argparse.Namespace) -> None:
     folder: Path = args.folder
     built = plain = compile_model(args.model, "llvm")
     plain.export_library(str(folder / "model.so"))
+    plain.export_library(str(folder / "objects.tar"))
     tvmc.TVMCModel(plain.ir_mod, {}).export_package(plain, str(folder / "model.tar"))
     if args.variant != "llvm":
         built = compile_model(args.model, args.variant)
@@ -112,15 +119,16 @@ def export(args: argparse.Namespace) -> None:
 
 
 def measure(args: argparse.Namespace) -> None:
-    """Times only `run`, without the copies of set_input and get_output."""
+    """Times `run` with TVM's own timer: without Python, and without the copies of set_input and get_output."""
     os.environ["TVM_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(args.threads)
-    run = load(args.library)[0].module["run"]
-    times = []
-    for _ in range(args.warmup + args.runs):
-        start = time.perf_counter()
-        run()
-        times.append(1e3 * (time.perf_counter() - start))
-    print(json.dumps({"median_ms": np.median(times[args.warmup :])}))
+    import tvm
+
+    module = load(args.library)[0].module
+    module.time_evaluator("run", tvm.cpu(), number=args.warmup)()
+    process, own = time.process_time(), time.thread_time()
+    times = 1e3 * np.array(module.time_evaluator("run", tvm.cpu(), number=1, repeat=args.runs)().results)
+    threads = (time.process_time() - process) / (time.thread_time() - own)
+    print(json.dumps({"median_ms": np.median(times), "min_ms": times.min(), "busy_threads": threads}))
 
 
 def main() -> None:
@@ -129,7 +137,7 @@ def main() -> None:
     exporter, timer = commands.add_parser("export"), commands.add_parser("bench")
     exporter.set_defaults(command=export)
     exporter.add_argument("model")
-    exporter.add_argument("variant", choices=["llvm", "c", "system", "split"])
+    exporter.add_argument("variant", choices=["llvm", "c", "system", "split", "cblas"])
     exporter.add_argument("folder", type=Path)
     timer.set_defaults(command=measure)
     timer.add_argument("library", type=Path)

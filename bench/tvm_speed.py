@@ -2,7 +2,10 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from bench.models import FOLDER
 from bench.program import output_of
@@ -23,24 +26,42 @@ def compiled(model: str, variant: str = "llvm") -> Path:
     return folder
 
 
+def measure_model(model: str, threads: int, count: int, scratch: Path) -> list[str]:
+    """Both get the same inputs. Tandem runs twice in each round: how far it differs from itself is the noise."""
+    folder = compiled(model)
+    options = (folder / "model.so", "--threads", threads, "--runs", RUNS[model], "--warmup", 3)
+    tandem = [*ENGINES["tandem"], *options]
+    for name, value in np.load(folder / "inputs.npz").items():
+        np.save(scratch / f"{name}.npy", value)
+        tandem += ["--input", f"{name}={scratch / name}.npy"]
+    rounds = Rounds({"tandem": tandem, "tvm": (*TVM_PEER, "bench", *options), "control": tandem}, count)
+
+    what = f"TVM's {model}, threads={threads}"
+    if threads > 1 and rounds.median("tvm", "busy_threads") < 1.05:
+        print(f"{what}: not compared, since this build of TVM ran it on one thread.", flush=True)
+        return []
+    median = {name: rounds.median(name, "median_ms") for name in rounds.reports}
+    best = {name: min(rounds.values(name, "min_ms")) for name in rounds.reports}
+    speed, control = (rounds.ratio(name, "tandem", "median_ms") for name in ("tvm", "control"))
+    best_speed, best_control = (best[name] / best["tandem"] for name in ("tvm", "control"))
+    print(
+        f"{what}: median {median['tandem']:.4g} against TVM's {median['tvm']:.4g} ms, a speed of {speed:.2f} "
+        f"(control {control:.2f}); best {best['tandem']:.4g} against {best['tvm']:.4g} ms, {best_speed:.2f} "
+        f"(control {best_control:.2f}).",
+        flush=True,
+    )
+    if speed < 1 - abs(control - 1) and best_speed < 1 - abs(best_control - 1):
+        return [f"{what}: slower than TVM's executor by more than the noise, in the median and in the best run"]
+    return []
+
+
 def measure_tvm(threads: int, count: int) -> list[str]:
-    """Returns the missed targets. Both run the same code, so Tandem misses one only if it is slower in every round."""
+    """Returns the missed targets."""
     if not TVM_PYTHON:
         print(f"Skipped the comparison with TVM, threads={threads}: {NO_TVM}.")
         return []
-    missed = []
-    for model, runs in RUNS.items():
-        options = (compiled(model) / "model.so", "--threads", threads, "--runs", runs, "--warmup", 3)
-        rounds = Rounds({"tandem": (*ENGINES["tandem"], *options), "tvm": (*TVM_PEER, "bench", *options)}, count)
-        ours, theirs = (rounds.values(name, "median_ms") for name in rounds.reports)
-        speeds = [their / our for our, their in zip(ours, theirs, strict=True)]
-        what = f"TVM's {model}, threads={threads}"
-        times = " against TVM's ".join(f"{rounds.median(name, 'median_ms'):.4g} ms" for name in rounds.reports)
-        speed = rounds.ratio("tvm", "tandem", "median_ms")
-        print(f"{what}: {times}, a speed of {speed:.2f} ({min(speeds):.2f} to {max(speeds):.2f}).", flush=True)
-        if max(speeds) < 1:
-            missed.append(f"{what}: slower than TVM's executor in every round")
-    return missed
+    with tempfile.TemporaryDirectory() as scratch:
+        return [target for model in RUNS for target in measure_model(model, threads, count, Path(scratch))]
 
 
 if __name__ == "__main__":
