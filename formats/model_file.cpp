@@ -69,8 +69,9 @@ Graph load_graph(const std::string& path) {
   if (auto* graph = std::get_if<Graph>(&model)) return std::move(*graph);
   throw Error({.code = ErrorCode::unsupported,
                .where = printable(path),
-               .cause = "it is a TVM model, whose precompiled functions can be neither saved nor computed another way",
-               .mend = "use plan, run or bench; to check or compile the network, export it to ONNX"});
+               .cause = "a TVM model can be neither checked nor compiled: its nodes are machine code, and its files do "
+                        "not say what they compute",
+               .mend = "use plan, run or bench with it; for check or compile, export the original network to ONNX"});
 }
 
 void save_graph(const Graph& graph, const std::string& path) {

@@ -13,6 +13,8 @@ namespace tandem {
 // Aligned to buffer_alignment, and freed with its last owner, which may outlive the Device.
 using Memory = std::shared_ptr<std::byte>;
 
+using Allocator = std::function<Memory(std::size_t bytes)>;
+
 struct Location {
   DeviceId device;
   std::byte* address = nullptr;
@@ -52,6 +54,13 @@ class Queue {
   // Records the launches that `enqueue` makes, without running them, and returns a call that queues them all at once.
   // Returns an empty function where that is impossible or gains nothing.
   virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return {}; }
+
+  // Where precompiled code gets its workspaces, from any thread. The Session sets them, so that its budgets count
+  // those.
+  struct Allocators {
+    Allocator own;  // On this queue's device.
+    Allocator host;
+  } allocators;
 };
 
 // A device that is present. Shared between threads; outlives its queues and events.

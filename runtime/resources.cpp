@@ -65,8 +65,13 @@ std::span<std::uint32_t> Resources::fault_flags(const Plan& plan) const {
 }
 
 Queue& Resources::queue(QueueId id) {
-  if (!queues_.contains(id)) queues_.emplace(id, program_.device(id.device).make_queue());
-  return *queues_.at(id);
+  if (queues_.contains(id)) return *queues_.at(id);
+  const auto allocator = [&](DeviceId device) {
+    return [this, device](std::size_t bytes) { return allocate_workspace(device, bytes); };
+  };
+  Queue& made = *queues_.emplace(id, program_.device(id.device).make_queue()).first->second;
+  made.allocators = {allocator(id.device), allocator(host_device)};
+  return made;
 }
 
 void Resources::settle() noexcept {

@@ -73,6 +73,7 @@ Artifacts read_single_file(const Bytes& bytes, const std::string& path) {
   LibraryFile library(bytes, path);
   const Embedded& embedded = library.embedded();
   if (embedded.graph.empty()) {
+    if (embedded.refusal) throw Error(*embedded.refusal);
     throw not_runnable("the library holds no graph", "give the graph's JSON as the model, and this file with --lib");
   }
   return {located([] { return "its graph"; }, [&] { return read_graph(*Json::parse(embedded.graph)); }),

@@ -32,6 +32,7 @@ struct GraphJson {
     bool is_argument() const { return function.empty(); }
     bool is_copy() const { return function == "__copy"; }
     bool is_view() const { return function == "__nop"; }
+    bool calls_library() const { return !is_argument() && !is_copy() && !is_view(); }
   };
 
   std::vector<Node> nodes;

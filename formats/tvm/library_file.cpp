@@ -69,13 +69,11 @@ LibraryFile::LibraryFile(Bytes bytes, const std::string& name) : bytes_(std::mov
   for (std::size_t offset = 0; offset < table.view.size(); offset += sizeof(Elf64_Shdr)) {
     sections_.push_back(record_at<Elf64_Shdr>(table, offset));
   }
-  read_symbols(std::ranges::find(sections_, SHT_DYNSYM, &Elf64_Shdr::sh_type) - sections_.begin());
+  symbols_ = read_symbols(section_of_type(SHT_DYNSYM));
 
   for (const Symbol& symbol : symbols_) {
     if (!symbol.name.ends_with("__tvm_dev_mblob") || symbol.entry.st_shndx == SHN_UNDEF) continue;
-    const Bytes section = contents(symbol.entry.st_shndx);
-    const Bytes blob =
-        section.slice(symbol.entry.st_value - sections_[symbol.entry.st_shndx].sh_addr, symbol.entry.st_size);
+    const Bytes blob = contents(symbol);
     blob_ = blob.view;
     embedded_ = read_embedded(blob);
   }
@@ -87,14 +85,25 @@ Bytes LibraryFile::contents(std::size_t section) const {
       {.cause = "a section of the library is missing", .mend = "export it again, and keep its section headers"});
 }
 
-void LibraryFile::read_symbols(std::size_t section) {
+Bytes LibraryFile::contents(const Symbol& symbol) const {
+  const Bytes section = contents(symbol.entry.st_shndx);
+  return section.slice(symbol.entry.st_value - sections_[symbol.entry.st_shndx].sh_addr, symbol.entry.st_size);
+}
+
+std::size_t LibraryFile::section_of_type(std::uint32_t type) const {
+  return std::ranges::find(sections_, type, &Elf64_Shdr::sh_type) - sections_.begin();
+}
+
+std::vector<LibraryFile::Symbol> LibraryFile::read_symbols(std::size_t section) const {
+  std::vector<Symbol> symbols;
   const Bytes table = contents(section);
   const std::string_view names = contents(sections_[section].sh_link).view;
   for (std::size_t offset = 0; offset < table.view.size(); offset += sizeof(Elf64_Sym)) {
     const auto entry = record_at<Elf64_Sym>(table, offset);
     const std::string_view name = names.substr(std::min<std::size_t>(entry.st_name, names.size()));
-    symbols_.push_back({std::string(name.substr(0, name.find('\0'))), entry, sections_[section].sh_offset + offset});
+    symbols.push_back({std::string(name.substr(0, name.find('\0'))), entry, sections_[section].sh_offset + offset});
   }
+  return symbols;
 }
 
 void LibraryFile::require_this_processor() const {
@@ -104,31 +113,64 @@ void LibraryFile::require_this_processor() const {
 std::set<std::string> LibraryFile::exported_functions() const {
   std::set<std::string> names;
   for (const Symbol& symbol : symbols_) {
-    if (symbol.entry.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol.entry.st_info) == STT_FUNC)
-      names.insert(symbol.name);
+    if (symbol.is_function()) names.insert(symbol.name);
   }
   return names;
 }
 
-std::set<std::string> LibraryFile::names_starting(std::string_view prefix) const {
+std::array<std::string_view, 2> LibraryFile::around_blob(std::string_view bytes) const {
+  const auto inside = [&](const char* at) { return std::clamp(at, bytes.begin(), bytes.end(), std::less()); };
+  return {{{bytes.begin(), inside(blob_.begin())}, {inside(blob_.end()), bytes.end()}}};
+}
+
+std::map<std::uint64_t, std::string> LibraryFile::find_names(std::string_view prefix) const {
   const auto is_in_name = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '.';
   };
-  std::set<std::string> names;
+  std::map<std::uint64_t, std::string> names;
   for (std::size_t index = 0; index < sections_.size(); ++index) {
     if (sections_[index].sh_type != SHT_PROGBITS || (sections_[index].sh_flags & SHF_ALLOC) == 0) continue;
-    const std::string_view data = contents(index).view;
-    for (std::size_t at = data.find(prefix); at != std::string_view::npos; at = data.find(prefix, at + 1)) {
-      const auto* start = data.begin() + at;
-      if (!blob_.empty() && start >= blob_.begin() && start < blob_.end()) continue;
-      names.emplace(start, std::find_if_not(start, data.end(), is_in_name));
+    const std::string_view section = contents(index).view;
+    for (const std::string_view data : around_blob(section)) {
+      for (std::size_t at = data.find(prefix); at != std::string_view::npos; at = data.find(prefix, at + 1)) {
+        const char* start = data.begin() + at;
+        names[sections_[index].sh_addr + (start - section.begin())] = {start,
+                                                                       std::find_if_not(start, data.end(), is_in_name)};
+      }
     }
   }
   return names;
 }
 
-std::string LibraryFile::linked_to(const std::map<std::string, void*>& addresses) const {
-  std::string image(bytes_.view);
+std::set<std::string> LibraryFile::names_starting(std::string_view prefix) const {
+  std::set<std::string> names;
+  for (const auto& [address, name] : find_names(prefix)) names.insert(name);
+  return names;
+}
+
+// The code holds the name's distance from the end of four bytes. LLVM does a function's work in a private one.
+std::set<std::string> LibraryFile::functions_using(const std::string& name) const {
+  if (header_.e_machine != EM_X86_64) return {};
+  std::map<std::uint64_t, std::string> uses = find_names(name);
+  std::erase_if(uses, [&](const auto& use) { return use.second != name; });
+  const std::size_t with_private = section_of_type(SHT_SYMTAB);
+  std::set<std::string> functions;
+  for (const Symbol& symbol : with_private < sections_.size() ? read_symbols(with_private) : symbols_) {
+    if (!symbol.is_function() || symbol.entry.st_shndx >= sections_.size()) continue;
+    const std::string_view code = contents(symbol).view;
+    for (std::size_t end = sizeof(std::int32_t); end <= code.size(); ++end) {
+      std::int32_t distance = 0;
+      std::memcpy(&distance, &code[end - sizeof distance], sizeof distance);
+      if (!uses.contains(symbol.entry.st_value + end + distance)) continue;
+      functions.insert(symbol.name.substr(0, symbol.name.rfind("_compute_")));
+    }
+  }
+  return functions;
+}
+
+std::map<std::size_t, std::string> LibraryFile::linked_to(const std::map<std::string, void*>& addresses) const {
+  std::map<std::size_t, std::string> pieces;
+  for (const std::string_view piece : around_blob(bytes_.view)) pieces[piece.begin() - bytes_.view.begin()] = piece;
   for (const Symbol& symbol : symbols_) {
     if (symbol.entry.st_shndx != SHN_UNDEF || !addresses.contains(symbol.name)) continue;
     // The dynamic linker takes a hidden, absolute symbol as it stands, and searches nowhere for it.
@@ -136,9 +178,9 @@ std::string LibraryFile::linked_to(const std::map<std::string, void*>& addresses
     entry.st_other = STV_HIDDEN;
     entry.st_shndx = SHN_ABS;
     entry.st_value = reinterpret_cast<std::uintptr_t>(addresses.at(symbol.name));
-    std::memcpy(image.data() + symbol.offset, &entry, sizeof entry);
+    pieces[symbol.offset].replace(0, sizeof entry, reinterpret_cast<const char*>(&entry), sizeof entry);
   }
-  return image;
+  return pieces;
 }
 
 }  // namespace tandem::tvm

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <array>
 #include <map>
 #include <set>
 #include <string>
@@ -28,19 +29,34 @@ class LibraryFile {
   // The names in its constant data that start with `prefix`.
   std::set<std::string> names_starting(std::string_view prefix) const;
 
+  // The functions whose code refers to this name in the constant data. Only x86-64 code is understood, and that from
+  // LLVM only if it is not stripped.
+  std::set<std::string> functions_using(const std::string& name) const;
+
   // A copy in which each undefined symbol among `addresses` has that address. So the process need export nothing, and
-  // the library cannot bind to a real TVM that is loaded too.
-  std::string linked_to(const std::map<std::string, void*>& addresses) const;
+  // the library cannot bind to a real TVM that is loaded too. It comes in pieces, to be written in the order of their
+  // offsets, and without the embedded modules, which the code never reads.
+  std::map<std::size_t, std::string> linked_to(const std::map<std::string, void*>& addresses) const;
 
  private:
   struct Symbol {
     std::string name;
     Elf64_Sym entry;
     std::size_t offset;  // Of the entry, in the file.
+
+    bool is_function() const { return entry.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(entry.st_info) == STT_FUNC; }
   };
 
+  // The address in the image, and the name there.
+  std::map<std::uint64_t, std::string> find_names(std::string_view prefix) const;
+
+  // The parts of `bytes` before and after the embedded modules.
+  std::array<std::string_view, 2> around_blob(std::string_view bytes) const;
+
   Bytes contents(std::size_t section) const;
-  void read_symbols(std::size_t section);
+  Bytes contents(const Symbol& symbol) const;
+  std::size_t section_of_type(std::uint32_t type) const;  // Past the last, if there is none.
+  std::vector<Symbol> read_symbols(std::size_t section) const;
 
   Bytes bytes_;
   Elf64_Ehdr header_{};

@@ -1,5 +1,7 @@
 #include "formats/tvm/streams.h"
 
+#include <sys/mman.h>
+
 #include <array>
 
 #include "formats/mapped_file.h"
@@ -13,6 +15,36 @@ constexpr std::uint64_t params_magic = 0xF7E58D4F05049CB7;
 constexpr std::uint64_t tensor_magic = 0xDD5E40F096B4A13F;
 
 Error damaged(std::string cause) { return Error({.cause = std::move(cause), .mend = "download or save it again"}); }
+
+// A tensor as it lies in a file.
+struct Record {
+  TensorType type;
+  std::string_view data;
+};
+
+// Moves the tensors out of their file, side by side into one block, so that even the small ones get huge pages.
+Weights gather(const std::map<std::string, Record>& records) {
+  constexpr std::size_t alignment = 128;
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  const auto room_for = [](const Record& it) { return (it.data.size() + alignment - 1) / alignment * alignment; };
+  std::size_t total = 0;
+  for (const auto& [name, record] : records) total += room_for(record);
+  const auto block = std::make_shared<Tensor>(TensorType{DType::uint8, {static_cast<std::int64_t>(total)}});
+  char* next = reinterpret_cast<char*>(block->data());
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(next) % huge_page;
+  if (total >= head + huge_page) madvise(next + head, (total - head) / huge_page * huge_page, MADV_HUGEPAGE);
+
+  Weights weights;
+  for (const auto& [name, record] : records) {
+    const auto& [type, data] = record;
+    data.copy(next, data.size());
+    release_mapped_pages(Tensor({DType::uint8, {std::ssize(data)}}, const_cast<char*>(data.data())));
+    weights[name] = located([&] { return concat("weight ", quote(name)); },
+                            [&] { return tensor_from_bytes(type, {next, data.size()}, block); });
+    next += room_for(record);
+  }
+  return weights;
+}
 
 // Nothing in these formats is padded or aligned.
 class Cursor {
@@ -45,25 +77,25 @@ class Cursor {
             static_cast<std::uint16_t>(number(2))};
   }
 
-  Tensor tensor() {
+  Record tensor() {
     if (number() != tensor_magic) throw damaged("it does not start as a tensor does");
     take(16);  // A reserved word and the device.
     const std::uint64_t rank = number(4);
     TensorType type{element_type(type_code())};
     while (type.shape.size() < rank) type.shape.push_back(static_cast<std::int64_t>(number()));
-    return tensor_from_bytes(type, take(number()), bytes_.owner);
+    return {type, take(number())};
   }
 
   Weights tensors_for(const std::vector<std::string>& names, std::uint64_t count) {
     if (count != names.size()) throw damaged(concat("it has ", names.size(), " names for ", count, " tensors"));
-    Weights weights;
+    std::map<std::string, Record> records;
     for (const std::string& name : names) {
       located([&] { return concat("weight ", quote(name)); },
               [&] {
-                if (!weights.emplace(name, tensor()).second) throw damaged("it comes twice");
+                if (!records.emplace(name, tensor()).second) throw damaged("it comes twice");
               });
     }
-    return weights;
+    return gather(records);
   }
 
  private:
@@ -130,8 +162,24 @@ void skip_constant_loader(Cursor& in) {
   in.list([&] { return in.tensor(); });
   const std::vector<std::string> functions = in.texts();
   if (std::ranges::all_of(in.list([&] { return in.texts(); }), &std::vector<std::string>::empty)) return;
-  throw unknown_to_tandem(concat("it has functions from an external compiler: ", printable(join(functions))),
+  throw unknown_to_tandem(concat("the library has functions from an external compiler: ", printable(join(functions))),
                           "compile the model without partitioning it for one");
+}
+
+void read_module(Cursor& in, Embedded& embedded) {
+  const std::string key = in.text();
+  if (key == "GraphExecutorFactory" || key == "GraphRuntimeFactory") {
+    read_factory(in, embedded);
+  } else if (key == "cuda") {
+    embedded.gpu_modules.push_back(read_cuda_module(in));
+  } else if (key == "const_loader" || key == "metadata") {
+    skip_constant_loader(in);
+  } else if (key == "_import_tree") {  // With one model and one library, it says nothing new.
+    for (int part = 0; part < 2; ++part) in.list([&] { return in.number(); });
+  } else if (key != "_lib") {
+    throw unknown_to_tandem(concat("the library embeds a module of the kind ", quote(key), ", which Tandem cannot run"),
+                            "compile the model for the graph executor, with the targets llvm, c or cuda alone");
+  }
 }
 
 }  // namespace
@@ -155,20 +203,11 @@ Weights read_params(const Bytes& file) {
 Embedded read_embedded(const Bytes& blob) {
   Cursor in(blob.slice(8, Cursor(blob).number()));
   Embedded embedded;
-  for (std::uint64_t left = in.number(); left > 0; --left) {
-    const std::string key = in.text();
-    if (key == "GraphExecutorFactory" || key == "GraphRuntimeFactory") {
-      read_factory(in, embedded);
-    } else if (key == "cuda") {
-      embedded.gpu_modules.push_back(read_cuda_module(in));
-    } else if (key == "const_loader" || key == "metadata") {
-      skip_constant_loader(in);
-    } else if (key == "_import_tree") {  // With one model and one library, it says nothing new.
-      for (int part = 0; part < 2; ++part) in.list([&] { return in.number(); });
-    } else if (key != "_lib") {
-      throw unknown_to_tandem(concat("it embeds a module of the kind ", quote(key), ", which Tandem cannot run"),
-                              "compile the model for the graph executor, with the targets llvm, c or cuda alone");
-    }
+  try {
+    for (std::uint64_t left = in.number(); left > 0; --left) read_module(in, embedded);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    embedded.refusal = error;
   }
   return embedded;
 }

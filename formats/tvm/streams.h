@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,7 @@ struct Bytes {
   Bytes slice(std::uint64_t offset, std::uint64_t length) const;
 };
 
+// Aligned to 128 bytes, so that the code can read them where they are.
 using Weights = std::map<std::string, Tensor>;
 
 // What export_library puts beside the code.
@@ -29,6 +31,7 @@ struct Embedded {
   std::string graph;  // Empty unless the library is a whole model.
   Weights weights;
   std::vector<GpuModule> gpu_modules;
+  std::optional<Error> refusal;  // Of a module that Tandem cannot run. Those after it are not read.
 };
 
 Weights read_params(const Bytes& file);

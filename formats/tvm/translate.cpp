@@ -4,24 +4,30 @@
 #include <set>
 #include <utility>
 
+#include "formats/tvm/weight_names.h"
 #include "graph/text.h"
 
 namespace tandem::tvm {
 namespace {
 
-// Relay names its weights p0, p1 and so on. Nothing else tells one from an input.
-bool is_named_as_weight(std::string_view name) {
-  return name.size() > 1 && name[0] == 'p' && name.find_first_not_of("0123456789", 1) == std::string_view::npos;
-}
-
 std::string first_and_count(const std::vector<std::string>& items) {
   return items.front() + (items.size() > 1 ? concat(", and ", items.size() - 1, " more") : "");
+}
+
+std::string as_option(const Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(concat(size));
+  return join(sizes, "x");
 }
 
 class Translator {
  public:
   Translator(const GraphJson& graph, const Weights& weights, const Translation& how)
-      : graph_(graph), weights_(weights), how_(how), sources_(graph.entries.size()) {
+      : graph_(graph),
+        weights_(weights),
+        how_(how),
+        weight_names_(named_as_weights(graph, weights)),
+        sources_(graph.entries.size()) {
     std::iota(sources_.begin(), sources_.end(), 0);
   }
 
@@ -55,12 +61,16 @@ class Translator {
                      .mend = "use the weights that were saved from the same build as the graph"});
       }
       file_.constants.emplace_back(*weight);
-    } else if (!is_named_as_weight(node.name)) {
+    } else if (Tensor linked = how_.linked_weight(entry(node.outputs.front()))) {
+      file_.constants.emplace_back(node.name, std::move(linked));
+    } else if (!weight_names_.contains(node.name) || how_.inputs.contains(node.name)) {
       file_.inputs.push_back({node.name, type.dtype});
       for (const std::int64_t size : type.shape) file_.inputs.back().dims.push_back({size});
     } else if (how_.needs_weights) {
       throw Error({.cause = concat("this weight, of ", type, ", is missing"),
-                   .mend = "give --params the file that was saved from the same build as the graph"});
+                   .mend = concat("give --params the file that was saved from the same build as the graph; or, if it "
+                                  "is an input, say so with --shape ",
+                                  printable(node.name), '=', as_option(type.shape))});
     } else {
       file_.constants.emplace_back(node.name, Tensor(type));
     }
@@ -192,6 +202,7 @@ class Translator {
   const GraphJson& graph_;
   const Weights& weights_;
   const Translation& how_;
+  std::set<std::string> weight_names_;
   GraphBuilder file_;
   std::vector<int> sources_;  // For each entry, the one that it is a view of, or itself.
   std::set<std::pair<int, DeviceType>> copied_;

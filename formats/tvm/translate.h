@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "formats/tvm/graph_json.h"
 #include "formats/tvm/streams.h"
@@ -11,6 +12,9 @@ namespace tandem::tvm {
 struct Translation {
   // The kernel of a node that calls a function of the library. Throws if there can be none.
   std::function<OwnKernel(const GraphJson::Node&, std::optional<DeviceType> compiled_for)> kernel_of;
+  // The weight that the library has linked in for an argument, or a default-constructed Tensor.
+  std::function<Tensor(const GraphJson::Entry&)> linked_weight;
+  std::set<std::string> inputs = {};  // Arguments that the user calls inputs, whatever their names suggest.
   bool keeps_storage = true;
   bool needs_weights = true;  // Otherwise a missing weight gets unspecified elements, which will do for a plan.
 };

@@ -30,8 +30,14 @@ class SimQueue final : public Queue {
       : stream_(std::make_shared<Stream>(device, options, ordinal)) {}
   ~SimQueue() override { stream_->drain(); }
 
-  // What the host kernels behind its launches are made for.
-  Queue& processor() { return processor_; }
+  // What the host kernels behind its launches are made for. They get the real bytes of their workspaces.
+  Queue& processor(DeviceId device) {
+    processor_.allocators.own = [this, device](std::size_t bytes) {
+      const Memory memory = allocators.own(bytes);
+      return Memory(memory, resolve(device, memory.get(), bytes));
+    };
+    return processor_;
+  }
 
   void launch(LaunchCommand command) { stream_->submit(std::move(command)); }
   void copy(Location from, Location to, std::size_t bytes) override { stream_->submit(CopyCommand{from, to, bytes}); }
@@ -115,7 +121,7 @@ class SimTarget final : public Target {
     if (auto* choice = std::get_if<KernelChoice>(&support)) {
       choice->kernel = [id = id_, extents = extents_of(*choice, group), kernel = choice->kernel](Queue& queue) {
         auto& own = dynamic_cast<SimQueue&>(queue);
-        const auto work = std::make_shared<const Launch>(on_real_memory(id, extents, kernel(own.processor())));
+        const auto work = std::make_shared<const Launch>(on_real_memory(id, extents, kernel(own.processor(id))));
         return [work, &own](Addresses addresses) { own.launch({work, addresses}); };
       };
     }

@@ -31,7 +31,15 @@ union Argument {
   const char* text;
 };
 
-enum class Tag : std::int32_t { integer = 0, unsigned_integer = 1, null = 4, tensor = 7, text = 11, flag = 15 };
+enum class Tag : std::int32_t {
+  integer = 0,
+  unsigned_integer = 1,
+  pointer = 3,
+  null = 4,
+  tensor = 7,
+  text = 11,
+  flag = 15
+};
 
 // Older code takes only the first three.
 using EntryPoint = int (*)(Argument* arguments, Tag* tags, int count, Argument* result, Tag* result_tag,

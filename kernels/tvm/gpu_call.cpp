@@ -34,15 +34,14 @@ Callable launcher(const GpuModule::Kernel& kernel, std::size_t module, std::size
       throw Error({.cause = concat("it takes ", count + kernel.extents.size(), " arguments, but was given ",
                                    arguments.values.size())});
     }
-    auto* values = reinterpret_cast<Argument*>(pool.take(count * sizeof(Argument)));
-    auto* addresses = reinterpret_cast<void**>(pool.take(count * sizeof(void*)));
+    auto* values = reinterpret_cast<Argument*>(pool.take(count * (sizeof(Argument) + sizeof(void*))));
+    auto* addresses = reinterpret_cast<void**>(values + count);
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = narrowed(arguments.values[i], kernel.parameters[i]);
       addresses[i] = &values[i];
     }
     context.modules[module]->launch(index, geometry_of(kernel, arguments), addresses, context.queue);
     pool.give_back(values);
-    pool.give_back(static_cast<void*>(addresses));
   };
 }
 

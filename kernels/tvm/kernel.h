@@ -10,6 +10,7 @@ namespace tandem::tvm {
 
 // A node's function in a kernel library.
 struct Function {
+  std::string node;
   std::string name;
   bool flattens = false;                // It takes each tensor with rank 1.
   std::optional<bool> drives_gpu = {};  // Whether it launches CUDA kernels. Unknown without the library's file.

@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include "graph/text.h"
-#include "kernels/registry.h"
 #include "kernels/tvm/gpu_call.h"
 
 namespace tandem::tvm {
@@ -19,21 +18,26 @@ Error cannot_load(const std::string& reason, std::string mend) {
                 .mend = std::move(mend)});
 }
 
-int file_in_memory(std::string_view bytes) {
-  const int file = memfd_create("tvm-library", MFD_CLOEXEC);
-  while (file >= 0 && !bytes.empty()) {
-    const ssize_t written = write(file, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) break;
-    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+bool write_at(int file, std::string_view bytes, std::size_t offset) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t written = pwrite(file, bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
+    if (written < 0 && errno != EINTR) return false;
+    done += std::max<ssize_t>(written, 0);
   }
-  if (file >= 0 && bytes.empty()) return file;
+  return true;
+}
+
+int file_in_memory(const Image& image) {
+  const int file = memfd_create("tvm-library", MFD_CLOEXEC);
+  const auto write = [&](const auto& piece) { return write_at(file, piece.second, piece.first); };
+  if (file >= 0 && std::ranges::all_of(image, write)) return file;
   const std::string reason = std::generic_category().message(errno);
   if (file >= 0) close(file);
   throw cannot_load(reason, "free some memory, and allow this process to call memfd_create");
 }
 
-std::shared_ptr<void> open_image(const std::string& bytes) {
-  const int file = file_in_memory(bytes);
+std::shared_ptr<void> open_image(const Image& pieces) {
+  const int file = file_in_memory(pieces);
   const std::string path = concat("/proc/self/fd/", file);
   void* image = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (image == nullptr) {
@@ -51,7 +55,7 @@ std::shared_ptr<void> open_image(const std::string& bytes) {
 
 }  // namespace
 
-Library::Library(const std::string& image, const std::set<std::string>& exported, std::vector<GpuModule> gpu_modules,
+Library::Library(const Image& image, const std::set<std::string>& exported, std::vector<GpuModule> gpu_modules,
                  int threads)
     : gpu_modules_(std::move(gpu_modules)), gpu_kernels_(gpu_callables(gpu_modules_)), threads_(threads) {
   functions_ = registered_during([&] { image_ = open_image(image); });
@@ -71,17 +75,34 @@ EntryPoint Library::find(const std::string& name) const {
                .mend = "use the library that was exported from the same build as the graph"});
 }
 
+void* Library::linked_weight(std::int64_t storage_id) const {
+  const auto lookup = functions_.find("_lookup_linked_param");
+  if (lookup == functions_.end()) return nullptr;
+  Argument id{storage_id};
+  Tag tag = Tag::integer;
+  Argument result{};
+  Tag result_tag = Tag::null;
+  const int status = lookup->second(&id, &tag, 1, &result, &result_tag, nullptr);
+  return status == 0 && result_tag == Tag::pointer ? result.pointer : nullptr;
+}
+
+LoadedModules Library::modules_on(DeviceId gpu) const {
+  const std::scoped_lock lock(mutex_);
+  if (!loaded_modules_.contains(gpu)) loaded_modules_.emplace(gpu, load_modules(gpu_modules_, gpu));
+  return loaded_modules_.at(gpu);
+}
+
 std::shared_ptr<Context> Library::context_for(DeviceId device, Queue& queue) const {
   const std::scoped_lock lock(mutex_);
   std::erase_if(contexts_, [](const auto& entry) { return entry.second.expired(); });
   if (std::shared_ptr<Context> context = contexts_[&queue].lock()) return context;
 
   const auto context = std::make_shared<Context>(gpu_kernels_, queue, device);
-  context->host_pools.assign(threads_, Pool(open_device(host_device, {})));
-  if (device.type == DeviceType::cuda) {
-    context->gpu_pool.emplace(open_device(device, {}));
-    if (!loaded_modules_.contains(device)) loaded_modules_.emplace(device, load_modules(gpu_modules_, device));
-    context->modules = loaded_modules_.at(device);
+  const bool is_gpu = device.type == DeviceType::cuda;
+  context->host_pools.assign(threads_, is_gpu ? Pool(queue.allocators.host) : Pool(queue.allocators.own));
+  if (is_gpu) {
+    context->gpu_pool.emplace(queue.allocators.own, &queue);
+    context->modules = modules_on(device);
   }
   contexts_[&queue] = context;
   return context;

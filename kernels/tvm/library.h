@@ -12,18 +12,26 @@
 
 namespace tandem::tvm {
 
+// The pieces of a file, by their offsets. A later one may cover an earlier. Gaps hold zeros, and take no memory.
+using Image = std::map<std::size_t, std::string>;
+
 // A kernel library in this process. Each is a private image with statics of its own, whatever file it came from, so two
 // never meet, though their symbols have the same names. Safe to share between threads.
 class Library {
  public:
   // Runs the image's constructors. It must be linked to the services already. `exported` names its own functions.
-  Library(const std::string& image, const std::set<std::string>& exported, std::vector<GpuModule> gpu_modules,
-          int threads);
+  Library(const Image& image, const std::set<std::string>& exported, std::vector<GpuModule> gpu_modules, int threads);
 
   // Throws if it has no such function.
   EntryPoint find(const std::string& name) const;
 
-  // What all calls on this queue share. For a GPU, it loads the modules there if they are not yet.
+  // The data of a weight that TVM 0.8 linked into the code, or null.
+  void* linked_weight(std::int64_t storage_id) const;
+
+  // Its CUDA code on a GPU, loaded there if it is not yet.
+  LoadedModules modules_on(DeviceId gpu) const;
+
+  // What all calls on this queue share.
   std::shared_ptr<Context> context_for(DeviceId device, Queue& queue) const;
 
  private:
@@ -33,7 +41,7 @@ class Library {
   Callables gpu_kernels_;
   int threads_;
 
-  mutable std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
   mutable std::map<Queue*, std::weak_ptr<Context>> contexts_;
   mutable std::map<DeviceId, LoadedModules> loaded_modules_;
 };

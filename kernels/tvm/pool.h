@@ -1,43 +1,41 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "kernels/device.h"
 
 namespace tandem::tvm {
 
-// Workspaces of one device, for one thread or one stream, whose order makes reuse safe. It keeps every block, and takes
-// the first that fits. So a second run gets the addresses of the first, allocates nothing, and can be captured.
-class Pool {
+// Workspaces for one thread or one stream, whose order makes reuse safe. Generated code nests them, so they form a
+// stack in one block, and every function finds the same bytes in the cache. Once each function has run, the block has
+// its full size: later runs allocate nothing, get the same addresses, and can be captured.
+class alignas(64) Pool {
  public:
-  explicit Pool(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  // Where the work that uses the memory runs on a `stream`, that is drained before any is freed.
+  explicit Pool(Allocator allocate, Queue* stream = nullptr) : allocate_(std::move(allocate)), stream_(stream) {}
 
-  std::byte* take(std::size_t bytes) {
-    auto block = std::ranges::find_if(blocks_, [&](const Block& it) { return !it.taken && it.bytes >= bytes; });
-    if (block == blocks_.end()) block = blocks_.insert(block, {device_->allocate(bytes), bytes});
-    block->taken = true;
-    return block->memory.get();
-  }
-
-  void give_back(const void* address) {
-    for (Block& block : blocks_) block.taken &= block.memory.get() != address;
-  }
+  std::byte* take(std::size_t bytes);
+  void give_back(const void* address);
 
   // Code that fails does not return what it took.
-  void reclaim() {
-    for (Block& block : blocks_) block.taken = false;
-  }
+  void reclaim();
 
  private:
-  struct Block {
-    Memory memory;
-    std::size_t bytes = 0;
-    bool taken = false;
+  struct Loan {
+    std::byte* address;  // Null once it is given back.
+    std::size_t end;     // Its end in the block, were that large enough.
+    Memory overflow;     // Its memory, where the block is not.
   };
 
-  std::shared_ptr<Device> device_;
-  std::vector<Block> blocks_;
+  void pop();
+  void grow(std::size_t bytes);
+
+  Allocator allocate_;
+  Queue* stream_;
+  Memory block_;
+  std::size_t capacity_ = 0;
+  std::size_t peak_ = 0;
+  std::vector<Loan> loans_;
 };
 
 }  // namespace tandem::tvm

@@ -56,7 +56,6 @@ void set_last_error(const char* message) {
   status_of([&] { throw code_failure(printable(message)); });
 }
 
-// The memory behind a sim is the host's.
 Pool& pool_for(DeviceType type) {
   if (type != DeviceType::cuda) return *worker.host_pool;
   if (!worker.frame->context.gpu_pool) throw code_failure("it asks for memory on a GPU, but does not run on one");
@@ -65,12 +64,12 @@ Pool& pool_for(DeviceType type) {
 
 void* allocate_workspace(DeviceType type, int /*index*/, std::uint64_t bytes, int /*kind*/, int /*bits*/) {
   void* address = nullptr;
-  status_of([&] { address = pool_for(type).take(bytes); });
+  status_of([&] { located([] { return "a workspace"; }, [&] { address = pool_for(type).take(bytes); }); });
   return address;
 }
 
 int free_workspace(DeviceType type, int /*index*/, void* address) {
-  return status_of([&] { pool_for(type).give_back(address); });
+  return status_of([&] { located([] { return "a workspace"; }, [&] { pool_for(type).give_back(address); }); });
 }
 
 // The tasks of one parallel launch.
@@ -210,14 +209,7 @@ const std::map<std::string, void*>& services() {
   return table;
 }
 
-void require_callables(const std::set<std::string>& names) {
-  std::vector<std::string> missing;
-  std::ranges::copy_if(names, std::back_inserter(missing), [](auto& name) { return !own_callables().contains(name); });
-  if (missing.empty()) return;
-  throw Error({.code = ErrorCode::unsupported,
-               .cause = concat("the library calls ", join(missing), ", which Tandem does not provide"),
-               .mend = "compile the model without -libs in its target, and without global barriers"});
-}
+bool provides(const std::string& name) { return own_callables().contains(name); }
 
 EntryPoints registered_during(const std::function<void()>& load) {
   EntryPoints functions;
@@ -228,6 +220,10 @@ EntryPoints registered_during(const std::function<void()>& load) {
 }
 
 void call(EntryPoint function, std::span<Argument> arguments, Tag* tags, Context& context) {
+  if (std::exchange(context.may_have_loans, false)) {
+    for (Pool& pool : context.host_pools) pool.reclaim();
+    if (context.gpu_pool) context.gpu_pool->reclaim();
+  }
   Frame frame{context};
   Argument result{};
   Tag result_tag = Tag::null;
@@ -236,8 +232,7 @@ void call(EntryPoint function, std::span<Argument> arguments, Tag* tags, Context
       function(arguments.data(), tags, static_cast<int>(arguments.size()), &result, &result_tag, nullptr);
   worker = {};
   if (status == 0 && !frame.failure) return;
-  for (Pool& pool : context.host_pools) pool.reclaim();
-  if (context.gpu_pool) context.gpu_pool->reclaim();
+  context.may_have_loans = true;
   if (frame.failure) std::rethrow_exception(frame.failure);
   throw code_failure(concat("it failed with status ", status));
 }

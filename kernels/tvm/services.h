@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -28,9 +27,10 @@ struct Context {
   const Callables& gpu_kernels;
   Queue& queue;
   DeviceId device;
-  std::vector<Pool> host_pools = {};  // One for each thread; the first is the caller's.
+  std::vector<Pool> host_pools = {};  // One for each thread; the first is the caller's. A sim's threads are its own.
   std::optional<Pool> gpu_pool = {};
   LoadedModules modules = {};
+  bool may_have_loans = false;  // The last call failed, and so kept its workspaces.
 };
 
 // The symbols that a library may import. Code from LLVM has pointers to be filled in instead, named "__" and these.
@@ -39,8 +39,8 @@ const std::map<std::string, void*>& services();
 // Code looks a function up only when it first needs it. Those that Tandem may lack start with one of these.
 inline constexpr std::array optional_prefixes = {"tvm.contrib.", "__tvm_prepare_global_barrier"};
 
-// Throws unless Tandem has all these functions.
-void require_callables(const std::set<std::string>& names);
+// Whether Tandem has a function that code may look up.
+bool provides(const std::string& name);
 
 // The functions that a system library registers while `load` loads it.
 EntryPoints registered_during(const std::function<void()>& load);

@@ -20,6 +20,7 @@ class Elements {
         dtype_(element_type(header.dtype)),
         size_(size_of(dtype_)),
         shape_(header.shape, header.rank),
+        is_real_(is_floating(dtype_)),
         has_sign_(header.dtype.kind == TypeCode::Kind::integer) {
     if (header.device_type == DeviceType::cuda) throw Error({.cause = "it cannot sort a tensor on a GPU"});
   }
@@ -32,7 +33,7 @@ class Elements {
 
   // Rises with the element.
   std::uint64_t key(std::int64_t index) const {
-    if (!is_floating(dtype_)) return bits(index) << (64 - 8 * size_) ^ (has_sign_ ? sign_bit : 0);
+    if (!is_real_) return bits(index) << (64 - 8 * size_) ^ (has_sign_ ? sign_bit : 0);
     const double number = real(index);
     if (std::isnan(number)) return ~std::uint64_t{0};
     return number < 0 ? ~same_bits<std::uint64_t>(number) : same_bits<std::uint64_t>(number) | sign_bit;
@@ -40,11 +41,11 @@ class Elements {
 
   std::uint64_t bits(std::int64_t index) const {
     std::uint64_t word = 0;
-    std::memcpy(&word, data_ + index * size_, size_);
+    copy_element(&word, data_ + index * size_);
     return word;
   }
 
-  void set_bits(std::int64_t index, std::uint64_t word) const { std::memcpy(data_ + index * size_, &word, size_); }
+  void set_bits(std::int64_t index, std::uint64_t word) const { copy_element(data_ + index * size_, &word); }
 
   void set_number(std::int64_t index, std::int64_t number) const {
     const auto single = static_cast<float>(number);
@@ -55,6 +56,11 @@ class Elements {
   }
 
  private:
+  // A constant size makes it one instruction.
+  void copy_element(void* to, const void* from) const {
+    size_ == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, size_);
+  }
+
   double real(std::int64_t index) const {
     const std::uint64_t word = bits(index);
     if (dtype_ == DType::float64) return same_bits<double>(word);
@@ -66,6 +72,7 @@ class Elements {
   DType dtype_;
   std::size_t size_;
   std::span<const std::int64_t> shape_;
+  bool is_real_;
   bool has_sign_;
 };
 
@@ -78,6 +85,21 @@ struct Sorting {
   bool ascending = true;
   std::int64_t k = 0;  // How many of each line are wanted; below 1, all.
 };
+
+// A key and an index.
+using Item = std::pair<std::uint64_t, std::int64_t>;
+
+// Puts the `kept` least items first, in order. For a few, insertion is faster than a heap.
+void sort_least(Item* items, std::int64_t kept, std::int64_t length) {
+  constexpr std::int64_t few = 16;
+  if (kept > few) return std::partial_sort(items, items + kept, items + length);
+  for (std::int64_t next = 1; next < length; ++next) {
+    const Item item = items[next];
+    std::int64_t place = std::min(next, kept);
+    for (; place > 0 && item.first < items[place - 1].first; --place) items[place] = items[place - 1];
+    items[place] = item;
+  }
+}
 
 void run(const Sorting& job, Pool& pool) {
   const auto& [input, values, indices, counts, given_axis, ascending, k] = job;
@@ -94,7 +116,6 @@ void run(const Sorting& job, Pool& pool) {
     throw Error({.cause = "its tensors do not fit each other"});
   }
 
-  using Item = std::pair<std::uint64_t, std::int64_t>;
   auto* items = reinterpret_cast<Item*>(pool.take(length * sizeof(Item)));
   for (std::int64_t line = 0; line < lines; ++line) {
     const std::int64_t from = line / stride * length * stride + line % stride;
@@ -104,7 +125,7 @@ void run(const Sorting& job, Pool& pool) {
       items[i] = {ascending ? key : ~key, i};
     }
     if (kept < length) {
-      std::partial_sort(items, items + kept, items + length);
+      sort_least(items, kept, length);
     } else {
       const std::int64_t count = counts ? static_cast<std::int32_t>(counts->bits(line)) : length;
       std::sort(items, items + std::clamp<std::int64_t>(count, 0, length));

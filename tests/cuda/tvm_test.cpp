@@ -70,14 +70,30 @@ TEST_CASE("an older TVM graph goes to the GPU if its library has CUDA code", "[s
   CHECK(floats_of(Session(model).run({{"x", Tensor::of<float>({2}, {1, 2})}})[0]) == std::vector<float>{6, 12});
 }
 
-TEST_CASE("CUDA code that is absent or does not load is refused before any run", "[standin]") {
+TEST_CASE("the caller's tensors on a GPU need not be aligned as TVM's code assumes", "[standin]") {
+  standins().set_twin("scale_kernel", scale_twin);
+  const std::string graph = tvm_graph({{"x", "", {}, {{{2}, 0, 2}}}, {"y", "times_six", {0}, {{{2}, 1, 2}}}}, {1});
+  Session session(
+      load_tvm(graph, tvm_library_with({tvm_cuda_module(scale_ptx)}), {.storage = Storage::replan, .threads = 1}));
+  std::array<float, 5> floats{0, 1, 2, 0, 0};
+  const Tensor memory = on_gpu({DType::float32, {5}});
+  ok(cudaMemcpy(memory.data(), floats.data(), sizeof floats, cudaMemcpyHostToDevice));
+  const std::vector inputs{Tensor({DType::float32, {2}}, memory.data() + 4, nullptr, cuda0)};
+  std::vector outputs{Tensor({DType::float32, {2}}, memory.data() + 12, nullptr, cuda0)};
+  session.run(inputs, outputs);
+  ok(cudaMemcpy(floats.data(), memory.data(), sizeof floats, cudaMemcpyDeviceToHost));
+  CHECK(floats == std::array<float, 5>{0, 1, 2, 6, 12});
+}
+
+TEST_CASE("CUDA code that is absent or does not load is refused at load", "[standin]") {
   standins();
   const auto complaint = [](const std::vector<std::string>& records) {
-    return std::string(error_from([&] { Session(load_tvm(tvm_split_graph(), tvm_library_with(records))); }).what());
+    return std::string(error_from([&] { load_tvm(tvm_split_graph(), tvm_library_with(records)); }).what());
   };
   using Catch::Matchers::ContainsSubstring;
   CHECK_THAT(complaint({}), ContainsSubstring(R"(node "b" (tvm_op): the library has no CUDA code)"));
-  CHECK_THAT(complaint({tvm_cuda_module("not PTX")}), ContainsSubstring("cannot load the model's CUDA code"));
+  CHECK_THAT(complaint({tvm_cuda_module("not PTX")}),
+             ContainsSubstring(R"(node "b")") && ContainsSubstring("cannot load the model's CUDA code"));
   CHECK_THAT(complaint({tvm_cuda_module(".version 8.0")}), ContainsSubstring(R"(the CUDA kernel "scale_kernel")"));
 }
 

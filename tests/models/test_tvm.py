@@ -1,5 +1,7 @@
 """Models that a real TVM compiled give the outputs of its executor."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -15,16 +17,24 @@ def check(folder, arguments, scratch, tolerance):
         arguments = [*arguments, "--input", f"{name}={scratch / name}.npy"]
     output_of(TANDEM, "run", *arguments, "--output-dir", scratch)
     for index, expected in enumerate(np.load(folder / "outputs.npz").values()):
-        assert np.isfinite(expected).all() and np.ptp(expected) > 0
+        assert np.isfinite(expected).all() and (expected.size == 1 or len(np.unique(expected)) > 1)
         actual = np.load(scratch / f"output_{index}.npy")
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
+
+
+def refusal(*arguments):
+    result = subprocess.run([TANDEM, "run", *arguments], capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    return result.stderr
 
 
 def three_files(folder):
     return [folder / "graph.json", "--params", folder / "model.params", "--lib", folder / "lib.so"]
 
 
-@pytest.mark.parametrize("model", ["resnet18", "mobilenet", "reshape_topk", "sorts", "half"])
+@pytest.mark.parametrize(
+    "model", ["resnet18", "mobilenet", "reshape_topk", "sorts", "top_few_and_many", "half", "odd_types"]
+)
 def test_the_same_code_gives_the_same_bits(model, tmp_path):
     folder = compiled(model)
     check(folder, three_files(folder), tmp_path, 0)
@@ -48,3 +58,15 @@ def test_two_devices(model, tmp_path):
     }
     for storage in ("keep", "replan"):
         check(folder, [*three_files(folder), "--storage", storage, "--sim-seed", 1], tmp_path, 1e-5)
+
+
+def test_a_missing_service_is_refused_at_its_node():
+    message = refusal(*three_files(compiled("reshape_topk", "cblas")))
+    assert 'node "tvmgen_default_fused_nn_dense": the library calls tvm.contrib.cblas.matmul' in message
+
+
+def test_the_command_for_unlinked_objects_links_them(tmp_path):
+    folder = compiled("odd_types")
+    command = refusal(folder / "objects.tar").partition("give that: ")[2]
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    check(folder, [tmp_path / "model.so"], tmp_path, 0)

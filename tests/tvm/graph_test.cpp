@@ -151,6 +151,36 @@ TEST_CASE("the weights of a TVM graph are checked against it") {
              ContainsSubstring(R"(node "p0": this weight, of float32[6], is missing)"));
 }
 
+TEST_CASE("a missing weight is told from an input by its name, unless the user says otherwise") {
+  const auto [name, given, is_weight] = GENERATE(table<std::string, std::string, bool>({
+      {"p7", "", true},
+      {"conv0_weight_OIHW8i8o", "", true},
+      {"layer1.0.bn2.bias", "", true},
+      {"batch_norm12_div_expand", "batch_norm3_div_expand", true},
+      {"193", "194", true},
+      {"mask", "conv0_weight", false},
+      {"weights_of_rows", "", false},
+      {"attention_bias", "p0", false},
+  }));
+  std::vector<TvmNode> nodes = {{"0", "", {}, {{{2, 3}, 0}}}, {name, "", {}, {{{2, 3}, 1}}}};
+  TvmWeights weights;
+  if (!given.empty()) {
+    nodes.push_back({given, "", {}, {{{1}, 3}}});
+    weights[given] = Tensor::of<float>({1}, {1});
+  }
+  nodes.push_back({"y", "add_flat", {0, 1}, {{{2, 3}, 2}}});
+  const Scratch scratch;
+  const std::string path = scratch.write("graph.json", tvm_graph(nodes, {static_cast<int>(nodes.size()) - 1}));
+  Options options{.params = scratch.write("model.params", tvm_params(weights)), .lib = tvm_library("llvm")};
+  if (is_weight) {
+    const Error error = error_from([&] { Model::load(path, options); });
+    CHECK(error.where().ends_with("node " + quote(name)));
+    CHECK(error.mend().ends_with(concat("--shape ", name, "=2x3")));
+    options.shapes[name] = {2, 3};
+  }
+  CHECK(Model::load(path, options).inputs().size() == 2);
+}
+
 TEST_CASE("what makes sense only with a TVM model, or only without one, is refused") {
   CHECK_THAT(error_from([] { load_graph(Scratch().write("graph.json", split_graph())); }).mend(),
              ContainsSubstring("use plan, run or bench"));

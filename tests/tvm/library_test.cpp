@@ -191,6 +191,40 @@ TEST_CASE("a node whose function is missing, or not for its device, is refused a
              ContainsSubstring(R"(node "y" (tvm_op), pinned in the file, cuda:99)"));
 }
 
+TEST_CASE("a service or a module that Tandem lacks is refused at the node that needs it") {
+  const auto place = [](const std::string& function, const std::string& library) {
+    const std::string graph = tvm_graph(
+        {{"x", "", {}, {{{4}, 0}}}, {"a", "reverse", {0}, {{{4}, 1}}}, {"b", function, {1}, {{{4}, 2}}}}, {2});
+    return error_from([&] { load_with(graph, Scratch().write("lib.so", library)); }).where();
+  };
+  const auto at_b = Catch::Matchers::EndsWith(R"(lib.so, node "b")");
+  CHECK_THAT(place("tensorrt_0", tvm_library_with({tvm_text("tensorrt")})), at_b);
+#ifdef __x86_64__
+  CHECK_THAT(place("times_six", tvm_library_with({tvm_text("opencl")})), at_b);
+  CHECK_THAT(place("top2", replaced(read_text(tvm_library("llvm")), "sort.topk", "cblas.mul")), at_b);
+#endif
+}
+
+TEST_CASE("a model with an unknown module can still be planned, with a note") {
+  const Scratch scratch;
+  const std::string path =
+      scratch.write("model.so", tvm_library_with({tvm_factory(sum_graph(), sum_weights()), tvm_text("tensorrt")}));
+  const Compiler compiler(load_model(path, {}, Purpose::plan), {});
+  CHECK(compiler.summarize().nodes.size() == 6);
+  CHECK_THAT(compiler.placement().notes.at(0), ContainsSubstring("cannot run") && ContainsSubstring("tensorrt"));
+  CHECK_THAT(error_from([&] { Model::load(path); }).cause(), ContainsSubstring("tensorrt"));
+  CHECK_THAT(
+      error_from([&] { Model::load(scratch.write("vm.so", tvm_library_with({tvm_text("VMExecutable")}))); }).cause(),
+      ContainsSubstring("VMExecutable"));
+}
+
+TEST_CASE("a weight that is linked into the library needs no file") {
+  const std::string graph =
+      tvm_graph({{"x", "", {}, {{{3}, 0}}}, {"p0", "", {}, {{{3}, 70}}}, {"y", "add_flat", {0, 1}, {{{3}, 1}}}}, {2});
+  const Model model = Model::load(Scratch().write("graph.json", graph), {.lib = tvm_library("llvm")});
+  CHECK(floats_of(Session(model).run({{"x", Tensor::of<float>({3}, {10, 20, 30})}})[0]) == Floats{11, 22, 34});
+}
+
 TEST_CASE("an archive that cannot run says what to do with it") {
   const auto [member, mend] = GENERATE(table<std::string, std::string>({{"mod.tar", "tar -xf 'mod.tar' -C objects"},
                                                                         {"lib0.o", "c++ -shared"},

@@ -201,3 +201,21 @@ FUNCTION(times_six) {
   if (scale(between, arrays[0]->data, 1.5, 0) != 0 || scale(arrays[1]->data, between, 4, 64 << 10) != 0) return -1;
   return USE(TVMBackendFreeWorkspace)(2, gpu, between);
 }
+
+// y = 1, with a workspace of x[0] bytes.
+FUNCTION(borrow) {
+  EXPECT(2);
+  void* memory = USE(TVMBackendAllocWorkspace)(arrays[0]->device_type, 0, arrays[0]->data[0], 2, 32);
+  if (memory == nullptr) return -1;
+  arrays[1]->data[0] = 1;
+  return USE(TVMBackendFreeWorkspace)(arrays[0]->device_type, 0, memory);
+}
+
+// The weight of storage id 70 is linked in.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" int _lookup_linked_param(Value* id, int* /*code*/, int /*count*/, Value* result, int* result_code) {
+  static const float weight[] = {1, 2, 4};
+  *result_code = id->integer == 70 ? 3 : 4;
+  result->pointer = weight;
+  return 0;
+}
