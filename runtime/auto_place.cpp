@@ -1,11 +1,87 @@
 #include "runtime/auto_place.h"
 
-namespace tandem {
+#include <algorithm>
 
-Choices choose_placement(const Graph& /*graph*/, const Options& /*options*/, std::vector<std::string>* /*notes*/) {
-  throw Error({.code = ErrorCode::unsupported, .cause = "there is no search for a placement", .mend = "pin the nodes"});
+#include "graph/text.h"
+#include "planner/budget.h"
+#include "report/words.h"
+#include "runtime/cost_model.h"
+#include "runtime/placing/judge.h"
+#include "runtime/placing/trial.h"
+
+namespace tandem {
+namespace {
+
+// A smaller loss is within the error of a prediction, or too small to feel.
+constexpr double least_ratio_to_warn_of = 1.3;
+constexpr double least_ms_to_warn_of = 0.25;
+constexpr std::size_t most_copies_named = 3;
+
+Graph without_pins(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (!node.op->own_kernel) node.pin.reset();
+    if (node.is_copy()) node = {node.name, find_operator("Identity"), {}, node.inputs, node.outputs};
+  }
+  return graph;
 }
 
-std::vector<std::string> placement_warnings(const Compiler& /*compiler*/, const Shapes& /*shapes*/) { return {}; }
+std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
+  std::vector<std::pair<double, const Step*>> copies;
+  double total_ms = 0;
+  for (const Step& step : plan.steps) {
+    if (step.kind == Step::Kind::copy) total_ms += copies.emplace_back(costs.step_ms(plan, step), &step).first;
+  }
+  if (copies.empty()) return "";
+  std::ranges::stable_sort(copies, std::greater(), [](const auto& copy) { return copy.first; });
+  std::vector<std::string> dearest;
+  for (const auto& [ms, step] : std::span(copies).first(std::min(copies.size(), most_copies_named))) {
+    dearest.push_back(concat(quote(plan.transfers[step->index].value), " (", describe_bytes(step->reads.front().bytes),
+                             " to ", plan.device_of(step->writes.front()), ", ", describe_time(ms), ')'));
+  }
+  return concat("its ", copies.size(), copies.size() == 1 ? " copy is" : " copies are", " predicted to take ",
+                describe_time(total_ms), "; the dearest: ", join(dearest));
+}
+
+}  // namespace
+
+Choices choose_placement(const Graph& graph, const Options& options, std::vector<std::string>* notes) {
+  std::vector<std::string> ignored;
+  return placing::fastest_among(graph, options, candidate_devices(graph, options), notes != nullptr ? *notes : ignored);
+}
+
+std::vector<std::string> placement_warnings(const Compiler& compiler, const Shapes& shapes) {
+  const Graph& graph = compiler.graph();
+  Options options = compiler.options();
+  const bool is_pinned = std::ranges::any_of(compiler.placement().nodes, &NodePlacement::pinned) ||
+                         std::ranges::any_of(graph.nodes, &Node::is_copy);
+  const bool names_a_device = options.device || !options.place.empty() || !options.devices.empty();
+  if (options.place_auto ? !is_pinned : compiler.placement().devices.size() == 1 && !names_a_device) return {};
+
+  const CostModel costs = cost_model(options, compiler.targets());
+  const Plan plan = compiler.plan_from_host(shapes);
+  const double ms = predict(plan, costs).latency_ms;
+  if (ms < least_ms_to_warn_of) return {};
+
+  const std::vector<DeviceId> candidates = candidate_devices(graph, options);
+  const Graph lifted = without_pins(graph);
+  options.place.clear();
+  options.shapes = shapes;
+  options.storage = Storage::replan;
+  double best_ms = ms;
+  try {
+    std::vector<std::string> ignored;
+    const placing::Trial best(lifted, options, placing::fastest_among(lifted, options, candidates, ignored));
+    best_ms = predict(best.plan, costs).latency_ms;
+  } catch (const Error& error) {
+    // The search has nothing to offer if it cannot fit a budget, or a node runs only where it is pinned.
+    if (error.code() != ErrorCode::out_of_memory && error.code() != ErrorCode::unsupported) throw;
+  }
+  if (ms < least_ratio_to_warn_of * best_ms || ms < best_ms + least_ms_to_warn_of) return {};
+
+  std::vector<std::string> lines{concat("this placement is predicted to take ", describe_time(ms), ", against ",
+                                        describe_time(best_ms), " with --place auto", is_pinned ? " and no pins" : "")};
+  if (std::string copies = describe_dearest_copies(plan, costs); !copies.empty()) lines.push_back(std::move(copies));
+  return lines;
+}
 
 }  // namespace tandem
