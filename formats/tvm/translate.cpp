@@ -20,6 +20,19 @@ std::string as_option(const Shape& shape) {
   return join(sizes, "x");
 }
 
+// The storage ids that hold an output and nothing else. The caller's tensor can be that storage, which saves a copy.
+std::set<std::int64_t> ids_of_lone_outputs(const GraphJson& graph) {
+  std::map<std::int64_t, int> values;
+  for (const GraphJson::Entry& entry : graph.entries) {
+    if (!graph.nodes[entry.node].is_view()) ++values[entry.storage_id];
+  }
+  std::set<std::int64_t> ids;
+  for (const int head : graph.heads) {
+    if (const std::int64_t id = graph.entries[head].storage_id; values[id] == 1) ids.insert(id);
+  }
+  return ids;
+}
+
 class Translator {
  public:
   Translator(const GraphJson& graph, const Weights& weights, const Translation& how)
@@ -27,6 +40,7 @@ class Translator {
         weights_(weights),
         how_(how),
         weight_names_(named_as_weights(graph, weights)),
+        lone_outputs_(ids_of_lone_outputs(graph)),
         sources_(graph.entries.size()) {
     std::iota(sources_.begin(), sources_.end(), 0);
   }
@@ -88,7 +102,10 @@ class Translator {
     }
     // An argument is not in the arena, and so neither is a view of one.
     if (how_.keeps_storage && !writer_of(sources_[node.outputs.front()]).is_argument()) {
-      for (const int output : node.outputs) spec.storage_ids.emplace_back(entry(output).storage_id);
+      for (const int output : node.outputs) {
+        const std::int64_t id = entry(output).storage_id;
+        spec.storage_ids.push_back(lone_outputs_.contains(id) ? std::nullopt : std::optional(id));
+      }
     }
     file_.nodes.push_back(std::move(spec));
   }
@@ -203,6 +220,7 @@ class Translator {
   const Weights& weights_;
   const Translation& how_;
   std::set<std::string> weight_names_;
+  std::set<std::int64_t> lone_outputs_;
   GraphBuilder file_;
   std::vector<int> sources_;  // For each entry, the one that it is a view of, or itself.
   std::set<std::pair<int, DeviceType>> copied_;

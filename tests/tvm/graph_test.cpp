@@ -123,6 +123,20 @@ TEST_CASE("storage ids that clobber a live value in the file's order are refused
   CHECK_NOTHROW(compile_text(graph, {.storage = Storage::replan}).summarize());
 }
 
+TEST_CASE("an output with a storage id of its own is written straight to the caller's tensor") {
+  const auto arena_with = [](int id_of_output) {
+    const std::string graph = tvm_graph({{"x", "", {}, {{{64}, 0}}},
+                                         {"a", "f", {0}, {{{64}, 1}}},
+                                         {"b", "f", {1}, {{{64}, 2}}},
+                                         {"c", "f", {2}, {{{1024}, id_of_output}}},
+                                         {"y", "__nop", {3}, {{{2, 512}, id_of_output}}}},
+                                        {4});
+    return compile_text(graph).summarize().devices.at(0).arena_bytes;
+  };
+  CHECK(arena_with(3) == 256 + 256);
+  CHECK(arena_with(1) == 4096 + 256);
+}
+
 TEST_CASE("a precompiled function stays on its type of device") {
   CHECK_THAT(error_from([] { compile_text(split_graph(), {.place = {{"f", cuda0}}}); }).what(),
              ContainsSubstring(R"(node "f" (tvm_op): it was compiled for cpu, so it cannot run on cuda:0)"));
