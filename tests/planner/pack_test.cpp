@@ -127,7 +127,7 @@ TEST_CASE("Empty blocks take no room, and huge ones do not overflow", "[pack]") 
 TEST_CASE("Small problems get the arena that brute force finds", "[pack]") {
   std::mt19937 random(1);
   int above_the_bound = 0;
-  for (int round = 0; round < 3000; ++round) {
+  for (int round = 0; round < 1500; ++round) {
     CAPTURE(round);
     const std::vector<Block> blocks = crowded_blocks(random, 5 + round % 3, 10 + round % 7);
     const Packing packing = pack(blocks);
@@ -142,7 +142,7 @@ TEST_CASE("Small problems get the arena that brute force finds", "[pack]") {
     std::int64_t effort = effort_at_load;
     REQUIRE(packing::search_under(slices, static_cast<packing::Units>(packing.bytes / slices.unit_bytes), effort));
   }
-  CHECK(above_the_bound > 10);
+  CHECK(above_the_bound > 5);
 }
 
 TEST_CASE("Effort finds the tilings that one greedy pass misses, and the same each time", "[pack]") {

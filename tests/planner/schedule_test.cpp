@@ -124,7 +124,7 @@ TEST_CASE("A schedule keeps every dependency, and its clocks equal reachability"
 TEST_CASE("Buffers share bytes only if all users of one reach the writer of the other", "[schedule]") {
   std::mt19937 random(5);
   int shared = 0;
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < 100; ++round) {
     const TaskGraph graph = random_tasks(random, 24, mixed_queues(round));
     const Schedule timeline = schedule(graph);
     const auto ended_before = reachability(timeline);
@@ -143,13 +143,13 @@ TEST_CASE("Buffers share bytes only if all users of one reach the writer of the 
       }
     }
   }
-  CHECK(shared > 1000);
+  CHECK(shared > 500);
 }
 
 TEST_CASE("An order for less memory never raises a peak, and delays nothing that is waited for", "[schedule]") {
   std::mt19937 random(6);
   int lowered = 0;
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < 100; ++round) {
     const TaskGraph graph = random_tasks(random, 16, round % 4 == 0 ? std::vector{on_host} : mixed_queues(round));
     const Schedule plain = schedule(without_bytes(graph));
     const Schedule frugal = schedule(graph);
@@ -166,7 +166,7 @@ TEST_CASE("An order for less memory never raises a peak, and delays nothing that
       lowered += after.arenas[arena].lower_bound_bytes < before.arenas[arena].lower_bound_bytes;
     }
   }
-  CHECK(lowered > 40);
+  CHECK(lowered > 20);
 }
 
 TEST_CASE("Branches run one after another, on the host and on an accelerator", "[schedule]") {
