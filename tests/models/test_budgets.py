@@ -31,11 +31,13 @@ def weight_bytes(file: Path) -> int:
 
 def test_bert_in_a_quarter_of_its_weights(accelerator: str, tmp_path: Path) -> None:
     model = MODELS["bert_base"]
-    file, inputs = model.onnx_file(), model.sample_inputs()
+    sequence = 128 if accelerator.startswith("sim") else 8  # The stand-ins multiply slowly.
+    file, inputs = model.onnx_file(), model.sample_inputs(sequence=sequence)
+    shapes = [word for name in inputs for word in ("--shape", f"{name}=1x{sequence}")]
     budget = weight_bytes(file) // 4
     options = ["--place", f"op:MatMul={accelerator}", "--budget", f"{accelerator}={budget}"]
 
-    planned = plan(file, *options, *model.shape_options())
+    planned = plan(file, *options, *shapes)
     assert {node["device"] for node in planned["nodes"] if node["op"] == "MatMul"} == {accelerator}
     (memory,) = (device for device in planned["devices"] if device["device"] == accelerator)
     assert 0.95 * budget < memory["weight_bytes"] + memory["arena_bytes"] <= budget
