@@ -10,10 +10,6 @@ namespace {
 constexpr int most_streaming_trials = 8;
 constexpr int most_prefetch_trials = 4;
 
-std::size_t bytes_on(const DeviceBytes& bytes, DeviceId device) {
-  return bytes.contains(device) ? bytes.at(device) : 0;
-}
-
 std::int64_t signed_bytes(std::size_t bytes) {
   return static_cast<std::int64_t>(std::min(bytes, std::size_t{1} << 62));
 }

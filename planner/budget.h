@@ -11,6 +11,10 @@ namespace tandem {
 
 struct TaskGraph;
 
+inline std::size_t bytes_on(const DeviceBytes& bytes, DeviceId device) {
+  return bytes.contains(device) ? bytes.at(device) : 0;
+}
+
 // After the remaps. The last budget for a device decides.
 DeviceBytes budgets_of(const Options& options);
 

@@ -9,6 +9,16 @@ namespace {
 
 constexpr std::size_t most_bound_plans = 8;
 
+// Whether any figure rose.
+bool raise_to(DeviceBytes& figures, const DeviceBytes& floors) {
+  bool rose = false;
+  for (const auto& [device, floor] : floors) {
+    rose |= floor > figures[device];
+    figures[device] = std::max(figures[device], floor);
+  }
+  return rose;
+}
+
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program)
@@ -35,18 +45,20 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, co
 // safe, as it never writes to its inputs.
 void Executor::run_within_budgets(std::size_t stage, const Run& run) {
   constexpr int most_setbacks = 2;
-  Claim::Force force = Claim::Force::none;
+  Claim claim;
   for (int setbacks = 0;;) {
     try {
-      if (try_stage(stage, run, force)) return;
+      if (try_stage(stage, run, claim)) return;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory || program_->compiler().budgets().empty()) throw;
-      if (resources_.workspaces_outgrew_budget()) {
-        force = Claim::Force::afresh;
+      const DeviceBytes refused = resources_.take_refused_workspaces();
+      // The first refusal may come from what earlier runs left behind.
+      if (setbacks > 0 && raise_to(claim.workspaces, refused)) {
+        claim.force = Claim::Force::afresh;
       } else if (++setbacks > most_setbacks) {
         throw;
       }
-      force = std::max(force, Claim::Force::alone);
+      claim.force = std::max(claim.force, Claim::Force::alone);
       unbind_all();
       resources_.free_arenas();
       slots_.free_outputs_of(program_->compiler().staging().stages[stage]);
@@ -56,7 +68,7 @@ void Executor::run_within_budgets(std::size_t stage, const Run& run) {
 }
 
 // False if another Session has evicted the plan.
-bool Executor::try_stage(std::size_t index, const Run& run, Claim::Force force) {
+bool Executor::try_stage(std::size_t index, const Run& run, Claim& claim) {
   const Compiler& compiler = program_->compiler();
   const Stage& stage = compiler.staging().stages[index];
   const Tensors given = slots_.inputs_of(stage);
@@ -65,9 +77,8 @@ bool Executor::try_stage(std::size_t index, const Run& run, Claim::Force force) 
   std::shared_ptr<const LoadedPlan> loaded;
   if (plan == nullptr) {
     located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
-    Claim claim = resources_.claim();
-    claim.force = force;
-    slots_.add_carried_bytes(stage, claim.reusable);
+    claim.arenas = resources_.arena_bytes();
+    claim.carried = slots_.carried_bytes(stage);
     loaded = program_->plan_for(index, given, devices, claim);
   }
   const auto held = (plan != nullptr ? plan->loaded() : *loaded).hold();

@@ -36,7 +36,7 @@ class Executor {
   };
 
   void run_within_budgets(std::size_t stage, const Run& run);
-  bool try_stage(std::size_t stage, const Run& run, Claim::Force force);
+  bool try_stage(std::size_t stage, const Run& run, Claim& claim);
   void unbind_all();
   BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
   BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);

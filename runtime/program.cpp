@@ -128,7 +128,7 @@ Occupancy Program::occupancy_for(const Claim& claim) const {
     occupancy.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };
   for (const auto& [id, bytes] : compiler_.budgets()) {
     if (!devices_.contains(id)) continue;
-    const std::size_t reusable = claim.reusable.contains(id) ? claim.reusable.at(id) : 0;
+    const std::size_t reusable = bytes_on(claim.arenas, id) + bytes_on(claim.carried, id);
     occupancy.taken[id] += counted(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
   }
   return occupancy;

@@ -28,9 +28,9 @@ struct Claim {
   };
 
   Force force = Force::none;
-  DeviceBytes arenas = {};
-  DeviceBytes reusable = {};    // What it holds for the plan: those arenas, workspaces, and the stage's carried values.
-  DeviceBytes workspaces = {};  // What precompiled code is known to ask for.
+  DeviceBytes workspaces = {};  // Room to leave for precompiled code.
+  DeviceBytes arenas = {};      // Those that the Session holds.
+  DeviceBytes carried = {};     // What it holds for the stage's inputs and outputs.
 };
 
 // What a Model is: a placed graph, its open devices, their weights, and plans for each stage's recent shapes.

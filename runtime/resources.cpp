@@ -1,6 +1,7 @@
 #include "runtime/resources.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/text.h"
 
@@ -39,23 +40,24 @@ void Resources::make_room_for(const Plan& plan) {
   }
 }
 
-Claim Resources::claim() const {
+DeviceBytes Resources::arena_bytes() const {
+  DeviceBytes bytes;
+  for (const auto& [device, arena] : arenas_) bytes[device] = arena.bytes;
+  return bytes;
+}
+
+DeviceBytes Resources::take_refused_workspaces() {
   const std::scoped_lock lock(workspace_mutex_);
-  Claim claim{.workspaces = workspaces_wanted_};
-  for (const auto& [device, arena] : arenas_) claim.reusable[device] = claim.arenas[device] = arena.bytes;
-  for (const auto& [device, workspaces] : workspaces_) claim.reusable[device] += workspaces.used();
-  return claim;
+  return std::exchange(refused_workspaces_, {});
 }
 
 Memory Resources::allocate_workspace(DeviceId device, std::size_t bytes) {
   const std::scoped_lock lock(workspace_mutex_);
   CountedDevice& workspaces = workspaces_.try_emplace(device, program_.counted(device), std::nullopt).first->second;
-  const std::size_t wanted_before = workspaces_wanted_[device];
-  workspaces_wanted_[device] = std::max(wanted_before, workspaces.used() + bytes);
   try {
     return workspaces.allocate(bytes);
   } catch (const Error&) {
-    workspaces_outgrew_budget_ |= workspaces_wanted_[device] > wanted_before;
+    refused_workspaces_[device] = std::max(refused_workspaces_[device], workspaces.used() + bytes);
     throw;
   }
 }

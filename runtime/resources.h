@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <utility>
 #include <vector>
 
 #include "runtime/program.h"
@@ -24,11 +23,10 @@ class Resources {
 
   void free_arenas() { arenas_.clear(); }
 
-  // Its arenas and workspaces.
-  Claim claim() const;
+  DeviceBytes arena_bytes() const;
 
-  // Whether the workspaces have wanted more than before, and been refused, since this was last asked.
-  bool workspaces_outgrew_budget() { return std::exchange(workspaces_outgrew_budget_, false); }
+  // For each device that has refused a workspace since this was last asked, what they all would have come to.
+  DeviceBytes take_refused_workspaces();
 
   std::byte* arena(DeviceId device) const { return arenas_.at(device).memory.get(); }
 
@@ -52,10 +50,9 @@ class Resources {
 
   const Program& program_;
   std::map<DeviceId, Allocation> arenas_;
-  mutable std::mutex workspace_mutex_;  // Precompiled code asks from many threads.
+  std::mutex workspace_mutex_;  // Precompiled code asks from many threads.
   std::map<DeviceId, CountedDevice> workspaces_;
-  DeviceBytes workspaces_wanted_;
-  bool workspaces_outgrew_budget_ = false;
+  DeviceBytes refused_workspaces_;
   std::map<QueueId, std::unique_ptr<Queue>> queues_;
 };
 

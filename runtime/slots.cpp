@@ -55,12 +55,14 @@ Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
   return stage_outputs_;
 }
 
-void Slots::add_carried_bytes(const Stage& stage, DeviceBytes& bytes) const {
+DeviceBytes Slots::carried_bytes(const Stage& stage) const {
+  DeviceBytes bytes;
   const auto add = [&](std::size_t slot) {
     if (slot >= callers()) bytes[carried_[slot - callers()].device] += carried_[slot - callers()].capacity;
   };
   for (const Stage::Input& input : stage.inputs) add(input.slot);
   std::ranges::for_each(stage.outputs, add);
+  return bytes;
 }
 
 void Slots::free_outputs_of(const Stage& stage) {

@@ -22,8 +22,8 @@ class Slots {
   // Gives each output of the stage memory of its type. Throws if the caller's does not fit, or overlaps another's.
   Tensors outputs_of(const Stage& stage, const Plan& plan);
 
-  // Adds the bytes of the values that are carried into and out of the stage.
-  void add_carried_bytes(const Stage& stage, DeviceBytes& bytes) const;
+  // What is held for the values that are carried into and out of the stage.
+  DeviceBytes carried_bytes(const Stage& stage) const;
 
   void free_outputs_of(const Stage& stage);
 
