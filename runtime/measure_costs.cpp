@@ -1,6 +1,8 @@
 #include "runtime/measure_costs.h"
 
 #include <algorithm>
+#include <functional>
+#include <list>
 
 #include "graph/text.h"
 #include "kernels/estimates.h"
@@ -12,8 +14,7 @@
 namespace tandem {
 namespace {
 
-// The second run is the first with everything set up, and with the caches as later runs find them.
-constexpr int untimed_runs = 2;
+constexpr int most_turns = 5;
 
 // Kernels that do the same work share one entry, the mean of their times.
 class KernelLog {
@@ -73,34 +74,49 @@ void fit_roofline(DeviceCosts& costs) {
 }
 
 // A model may have nodes that the device cannot run, and pins that keep them off it.
-Executor load_for_timing(const Graph& graph, const Options& options, DeviceId device, std::vector<std::string>& notes) {
+std::shared_ptr<const Program> load_for_timing(const Graph& graph, const Options& options, DeviceId device,
+                                               std::vector<std::string>& notes) {
   try {
-    return Executor(std::make_shared<const Program>(compile_on(graph, options, device)));
+    return std::make_shared<const Program>(compile_on(graph, options, device));
   } catch (const Error& refusal) {
     if (refusal.code() != ErrorCode::unsupported || device.is_host()) throw;
     notes.push_back(concat("the pins are kept while ", device, " is timed: ", refusal.where(), ": ", refusal.cause()));
   }
   const Choices choices(graph.nodes.size(), NodePlacement{device, "on trial"});
-  return Executor(std::make_shared<const Program>(Compiler(graph, options, choices)));
+  return std::make_shared<const Program>(Compiler(graph, options, choices));
 }
 
-void measure_kernels(DeviceCosts& costs, Executor session, std::span<const Tensor> inputs, const Repeats& repeats,
-                     const std::function<void(double)>& progress) {
-  const Graph& graph = session.program().compiler().graph();
-  std::vector<Tensor> outputs(graph.outputs.size());
-  for (int run = 0; run < untimed_runs; ++run) session.run(inputs, outputs);
+struct TimedDevice {
+  TimedDevice(DeviceCosts& figures, std::shared_ptr<const Program> program)
+      : costs(figures), session(std::move(program)), log(session.program().compiler().graph(), costs) {}
 
-  KernelLog log(graph, costs);
-  const auto start = std::chrono::steady_clock::now();
-  double runs = 0;
-  time_calls(repeats, [&] {
-    session.run(inputs, outputs, {}, [&](const Plan& plan, const Step& step, double ms) { log.add(plan, step, ms); });
-    ++runs;
-    const double patience_spent = repeats.patience_ms > 0 ? ms_since(start) / repeats.patience_ms : 1;
-    progress(std::min({1.0, runs / repeats.least, std::max(runs / repeats.most, patience_spent)}));
-  });
-  costs.kernels = std::move(log).kernels();
-  fit_roofline(costs);
+  DeviceCosts& costs;
+  Executor session;
+  KernelLog log;
+};
+
+// The devices take turns, so that a spell of other load on the machine does not make one of them look slow.
+void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inputs, const Repeats& repeats,
+                     const Progress& progress) {
+  const int turns = std::min(repeats.least, most_turns);
+  const auto total = static_cast<double>(turns * std::ssize(timed));
+  int taken = 0;
+  for (int turn = 0; turn < turns; ++turn) {
+    const auto share = [&](int runs) { return runs * (turn + 1) / turns - runs * turn / turns; };
+    for (TimedDevice& device : timed) {
+      progress(taken++ / total, concat("timing ", device.costs.device));
+      const Stopwatch record = std::bind_front(&KernelLog::add, &device.log);
+      Executor& session = device.session;
+      std::vector<Tensor> outputs(session.program().output_names().size());
+      session.run(inputs, outputs);  // Leaves the caches as a run finds them when runs follow each other.
+      time_calls({share(repeats.least), share(repeats.most), repeats.patience_ms / turns},
+                 [&] { session.run(inputs, outputs, {}, record); });
+    }
+  }
+  for (TimedDevice& device : timed) {
+    device.costs.kernels = std::move(device.log).kernels();
+    fit_roofline(device.costs);
+  }
 }
 
 }  // namespace
@@ -117,24 +133,25 @@ MeasuredCosts measure_costs(const Graph& graph, const Options& given, std::span<
   std::erase_if(present, [&](DeviceId id) { return targets(id).estimated(); });
 
   MeasuredCosts result;
-  double finished = 0;
-  for (const DeviceId id : devices) {
+  result.costs.resize(devices.size());
+  std::list<TimedDevice> timed;
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    const DeviceId id = devices[index];
+    DeviceCosts& costs = result.costs[index];
     if (targets(id).estimated()) {
-      result.costs.emplace_back(known.device(id)).device = id;
-      result.costs.back().from_peers.erase(id);
+      costs = known.device(id);
+      costs.device = id;
+      costs.from_peers.erase(id);
       result.notes.push_back(concat(id, " is absent, so it was not timed"));
       continue;
     }
-    const auto report = [&](double fraction) {
-      progress((finished + fraction) / static_cast<double>(present.size()), concat("timing ", id));
-    };
-    report(0);
-    DeviceCosts& costs = result.costs.emplace_back(estimate_costs(id, options));
+    progress(0, concat("loading on ", id));
+    costs = estimate_costs(id, options);
     costs.basis = id.type == DeviceType::sim ? Basis::simulated : Basis::measured;
     if (!id.is_host()) measure_links(costs, present, options);
-    measure_kernels(costs, load_for_timing(graph, options, id, result.notes), inputs, repeats, report);
-    ++finished;
+    timed.emplace_back(costs, load_for_timing(graph, options, id, result.notes));
   }
+  measure_kernels(timed, inputs, repeats, progress);
   return result;
 }
 
