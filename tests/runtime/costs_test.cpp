@@ -129,7 +129,9 @@ TEST_CASE("a sweep cuts between residual blocks, and only predicts for an absent
 
   std::vector<SweepPoint> cuts = points_of(swept, Kind::cut);
   std::erase_if(cuts, [](const SweepPoint& point) { return !point.memory_bytes.contains(absent_gpu); });
-  REQUIRE(cuts.size() == 9);
+  REQUIRE(cuts.size() == 10);
+  CHECK(cuts.front().label == "cuda:99 before b0");  // The first block's shortcut is the input, which the host has.
+  cuts.erase(cuts.begin());
   for (std::size_t blocks = 1; blocks <= cuts.size(); ++blocks) {
     const SweepPoint& cut = cuts[blocks - 1];
     CHECK(cut.label == concat("cuda:99 before a", blocks));
