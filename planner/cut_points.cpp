@@ -6,7 +6,7 @@
 namespace tandem {
 namespace {
 
-constexpr std::size_t enough_cuts = 8;
+constexpr std::size_t neighbours = 4;  // On each side of a cut: about the kernels of one block of a network.
 
 // Counts, for each node, the ranges that have it and the node before it.
 class Crossings {
@@ -65,13 +65,16 @@ std::vector<std::size_t> cut_points(const Graph& graph, const Plan& fused) {
     if (computes[node] && broken_kernels[node] == 0) cuts.push_back(node);
   }
   if (!cuts.empty()) cuts.erase(cuts.begin());
-  if (cuts.size() <= enough_cuts) return cuts;
+  if (cuts.size() <= 2 * neighbours) return cuts;
 
-  std::vector<int> rising;
-  for (const std::size_t cut : cuts) rising.push_back(widths[cut]);
-  std::ranges::sort(rising);
-  std::erase_if(cuts, [&](std::size_t cut) { return widths[cut] > rising[enough_cuts - 1]; });
-  return cuts;
+  std::vector<std::size_t> narrow;
+  for (std::size_t index = 0; index < cuts.size(); ++index) {
+    const auto first = cuts.begin() + static_cast<std::ptrdiff_t>(index - std::min(index, neighbours));
+    const auto last = cuts.begin() + static_cast<std::ptrdiff_t>(std::min(cuts.size(), index + neighbours + 1));
+    const auto is_narrower = [&](std::size_t cut) { return widths[cut] < widths[cuts[index]]; };
+    if (std::none_of(first, last, is_narrower)) narrow.push_back(cuts[index]);
+  }
+  return narrow;
 }
 
 }  // namespace tandem

@@ -8,8 +8,8 @@
 
 namespace tandem {
 
-// The narrow places of a graph, each as the number of nodes before it: those that the fewest computed values cross. If
-// these are few, the next wider ones count too. None lies within a kernel of `fused`, a plan of the graph.
+// The narrow places of a graph, each as the number of nodes before it: no more computed values cross one than any
+// place nearby. In a small graph every place counts. None lies within a kernel of `fused`, a plan of the graph.
 std::vector<std::size_t> cut_points(const Graph& graph, const Plan& fused);
 
 }  // namespace tandem

@@ -19,20 +19,19 @@ std::string to_text(const Sweep& sweep) {
   for (const SweepPoint& point : sweep.points) {
     for (const auto& [device, bytes] : point.memory_bytes) devices.insert(device);
   }
-  std::vector<std::vector<std::string>> rows{{"placement", "   latency", "", " predicted", "    copies", "copied"}};
+  std::vector<std::vector<std::string>> rows{{"   latency", "", " predicted", "    copies", "copied"}};
   for (const DeviceId device : devices) rows.front().push_back(to_string(device));
+  rows.front().emplace_back("placement");  // Last, because the names of nodes can be long.
   for (const SweepPoint& point : sweep.points) {
     std::vector<std::string>& row = rows.emplace_back();
-    row = {point.label,
-           point.measured_ms ? aligned_decimal(*point.measured_ms, 3) : "         -",
-           point.measured_ms ? timing_word(point.simulated) : "absent",
-           aligned_decimal(point.predicted_ms, 3),
-           aligned_decimal(point.predicted_copy_ms, 3),
-           describe_bytes(point.copied_bytes)};
+    row = {point.measured_ms ? aligned_decimal(*point.measured_ms, 3) : "         -",
+           point.measured_ms ? timing_word(point.simulated) : "absent", aligned_decimal(point.predicted_ms, 3),
+           aligned_decimal(point.predicted_copy_ms, 3), describe_bytes(point.copied_bytes)};
     for (const DeviceId device : devices) {
       const auto memory = point.memory_bytes.find(device);
       row.push_back(memory == point.memory_bytes.end() ? "-" : describe_bytes(memory->second));
     }
+    row.push_back(point.label);
   }
   const bool simulated = std::ranges::any_of(sweep.points, &SweepPoint::simulated);
   return concat("Placements: latency and predicted copy time in ms, bytes copied in each run, and memory by device\n",

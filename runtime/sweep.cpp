@@ -15,7 +15,7 @@ namespace {
 
 using PointKind = SweepPoint::Kind;
 
-constexpr std::size_t most_cuts = 48;  // For each accelerator.
+constexpr std::size_t most_cuts = 32;  // For each accelerator.
 constexpr std::array budget_fractions = {0.75, 0.5, 0.25, 0.125, 0.0625};
 
 SweepPoint predict_point(PointKind kind, std::string label, const Plan& plan, const CostModel& costs) {
