@@ -120,7 +120,7 @@ Data timing_data(const Timing& timing) {
 }
 
 Data point_data(const SweepPoint& point) {
-  Data data{{"kind", name_of(point.kind, "single_device", "as_given", "automatic", "cut", "budget")},
+  Data data{{"kind", to_string(point.kind)},
             {"label", point.label},
             {"predicted_ms", point.predicted_ms},
             {"simulated", point.simulated},
@@ -152,7 +152,8 @@ Data page_data(const PageFacts& facts) {
   }
   if (facts.sweep) {
     data["sweep"] = {{"points", list_of(facts.sweep->points, point_data)},
-                     {"prediction_basis", facts.sweep->prediction_basis}};
+                     {"prediction_basis", facts.sweep->prediction_basis},
+                     {"notes", facts.sweep->notes}};
   }
   return data;
 }

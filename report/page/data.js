@@ -11,11 +11,13 @@ for (const [id, box] of data.boxes.entries()) {
   for (const node of [...box.nodes, ...box.views]) node.boxes.push(box);
 }
 
+// Streamed weights wait on the host, which is the first device.
+data.devices[0].weight_bytes += sum(data.devices, (device) => device.streamed_bytes);
+
 // The kernels and copies, in the order in which they are issued.
 export const steps = data.boxes.filter((box) => "queue" in box);
 for (const [position, step] of steps.entries()) step.position = position;
 
-export const predicted = data.simulated ? "predicted, simulated" : "predicted";
 export const measured = data.simulated ? "simulated" : "measured";
 
 export function sum(items, value) {

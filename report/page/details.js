@@ -1,6 +1,6 @@
 // The panel that describes the selection.
 
-import { count, data, greatest, kernelOf, measured, predicted, sayBytes, sayTime, steps, titleOf } from "./data.js";
+import { count, data, greatest, kernelOf, measured, sayBytes, sayTime, steps, titleOf } from "./data.js";
 import { button, deviceTag, html } from "./dom.js";
 import { linkTo, onSelect, select, selection } from "./selection.js";
 
@@ -51,8 +51,8 @@ function describeBox(box) {
       [box.from ? "To" : "Device", deviceTag(box.device)],
       ["Kernel", box.kernel ?? (box.kind === "unplanned" && kernelOf(box.nodes[0]))],
       ["Type", box.type],
-      ["Starts", isStep && `${sayTime(box.start_ms)}, ${predicted}`],
-      ["Takes", isStep && `${sayTime(box.end_ms - box.start_ms)}, ${predicted}`],
+      ["Starts", isStep && `${sayTime(box.start_ms)}, predicted`],
+      ["Takes", isStep && `${sayTime(box.end_ms - box.start_ms)}, predicted`],
       ["Alone", "measured_ms" in box && `${sayTime(box.measured_ms)}, ${measured}`],
     ),
     titledList(box.nodes.length > 1 ? "Fused nodes" : "Node", box.nodes.map(describeNode)),
@@ -96,7 +96,7 @@ function overview() {
     html("p", {}, "Select a box or a bar to see its nodes, their reasons and its memory."),
     titledList("Reasons", commonReasons()),
     titledList(
-      `Longest steps, ${predicted}`,
+      `Longest steps, predicted`,
       steps
         .toSorted((a, b) => length(b) - length(a))
         .slice(0, 5)

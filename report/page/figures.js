@@ -1,6 +1,6 @@
 // The headline figures and the notes.
 
-import { count, data, measured, predicted, sayBytes, sayTime, steps, sum } from "./data.js";
+import { count, data, measured, sayBytes, sayTime, steps, sum } from "./data.js";
 import { deviceClass, deviceTag, html } from "./dom.js";
 
 function tile(title, figure, ...lines) {
@@ -22,7 +22,7 @@ function copiesTile() {
   if (copies.length === 0) return tile("Copied in each run", "Nothing");
   const time = sayTime(sum(copies, (copy) => copy.end_ms - copy.start_ms));
   const bytes = sayBytes(sum(copies, (copy) => copy.bytes));
-  return tile("Copied in each run", bytes, `${count(copies.length, "copy", "copies")} · ${time}, ${predicted}`);
+  return tile("Copied in each run", bytes, `${count(copies.length, "copy", "copies")} · ${time}, predicted`);
 }
 
 function deviceTile(device) {
@@ -33,10 +33,10 @@ function deviceTile(device) {
   const nodes = data.nodes.filter((node) => node.device === device.name && node.boxes.length > 0);
   return tile(
     [deviceTag(device.name), ` · ${count(nodes.length, "node")}`],
-    [sayBytes(used), "budget_bytes" in device && html("small", {}, ` of a ${sayBytes(device.budget_bytes)} budget`)],
+    [sayBytes(used), "budget_bytes" in device && html("small", {}, ` budget ${sayBytes(device.budget_bytes)}`)],
     html("span", { class: `meter ${deviceClass(device.name)}` }, parts),
     `weights ${sayBytes(device.weight_bytes)} · arena ${sayBytes(device.arena_bytes)}`,
-    device.streamed_bytes > 0 && `${sayBytes(device.streamed_bytes)} more of weights are streamed`,
+    device.streamed_bytes > 0 && `${sayBytes(device.streamed_bytes)} streamed from the host's weights`,
     device.estimated && "estimated: the device is absent",
   );
 }
@@ -46,7 +46,11 @@ export function showFigures() {
   document.getElementById("model").textContent = data.model;
   const tiles = [
     data.timing && timingTile(data.timing),
-    tile(`Latency${data.stage_count > 1 ? " of stage 0" : ""}, ${predicted}`, sayTime(data.predicted_ms), data.prediction_basis),
+    tile(
+      `Latency${data.stage_count > 1 ? " of stage 0" : ""}, predicted`,
+      sayTime(data.predicted_ms),
+      data.prediction_basis,
+    ),
     copiesTile(),
     ...data.devices.map(deviceTile),
   ];

@@ -1,6 +1,6 @@
 // One run: the queues, and below them each arena, over one axis of time.
 
-import { data, greatest, predicted, sayBytes, sayDevice, sayTime, steps, ticksUpTo, titleOf } from "./data.js";
+import { data, greatest, sayBytes, sayDevice, sayTime, steps, ticksUpTo, titleOf } from "./data.js";
 import { boxClass, deviceClass, deviceTag, html } from "./dom.js";
 import { makeSelectable, onSelect, selection } from "./selection.js";
 import { makeZoomable, reveal } from "./zoom.js";
@@ -8,7 +8,7 @@ import { makeZoomable, reveal } from "./zoom.js";
 // Where a step starts and ends, and where the axis ends.
 function timeAxis() {
   const end = greatest(steps, (step) => step.end_ms) || 1;
-  return { end, from: (step) => step.start_ms, to: (step) => step.end_ms, say: sayTime, name: `time, ${predicted}` };
+  return { end, from: (step) => step.start_ms, to: (step) => step.end_ms, say: sayTime, name: `time, predicted` };
 }
 
 // Gives short steps as much room as long ones.
@@ -41,7 +41,7 @@ function queueLane(queue, index, marks) {
   const bars = steps
     .filter((step) => step.queue === index)
     .map((step) => {
-      const title = `${step.name}: ${sayTime(step.end_ms - step.start_ms)}, ${predicted}`;
+      const title = `${step.name}: ${sayTime(step.end_ms - step.start_ms)}, predicted`;
       const attributes = { class: `mark ${boxClass(step)}`, "data-box": step.id, title };
       return timed(marks, (axis) => [axis.from(step), axis.to(step)], attributes, titleOf(step));
     });
@@ -130,6 +130,7 @@ export function drawRun() {
     zoom = Math.min(500, Math.max(1, wanted));
     sheet.style.width = `${100 * zoom}%`;
     const ticks = ticksUpTo(axis.end, Math.max(2, track.clientWidth / 80));
+    if ((1 - ticks.at(-1) / axis.end) * track.clientWidth < 50) ticks.pop();
     const label = (tick) => (tick === 0 ? "0" : axis.say(tick, 6));
     track.replaceChildren(
       ...ticks.map((tick) => html("span", { style: `left:${percent(tick, axis.end)}` }, label(tick))),

@@ -9,8 +9,10 @@ const pointKinds = {
   budget: { name: "auto under a budget", shape: "M0-6L6 5H-6z" },
   single_device: { name: "one device", shape: "M-5-5h10v10h-10z", labelled: true },
   as_given: { name: "as given", shape: "M-2-7h4v5h5v4h-5v5h-4v-5h-5v-4h5z", labelled: true },
-  automatic: { name: "auto", shape: "M0-8L8 0L0 8L-8 0z", labelled: true },
+  auto: { name: "auto", shape: "M0-8L8 0L0 8L-8 0z", labelled: true },
 };
+
+const plotArea = { height: 340, left: 64, top: 30, bottom: 296 };
 
 function acceleratorBytes(point) {
   return sum(Object.entries(point.memory_bytes), ([device, bytes]) => (device.startsWith("cpu") ? 0 : bytes));
@@ -42,8 +44,19 @@ function latencyScale(times) {
   };
 }
 
+// The nearest free place for a label beside `at`. A negative `length` runs to the left.
+function findRoom(at, length, obstacles) {
+  const start = at.x + 17 * Math.sign(length);
+  const [from, to] = [Math.min(start, start + length), Math.max(start, start + length)];
+  const heights = Array.from({ length: 24 }, (_, index) => at.y + (index % 2 ? -4 * (index + 1) : 4 * index));
+  const blocks = (other, y) => other.from < to && from < other.to && Math.abs(other.y - y) < 14;
+  const isFree = (y) => y > plotArea.top && y < plotArea.bottom - 6 && !obstacles.some((other) => blocks(other, y));
+  return { from, to, y: heights.find(isFree) ?? at.y };
+}
+
 function plotSweep(points, width, highlight) {
-  const [height, left, right, top, bottom] = [340, 64, width - 24, 30, 296];
+  const { height, left, top, bottom } = plotArea;
+  const right = width - 24;
   const most = 1.04 * Math.max(1, greatest(points, acceleratorBytes));
   const unit = 1024 ** Math.floor(Math.log2(most) / 10);
   const scale = latencyScale(points.flatMap(timesOf));
@@ -62,45 +75,59 @@ function plotSweep(points, width, highlight) {
     text({ x: 12, y: 16 }, "start", `Latency${scale.note}`),
     text({ x: (left + right) / 2, y: height - 8 }, "middle", "Accelerator memory"),
   ];
-  const labels = [];
+  const placeOf = (point) => ({ x: x(acceleratorBytes(point)), y: y(timesOf(point).at(-1)) });
+  const obstacles = points.map(placeOf).map((at) => ({ from: at.x - 6, to: at.x + 6, y: at.y }));
   const drawPoint = (point) => {
-    const [at, ys] = [x(acceleratorBytes(point)), timesOf(point).map(y)];
-    const flipped = at > (left + right) / 2;
-    const label = { x: at + (flipped ? -12 : 12), y: ys.at(-1) - 8 };
     const { labelled } = pointKinds[point.kind];
-    while (labels.some((other) => Math.abs(other.x - label.x) < 110 && Math.abs(other.y - label.y) < 14)) label.y += 7;
-    if (labelled) labels.push(label);
+    const [at, ys] = [placeOf(point), timesOf(point).map(y)];
+    const side = at.x > (left + right) / 2 ? -1 : 1;
+    const room = findRoom(at, side * 8 * point.label.length, labelled ? obstacles : []);
+    if (labelled) obstacles.push(room);
     return svg(
       "g",
       { "data-point": points.indexOf(point), onpointerenter: () => highlight(points.indexOf(point)) },
-      svg("path", { class: "tie", d: `M${at} ${ys[0]}V${ys.at(-1)}` }),
-      ys.map((height, index) => pointSymbol(point.kind, index > 0, at, height)),
-      text(label, flipped ? "end" : "start", point.label, labelled ? "name" : "name quiet"),
+      svg("path", { class: "tie", d: `M${at.x} ${ys[0]}V${at.y}${labelled ? `L${at.x + 14 * side} ${room.y}` : ""}` }),
+      ys.map((height, index) => pointSymbol(point.kind, index > 0, at.x, height)),
+      text(
+        { x: at.x + 17 * side, y: room.y + 4 },
+        side < 0 ? "end" : "start",
+        point.label,
+        labelled ? "name" : "name quiet",
+      ),
     );
   };
+  const searched = points.filter((point) => point.kind === "auto" || point.kind === "budget");
+  const corners = searched.map((point) => [x(acceleratorBytes(point)), y(point.predicted_ms)]);
+  const frontier = svg("polyline", {
+    class: "frontier",
+    points: corners.sort(([one], [other]) => one - other).join(" "),
+  });
   const drawn = Object.keys(pointKinds).map((kind) => points.filter((point) => point.kind === kind).map(drawPoint));
   const label = "Latency against accelerator memory. The table below has the figures.";
-  return svg("svg", { class: "plot", width, height, role: "img", "aria-label": label }, grid, drawn);
+  return svg("svg", { class: "plot", width, height, role: "img", "aria-label": label }, grid, frontier, drawn);
 }
 
 function sweepTable(points) {
   const devices = [...new Set(points.flatMap((point) => Object.keys(point.memory_bytes)))];
-  const time = (point, ms) => [point.simulated && html("small", {}, "simulated "), sayTime(ms)];
+  const timed = (point) => [
+    html("small", {}, point.simulated ? "simulated " : "measured "),
+    sayTime(point.measured_ms),
+  ];
   const row = (point) => [
     [pointIcon(point.kind, "measured_ms" in point), html("bdi", {}, point.label)],
-    time(point, point.predicted_ms),
-    "measured_ms" in point ? time(point, point.measured_ms) : "–",
+    sayTime(point.predicted_ms),
+    "measured_ms" in point ? timed(point) : "–",
     sayTime(point.predicted_copy_ms),
     sayBytes(point.copied_bytes),
     ...devices.map((device) => sayBytes(point.memory_bytes[device] ?? 0)),
   ];
-  const headings = ["Placement", "#Predicted", "#Measured", "#Copy time, predicted", "#Copied"];
+  const headings = ["Placement", "#Predicted", "#Timed", "#Copy time, predicted", "#Copied"];
   return table([...headings, ...devices.map((device) => `#${sayDevice(device)}`)], points.map(row));
 }
 
 export function drawSweep() {
   if (!data.sweep?.points.length) return;
-  const { points, prediction_basis } = data.sweep;
+  const { points, prediction_basis, notes } = data.sweep;
   const section = document.getElementById("sweep");
   section.hidden = false;
   const key = (kind, filled, text) => html("span", {}, pointIcon(kind, filled), text);
@@ -118,13 +145,10 @@ export function drawSweep() {
     row.tabIndex = 0;
     for (const event of ["pointerenter", "focus"]) row.addEventListener(event, () => highlight(index));
   }
-  const solid = points.some((point) => point.simulated) ? "measured, and simulated where sim takes part" : "measured";
+  const solid = points.some((point) => point.simulated) ? "measured, or simulated where sim takes part" : "measured";
+  const footnotes = [`Solid marks are ${solid}. Hollow ones are predicted: ${prediction_basis}.`, ...notes];
   const holder = html("div");
-  section.append(
-    holder,
-    html("p", { class: "footnote" }, `Solid: ${solid}. Hollow: predicted (${prediction_basis}).`),
-    list,
-  );
+  section.append(holder, ...footnotes.map((text) => html("p", { class: "footnote" }, text)), list);
   const draw = () => holder.replaceChildren(plotSweep(points, holder.clientWidth, highlight));
   draw();
   window.addEventListener("resize", draw);

@@ -122,7 +122,7 @@ def test_buffers_fill_their_arena_and_never_overlap(visit: Visit, tmp_path: Path
 def test_a_budget_and_its_streamed_weights_show(visit: Visit, tmp_path: Path) -> None:
     model = write_encoder(tmp_path / "model.json", 24)
     page = visit("plan", model, "--device", "cuda", "--budget", "cuda=16KiB")
-    assert "of a 16.0 KiB budget" in one(page, "#figures").text
+    assert "budget 16.0 KiB" in one(page, "#figures").text
     assert "stream → cuda:0" in texts(page, ".box.copy small")
     [budget] = rectangles(page, ".track .budget")
     assert all(buffer["top"] >= budget["top"] for buffer in rectangles(page, ".arena .mark.device-1"))
@@ -135,7 +135,7 @@ def test_every_time_says_what_it_is(visit: Visit, device: str, word: str) -> Non
     one(page, ".box[title^=logits]").click()
     times = [text for text in texts(page, "#details dd") if re.match(r"[\d.]+\s[µm]?s", text)]
     assert [text.split(", ")[1] for text in times] == ["predicted", "predicted", word]
-    assert all(("simulated" in text) == (device == "sim") for text in times)
+    assert ("measured" in one(page, "body").text) == (device == "cpu")
 
 
 def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
@@ -150,7 +150,7 @@ def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
         more_memory = a["memory_bytes"].get("sim:0", 0) - b["memory_bytes"].get("sim:0", 0)
         assert abs(rightwards) < 2 or rightwards * more_memory > 0
         assert abs(upwards) < 2 or upwards * (a["predicted_ms"] - b["predicted_ms"]) > 0
-    one(page, "#sweep tbody tr:last-child").click()
+    one(page, "#sweep tbody tr:last-child td").click()
     assert texts(page, "g.selected text") == [points[-1]["label"]]
 
 
