@@ -96,7 +96,7 @@ function overview() {
     html("p", {}, "Select a box or a bar to see its nodes, their reasons and its memory."),
     titledList("Reasons", commonReasons()),
     titledList(
-      `Longest steps, predicted`,
+      "Longest steps, predicted",
       steps
         .toSorted((a, b) => length(b) - length(a))
         .slice(0, 5)

@@ -8,7 +8,7 @@ import { makeZoomable, reveal } from "./zoom.js";
 // Where a step starts and ends, and where the axis ends.
 function timeAxis() {
   const end = greatest(steps, (step) => step.end_ms) || 1;
-  return { end, from: (step) => step.start_ms, to: (step) => step.end_ms, say: sayTime, name: `time, predicted` };
+  return { end, from: (step) => step.start_ms, to: (step) => step.end_ms, say: sayTime, name: "time, predicted" };
 }
 
 // Gives short steps as much room as long ones.

@@ -16,7 +16,7 @@ export function listCopies() {
     sayBytes(copy.bytes),
     sayTime(copy.end_ms - copy.start_ms),
   ];
-  holder.append(table(["Value", "From", "To", "#Size", `#Time, predicted`], copies.map(row)));
+  holder.append(table(["Value", "From", "To", "#Size", "#Time, predicted"], copies.map(row)));
 }
 
 // Returns the function that narrows the list to a query.
