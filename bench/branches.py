@@ -15,7 +15,7 @@ import torch
 from bench.program import TANDEM, output_of
 
 LEAST_GAIN = 1.6
-ROUNDS = 5
+ROUNDS = 15
 PLACEMENTS = {
     "cpu": ("--device", "cpu"),
     "sim": ("--device", "sim"),
@@ -49,10 +49,11 @@ def main() -> int:
         torch.onnx.export(TwoBranches().eval(), (torch.rand(1, 3, 56, 56),), model, dynamo=False)
         for _ in range(ROUNDS):
             for name, options in PLACEMENTS.items():
-                report = output_of(TANDEM, "bench", model, "--json", "--threads", 1, "--runs", 50, *options)
+                report = output_of(TANDEM, "bench", model, "--json", "--threads", 1, "--runs", 20, *options)
                 times[name].append(json.loads(report)["median_ms"])
     ms = {name: median(values) for name, values in times.items()}
-    gain = min(ms["cpu"], ms["sim"]) / ms["auto"]
+    # Ratios within a round, because the speed of a shared machine drifts.
+    gain = min(median(a / b for a, b in zip(times[alone], times["auto"], strict=True)) for alone in ("cpu", "sim"))
     print(f"cpu {ms['cpu']:.2f} ms measured; sim {ms['sim']:.2f} ms and auto {ms['auto']:.2f} ms simulated.")
     print(f"The split is {gain:.2f} times as fast as the faster device; the target is {LEAST_GAIN}.")
     return 0 if gain >= LEAST_GAIN else 1
