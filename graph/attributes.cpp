@@ -1,4 +1,4 @@
-#include "graph/attributes.h"
+#include <tandem/attributes.h>
 
 #include <array>
 
@@ -47,11 +47,16 @@ Attribute as_declared(const AttributeSpec& spec, const Attribute& value) {
 }  // namespace
 
 std::int64_t Attributes::integer(std::string_view name) const { return get<AttributeKind::integer>(entries_, name); }
-float Attributes::real(std::string_view name) const { return get<AttributeKind::real>(entries_, name); }
 const std::string& Attributes::text(std::string_view name) const { return get<AttributeKind::text>(entries_, name); }
 const Ints& Attributes::integers(std::string_view name) const { return get<AttributeKind::integers>(entries_, name); }
 const Floats& Attributes::reals(std::string_view name) const { return get<AttributeKind::reals>(entries_, name); }
 const Tensor& Attributes::tensor(std::string_view name) const { return get<AttributeKind::tensor>(entries_, name); }
+
+float Attributes::real(std::string_view name) const {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) throw missing(name);
+  return std::get<float>(as_declared({entry->first, AttributeKind::real}, entry->second));
+}
 
 Attributes complete_attributes(const Operator& op, const Attributes& given) {
   Attributes complete;

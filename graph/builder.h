@@ -33,6 +33,7 @@ struct GraphBuilder {
   std::vector<std::string> outputs = {};
   std::optional<DeviceId> fallback_device = {};
   std::vector<std::string> notes = {};
+  std::vector<OutputSpec> declared_outputs = {};  // As in Graph.
 
   // Asked for each name that nothing above defines; answers a default-constructed Tensor if it has none.
   std::function<Tensor(const std::string&)> find_weight = {};

@@ -46,6 +46,7 @@ struct Graph {
   std::optional<DeviceId> fallback_device;
   std::vector<std::shared_ptr<const Operator>> own_operators;  // Keeps alive those that are not built in.
   std::vector<std::string> notes;                              // What the loader has to tell the user.
+  std::vector<OutputSpec> declared_outputs;                    // One for each output, if the file describes them.
 
   // model.json, node "conv1" (Conv)
   std::string locate(const Node& node) const;

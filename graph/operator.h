@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tandem/attributes.h>
 #include <tandem/tensor.h>
 
 #include <cstdint>
@@ -11,7 +12,6 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/attributes.h"
 #include "graph/layout.h"
 
 namespace tandem {
@@ -71,6 +71,10 @@ struct Arity {
   int max = 1;
 };
 
+// In the order of Attribute's alternatives.
+enum class AttributeKind { integer, real, text, integers, reals, tensor };
+
+// Once a node is in a Graph, each attribute has the kind that is declared here, and the defaults are filled in.
 struct AttributeSpec {
   std::string name;
   AttributeKind kind;
@@ -111,14 +115,15 @@ struct Operator {
   // It may answer nothing, except when the input is row-major.
   std::function<std::optional<Layout>(const Call&, std::size_t output, const Layout& input)> view = {};
 
-  // Set for a precompiled operator, which is never folded or fused, and stays on the type of device that it is pinned
-  // to.
+  // Set for a precompiled or custom operator, which is never folded or fused. A precompiled one stays on the type of
+  // device that it is pinned to.
   OwnKernel own_kernel = {};
 
   bool elementwise = false;       // Each output element depends only on the same element of each broadcast input.
   bool reads_only_types = false;  // Its expansion never reads an input's elements, as with Shape.
   bool takes_absent = false;  // Sees absent inputs as left out. With any other operator, they make the outputs absent.
   bool internal = false;      // Made by passes and expansions; not allowed in a file.
+  bool custom = false;        // The caller's: its own_kernel is for the CPU, and it takes any attributes.
 };
 
 inline bool Call::is(std::string_view op_name) const { return op->name == op_name; }

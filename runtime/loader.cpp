@@ -50,6 +50,8 @@ std::shared_ptr<const tvm::Library> load_library(const tvm::GraphJson& graph, co
                                         file.embedded().gpu_modules, thread_count(options));
 }
 
+}  // namespace
+
 Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const Options& options, Purpose purpose) {
   tvm::add_files(artifacts, options.params, options.lib);
   const std::optional<tvm::LibraryFile>& file = artifacts.library;
@@ -83,8 +85,6 @@ Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const 
   if (has_gpu_code) builder.fallback_device = DeviceId{DeviceType::cuda};
   return builder.build();
 }
-
-}  // namespace
 
 Graph load_model(const std::string& path, const Options& options, Purpose purpose) {
   auto model = load_model_file(path);

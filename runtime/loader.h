@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "formats/tvm/artifacts.h"
 #include "graph/graph.h"
 
 namespace tandem {
@@ -13,5 +14,8 @@ enum class Purpose { plan, run };
 
 // Reads a model of any format, and joins a TVM graph to its weights and its library.
 Graph load_model(const std::string& path, const Options& options, Purpose purpose);
+
+// `source` names the model in messages.
+Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const Options& options, Purpose purpose);
 
 }  // namespace tandem

@@ -37,6 +37,7 @@ Program::Program(Compiler compiler, const Opener& open)
     : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
+  for (const std::string& name : output_names_) outputs_.push_back({name});
   open_devices(open);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));

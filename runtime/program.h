@@ -44,6 +44,7 @@ class Program {
 
   const Compiler& compiler() const { return compiler_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
+  const std::vector<OutputSpec>& outputs() const { return outputs_; }
   const std::shared_ptr<CountedDevice>& counted(DeviceId id) const { return devices_.at(id); }
   Device& device(DeviceId id) const { return *counted(id); }
 
@@ -66,6 +67,7 @@ class Program {
 
   Compiler compiler_;
   std::vector<std::string> output_names_;
+  std::vector<OutputSpec> outputs_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
   std::shared_ptr<const LoadedPlan> fixed_plan_;
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <onnx/onnx_pb.h>
+#include <tandem/attributes.h>
 
 #include <cstdint>
 #include <map>
 #include <string>
 
 #include "formats/onnx/tensor_proto.h"
-#include "graph/attributes.h"
 
 namespace tandem {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tandem/export.h>
+
 #include <compare>
 #include <string>
 #include <string_view>
@@ -9,7 +11,7 @@ namespace tandem {
 // The values are DLPack's device codes.
 enum class DeviceType { cpu = 1, cuda = 2, sim = 12 };
 
-struct DeviceId {
+struct TANDEM_API DeviceId {
   DeviceType type = DeviceType::cpu;
   int index = 0;
 
@@ -22,7 +24,7 @@ struct DeviceId {
 
 inline constexpr DeviceId host_device{};
 
-std::string to_string(DeviceType type);  // "cuda"
-std::string to_string(DeviceId device);  // "cuda:0"
+TANDEM_API std::string to_string(DeviceType type);  // "cuda"
+TANDEM_API std::string to_string(DeviceId device);  // "cuda:0"
 
 }  // namespace tandem

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tandem/export.h>
+
 #include <exception>
 #include <string>
 
@@ -13,11 +15,15 @@ enum class ErrorCode {
   device_unavailable,  // A device that this machine or build lacks.
   device_failure,      // A device or its library failed while working.
   out_of_memory,
-  internal,  // A fault in Tandem.
+  internal,           // A fault in Tandem.
+  deadline_exceeded,  // RunOptions::deadline has passed.
+  cancelled,          // RunOptions::cancellation was used.
+  busy,               // A SessionPool has as many callers waiting as it allows.
+  custom_operator,    // A function of a CustomOperator threw something other than an Error.
 };
 
 // The one exception that Tandem throws.
-class Error : public std::exception {
+class TANDEM_API Error : public std::exception {
  public:
   struct Fields {
     ErrorCode code = ErrorCode::invalid_model;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tandem/export.h>
 #include <tandem/tensor.h>
 
 #include <string>
@@ -7,9 +8,9 @@
 namespace tandem {
 
 // Reads a NumPy .npy file or a serialised ONNX TensorProto, told apart by content.
-Tensor load_tensor(const std::string& path);
+TANDEM_API Tensor load_tensor(const std::string& path);
 
 // Writes a .npy file. On failure, what was at `path` stays whole.
-void save_tensor(const std::string& path, const Tensor& tensor);
+TANDEM_API void save_tensor(const std::string& path, const Tensor& tensor);
 
 }  // namespace tandem

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <tandem/export.h>
 #include <tandem/options.h>
 #include <tandem/plan_summary.h>
+#include <tandem/run_options.h>
 #include <tandem/tensor.h>
 
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tandem {
@@ -16,14 +19,19 @@ class Executor;
 class Program;
 
 // A loaded graph with its weights on their devices. Copies are cheap and share it; any number of threads may use it.
-class Model {
+class TANDEM_API Model {
  public:
   // Loads a Tandem graph, an ONNX file or a TVM model. A model whose input shapes are all fixed is planned here.
   // Code is loaded only from Options::lib, or from a path that ends in .so or .tar.
   static Model load(const std::string& path, const Options& options = {});
 
+  // The same from the bytes of a graph's JSON or an ONNX file. `weights` stands for the one file beside it: safetensors
+  // for a Tandem graph, external data for ONNX, or params for a TVM graph. Neither need outlive the call.
+  // Code is loaded only from Options::lib.
+  static Model from_memory(std::string_view model, std::string_view weights = {}, const Options& options = {});
+
   const std::vector<InputSpec>& inputs() const;
-  const std::vector<std::string>& outputs() const;
+  const std::vector<OutputSpec>& outputs() const;
 
   // Lines that the user should see, such as a node that the fallback device could not take.
   const std::vector<std::string>& notes() const;
@@ -31,15 +39,20 @@ class Model {
   // `shapes` gives the free sizes, by input name.
   PlanSummary plan(const std::map<std::string, Shape>& shapes = {}) const;
 
+  // The plan as one page that needs no other file.
+  std::string plan_html(const std::map<std::string, Shape>& shapes = {}) const;
+
  private:
   friend class Session;
+  friend class SessionPool;
+  friend struct ModelInternals;  // For Tandem's own language bindings.
   explicit Model(std::shared_ptr<const Program> program);
 
   std::shared_ptr<const Program> program_;
 };
 
 // The arenas and queues that a run needs. Serves one caller at a time, and keeps its Model alive.
-class Session {
+class TANDEM_API Session {
  public:
   explicit Session(const Model& model);
   Session(Session&&) noexcept;
@@ -47,11 +60,14 @@ class Session {
   ~Session();
 
   // Returns new tensors, in the order of Model::outputs().
-  std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs);
+  std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {});
 
   // Takes both lists in the Model's order. A default-constructed output is allocated; any other is written where it
   // is and must have the right type. With shapes that the Session has seen, Tandem allocates nothing else.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options = {});
+
+  // Frees the arenas, which the next run allocates again.
+  void release_memory();
 
   // Runs that bind memory of this GPU start after the work that is then on `stream`, a cudaStream_t. Until this is
   // called, that is the default stream. A run has ended when it returns, so any stream may then use its outputs.
@@ -67,6 +83,6 @@ struct DeviceStatus {
   std::string description;  // What it is, or why it is missing.
 };
 
-std::vector<DeviceStatus> list_devices();
+TANDEM_API std::vector<DeviceStatus> list_devices();
 
 }  // namespace tandem

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <tandem/custom_operator.h>
 #include <tandem/device_id.h>
+#include <tandem/export.h>
 #include <tandem/tensor.h>
 
 #include <cstddef>
@@ -14,7 +16,7 @@
 namespace tandem {
 
 // Pins the nodes that match `pattern`: a glob on node names, or "op:" and a glob on operator names.
-struct PlacementRule {
+struct TANDEM_API PlacementRule {
   std::string pattern;
   DeviceId device;
 
@@ -22,7 +24,7 @@ struct PlacementRule {
 };
 
 // Substitutes one device for another wherever the file or an option names it.
-struct Remap {
+struct TANDEM_API Remap {
   DeviceId from;
   DeviceId to;
   bool any_index = false;   // Matches every device of from's type.
@@ -32,7 +34,7 @@ struct Remap {
 };
 
 // A cap on all that a Model and its Sessions allocate on one device: weights, arenas and workspaces.
-struct Budget {
+struct TANDEM_API Budget {
   DeviceId device;
   std::size_t bytes = 0;
 
@@ -75,6 +77,10 @@ struct Options {
       {};                            // What the search may use. Empty, it takes the CPU and the GPUs that it knows of.
   std::vector<Budget> budgets = {};  // The last one for a device decides.
   std::string costs = {};            // A file from `tandem profile`. Without one, times are estimated.
+  std::vector<CustomOperator> operators = {};
+  // Replace the model's weights of these names, and must have their types. In a TVM graph, any argument that is named
+  // here becomes a weight. They are copied at load.
+  std::map<std::string, Tensor> weights = {};
 };
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tandem/device_id.h>
+#include <tandem/export.h>
 
 #include <cstddef>
 #include <optional>
@@ -53,7 +54,7 @@ struct PlanSummary {
   std::string prediction_basis = {};  // In words: whether it rests on measurements, estimates or a simulation.
 };
 
-std::string to_text(const PlanSummary& plan);
-std::string to_json(const PlanSummary& plan);
+TANDEM_API std::string to_text(const PlanSummary& plan);
+TANDEM_API std::string to_json(const PlanSummary& plan);
 
 }  // namespace tandem

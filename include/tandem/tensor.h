@@ -1,11 +1,13 @@
 #pragma once
 
 #include <tandem/device_id.h>
+#include <tandem/export.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,10 +33,10 @@ enum class DType {
   bfloat16 = 16,
 };
 
-std::size_t size_of(DType dtype);
-bool is_floating(DType dtype);
-std::string to_string(DType dtype);        // "float32", "bool"
-DType parse_dtype(std::string_view name);  // The inverse, in any letter case.
+TANDEM_API std::size_t size_of(DType dtype);
+TANDEM_API bool is_floating(DType dtype);
+TANDEM_API std::string to_string(DType dtype);        // "float32", "bool"
+TANDEM_API DType parse_dtype(std::string_view name);  // The inverse, in any letter case.
 
 template <class T>
 constexpr DType dtype_of() {
@@ -56,7 +58,7 @@ constexpr DType dtype_of() {
 
 using Shape = std::vector<std::int64_t>;
 
-struct TensorType {
+struct TANDEM_API TensorType {
   DType dtype = DType::float32;
   Shape shape = {};
 
@@ -68,11 +70,11 @@ struct TensorType {
   friend bool operator==(const TensorType&, const TensorType&) = default;
 };
 
-std::string to_string(const Shape& shape);      // "[1,3,224,224]"
-std::string to_string(const TensorType& type);  // "float32[1,3,224,224]"
+TANDEM_API std::string to_string(const Shape& shape);      // "[1,3,224,224]"
+TANDEM_API std::string to_string(const TensorType& type);  // "float32[1,3,224,224]"
 
 // A dense row-major array. Copies share the elements.
-class Tensor {
+class TANDEM_API Tensor {
  public:
   Tensor() = default;
 
@@ -121,10 +123,10 @@ class Tensor {
   bool defined_ = false;
 };
 
-// One axis of an input as a model declares it.
+// One axis of an input or an output.
 struct Dim {
-  std::int64_t size = -1;   // Negative when the caller chooses it.
-  std::string symbol = {};  // Free axes with the same symbol must be given the same size.
+  std::int64_t size = -1;   // Negative when it is free: the caller chooses it, or it depends on the inputs.
+  std::string symbol = {};  // Free axes with the same symbol have the same size.
 
   friend bool operator==(const Dim&, const Dim&) = default;
 };
@@ -135,6 +137,13 @@ struct InputSpec {
   std::vector<Dim> dims = {};
 };
 
-std::string to_string(const InputSpec& spec);  // "float32[batch,3,224,224]"
+// What is known of an output before a run.
+struct OutputSpec {
+  std::string name;
+  std::optional<DType> dtype = {};
+  std::optional<std::vector<Dim>> dims = {};
+};
+
+TANDEM_API std::string to_string(const InputSpec& spec);  // "float32[batch,3,224,224]"
 
 }  // namespace tandem

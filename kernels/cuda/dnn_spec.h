@@ -1,10 +1,11 @@
 #pragma once
 
+#include <tandem/attributes.h>
+
 #include <compare>
 #include <optional>
 #include <variant>
 
-#include "graph/attributes.h"
 #include "graph/layout.h"
 
 // Work for cuDNN, as plain data. Sums are in float32, whatever the tensors' type.

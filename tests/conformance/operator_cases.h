@@ -1,9 +1,9 @@
 #pragma once
 
+#include <tandem/attributes.h>
+
 #include <string>
 #include <vector>
-
-#include "graph/attributes.h"
 
 namespace tandem::test {
 

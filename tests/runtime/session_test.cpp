@@ -60,7 +60,7 @@ TEST_CASE("one Session serves any batch size, in any order", "[executor]") {
 TEST_CASE("a plan needs every size, from the call or from the options") {
   const Model model = load_model();
   CHECK(to_string(model.inputs().at(0)) == "float32[batch,2]");
-  CHECK(model.outputs() == std::vector<std::string>{"y"});
+  CHECK(model.outputs().at(0).name == "y");
   CHECK_THAT(error_from([&] { model.plan(); }).what(), ContainsSubstring("\"x\""));
 
   const std::map<std::string, Shape> shapes{{"x", {100, 2}}, {"z", {100, 3}}};

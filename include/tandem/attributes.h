@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tandem/export.h>
 #include <tandem/tensor.h>
 
 #include <cstdint>
@@ -15,12 +16,8 @@ using Ints = std::vector<std::int64_t>;
 using Floats = std::vector<float>;
 using Attribute = std::variant<std::int64_t, float, std::string, Ints, Floats, Tensor>;
 
-// In the order of Attribute's alternatives.
-enum class AttributeKind { integer, real, text, integers, reals, tensor };
-
-// A node's attributes. Once the node is in a Graph, each has the kind that its operator declares and the defaults are
-// filled in, so a getter can only fail for an optional attribute that is absent.
-class Attributes {
+// A node's attributes. A getter throws for one that is absent or of another kind; an integer will do for a real.
+class TANDEM_API Attributes {
  public:
   using Map = std::map<std::string, Attribute, std::less<>>;
 
