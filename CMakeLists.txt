@@ -62,7 +62,7 @@ tandem_glob(bench_sources bench)
 foreach(source IN LISTS bench_sources)
   cmake_path(GET source STEM name)
   add_executable(bench_${name} "${source}")
-  target_link_libraries(bench_${name} PRIVATE tandem_internal tandem_planner nlohmann_json::nlohmann_json)
+  target_link_libraries(bench_${name} PRIVATE tandem_internal tandem_runtime nlohmann_json::nlohmann_json)
   add_dependencies(tandem bench_${name})
 endforeach()
 

@@ -31,8 +31,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", choices=list(MODELS), default=MAIN_MODELS + FURTHER_MODELS)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2][: len(os.sched_getaffinity(0))])
-    parser.add_argument("--rounds", type=positive, default=5)
-    parser.add_argument("--seconds", type=float, default=0.4, help="of timed runs, for each engine and round")
+    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--seconds", type=float, default=0.8, help="of timed runs, for each engine and round")
     parser.add_argument("--no-overheads", action="store_true", help="time only the networks")
     parser.add_argument("--plot", type=Path, help="write a picture of the speeds")
     args = parser.parse_args()
@@ -53,7 +53,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for measure in (measure_start, measure_nodes):
                 missed += measure(threads, args.rounds, Path(folder))
-        missed += measure_tvm(threads, args.rounds)
+        missed += measure_tvm(threads, args.rounds, args.seconds)
     if missed:
         sys.exit("\n  ".join(["\nMissed targets:", *missed]))
     print("\nEvery target holds.")

@@ -1,13 +1,18 @@
 """What Tandem costs beside the arithmetic: its start, its memory and each node. Each returns the missed targets."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
 
 from bench.models import MODELS
 from bench.program import TANDEM, output_of
-from bench.rounds import ENGINES, Rounds
+from bench.rounds import run_rounds
 
+ENGINES = {
+    "tandem": (TANDEM, "bench", "--json"),
+    "onnxruntime": (sys.executable, Path(__file__).with_name("peer.py")),
+}
 MOST_MEMORY_RATIO = 1.25
 MOST_NODE_RATIO = 0.5
 CHAIN_NODES = 1000
@@ -27,7 +32,7 @@ def measure_start(threads: int, count: int, folder: Path) -> list[str]:
         "compact": (*ENGINES["tandem"], compiled, "--compact-weights", *options),
         "peer": (*ENGINES["onnxruntime"], model, *options),
     }
-    rounds = Rounds(commands, count)
+    rounds = run_rounds(commands, count)
     start, peak = ("load_ms", "first_run_ms"), "peak_resident_bytes"
     ms = {name: f"{rounds.median(name, *start):.0f} ms" for name in commands}
     mb = {name: f"{rounds.median(name, peak) / 1e6:.0f} MB" for name in commands}
@@ -53,7 +58,7 @@ def write_chain(path: Path) -> None:
 def measure_nodes(threads: int, count: int, folder: Path) -> list[str]:
     write_chain(folder / "chain.onnx")
     options = (folder / "chain.onnx", "--no-fuse", "--threads", threads, "--runs", 1000, "--warmup", 100)
-    rounds = Rounds({name: (*ENGINES[name], *options) for name in ("tandem", "onnxruntime")}, count)
+    rounds = run_rounds({name: (*ENGINES[name], *options) for name in ("tandem", "onnxruntime")}, count)
     ours, theirs = (f"{1e6 * rounds.median(name, 'median_ms') / CHAIN_NODES:.0f} ns" for name in rounds.reports)
     ratio = rounds.ratio("tandem", "onnxruntime", "median_ms")
     return judge(f"Each of {CHAIN_NODES} tiny unfused nodes, threads={threads}", ours, theirs, ratio, MOST_NODE_RATIO)

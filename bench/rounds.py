@@ -2,31 +2,18 @@
 
 import json
 import statistics
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from bench.program import TANDEM, output_of
-
-PEER = (sys.executable, Path(__file__).with_name("peer.py"))
-ENGINES = {
-    "tandem": (TANDEM, "bench", "--json"),
-    "onnxruntime": (*PEER, "onnxruntime"),
-    "openvino": (*PEER, "openvino"),
-}
+from bench.program import output_of
 
 
+@dataclass
 class Rounds:
-    """What each command reported in each round."""
+    """What each engine reported in each round."""
 
-    def __init__(self, commands: Mapping[str, Sequence[object]], count: int) -> None:
-        self.reports: dict[str, list[Any]] = {name: [] for name in commands}
-        order = list(commands)
-        for _ in range(count):
-            for name in order:
-                self.reports[name].append(json.loads(output_of(*commands[name])))
-            order.append(order.pop(0))
+    reports: dict[str, list[Any]]
 
     def values(self, name: str, *figures: str) -> list[float]:
         """The sum of the figures, in each round."""
@@ -39,3 +26,13 @@ class Rounds:
         """Compares within each round, so that a drift in the machine's speed cancels."""
         pairs = zip(self.values(above, *figures), self.values(below, *figures), strict=True)
         return statistics.median(first / second for first, second in pairs)
+
+
+def run_rounds(commands: Mapping[str, Sequence[object]], count: int) -> Rounds:
+    reports: dict[str, list[Any]] = {name: [] for name in commands}
+    order = list(commands)
+    for _ in range(count):
+        for name in order:
+            reports[name].append(json.loads(output_of(*commands[name])))
+        order.append(order.pop(0))
+    return Rounds(reports)

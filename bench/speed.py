@@ -1,14 +1,18 @@
 """Tandem's speed on whole networks, against the faster of ONNX Runtime and OpenVINO."""
 
-import json
 import statistics
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.models import MODELS
-from bench.program import output_of, plan
-from bench.rounds import ENGINES, Rounds
+from bench.program import plan
+from bench.rounds import Rounds
+from bench.turns import TANDEM_IN_TURNS, input_words, take_turns
 
+PEER = (sys.executable, Path(__file__).with_name("peer_turns.py"))
+ENGINES = {"tandem": (TANDEM_IN_TURNS,), "onnxruntime": (*PEER, "onnxruntime"), "openvino": (*PEER, "openvino")}
 MAIN_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "minilm"]
 FURTHER_MODELS = ["bert_base", "vit_b16", "efficientnet_b0", "densenet121", "resnet50_batch16"]
 LEAST_MEAN_SPEED = 1.25  # Geometric, over MAIN_MODELS.
@@ -57,13 +61,11 @@ class Speed:
 def measure_speed(model: str, threads: int, rounds: int, seconds: float) -> Speed:
     """The main models get a control, ONNX Runtime against itself, which shows how much of a ratio is noise."""
     file = MODELS[model].onnx_file()
-    options = (file, "--threads", threads, *MODELS[model].shape_options())
-    trial = json.loads(output_of(*ENGINES["tandem"], *options, "--runs", 1, "--warmup", 1))
-    runs = max(2, round(1e3 * seconds / trial["median_ms"]))
     engines = ENGINES | ({"control": ENGINES["onnxruntime"]} if model in MAIN_MODELS else {})
-    counts = ("--runs", runs, "--warmup", runs // 4 + 1)
-    measured = Rounds({name: (*command, *options, *counts) for name, command in engines.items()}, rounds)
-    (cpu,) = plan(file, *options[1:])["devices"]
+    with tempfile.TemporaryDirectory() as folder:
+        words = (file, threads, *input_words(MODELS[model].sample_inputs(), Path(folder)))
+        measured = take_turns({name: (*command, *words) for name, command in engines.items()}, rounds, seconds)
+    (cpu,) = plan(file, "--threads", threads, *MODELS[model].shape_options())["devices"]
     return Speed(model, threads, measured, cpu["arena_bytes"], cpu["lower_bound_bytes"])
 
 

@@ -1,11 +1,12 @@
 """Compiles models with a real TVM, and runs them with its executor. Runs in the dependency group `tvm`."""
 
 import argparse
-import json
 import logging
 import os
 import platform
+import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -118,31 +119,47 @@ def export(args: argparse.Namespace) -> None:
     np.savez(folder / "outputs.npz", *(executor.get_output(i).numpy() for i in range(executor.get_num_outputs())))
 
 
-def measure(args: argparse.Namespace) -> None:
+def timer_for(args: argparse.Namespace) -> Callable[[int], list[float]]:
     """Times `run` with TVM's own timer: without Python, and without the copies of set_input and get_output."""
-    os.environ["TVM_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    os.environ["TVM_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = args.threads
     import tvm
 
-    module = load(args.library)[0].module
-    module.time_evaluator("run", tvm.cpu(), number=args.warmup)()
+    executor = load(args.library)[0]
+    executor.set_input(**{name: np.load(file) for name, file in zip(args.inputs[::2], args.inputs[1::2], strict=True)})
+    # Its timer makes one untimed run first.
+    return lambda runs: [1e3 * s for s in executor.module.time_evaluator("run", tvm.cpu(), 1, runs)().results]
+
+
+def take_turns(args: argparse.Namespace) -> None:
+    """TVM's side of bench/turns.py."""
+    time_runs = timer_for(args)
+    for count in sys.stdin:
+        print(*time_runs(int(count)), flush=True)
+
+
+def count_busy_threads(args: argparse.Namespace) -> None:
+    time_runs = timer_for(args)
+    time_runs(1)
     process, own = time.process_time(), time.thread_time()
-    times = 1e3 * np.array(module.time_evaluator("run", tvm.cpu(), number=1, repeat=args.runs)().results)
-    threads = (time.process_time() - process) / (time.thread_time() - own)
-    print(json.dumps({"median_ms": np.median(times), "min_ms": times.min(), "busy_threads": threads}))
+    while time.thread_time() - own < 0.2:
+        time_runs(3)
+    print((time.process_time() - process) / (time.thread_time() - own))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    exporter, timer = commands.add_parser("export"), commands.add_parser("bench")
+    exporter = commands.add_parser("export")
     exporter.set_defaults(command=export)
     exporter.add_argument("model")
     exporter.add_argument("variant", choices=["llvm", "c", "system", "split", "cblas"])
     exporter.add_argument("folder", type=Path)
-    timer.set_defaults(command=measure)
-    timer.add_argument("library", type=Path)
-    for option in ("--threads", "--runs", "--warmup"):
-        timer.add_argument(option, type=int, required=True)
+    for name, command in (("turns", take_turns), ("threads", count_busy_threads)):
+        timer = commands.add_parser(name)
+        timer.set_defaults(command=command)
+        timer.add_argument("library", type=Path)
+        timer.add_argument("threads")
+        timer.add_argument("inputs", nargs="*", metavar="INPUT FILE")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # That the operators are not tuned.
     args.command(args)

@@ -9,12 +9,13 @@ import numpy as np
 
 from bench.models import FOLDER
 from bench.program import output_of
-from bench.rounds import ENGINES, Rounds
+from bench.turns import TANDEM_IN_TURNS, input_words, take_turns
 
 TVM_PYTHON = os.environ.get("TANDEM_TVM_PYTHON")
 NO_TVM = "no TVM was asked for; give make TANDEM_TVM_PYTHON=PATH or THIRD_PARTY_TVM=1 (see docs/tvm.md)"
 TVM_PEER = (TVM_PYTHON, "-E", "-s", Path(__file__).with_name("tvm_peer.py"))
-RUNS = {"resnet18": 10, "mobilenet": 20, "reshape_topk": 2000}
+TIMED_MODELS = ["resnet18", "mobilenet", "reshape_topk"]
+LEAST_BUSY_THREADS = 1.05
 
 
 def compiled(model: str, variant: str = "llvm") -> Path:
@@ -26,20 +27,16 @@ def compiled(model: str, variant: str = "llvm") -> Path:
     return folder
 
 
-def measure_model(model: str, threads: int, count: int, scratch: Path) -> list[str]:
-    """Both get the same inputs. Tandem runs twice in each round: how far it differs from itself is the noise."""
+def measure_model(model: str, threads: int, count: int, seconds: float, scratch: Path) -> list[str]:
+    """Both get the same inputs. Tandem takes part twice: how far it differs from itself is the noise."""
     folder = compiled(model)
-    options = (folder / "model.so", "--threads", threads, "--runs", RUNS[model], "--warmup", 3)
-    tandem = [*ENGINES["tandem"], *options]
-    for name, value in np.load(folder / "inputs.npz").items():
-        np.save(scratch / f"{name}.npy", value)
-        tandem += ["--input", f"{name}={scratch / name}.npy"]
-    rounds = Rounds({"tandem": tandem, "tvm": (*TVM_PEER, "bench", *options), "control": tandem}, count)
-
+    words = (folder / "model.so", threads, *input_words(np.load(folder / "inputs.npz"), scratch))
     what = f"TVM's {model}, threads={threads}"
-    if threads > 1 and rounds.median("tvm", "busy_threads") < 1.05:
+    if threads > 1 and float(output_of(*TVM_PEER, "threads", *words)) < LEAST_BUSY_THREADS:
         print(f"{what}: not compared, since this build of TVM ran it on one thread.", flush=True)
         return []
+    tandem = (TANDEM_IN_TURNS, *words)
+    rounds = take_turns({"tandem": tandem, "tvm": (*TVM_PEER, "turns", *words), "control": tandem}, count, seconds)
     median = {name: rounds.median(name, "median_ms") for name in rounds.reports}
     best = {name: min(rounds.values(name, "min_ms")) for name in rounds.reports}
     speed, control = (rounds.ratio(name, "tandem", "median_ms") for name in ("tvm", "control"))
@@ -55,14 +52,14 @@ def measure_model(model: str, threads: int, count: int, scratch: Path) -> list[s
     return []
 
 
-def measure_tvm(threads: int, count: int) -> list[str]:
+def measure_tvm(threads: int, count: int, seconds: float) -> list[str]:
     """Returns the missed targets."""
     if not TVM_PYTHON:
         print(f"Skipped the comparison with TVM, threads={threads}: {NO_TVM}.")
         return []
     with tempfile.TemporaryDirectory() as scratch:
-        return [target for model in RUNS for target in measure_model(model, threads, count, Path(scratch))]
+        return [it for model in TIMED_MODELS for it in measure_model(model, threads, count, seconds, Path(scratch))]
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(target for threads in sys.argv[1:] for target in measure_tvm(int(threads), 5)) or 0)
+    sys.exit("\n".join(target for threads in sys.argv[1:] for target in measure_tvm(int(threads), 3, 1.5)) or 0)

@@ -1,0 +1,55 @@
+"""ONNX Runtime's or OpenVINO's side of bench/turns.py, in float32."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Inputs = dict[str, NDArray[Any]]
+
+
+def load_onnxruntime(model: str, threads: int, inputs: Inputs) -> Callable[[], object]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    providers = ["CPUExecutionProvider"]
+    for declared in onnxruntime.InferenceSession(model, options, providers=providers).get_inputs():
+        for axis, size in zip(declared.shape, inputs[declared.name].shape, strict=True):
+            if isinstance(axis, str):  # The others are told their shapes too.
+                options.add_free_dimension_override_by_name(axis, size)
+    session = onnxruntime.InferenceSession(model, options, providers=providers)
+    return lambda: session.run(None, inputs)
+
+
+def load_openvino(model: str, threads: int, inputs: Inputs) -> Callable[[], object]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It then sends no usage statistics.
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(value.shape) for name, value in inputs.items()})
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
+
+
+def milliseconds_of(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def main() -> None:
+    engine, model, threads, *words = sys.argv[1:]
+    inputs = {name: np.load(file) for name, file in zip(words[::2], words[1::2], strict=True)}
+    run = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}[engine](model, int(threads), inputs)
+    for count in sys.stdin:
+        print(*[milliseconds_of(run) for _ in range(int(count))], flush=True)
+
+
+if __name__ == "__main__":
+    main()
