@@ -13,6 +13,7 @@ tandem_add_floor(kernels USES graph LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX
   EXCLUDE "^kernels/cuda/nvidia/")
 tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
+target_compile_definitions(tandem_runtime PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 add_library(tandem::tandem ALIAS tandem_runtime)
 
 include(cmake/cuda.cmake)
@@ -57,7 +58,7 @@ foreach(source IN LISTS example_sources)
   add_dependencies(examples ${name})
 endforeach()
 
-# Programs that put the planner's searches to other people's problems.
+# Programs for the benchmarks: they put the planner's searches to other people's problems, and a pool under load.
 tandem_glob(bench_sources bench)
 foreach(source IN LISTS bench_sources)
   cmake_path(GET source STEM name)

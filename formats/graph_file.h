@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "formats/model_source.h"
 #include "graph/builder.h"
 
 // Tandem's own graph format, which docs/graph-format.md describes.
@@ -20,8 +21,8 @@ inline constexpr std::int64_t newest_opset = 27;  // That of ONNX 1.22.
 // Whether an axis's text is a name, and not a number, a mistyped number or "?".
 bool is_symbol(std::string_view text);
 
-// `path` is the document's, for finding the weights. Errors leave it to the caller to name that file.
-GraphBuilder read_graph_file(const Json& document, const std::string& path);
+// Errors leave it to the caller to name the source.
+GraphBuilder read_graph_file(const Json& document, const ModelSource& source);
 
 // The constants that belong in the weights file: those that a node or an output uses.
 std::vector<std::pair<std::string, Tensor>> weights_of(const Graph& graph);

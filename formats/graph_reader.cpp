@@ -96,12 +96,25 @@ Attribute read_attribute(const Json& value, AttributeKind kind) {
   }
 }
 
+// A custom operator declares no attributes, so each is of the kind that it is written as.
+AttributeKind written_kind(const Json& value) {
+  const auto is_real = [](const Json& item) { return !item.is_written_as_integer(); };
+  if (value.is(Json::Kind::text)) return AttributeKind::text;
+  if (value.is(Json::Kind::object)) return AttributeKind::tensor;
+  if (value.is(Json::Kind::list)) {
+    return std::ranges::any_of(value.items(), is_real) ? AttributeKind::reals : AttributeKind::integers;
+  }
+  return value.is(Json::Kind::number) && is_real(value) ? AttributeKind::real : AttributeKind::integer;
+}
+
 Attributes read_attributes(const Json& object, const Operator& op) {
   Attributes attrs;
   for (const Json& member : object.members()) {
     if (member.key() == "comment") continue;
     const auto spec = std::ranges::find(op.attributes, member.key(), &AttributeSpec::name);
-    if (spec == op.attributes.end()) {
+    if (op.custom) {
+      if (!member.is(Json::Kind::null)) attrs.set(member.key(), read_attribute(member, written_kind(member)));
+    } else if (spec == op.attributes.end()) {
       attrs.set(member.key(), {});  // The builder refuses it by name.
     } else if (!member.is(Json::Kind::null)) {
       attrs.set(spec->name, op.name == "Copy" ? to_string(read_device(member)) : read_attribute(member, spec->kind));
@@ -116,7 +129,7 @@ std::optional<std::int64_t> read_storage_id(const Json& id) {
   return id.is(Json::Kind::null) ? std::nullopt : std::optional(id.integer(0));
 }
 
-NodeSpec read_node(const Json& node) {
+NodeSpec read_node(const Json& node, const ModelSource& source) {
   node.allow_keys({"name", "op", "inputs", "outputs", "attrs", "device_type", "device_id", "storage_id"});
   NodeSpec spec{.name = node.at("name").text(), .op = node.at("op").text(), .pin = read_pin(node)};
   for (const Json& name : optional_items(node, "inputs")) spec.inputs.push_back(read_value_name(name));
@@ -125,8 +138,9 @@ NodeSpec read_node(const Json& node) {
     spec.storage_ids =
         ids->is(Json::Kind::list) ? read_list(*ids, read_storage_id) : std::vector{read_storage_id(*ids)};
   }
+  spec.own_operator = source.find_custom(spec.op);
   // The builder lists the unknown operators.
-  const Operator* op = find_operator(spec.op);
+  const Operator* op = spec.own_operator ? spec.own_operator.get() : find_operator(spec.op);
   if (const Json* attrs = node.find("attrs"); attrs != nullptr && op != nullptr) {
     spec.attrs = read_attributes(*attrs, *op);
   }
@@ -159,6 +173,14 @@ std::pair<std::string, Tensor> read_constant(const Json& constant) {
   return {constant.at("name").text(), read_json_tensor(constant)};
 }
 
+std::optional<SafetensorsFile> open_weights(const Json* name, const ModelSource& source) {
+  if (source.memory && (name != nullptr || !source.memory->weights.empty())) {
+    return SafetensorsFile(MappedFile::borrow(source.weights_for(name != nullptr ? name->text() : "")), "its weights");
+  }
+  if (name == nullptr) return std::nullopt;
+  return SafetensorsFile(name->blame([&] { return path_beside(source.path, name->text()); }));
+}
+
 }  // namespace
 
 bool is_symbol(std::string_view text) {
@@ -166,7 +188,7 @@ bool is_symbol(std::string_view text) {
   return text.find_first_not_of(may_have_exponent ? "0123456789+-.,' eE" : "0123456789+-.,' ?") != std::string::npos;
 }
 
-GraphBuilder read_graph_file(const Json& document, const std::string& path) {
+GraphBuilder read_graph_file(const Json& document, const ModelSource& source) {
   check_format(document);
   document.allow_keys(
       {"format", "version", "opset", "weights", "fallback_device", "inputs", "constants", "nodes", "outputs"});
@@ -175,12 +197,11 @@ GraphBuilder read_graph_file(const Json& document, const std::string& path) {
   GraphBuilder file;
   file.inputs = read_entries(document, "input", read_input);
   file.constants = read_entries(document, "constant", read_constant);
-  file.nodes = read_entries(document, "node", read_node);
+  file.nodes = read_entries(document, "node", [&](const Json& node) { return read_node(node, source); });
   file.outputs = read_list(document.at("outputs"), [](const Json& name) { return name.text(); });
   if (const Json* device = document.find("fallback_device")) file.fallback_device = read_device(*device);
-  if (const Json* name = document.find("weights")) {
-    file.find_weight = [weights = SafetensorsFile(name->blame([&] { return path_beside(path, name->text()); }))](
-                           const std::string& tensor) { return weights.find(tensor); };
+  if (std::optional<SafetensorsFile> weights = open_weights(document.find("weights"), source)) {
+    file.find_weight = [opened = std::move(*weights)](const std::string& tensor) { return opened.find(tensor); };
   }
   return file;
 }

@@ -26,6 +26,9 @@ class Json {
   Json(Json&&) = default;
 
   bool is(Kind kind) const { return kind_ == kind; }
+  bool is_written_as_integer() const {
+    return is(Kind::number) && text_.find_first_not_of("+-0123456789") == text_.npos;
+  }
   const std::string& key() const { return key_; }  // Its name in the object that holds it.
 
   std::span<const Json> items() const;

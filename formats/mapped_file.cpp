@@ -107,6 +107,12 @@ MappedFile::MappedFile(const std::string& path) {
   }
 }
 
+MappedFile MappedFile::borrow(std::string_view bytes) {
+  MappedFile file;
+  file.bytes_ = bytes;
+  return file;
+}
+
 std::string_view MappedFile::slice(std::uint64_t offset, std::uint64_t length) const {
   if (offset <= bytes_.size() && length <= bytes_.size() - offset) return bytes_.substr(offset, length);
   throw Error({.cause = bytes_.empty() ? "the file is empty"

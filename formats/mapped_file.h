@@ -16,6 +16,9 @@ class MappedFile {
   // Refuses what is not a regular file, and a Git LFS pointer.
   explicit MappedFile(const std::string& path);
 
+  // Stands for a file with these bytes, which must outlive it. Its tensors are copies.
+  static MappedFile borrow(std::string_view bytes);
+
   std::string_view bytes() const { return bytes_; }
 
   // Throws unless the file has these bytes.
@@ -25,6 +28,8 @@ class MappedFile {
   Tensor tensor(const TensorType& type, std::uint64_t offset, std::uint64_t length) const;
 
  private:
+  MappedFile() = default;
+
   std::shared_ptr<const void> mapping_;
   std::string_view bytes_;
 };

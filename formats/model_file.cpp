@@ -14,14 +14,24 @@ namespace {
 constexpr std::string_view hex_digits = "0123456789abcdef";
 constexpr std::size_t hash_length = 16;
 
-std::variant<GraphBuilder, tvm::Artifacts> read_model(const std::string& path) {
-  const MappedFile file(path);
-  if (std::optional<tvm::Artifacts> package = tvm::read_package(file, path)) return std::move(*package);
+tvm::Artifacts read_tvm_graph(const Json& json, const ModelSource& source) {
+  tvm::Artifacts artifacts{tvm::read_graph(json)};
+  if (source.memory && !source.memory->weights.empty()) {
+    artifacts.weights =
+        located([] { return "its weights"; }, [&] { return tvm::read_params({source.memory->weights}); });
+  }
+  return artifacts;
+}
+
+std::variant<GraphBuilder, tvm::Artifacts> read_by_content(const ModelSource& source) {
+  const MappedFile file = source.memory ? MappedFile::borrow(source.memory->model) : MappedFile(source.path);
+  if (source.memory) tvm::refuse_code_in_memory(file.bytes());
+  if (std::optional<tvm::Artifacts> package = tvm::read_package(file, source.path)) return std::move(*package);
   refuse_other_content(file.bytes(), "a model");
-  if (!looks_like_text(file.bytes())) return read_onnx_model(path);
+  if (!looks_like_text(file.bytes())) return read_onnx_model(source);
   const std::unique_ptr<const Json> json = Json::parse(file.bytes());
-  if (tvm::is_graph(*json)) return tvm::Artifacts{tvm::read_graph(*json)};
-  return read_graph_file(*json, path);
+  if (tvm::is_graph(*json)) return read_tvm_graph(*json, source);
+  return read_graph_file(*json, source);
 }
 
 std::string hash_of(const std::vector<std::string_view>& pieces) {
@@ -55,18 +65,15 @@ void refuse_to_replace_data(const std::string& path) {
 
 }  // namespace
 
-std::variant<Graph, tvm::Artifacts> load_model_file(const std::string& path) {
-  const auto source = [&] { return printable(path); };
-  auto model = located(source, [&] { return read_model(path); });
-  if (auto* artifacts = std::get_if<tvm::Artifacts>(&model)) return std::move(*artifacts);
-  auto& file = std::get<GraphBuilder>(model);
-  file.source = source();
-  return file.build();
+std::variant<GraphBuilder, tvm::Artifacts> read_model(const ModelSource& source) {
+  auto model = located([&] { return source.name(); }, [&] { return read_by_content(source); });
+  if (auto* file = std::get_if<GraphBuilder>(&model)) file->source = source.name();
+  return model;
 }
 
 Graph load_graph(const std::string& path) {
-  auto model = load_model_file(path);
-  if (auto* graph = std::get_if<Graph>(&model)) return std::move(*graph);
+  const auto model = read_model({.path = path});
+  if (const auto* file = std::get_if<GraphBuilder>(&model)) return file->build();
   throw Error({.code = ErrorCode::unsupported,
                .where = printable(path),
                .cause = "a TVM model can be neither checked nor compiled: its nodes are machine code, and its files do "

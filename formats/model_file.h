@@ -3,15 +3,16 @@
 #include <string>
 #include <variant>
 
+#include "formats/model_source.h"
 #include "formats/tvm/artifacts.h"
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 namespace tandem {
 
 // Reads a Tandem graph, an ONNX model or a TVM model, told apart by content. It runs no code.
-std::variant<Graph, tvm::Artifacts> load_model_file(const std::string& path);
+std::variant<GraphBuilder, tvm::Artifacts> read_model(const ModelSource& source);
 
-// The same, but refuses a TVM model.
+// The same from a file, and built. Refuses a TVM model.
 Graph load_graph(const std::string& path);
 
 // Writes a Tandem graph, and its weights beside it as PATH.HASH.safetensors. After a failure or a kill, `path` holds

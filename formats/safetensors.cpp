@@ -43,7 +43,9 @@ DType dtype_named(std::string_view name) {
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const std::string& path)
-    : name_(printable(path)), file_(located([&] { return name_; }, [&] { return MappedFile(path); })) {
+    : SafetensorsFile(located([&] { return printable(path); }, [&] { return MappedFile(path); }), printable(path)) {}
+
+SafetensorsFile::SafetensorsFile(MappedFile file, std::string name) : name_(std::move(name)), file_(std::move(file)) {
   located([&] { return name_; }, [&] { read_header(); });
 }
 

@@ -21,6 +21,9 @@ class SafetensorsFile {
   // Maps the file, and checks that every tensor lies within it.
   explicit SafetensorsFile(const std::string& path);
 
+  // `name` is for messages.
+  SafetensorsFile(MappedFile file, std::string name);
+
   // A read-only view of the file, or a default-constructed Tensor if there is none of that name.
   Tensor find(const std::string& name) const;
 

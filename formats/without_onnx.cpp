@@ -14,7 +14,7 @@ Error refusal(std::string_view native_kind, std::string_view conversion) {
 
 }  // namespace
 
-GraphBuilder read_onnx_model(const std::string&) {
+GraphBuilder read_onnx_model(const ModelSource&) {
   throw refusal("a Tandem graph", "run `tandem compile` on it with such a build");
 }
 

@@ -59,6 +59,7 @@ float Attributes::real(std::string_view name) const {
 }
 
 Attributes complete_attributes(const Operator& op, const Attributes& given) {
+  if (op.custom) return given;
   Attributes complete;
   for (const auto& [name, value] : given.entries()) {
     const auto spec = std::ranges::find(op.attributes, name, &AttributeSpec::name);

@@ -38,7 +38,8 @@ void refuse_unknown_operators(const GraphBuilder& file) {
   throw Error({.code = ErrorCode::unsupported,
                .where = file.source,
                .cause = concat("unsupported operator", users.size() > 1 ? "s: " : ": ", join(entries)),
-               .mend = "export the model without them, or replace them with operators from docs/operators.md"});
+               .mend = "export the model without them, or replace them with operators from docs/operators.md; "
+                       "a program may also supply them as custom operators"});
 }
 
 void check_arity(const std::vector<ValueId>& values, Arity arity, std::string_view noun) {
@@ -66,6 +67,7 @@ class Resolver {
     graph_.input_specs = file.inputs;
     graph_.fallback_device = file.fallback_device;
     graph_.notes = file.notes;
+    graph_.declared_outputs = file.declared_outputs;
   }
 
   Graph resolve() && {

@@ -14,6 +14,9 @@ using Shapes = std::map<std::string, Shape>;  // By input name.
 // The input's type, if none of its sizes is free.
 std::optional<TensorType> fixed_type(const InputSpec& spec);
 
+// Throws unless the tensor's address is a multiple of the size of its elements.
+void require_aligned(const Tensor& tensor);
+
 // Throws, with a suggestion, if no input has this name.
 std::size_t find_input(const std::vector<InputSpec>& specs, const std::string& name);
 

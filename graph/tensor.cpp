@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "graph/inputs.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -115,10 +116,8 @@ Tensor::Tensor(TensorType type, void* data, std::shared_ptr<const void> owner, D
       owner_(std::move(owner)),
       device_(device),
       defined_(true) {
-  if (type_.count() == 0) return;
-  if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(dtype()) != 0) {
-    throw bad_tensor(concat("the memory for a tensor of ", type_, " is null or misaligned"),
-                     concat("give an address that is a multiple of ", size_of(dtype())));
+  if (type_.bytes() > 0 && data == nullptr) {
+    throw bad_tensor(concat("the memory for a tensor of ", type_, " is null"), "give the address of its elements");
   }
 }
 
@@ -131,6 +130,14 @@ void Tensor::require_host_elements(DType wanted) const {
   if (wanted != dtype())
     throw bad_tensor(concat("a tensor of ", type_, " was read as ", wanted), "read it as its own type");
   if (!device_.is_host()) throw bad_tensor(concat("the tensor is on ", device_), "copy it to the host first");
+  require_aligned(*this);
+}
+
+void require_aligned(const Tensor& tensor) {
+  const std::size_t alignment = size_of(tensor.dtype());
+  if (reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0 || tensor.count() == 0) return;
+  throw bad_tensor(concat("its memory is misaligned for ", tensor.type()),
+                   concat("give an address that is a multiple of ", alignment));
 }
 
 }  // namespace tandem

@@ -214,7 +214,7 @@ void note_idle_rules(const Graph& graph, const Options& options, Placement& plac
 void refuse_moved_precompiled_nodes(const Graph& graph, const Options& options, const Placement& placement) {
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
-    if (!node.op->own_kernel || !node.pin) continue;
+    if (!node.op->own_kernel || node.op->custom || !node.pin) continue;
     const DeviceType bound = remapped(*node.pin, options.remap).type;
     const NodePlacement& placed = placement.nodes[index];
     if (placed.device.type == bound) continue;
@@ -232,8 +232,10 @@ void move_refused_nodes(const Graph& graph, const Targets& targets, Placement& p
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     NodePlacement& placed = placement.nodes[index];
-    if (placed.folded || node.is_copy() || node.op->own_kernel) continue;
-    const std::optional<Refusal> refusal = targets(placed.device).refuses(*node.op);
+    if (placed.folded || node.is_copy() || (node.op->own_kernel && !node.op->custom)) continue;
+    const std::optional<Refusal> refusal = node.op->custom && !placed.device.is_host()
+                                               ? Refusal{"custom operators run on the CPU"}
+                                               : targets(placed.device).refuses(*node.op);
     if (!refusal) continue;
     const std::string cause = concat(placed.device, " cannot run it: ", refusal->reason);
     if (placed.pinned) {

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "graph/text.h"
+#include "runtime/cancellation.h"
 
 namespace tandem {
 
@@ -28,7 +29,8 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resour
   }
 }
 
-void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer, const Stopwatch& stopwatch) {
+void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight) {
+  const auto& [options, observer, stopwatch] = oversight;
   for (const auto& [slot, region] : patches_) {
     const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
@@ -40,10 +42,10 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const Observer& observer, c
     } else if (stopwatch) {
       for (const Action& action : steps_) time(action, stopwatch);
     } else if (with_captures_.empty()) {
-      issue(steps_);
+      issue(steps_, options);
       capture_segments();
     } else {
-      issue(with_captures_);
+      issue(with_captures_, options);
     }
   } catch (...) {
     resources_.settle();
@@ -98,8 +100,9 @@ Launch BoundPlan::prepare(const Step& step) {
   return [&queue, &event = *event](Addresses) { queue.record(event); };
 }
 
-void BoundPlan::issue(std::span<const Action> actions) const {
+void BoundPlan::issue(std::span<const Action> actions, const RunOptions& options) const {
   for (const Action& action : actions) {
+    if (must_end(options)) end_run(options, resources_.program().compiler().graph().source);
     located([&] { return locate(plan().steps[action.step]); }, [&] { action.issue(action.addresses); });
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tandem/run_options.h>
+
 #include <functional>
 #include <memory>
 #include <span>
@@ -16,6 +18,14 @@ using Observer = std::function<void(const PlannedKernel& kernel, const std::stri
 // Is told how long each launch and copy took.
 using Stopwatch = std::function<void(const Plan& plan, const Step& step, double ms)>;
 
+// What may watch a run, or end it early. With an observer or a stopwatch, each kernel ends before the next step is
+// issued.
+struct Oversight {
+  const RunOptions& options;
+  const Observer& observer;
+  const Stopwatch& stopwatch;
+};
+
 // A plan with every address, queue and event of one Session worked out, so that a run is a flat loop.
 // It must not outlive the arenas that it was bound to.
 class BoundPlan {
@@ -28,7 +38,7 @@ class BoundPlan {
   const LoadedPlan& loaded() const { return *loaded_; }
 
   // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
-  void run(Tensors inputs, Tensors outputs, const Observer& observer, const Stopwatch& stopwatch = {});
+  void run(Tensors inputs, Tensors outputs, const Oversight& oversight);
 
  private:
   // A step, or a captured segment that stands for several.
@@ -52,7 +62,7 @@ class BoundPlan {
   void add_launch_addresses(const Step& step);
   Launch prepare(const Step& step);
 
-  void issue(std::span<const Action> actions) const;
+  void issue(std::span<const Action> actions, const RunOptions& options = {}) const;
   void observe(const Action& action, const Observer& observer) const;
   void time(const Action& action, const Stopwatch& stopwatch) const;
   void capture_segments();

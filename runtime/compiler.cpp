@@ -52,12 +52,12 @@ Compiler::Compiler(Graph graph, const Options& options) {
   *this = Compiler(std::move(graph), options, choices);
 }
 
-Compiler::Compiler(Graph graph, const Options& options, const Choices& choices)
+Compiler::Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets)
     : graph_(std::move(graph)),
       options_(options),
       budgets_(budgets_of(options)),
       evaluate_(make_evaluator(options)),
-      targets_(cached_targets(options)),
+      targets_(targets ? std::move(targets) : cached_targets(options)),
       placement_(place(graph_, options, targets_, choices)) {
   graph_.input_specs = with_sizes(graph_, options.shapes);
   if (options.storage == Storage::keep && !placement_.as_in_file && has_storage_ids(graph_)) {
@@ -83,6 +83,19 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
     inputs.push_back({*type, host_device});
   }
   return inputs;
+}
+
+std::vector<std::optional<TensorType>> Compiler::output_types(const Shapes& shapes) const {
+  const Stage& stage = staging_.stages.front();
+  const TypedGraph typed = specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement),
+                                      host_inputs(shapes), targets_, evaluate_);
+  std::vector<std::optional<TensorType>> types(graph_.outputs.size());
+  for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
+    const std::size_t output = stage.outputs[index] - graph_.inputs.size();
+    if (output >= types.size() || typed.outputs[index] == no_value) continue;
+    types[output] = typed.values[typed.outputs[index]].operand.type;
+  }
+  return types;
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,

@@ -20,8 +20,8 @@ class Compiler {
   // Places the nodes, folds what needs no free size, checks the storage ids, and cuts the graph into stages.
   Compiler(Graph graph, const Options& options);
 
-  // Takes `choices` in place of a search.
-  Compiler(Graph graph, const Options& options, const Choices& choices);
+  // Takes `choices` in place of a search, and `targets`, if given, in place of the devices' own.
+  Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets = {});
 
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
@@ -34,6 +34,9 @@ class Compiler {
 
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
+
+  // The type of each output that the first stage gives. Plans nothing.
+  std::vector<std::optional<TensorType>> output_types(const Shapes& shapes) const;
 
   // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "runtime/cancellation.h"
 
 namespace tandem {
 namespace {
@@ -33,12 +34,25 @@ Executor::Executor(std::shared_ptr<const Program> program)
   if (const auto held = program_->fixed_plan()->hold()) bind(0, program_->fixed_plan());
 }
 
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  run_stages({inputs, outputs, {options, {}, {}}});
+}
+
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
                    const Stopwatch& stopwatch) {
-  located([&] { return program_->compiler().graph().source; }, [&] { program_->check_counts(inputs, outputs); });
-  slots_.bind(inputs, outputs);
-  for (std::size_t stage = 0; stage < plans_.size(); ++stage)
-    run_within_budgets(stage, {inputs, outputs, observer, stopwatch});
+  run_stages({inputs, outputs, {{}, observer, stopwatch}});
+}
+
+void Executor::run_stages(const Run& run) {
+  const std::string& source = program_->compiler().graph().source;
+  const RunOptions& options = run.oversight.options;
+  located([&] { return source; }, [&] { program_->check_counts(run.inputs, run.outputs); });
+  slots_.bind(run.inputs, run.outputs);
+  for (std::size_t stage = 0; !must_end(options); ++stage) {
+    if (stage == plans_.size()) return;
+    run_within_budgets(stage, run);
+  }
+  end_run(options, source);
 }
 
 // Where memory runs out, this Session gives up ever more of what the stage does not need. Running a stage again is
@@ -89,12 +103,18 @@ bool Executor::try_stage(std::size_t index, const Run& run, Claim& claim) {
   if (plan == nullptr) plan = &bind(index, loaded);
   const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
   follow_streams(run.inputs, run.outputs);
-  plan->run(given, results, run.observer, run.stopwatch);
+  plan->run(given, results, run.oversight);
   return true;
 }
 
 void Executor::unbind_all() {
   for (std::list<BoundPlan>& plans : plans_) plans.clear();
+}
+
+void Executor::release_memory() {
+  unbind_all();
+  resources_.free_arenas();
+  slots_.free_all();
 }
 
 void Executor::use_stream(DeviceId device, void* stream) {

@@ -20,10 +20,12 @@ class Executor {
 
   const Program& program() const { return *program_; }
 
-  // As Session::run. With an observer or a stopwatch, each kernel ends before the next step is issued.
+  // As Session::run.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
            const Stopwatch& stopwatch = {});
 
+  void release_memory();
   void use_stream(DeviceId device, void* stream);
 
  private:
@@ -31,10 +33,10 @@ class Executor {
   struct Run {
     std::span<const Tensor> inputs;
     std::span<Tensor> outputs;
-    const Observer& observer;
-    const Stopwatch& stopwatch;
+    Oversight oversight;
   };
 
+  void run_stages(const Run& run);
   void run_within_budgets(std::size_t stage, const Run& run);
   bool try_stage(std::size_t stage, const Run& run, Claim& claim);
   void unbind_all();

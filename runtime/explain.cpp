@@ -1,5 +1,8 @@
 #include "runtime/explain.h"
 
+#include <filesystem>
+
+#include "report/page.h"
 #include "runtime/cost_model.h"
 
 namespace tandem {
@@ -15,6 +18,16 @@ PlanSummary explain(const Compiler& compiler, const Shapes& shapes) {
     if (in_each_run) copy.predicted_ms = costs.copy_ms(copy.from, copy.to, copy.bytes);
   }
   return summary;
+}
+
+std::string page_of(const Compiler& compiler, const Shapes& shapes) {
+  const Plan plan = compiler.plan_from_host(shapes);
+  return to_html({.model = std::filesystem::path(compiler.graph().source).filename(),
+                  .boxes = draw(compiler.graph(), compiler.staging(), plan),
+                  .summary = explain(compiler, shapes),
+                  .plan = plan,
+                  .prediction = predict(plan, cost_model(compiler.options(), compiler.targets())),
+                  .notes = compiler.placement().notes});
 }
 
 }  // namespace tandem

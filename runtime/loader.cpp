@@ -5,6 +5,8 @@
 #include "graph/text.h"
 #include "kernels/registry.h"
 #include "kernels/tvm/kernel.h"
+#include "runtime/custom_operators.h"
+#include "runtime/given_weights.h"
 
 namespace tandem {
 namespace {
@@ -50,10 +52,27 @@ std::shared_ptr<const tvm::Library> load_library(const tvm::GraphJson& graph, co
                                         file.embedded().gpu_modules, thread_count(options));
 }
 
+Graph load_from(ModelSource source, const Options& options, Purpose purpose) {
+  source.operators = define_operators(options.operators);
+  auto model = read_model(source);
+  if (auto* artifacts = std::get_if<tvm::Artifacts>(&model)) {
+    return load_tvm_model(std::move(*artifacts), source.name(), options, purpose);
+  }
+  if (options.params.empty() && options.lib.empty()) {
+    return GivenWeights(options.weights).build(std::get<GraphBuilder>(std::move(model)));
+  }
+  throw Error({.code = ErrorCode::invalid_argument,
+               .where = source.name(),
+               .cause = "--params and --lib are for TVM graphs, and this is not one",
+               .mend = "leave them out"});
+}
+
 }  // namespace
 
 Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const Options& options, Purpose purpose) {
   tvm::add_files(artifacts, options.params, options.lib);
+  const GivenWeights given(options.weights);
+  for (const auto& [name, tensor] : given.tensors()) artifacts.weights[name] = tensor;
   const std::optional<tvm::LibraryFile>& file = artifacts.library;
   std::shared_ptr<const tvm::Library> library;
   if (file && (purpose == Purpose::run || !options.lib.empty())) {
@@ -83,19 +102,18 @@ Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const 
   builder.source = source;
   if (file && file->embedded().refusal) builder.notes.push_back("it cannot run: " + file->embedded().refusal->cause());
   if (has_gpu_code) builder.fallback_device = DeviceId{DeviceType::cuda};
-  return builder.build();
+  return given.build(std::move(builder));
 }
 
 Graph load_model(const std::string& path, const Options& options, Purpose purpose) {
-  auto model = load_model_file(path);
-  if (auto* artifacts = std::get_if<tvm::Artifacts>(&model)) {
-    return load_tvm_model(std::move(*artifacts), printable(path), options, purpose);
-  }
-  if (options.params.empty() && options.lib.empty()) return std::get<Graph>(std::move(model));
+  return load_from({.path = path}, options, purpose);
+}
+
+Graph load_from_memory(ModelSource::Memory memory, const Options& options) {
+  if (memory.weights.empty() || options.params.empty()) return load_from({.memory = memory}, options, Purpose::run);
   throw Error({.code = ErrorCode::invalid_argument,
-               .where = printable(path),
-               .cause = "--params and --lib are for TVM graphs, and this is not one",
-               .mend = "leave them out"});
+               .cause = "weights were given both in memory and as a file of params",
+               .mend = "leave one out"});
 }
 
 }  // namespace tandem

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "formats/model_source.h"
 #include "formats/tvm/artifacts.h"
 #include "graph/graph.h"
 
@@ -14,6 +15,8 @@ enum class Purpose { plan, run };
 
 // Reads a model of any format, and joins a TVM graph to its weights and its library.
 Graph load_model(const std::string& path, const Options& options, Purpose purpose);
+
+Graph load_from_memory(ModelSource::Memory memory, const Options& options);
 
 // `source` names the model in messages.
 Graph load_tvm_model(tvm::Artifacts artifacts, const std::string& source, const Options& options, Purpose purpose);

@@ -1,45 +1,121 @@
 #include <tandem/model.h>
+#include <tandem/session_pool.h>
+
+#include <system_error>
 
 #include "graph/text.h"
+#include "runtime/dispatcher.h"
 #include "runtime/executor.h"
 #include "runtime/explain.h"
 #include "runtime/loader.h"
 #include "runtime/program.h"
 
 namespace tandem {
+namespace {
+
+// Returns what `work` does. The standard library's failures to get memory or a thread become Errors too.
+template <class Work>
+decltype(auto) with_errors(const Work& work) {
+  const auto lack = [](std::string cause) {
+    return Error({.code = ErrorCode::out_of_memory,
+                  .cause = std::move(cause),
+                  .mend = "free some memory, or keep fewer Sessions at a time"});
+  };
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw lack("the host has run out of memory");
+  } catch (const std::system_error& failure) {
+    if (failure.code() != std::errc::resource_unavailable_try_again) throw;
+    throw lack("the system cannot start another thread");
+  }
+}
+
+template <class Load>
+std::shared_ptr<const Program> make_program(const Options& options, const Load& load) {
+  return with_errors([&] {
+    Options kept = options;
+    kept.weights.clear();  // The graph has its own copies.
+    return std::make_shared<Program>(load(), kept);
+  });
+}
+
+// `runner` is an Executor or a Dispatcher.
+template <class Runner>
+std::vector<Tensor> run_by_name(Runner& runner, const std::map<std::string, Tensor>& inputs,
+                                const RunOptions& options) {
+  return with_errors([&] {
+    const Graph& graph = runner.program().compiler().graph();
+    std::vector<Tensor> in_order(graph.inputs.size());
+    located([&] { return graph.source; },
+            [&] {
+              for (const auto& [name, tensor] : inputs) in_order[find_input(graph.input_specs, name)] = tensor;
+            });
+    std::vector<Tensor> outputs(graph.outputs.size());
+    runner.run(in_order, outputs, options);
+    return outputs;
+  });
+}
+
+}  // namespace
 
 Model::Model(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
 Model Model::load(const std::string& path, const Options& options) {
-  return Model(std::make_shared<Program>(load_model(path, options, Purpose::run), options));
+  return Model(make_program(options, [&] { return load_model(path, options, Purpose::run); }));
+}
+
+Model Model::from_memory(std::string_view model, std::string_view weights, const Options& options) {
+  return Model(make_program(options, [&] { return load_from_memory({model, weights}, options); }));
 }
 
 const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }
-const std::vector<OutputSpec>& Model::outputs() const { return program_->outputs(); }
 const std::vector<std::string>& Model::notes() const { return program_->compiler().placement().notes; }
-PlanSummary Model::plan(const Shapes& shapes) const { return explain(program_->compiler(), shapes); }
 
-Session::Session(const Model& model) : executor_(std::make_unique<Executor>(model.program_)) {}
+const std::vector<OutputSpec>& Model::outputs() const {
+  return with_errors([&]() -> const auto& { return program_->outputs(); });
+}
+
+PlanSummary Model::plan(const Shapes& shapes) const {
+  return with_errors([&] { return explain(program_->compiler(), shapes); });
+}
+
+std::string Model::plan_html(const Shapes& shapes) const {
+  return with_errors([&] { return page_of(program_->compiler(), shapes); });
+}
+
+Session::Session(const Model& model)
+    : executor_(with_errors([&] { return std::make_unique<Executor>(model.program_); })) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 std::vector<Tensor> Session::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) {
-  const Graph& graph = executor_->program().compiler().graph();
-  std::vector<Tensor> in_order(graph.inputs.size());
-  located([&] { return graph.source; },
-          [&] {
-            for (const auto& [name, tensor] : inputs) in_order[find_input(graph.input_specs, name)] = tensor;
-          });
-  std::vector<Tensor> outputs(graph.outputs.size());
-  run(in_order, outputs, options);
-  return outputs;
+  return run_by_name(*executor_, inputs, options);
 }
 
-void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& /*options*/) {
-  executor_->run(inputs, outputs);
+void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  with_errors([&] { executor_->run(inputs, outputs, options); });
 }
 
+void Session::release_memory() { executor_->release_memory(); }
 void Session::use_stream(DeviceId device, void* stream) { executor_->use_stream(device, stream); }
+
+SessionPool::SessionPool(const Model& model, const PoolOptions& options)
+    : dispatcher_(with_errors([&] { return std::make_unique<Dispatcher>(model.program_, options); })) {}
+SessionPool::SessionPool(SessionPool&&) noexcept = default;
+SessionPool& SessionPool::operator=(SessionPool&&) noexcept = default;
+SessionPool::~SessionPool() = default;
+
+std::vector<Tensor> SessionPool::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) {
+  return run_by_name(*dispatcher_, inputs, options);
+}
+
+void SessionPool::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  with_errors([&] { dispatcher_->run(inputs, outputs, options); });
+}
+
+void SessionPool::release_memory() { dispatcher_->release_memory(); }
+PoolStatus SessionPool::status() const { return dispatcher_->status(); }
 
 }  // namespace tandem

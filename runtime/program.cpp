@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "runtime/output_specs.h"
 
 namespace tandem {
 namespace {
@@ -37,11 +38,16 @@ Program::Program(Compiler compiler, const Opener& open)
     : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
-  for (const std::string& name : output_names_) outputs_.push_back({name});
   open_devices(open);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));
   }
+}
+
+const std::vector<OutputSpec>& Program::outputs() const {
+  const std::scoped_lock lock(outputs_mutex_);
+  if (outputs_.empty()) outputs_ = describe_outputs(compiler_);
+  return outputs_;
 }
 
 // An absent device is reported at the first node that needs it.

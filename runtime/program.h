@@ -44,7 +44,7 @@ class Program {
 
   const Compiler& compiler() const { return compiler_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
-  const std::vector<OutputSpec>& outputs() const { return outputs_; }
+  const std::vector<OutputSpec>& outputs() const;  // Worked out when first asked for.
   const std::shared_ptr<CountedDevice>& counted(DeviceId id) const { return devices_.at(id); }
   Device& device(DeviceId id) const { return *counted(id); }
 
@@ -67,9 +67,11 @@ class Program {
 
   Compiler compiler_;
   std::vector<std::string> output_names_;
-  std::vector<OutputSpec> outputs_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
   std::shared_ptr<const LoadedPlan> fixed_plan_;
+
+  mutable std::mutex outputs_mutex_;
+  mutable std::vector<OutputSpec> outputs_;
 
   mutable std::mutex mutex_;
   mutable WeightStore weights_;

@@ -1,5 +1,8 @@
 #include "runtime/resources.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -38,6 +41,16 @@ void Resources::make_room_for(const Plan& plan) {
               arenas_.emplace(arena.device, std::move(allocation));
             });
   }
+}
+
+// The allocator may keep what is freed, so the host's pages are given back to the system first.
+void Resources::free_arenas() {
+  if (const auto host = arenas_.find(host_device); host != arenas_.end()) {
+    Allocation& arena = host->second;
+    arena.pins.clear();
+    madvise(arena.memory.get(), arena.bytes - arena.bytes % getpagesize(), MADV_DONTNEED);
+  }
+  arenas_.clear();
 }
 
 DeviceBytes Resources::arena_bytes() const {

@@ -21,7 +21,7 @@ class Resources {
   // Arenas that must grow are replaced, which ends every address in them.
   void make_room_for(const Plan& plan);
 
-  void free_arenas() { arenas_.clear(); }
+  void free_arenas();
 
   DeviceBytes arena_bytes() const;
 

@@ -13,6 +13,10 @@ Slots::Slots(const Program& program) : program_(program) {
 void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   inputs_ = inputs;
   outputs_ = outputs;
+  for (std::size_t slot = 0; slot < callers(); ++slot) {
+    located([&] { return concat(program_.compiler().graph().source, ", ", name_of(slot)); },
+            [&] { require_aligned(at(slot)); });
+  }
 }
 
 const Tensor& Slots::at(std::size_t slot) const {
@@ -63,6 +67,10 @@ DeviceBytes Slots::carried_bytes(const Stage& stage) const {
   for (const Stage::Input& input : stage.inputs) add(input.slot);
   std::ranges::for_each(stage.outputs, add);
   return bytes;
+}
+
+void Slots::free_all() {
+  for (Carried& carried : carried_) carried = {carried.device};
 }
 
 void Slots::free_outputs_of(const Stage& stage) {

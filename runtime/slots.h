@@ -12,7 +12,7 @@ class Slots {
  public:
   explicit Slots(const Program& program);
 
-  // Starts a run. Both lists have the model's lengths.
+  // Starts a run. Both lists have the model's lengths. Refuses a tensor that is misaligned.
   void bind(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
   // Each answer is valid until the same question is asked again.
@@ -25,6 +25,7 @@ class Slots {
   // What is held for the values that are carried into and out of the stage.
   DeviceBytes carried_bytes(const Stage& stage) const;
 
+  void free_all();
   void free_outputs_of(const Stage& stage);
 
   // Frees every carried value but those that earlier stages left for this one and later ones.

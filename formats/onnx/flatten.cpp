@@ -53,8 +53,8 @@ GraphProto& branch_of(NodeProto& node, std::string_view name) {
 
 class Flattener {
  public:
-  Flattener(TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals)
-      : tensors_(tensors), model_(model), refusals_(refusals) {}
+  Flattener(const ModelSource& source, TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals)
+      : source_(source), tensors_(tensors), model_(model), refusals_(refusals) {}
 
   void add_model(ModelProto& proto) {
     for (const FunctionProto& function : proto.functions()) {
@@ -171,7 +171,10 @@ class Flattener {
     resolve_references(proto, scope.attributes);
     NodeSpec node = connect(proto, scope);
     const auto function = functions_.find({node.op, proto.overload()});
-    if (function != functions_.end() && !has_subgraph(proto)) {
+    node.own_operator = source_.find_custom(node.op);
+    if (node.own_operator) {
+      add_custom(std::move(node), proto, scope);
+    } else if (function != functions_.end() && !has_subgraph(proto)) {
       add_call(node, proto, *function->second, scope);
     } else if (node.op == "If") {
       confine(node, scope);
@@ -185,6 +188,13 @@ class Flattener {
       confine(node, scope);
       add_plain(std::move(node), standard_opset(*scope.opsets));
     }
+  }
+
+  // It is never folded, so its outputs are not constants even where its inputs are.
+  void add_custom(NodeSpec node, NodeProto& proto, const Scope& scope) {
+    node.attrs = take_attributes(proto, tensors_);
+    if (scope.branch != nullptr) confine(node, scope);
+    model_.nodes.push_back(std::move(node));
   }
 
   // A Constant in any other form is left to its operator.
@@ -262,6 +272,7 @@ class Flattener {
     }
   }
 
+  const ModelSource& source_;
   TensorProtoReader& tensors_;
   GraphBuilder& model_;
   Refusals& refusals_;
@@ -274,8 +285,9 @@ class Flattener {
 
 }  // namespace
 
-void flatten(ModelProto& proto, TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals) {
-  Flattener(tensors, model, refusals).add_model(proto);
+void flatten(ModelProto& proto, const ModelSource& source, TensorProtoReader& tensors, GraphBuilder& model,
+             Refusals& refusals) {
+  Flattener(source, tensors, model, refusals).add_model(proto);
 }
 
 }  // namespace tandem

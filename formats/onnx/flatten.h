@@ -13,6 +13,7 @@ namespace tandem {
 // Adds the constants and nodes of `proto` to `model` as one list, upgraded to the newest opset. A call of a local
 // function becomes its body, and an If becomes both its branches, between When and Either nodes. What they become
 // serves them, and the node that gives their first output bears their name.
-void flatten(ONNX_NAMESPACE::ModelProto& proto, TensorProtoReader& tensors, GraphBuilder& model, Refusals& refusals);
+void flatten(ONNX_NAMESPACE::ModelProto& proto, const ModelSource& source, TensorProtoReader& tensors,
+             GraphBuilder& model, Refusals& refusals);
 
 }  // namespace tandem

@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <unordered_set>
+#include <utility>
 
 #include "formats/graph_file.h"
 #include "formats/onnx/flatten.h"
@@ -17,18 +18,47 @@ using ONNX_NAMESPACE::GraphProto;
 using ONNX_NAMESPACE::ModelProto;
 using ONNX_NAMESPACE::ValueInfoProto;
 
+std::vector<Dim> read_dims(const ONNX_NAMESPACE::TensorShapeProto& shape) {
+  std::vector<Dim> dims;
+  for (const auto& dim : shape.dim()) {
+    // Exporters also mark unrelated free axes with -1, "?" or "None".
+    const bool named = is_symbol(dim.dim_param()) && dim.dim_param() != "None";
+    dims.push_back({.size = dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : -1,
+                    .symbol = named ? dim.dim_param() : ""});
+  }
+  return dims;
+}
+
 InputSpec read_input(const ValueInfoProto& input) {
   if (!input.type().has_tensor_type()) throw unsupported("it is not a dense tensor", "export it as a tensor");
   const auto& type = input.type().tensor_type();
   InputSpec spec{.name = input.name(), .dtype = dtype_from_onnx(type.elem_type())};
   if (!type.has_shape()) throw unsupported("it declares no shape", "give it one; any of the sizes may be symbolic");
-  for (const auto& dim : type.shape().dim()) {
-    // Exporters also mark unrelated free axes with -1, "?" or "None".
-    const bool named = is_symbol(dim.dim_param()) && dim.dim_param() != "None";
-    spec.dims.push_back({.size = dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : -1,
-                         .symbol = named ? dim.dim_param() : ""});
-  }
+  spec.dims = read_dims(type.shape());
   return spec;
+}
+
+// Nothing rests on what a file says of its outputs, so a type that is missing or unknown is no fault.
+OutputSpec read_output(const ValueInfoProto& output) {
+  const auto& type = output.type().tensor_type();
+  OutputSpec spec{output.name()};
+  try {
+    spec.dtype = dtype_from_onnx(type.elem_type());
+  } catch (const Error&) {
+    return spec;
+  }
+  if (type.has_shape()) spec.dims = read_dims(type.shape());
+  return spec;
+}
+
+// A file is streamed, since a mapping would be resident next to the parsed weights.
+bool parse_model(const ModelSource& source, ModelProto& proto) {
+  if (source.memory) {
+    const std::string_view bytes = source.memory->model;
+    return std::in_range<int>(bytes.size()) && proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  }
+  std::ifstream stream(source.path, std::ios::binary);
+  return proto.ParseFromIstream(&stream);
 }
 
 std::vector<InputSpec> read_inputs(const GraphProto& graph, Refusals& refusals) {
@@ -44,20 +74,26 @@ std::vector<InputSpec> read_inputs(const GraphProto& graph, Refusals& refusals) 
 
 }  // namespace
 
-GraphBuilder read_onnx_model(const std::string& path) {
-  // Streamed, since a mapping would be resident next to the parsed weights.
-  std::ifstream stream(path, std::ios::binary);
+GraphBuilder read_onnx_model(const ModelSource& source) {
   ModelProto proto;
-  if (!proto.ParseFromIstream(&stream) || !proto.has_graph()) {
+  if (!parse_model(source, proto) || !proto.has_graph()) {
     throw Error({.cause = "it is neither a Tandem graph nor an ONNX model, or it is truncated",
                  .mend = "download or export it again; an ONNX model over 2 GB needs external data"});
   }
   Refusals refusals;
-  TensorProtoReader tensors(path);
+  TensorProtoReader tensors(source);
   GraphBuilder model{.inputs = read_inputs(proto.graph(), refusals)};
-  for (const ValueInfoProto& output : proto.graph().output()) model.outputs.push_back(output.name());
-  flatten(proto, tensors, model, refusals);
+  for (const ValueInfoProto& output : proto.graph().output()) {
+    model.outputs.push_back(output.name());
+    model.declared_outputs.push_back(read_output(output));
+  }
+  flatten(proto, source, tensors, model, refusals);
   refusals.throw_if_any();
+  if (source.memory && !source.memory->weights.empty() && !tensors.has_read_external_data()) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = "weights were given, but it has no external data",
+                 .mend = "leave them out, or replace weights by name in the options"});
+  }
   return model;
 }
 

@@ -4,12 +4,13 @@
 
 #include <string>
 
+#include "formats/model_source.h"
 #include "graph/builder.h"
 
 // In a build without ONNX, both refuse. Errors leave it to the caller to name the file.
 namespace tandem {
 
-GraphBuilder read_onnx_model(const std::string& path);
+GraphBuilder read_onnx_model(const ModelSource& source);
 
 // Reads a serialised TensorProto.
 Tensor read_onnx_tensor(const std::string& path);

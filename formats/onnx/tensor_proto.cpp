@@ -117,14 +117,25 @@ Tensor TensorProtoReader::map_external(const TensorProto& proto, const TensorTyp
     if (entry.key() == "offset") offset = parse_byte_count(entry.key(), entry.value());
     if (entry.key() == "length") length = parse_byte_count(entry.key(), entry.value());
   }
-  const std::string path = path_beside(path_, location);
+  if (source_.memory) return external_memory(location).tensor(type, offset, length);
+  const std::string path = path_beside(source_.path, location);
   return located([&] { return printable(path); }, [&] { return external_file(path).tensor(type, offset, length); });
 }
 
 const MappedFile& TensorProtoReader::external_file(const std::string& path) {
   const auto [entry, is_new] = external_files_.try_emplace(path, path);
-  if (is_new) refuse_escaping_link(path_, path);
+  if (is_new) refuse_escaping_link(source_.path, path);
   return entry->second;
+}
+
+const MappedFile& TensorProtoReader::external_memory(const std::string& location) {
+  if (has_read_external_data() && !external_files_.contains(location)) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = concat("its external data is in both ", quote(external_files_.begin()->first), " and ",
+                                 quote(location), ", but a model in memory has one block of weights"),
+                 .mend = "load it from its path, or save it with all tensors in one file"});
+  }
+  return external_files_.try_emplace(location, MappedFile::borrow(source_.weights_for(location))).first->second;
 }
 
 Tensor read_onnx_tensor(const std::string& path) {
@@ -134,7 +145,7 @@ Tensor read_onnx_tensor(const std::string& path) {
     throw Error({.cause = "it is neither a .npy file nor an ONNX tensor, or it is truncated",
                  .mend = "save the tensor with numpy.save, or download it again"});
   }
-  Tensor tensor = TensorProtoReader(path).take(proto);
+  Tensor tensor = TensorProtoReader({.path = path}).take(proto);
   // The caller may write to it, which a mapping would not allow.
   return proto.data_location() == TensorProto::EXTERNAL ? tensor_from_bytes(tensor.type(), bytes_of(tensor)) : tensor;
 }

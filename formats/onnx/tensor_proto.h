@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "formats/mapped_file.h"
+#include "formats/model_source.h"
 
 namespace ONNX_NAMESPACE {
 class TensorProto;
@@ -20,16 +21,19 @@ DType dtype_from_onnx(int code);
 // Turns the TensorProtos of one file into tensors.
 class TensorProtoReader {
  public:
-  explicit TensorProtoReader(std::string path) : path_(std::move(path)) {}
+  explicit TensorProtoReader(ModelSource source) : source_(std::move(source)) {}
 
   // Moves the raw data out of `proto`. External data is mapped, once per file.
   Tensor take(ONNX_NAMESPACE::TensorProto& proto);
 
+  bool has_read_external_data() const { return !external_files_.empty(); }
+
  private:
   Tensor map_external(const ONNX_NAMESPACE::TensorProto& proto, const TensorType& type);
   const MappedFile& external_file(const std::string& path);
+  const MappedFile& external_memory(const std::string& location);
 
-  std::string path_;
+  ModelSource source_;
   std::map<std::string, MappedFile> external_files_;
 };
 

@@ -95,6 +95,13 @@ std::optional<Artifacts> read_package(const MappedFile& file, const std::string&
   return is_library ? read_single_file(whole(file), path) : read_tvmc_package(whole(file), path);
 }
 
+void refuse_code_in_memory(std::string_view bytes) {
+  if (!LibraryFile::is_elf(bytes) && !is_tar(bytes)) return;
+  throw Error({.code = ErrorCode::invalid_argument,
+               .cause = "it is a library or an archive, but code is never loaded from memory",
+               .mend = "if you trust it, load it from a file whose name ends in .so or .tar"});
+}
+
 void add_files(Artifacts& artifacts, const std::string& params, const std::string& lib) {
   if (!lib.empty()) {
     located([&] { return printable(lib); }, [&] { artifacts.library.emplace(whole(MappedFile(lib)), lib); });

@@ -20,6 +20,9 @@ struct Artifacts {
 // Refuses one whose name does not show that it holds code.
 std::optional<Artifacts> read_package(const MappedFile& file, const std::string& path);
 
+// Throws for the content of a library or an archive.
+void refuse_code_in_memory(std::string_view bytes);
+
 // Adds the files that the user named, where the paths are not empty. They take the place of what the model had.
 void add_files(Artifacts& artifacts, const std::string& params, const std::string& lib);
 

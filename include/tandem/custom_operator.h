@@ -20,7 +20,8 @@ struct CustomOperator {
   std::function<std::vector<TensorType>(std::span<const TensorType> inputs, const Attributes& attributes)> infer;
 
   // Writes every element of the outputs, and none of the inputs. Their memory is lent only for the call.
-  std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Attributes& attributes)> run;
+  std::function<void(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Attributes& attributes)>
+      run;
 };
 
 }  // namespace tandem

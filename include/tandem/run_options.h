@@ -14,6 +14,9 @@ class CancellationState;
 class TANDEM_API Cancellation {
  public:
   Cancellation();
+  Cancellation(const Cancellation&) = default;  // There is no move, which would leave one without a flag.
+  Cancellation& operator=(const Cancellation&) = default;
+  ~Cancellation() = default;
 
   // Returns at once. Runs that were given it, and any that are given it later, throw ErrorCode::cancelled.
   void cancel() const;

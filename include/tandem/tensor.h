@@ -81,8 +81,8 @@ class TANDEM_API Tensor {
   // Allocates host memory, uninitialised.
   explicit Tensor(TensorType type);
 
-  // Wraps memory without copying. It must be aligned for the element type, and stay valid while `owner` lives or,
-  // with no owner, while the tensor is in use.
+  // Wraps memory without copying. It must stay valid while `owner` lives or, with no owner, while the tensor is in use.
+  // A run refuses it unless it is aligned for the element type.
   Tensor(TensorType type, void* data, std::shared_ptr<const void> owner = {}, DeviceId device = host_device);
 
   // Copies `values`, which must hold exactly the elements of `shape`.
@@ -105,7 +105,7 @@ class TANDEM_API Tensor {
   DeviceId device() const { return device_; }
   std::byte* data() const { return data_; }
 
-  // The elements. Throws unless they are of type T and on the host.
+  // The elements. Throws unless they are of type T, aligned and on the host.
   template <class T>
   std::span<T> values() const {
     require_host_elements(dtype_of<std::remove_const_t<T>>());

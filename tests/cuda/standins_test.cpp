@@ -261,7 +261,8 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
       resources.make_room_for(damaged->plan);
       CAPTURE(name, index);
       const auto run = [&] {
-        error_from([&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {}); });
+        error_from(
+            [&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {{}, {}, {}}); });
       };
       CHECK_THAT(join(controls.violations_during(run)), ContainsSubstring("races with"));
       ++caught;

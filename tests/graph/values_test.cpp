@@ -43,7 +43,8 @@ TEST_CASE("A tensor checks its size, type and memory") {
   CHECK_THROWS_WITH(Tensor::of<float>({3}, {1}), ContainsSubstring("give 3 values"));
   CHECK_THROWS_WITH(Tensor({DType::int8, {-1}}), ContainsSubstring("negative"));
   CHECK_THROWS_WITH(Tensor({DType::int8, {0, 1LL << 32, 1LL << 32}}), ContainsSubstring("too large"));
-  CHECK_THROWS_WITH(Tensor({DType::int16, {1}}, tensor.data() + 1), ContainsSubstring("misaligned"));
+  CHECK_THROWS_WITH(Tensor({DType::int16, {1}}, tensor.data() + 1).values<std::int16_t>(),
+                    ContainsSubstring("misaligned"));
   const Tensor remote(tensor.type(), tensor.data(), {}, {DeviceType::sim});
   CHECK_THROWS_WITH(remote.values<std::int16_t>(), ContainsSubstring("on sim:0"));
 }
