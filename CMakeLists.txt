@@ -50,13 +50,14 @@ target_link_libraries(tandem PRIVATE tandem_internal tandem::tandem tandem_cli11
 
 # Examples see only the public headers.
 add_custom_target(examples)
-tandem_glob(example_sources examples)
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cpp)
 foreach(source IN LISTS example_sources)
   cmake_path(GET source STEM name)
   add_executable(${name} "${source}")
   target_link_libraries(${name} PRIVATE tandem::tandem tandem_warnings)
   add_dependencies(examples ${name})
 endforeach()
+add_subdirectory(examples/server)
 
 # Programs for the benchmarks: they put the planner's searches to other people's problems, and a pool under load.
 tandem_glob(bench_sources bench)

@@ -10,6 +10,8 @@
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
 #   make test-browser  try the --html page in Firefox and --dot in Graphviz (ARGS go to pytest)
+#   make test-server   drive the example server with tritonclient and curl (ARGS go to pytest)
+#   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
 #   make clean         remove the build, and keep the dependencies
@@ -49,7 +51,7 @@ ctest = OMP_WAIT_POLICY=passive $(with_build) ctest --test-dir $(1) --parallel $
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-models bench clean configured program FORCE
+.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-server soak test-models bench clean configured program FORCE
 .NOTPARALLEL:
 .SILENT:
 
@@ -97,6 +99,14 @@ gpu-bundle: configured
 
 test-browser: program $(DEPS)/browser.stamp
 	PATH="$(deps)/browser/bin:$$PATH" python -E -s -m pytest tests/browser $(ARGS)
+
+test-server: configured $(DEPS)/server.stamp
+	$(call compile,build,tandem-server)
+	PATH="$(deps)/server/bin:$$PATH" python -E -s -m pytest -q tests/server $(ARGS)
+
+soak: configured $(DEPS)/server.stamp
+	$(call compile,build,tandem-server soak_leak)
+	"$(deps)/server/bin/python" -E -s tests/server/soak.py $(ARGS)
 
 test-models: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra tests/models $(ARGS)

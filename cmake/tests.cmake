@@ -77,6 +77,10 @@ if(NOT TANDEM_SANITIZE)
   tandem_add_test(allocation tandem_test_support ${CMAKE_DL_LIBS})
 endif()
 
+# `make soak ARGS=--leak` preloads this into the server.
+add_library(soak_leak MODULE EXCLUDE_FROM_ALL tests/server/leak.cpp)
+set_target_properties(soak_leak PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
 if(TANDEM_CUDA)
   include(tests/standins/standins.cmake)
   include(tests/cuda/cuda.cmake)

@@ -1,0 +1,157 @@
+#include "elements.h"
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "request_json.h"
+
+namespace server {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "binary tensors are copied as they are");
+
+// Calls `use` with a span of the elements.
+template <class Use>
+void with_elements(const tandem::Tensor& tensor, Use use) {
+  switch (tensor.dtype()) {
+    using enum tandem::DType;
+      // clang-format off
+    case boolean: return use(tensor.values<bool>());
+    case uint8:   return use(tensor.values<std::uint8_t>());
+    case uint16:  return use(tensor.values<std::uint16_t>());
+    case uint32:  return use(tensor.values<std::uint32_t>());
+    case uint64:  return use(tensor.values<std::uint64_t>());
+    case int8:    return use(tensor.values<std::int8_t>());
+    case int16:   return use(tensor.values<std::int16_t>());
+    case int32:   return use(tensor.values<std::int32_t>());
+    case int64:   return use(tensor.values<std::int64_t>());
+    case float32: return use(tensor.values<float>());
+    case float64: return use(tensor.values<double>());
+      // clang-format on
+    default:
+      throw bad_request(to_string(tensor.dtype()) + " has no form in JSON", "use binary tensor data");
+  }
+}
+
+// from_chars refuses a real that would round to infinity or to zero, and an integer that is out of range.
+template <class T>
+bool parse_element(std::string_view word, T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    value = word == "true";
+    return value || word == "false";
+  } else {
+    const auto [end, failure] = std::from_chars(word.data(), word.data() + word.size(), value);
+    return failure == std::errc{} && end == word.data() + word.size();
+  }
+}
+
+template <class T>
+std::string format_element(T value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    return std::to_string(value);
+  } else {
+    if (std::isnan(value)) return R"("NaN")";
+    if (std::isinf(value)) return value > 0 ? R"("Infinity")" : R"("-Infinity")";
+    std::array<char, 32> buffer{};
+    const std::string text(buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+    return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;  // Clients would read -0 as 0.
+  }
+}
+
+template <class T>
+std::string what_fits() {
+  using Limits = std::numeric_limits<T>;
+  if (std::is_same_v<T, bool>) return "true or false";
+  if (std::is_integral_v<T>) {
+    return "an integer from " + format_element(Limits::min()) + " to " + format_element(Limits::max()) +
+           ", in digits alone";
+  }
+  return "0, or a magnitude from " + format_element(Limits::denorm_min()) + " to " + format_element(Limits::max());
+}
+
+tandem::Error wrong_layout(const tandem::TensorType& type) {
+  return bad_request("\"data\" does not have the shape " + tandem::to_string(type.shape),
+                     "give " + std::to_string(type.count()) + " elements, flat or nested as the shape is");
+}
+
+class ArrayReader {
+ public:
+  ArrayReader(const tandem::TensorType& type, std::string_view text) : type_(type), rest_(text) {}
+
+  // Reads one array of `shape` into the next of `values`.
+  template <class T>
+  void read(std::span<const std::int64_t> shape, std::span<T> values) {
+    expect('[');
+    for (std::int64_t i = 0; i < shape[0]; ++i) {
+      if (shape.size() > 1) {
+        read(shape.subspan(1), values);
+      } else if (const std::string_view word = next_word(); parse_element(word, values[done_])) {
+        ++done_;
+      } else {
+        throw bad_request(
+            "element " + std::to_string(done_) + ", " + std::string(word) + ", does not fit " + to_string(type_.dtype),
+            "give " + what_fits<T>());
+      }
+    }
+    expect(']');
+  }
+
+ private:
+  void expect(char wanted) {
+    if (!rest_.starts_with(wanted)) throw wrong_layout(type_);
+    rest_.remove_prefix(1);
+  }
+
+  std::string_view next_word() {
+    const std::string_view word = rest_.substr(0, rest_.find_first_of(",[]"));
+    rest_.remove_prefix(word.size());
+    expect(',');
+    return word;
+  }
+
+  const tandem::TensorType& type_;
+  std::string_view rest_;
+  std::size_t done_ = 0;
+};
+
+}  // namespace
+
+tandem::Tensor tensor_from_bytes(const tandem::TensorType& type, std::string_view bytes) {
+  if (bytes.size() != type.bytes()) {
+    throw bad_request(to_string(type) + " takes " + std::to_string(type.bytes()) +
+                      " bytes, but \"binary_data_size\" is " + std::to_string(bytes.size()));
+  }
+  if (type.dtype == tandem::DType::boolean && std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
+    throw bad_request("a byte of its data is neither 0 nor 1");
+  }
+  tandem::Tensor tensor(type);
+  std::ranges::copy(bytes, reinterpret_cast<char*>(tensor.data()));
+  return tensor;
+}
+
+tandem::Tensor tensor_from_text(const tandem::TensorType& type, std::string_view text) {
+  const std::int64_t count = type.count();
+  if (count != std::ranges::count(text, ',')) throw wrong_layout(type);  // Before the shape is trusted with memory.
+  const tandem::Shape layout = type.rank() > 1 && text.starts_with("[[") ? type.shape : tandem::Shape{count};
+  tandem::Tensor tensor(type);
+  with_elements(tensor, [&](auto values) { ArrayReader(type, text).read(layout, values); });
+  return tensor;
+}
+
+std::string to_json_array(const tandem::Tensor& tensor) {
+  std::string text = "[";
+  with_elements(tensor, [&](auto values) {
+    for (const auto value : values) {
+      if (text.size() > 1) text += ',';
+      text += format_element(value);
+    }
+  });
+  return std::move(text) + ']';
+}
+
+}  // namespace server

@@ -1,0 +1,115 @@
+// Serves one model over the Open Inference Protocol (KServe v2). docs/server.md is its manual.
+//
+//   tandem-server examples/server/softmax.json
+
+#include <tandem/tandem.h>
+
+#include <CLI/CLI.hpp>
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <future>
+
+#include "http.h"
+#include "service.h"
+
+namespace server {
+namespace {
+
+struct Settings {
+  std::string path;
+  tandem::Options model = {.threads = 1};
+  Service::Options service;
+  HttpServer::Options http;
+};
+
+// An option that may be repeated, and whose words Tandem parses.
+template <class Rule>
+void add_rules(CLI::App& app, const std::string& name, std::vector<Rule>& rules, const std::string& help) {
+  const auto add = [&rules](const std::string& word) { rules.push_back(Rule::parse(word)); };
+  app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+}
+
+void add_options(CLI::App& app, Settings& settings) {
+  auto& [path, model, service, http] = settings;
+  app.add_option("MODEL", path, "A Tandem graph, an ONNX file, or a TVM .so or .tar")->required();
+  app.add_option("--name", service.name, "The model's name in paths; by default, its file's without the extension");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--host", http.host, "The address to listen on");
+  app.add_option("--port", http.port, "0 takes a free one")->check(CLI::Range(0, 65535));
+  app.add_option("--threads", model.threads, "CPU threads for each run; 0 takes all cores")->check(CLI::Range(0, 1024));
+  app.add_option("--sessions", service.sessions, "Runs at a time; 0 fills the cores")->check(CLI::Range(0, 1024));
+  app.add_option("--queue", service.queue, "Requests that may wait; more get 503")->check(CLI::Range(0, 10'000));
+  app.add_option("--max-request-size", http.max_body_bytes, "Such as 500kB or 64MiB; larger bodies get 413")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(CLI::Range(std::size_t{1}, std::size_t{1} << 40));
+  const auto set_timeout = [&](double seconds) {
+    if (!(seconds > 0 && seconds <= 86'400)) throw CLI::ValidationError("--timeout", "give over 0, and at most a day");
+    settings.service.timeout = std::chrono::duration<double>(seconds);
+  };
+  app.add_option_function<double>("--timeout", set_timeout, "Seconds from a request's arrival until it gets 504")
+      ->default_val(service.timeout.count());
+  app.add_option_function<std::string>(
+      "--device", [&](const std::string& word) { settings.model.device = tandem::DeviceId::parse(word); },
+      "Where nodes run that nothing else places: cpu, cuda:N or sim:N");
+  add_rules(app, "--place", model.place, "Pin nodes, as in op:Conv=cuda");
+  add_rules(app, "--remap", model.remap, "Use one device in place of another, as in cuda=sim");
+  add_rules(app, "--budget", model.budgets, "Cap the model's memory on a device, as in cpu=2GB");
+}
+
+std::atomic<bool> told_to_stop = false;
+
+void catch_stop_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { told_to_stop = true; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;  // The same signal again ends the process at once.
+  for (const int signal : {SIGTERM, SIGINT}) sigaction(signal, &action, nullptr);
+}
+
+void serve(Settings settings) {
+  using namespace std::chrono_literals;
+  if (settings.service.name.empty()) settings.service.name = std::filesystem::path(settings.path).stem();
+  const auto model = tandem::Model::load(settings.path, settings.model);
+  for (const std::string& note : model.notes()) std::fprintf(stderr, "%s\n", note.c_str());
+  Service service(model, settings.service);
+  settings.http.max_connections = 2 * service.capacity() + 500;  // So health answers when the queue is full.
+  HttpServer http(settings.http, [&](const Request& request) { return service.answer(request); });
+
+  catch_stop_signals();
+  std::future<void> serving = std::async(std::launch::async, [&] { http.serve(); });
+  std::printf("Serving %s/v2/models/%s\n", http.url().c_str(), settings.service.name.c_str());
+  std::fflush(stdout);
+  while (!told_to_stop) {
+    if (serving.wait_for(50ms) == std::future_status::ready) return serving.get();
+  }
+
+  service.drain();
+  http.stop();
+  if (serving.wait_for(settings.service.timeout) == std::future_status::timeout) {
+    std::fputs("Some clients were too slow, and have been cut off.\n", stderr);
+    std::_Exit(0);
+  }
+}
+
+}  // namespace
+}  // namespace server
+
+int main(int argc, char** argv) try {
+  server::Settings settings;
+  CLI::App app("Serves one model over the Open Inference Protocol (KServe v2).");
+  server::add_options(app, settings);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const tandem::Error& error) {
+    app.exit(CLI::ValidationError(error.what()));
+    return 2;
+  }
+  server::serve(std::move(settings));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "tandem-server: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,23 @@
+// Parses a request's JSON in memory that is proportional to its length, and without rounding a tensor's numbers.
+#pragma once
+
+#include <tandem/error.h>
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+namespace server {
+
+using Json = nlohmann::json;
+
+inline tandem::Error bad_request(std::string cause, std::string mend = {}) {
+  return tandem::Error(
+      {.code = tandem::ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
+}
+
+// A tensor's type may come after its "data", so that array is kept as text, in a binary value: its brackets, and each
+// element as it was written with a comma after it. [[1, 2.50], [true, "NaN"]] becomes [[1,2.50,][true,NaN,]].
+Json parse_request_json(std::string_view text);
+
+}  // namespace server

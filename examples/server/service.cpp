@@ -1,0 +1,103 @@
+#include "service.h"
+
+#include <cstdio>
+
+#include "protocol.h"
+
+namespace server {
+namespace {
+
+int http_status(tandem::ErrorCode code) {
+  switch (code) {
+    case tandem::ErrorCode::invalid_argument:
+    case tandem::ErrorCode::invalid_model:  // The model has loaded, so the fault lies in this request's shapes.
+    case tandem::ErrorCode::unsupported:
+      return 400;
+    case tandem::ErrorCode::cancelled:
+      return 499;  // By nginx's custom. Only the metrics see it.
+    case tandem::ErrorCode::deadline_exceeded:
+      return 504;
+    default:
+      return 500;
+  }
+}
+
+Clock::time_point after(Clock::time_point start, std::chrono::duration<double> time) {
+  return start + std::chrono::duration_cast<Clock::duration>(time);
+}
+
+}  // namespace
+
+Service::Service(tandem::Model model, Options options)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      pool_(model_, {.sessions = options_.sessions}),
+      admission_(pool_.status().sessions + options_.queue) {
+  const Route ready{"GET", [this](auto&) { return readiness(options_.name, admission_.is_open()); }};
+  routes_["/v2"] = {"GET", [](auto&) { return server_metadata(); }};
+  routes_["/v2/health/live"] = {"GET", [](auto&) { return liveness(); }};
+  routes_["/v2/health/ready"] = ready;
+  routes_["/metrics"] = {"GET", [this](auto&) { return metrics(); }};
+  const std::string unversioned = "/v2/models/" + options_.name;
+  for (const std::string& path : {unversioned, unversioned + "/versions/" + model_version}) {
+    routes_[path] = {"GET", [this](auto&) { return model_metadata(options_.name, model_); }};
+    routes_[path + "/ready"] = ready;
+    routes_[path + "/infer"] = {"POST", [this](auto& request) { return infer(request); }};
+  }
+}
+
+Reply Service::answer(const Request& request) {
+  const auto found = routes_.find(request.path);
+  if (found == routes_.end()) {
+    return error_reply(404, "nothing is at " + request.path + "; the model is at /v2/models/" + options_.name);
+  }
+  const Route& route = found->second;
+  if ((request.method == "HEAD" ? "GET" : request.method) == route.method) return route.answer(request);
+  Reply reply = error_reply(405, request.path + " takes only " + route.method);
+  reply.headers["Allow"] = route.method;
+  return reply;
+}
+
+Reply Service::infer(const Request& request) {
+  const Clock::time_point arrival = Clock::now();
+  Reply reply;
+  try {
+    reply = try_to_infer(request, arrival);
+  } catch (const Refusal& refusal) {
+    reply = error_reply(refusal.status, refusal.what());
+  } catch (const tandem::Error& error) {
+    reply = error_reply(http_status(error.code()), error.what());
+  } catch (const std::exception& error) {
+    reply = error_reply(500, error.what());
+  }
+  if (reply.status == 500) std::fprintf(stderr, "A request failed: %s\n", reply.body.c_str());
+  metrics_.record(reply.status, Clock::now() - arrival);
+  return reply;
+}
+
+Reply Service::try_to_infer(const Request& request, Clock::time_point arrival) {
+  Admission::Ticket ticket(admission_);
+  const Inference inference = read_inference(request, model_, after(arrival, options_.timeout));
+  const auto timeout = std::min(options_.timeout, inference.timeout.value_or(options_.timeout));
+  const std::vector<tandem::Tensor> results =
+      pool_.run(inference.inputs,
+                {.deadline = after(arrival, timeout), .cancellation = ticket.cancel_when(request.client_has_gone)});
+  return inference_reply(options_.name, inference, results);
+}
+
+Reply Service::metrics() const {
+  const tandem::PoolStatus pool = pool_.status();
+  return {
+      .body = metrics_.to_text({
+          {"tandem_requests_in_progress", "Requests that have been admitted, and have not ended.",
+           admission_.in_progress()},
+          {"tandem_requests_limit", "The most requests in progress.", admission_.capacity()},
+          {"tandem_requests_waiting", "Requests that wait for a session.", pool.waiting},
+          {"tandem_sessions_running", "Runs in progress.", pool.running},
+          {"tandem_sessions", "The most runs at a time.", pool.sessions},
+      }),
+      .content_type = "text/plain; version=0.0.4; charset=utf-8",
+  };
+}
+
+}  // namespace server
