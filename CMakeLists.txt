@@ -14,6 +14,7 @@ tandem_add_floor(kernels USES graph LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX
 tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
 target_compile_definitions(tandem_runtime PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
+target_include_directories(tandem_runtime SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}")
 add_library(tandem::tandem ALIAS tandem_runtime)
 
 include(cmake/cuda.cmake)
@@ -67,6 +68,8 @@ foreach(source IN LISTS bench_sources)
   target_link_libraries(bench_${name} PRIVATE tandem_internal tandem_runtime nlohmann_json::nlohmann_json)
   add_dependencies(tandem bench_${name})
 endforeach()
+
+include(cmake/package.cmake)
 
 if(TANDEM_TESTS)
   enable_testing()

@@ -3,7 +3,10 @@
 #   make               build the library, the tandem program and the examples into build/bin
 #   make run           run the example classifier, split between two devices
 #   make classify      name what PHOTO shows, with pretrained ResNet-50 (downloads it)
+#   make install       install the library, its headers and the program under PREFIX (default /usr/local)
+#   make wheel         build the Python package into dist, for PYTHON
 #   make test          run the tests
+#   make test-package  install in every way outside the checkout, and run models there (downloads PyTorch; ARGS go to pytest)
 #   make lint          check formatting, and run clang-tidy, ruff, mypy and Biome
 #   make format        format all C++, Python and JavaScript
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan
@@ -25,10 +28,12 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 ARGS ?=
 PHOTO ?=
+PREFIX ?= /usr/local
 
 comma := ,
 deps := $(abspath $(DEPS))
 export CCACHE_DIR ?= $(deps)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
 export TANDEM_MODELS ?= $(deps)/models
 ifeq ($(THIRD_PARTY_TVM),1)
 export TANDEM_TVM_PYTHON := $(deps)/tvm/bin/python
@@ -40,23 +45,27 @@ with_build := PATH="$(deps)/build/bin:$$PATH"
 with_lint := PATH="$(deps)/lint/bin:$$PATH"
 reference_python := "$(deps)/reference/bin/python" -E -s
 
+toolchain := -DCMAKE_PREFIX_PATH="$(deps)/build" -DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" \
+	-DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
-configure = $(with_build) cmake -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(deps)/build" \
-	-DCMAKE_CXX_COMPILER="$(deps)/build/bin/g++" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_FLAGS) $(2) >/dev/null
+configure = $(with_build) cmake -S . -B $(1) -G Ninja $(toolchain) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2) -- -k 0
 # Tests run side by side, so their idle threads must not spin.
 ctest = OMP_WAIT_POLICY=passive $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 # The kernels ask for -O3 themselves; elsewhere it only costs build time. Sanitizers make GCC warn falsely.
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
+shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
 .PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-server soak test-models bench clean configured program FORCE
+.PHONY: install wheel wheel-toolchain test-package
 .NOTPARALLEL:
 .SILENT:
 
 all: configured
-	$(call compile,build,tandem examples)
+	$(call compile,build,tandem tandem_shared examples)
 
 run: configured
 	$(call compile,build,digits)
@@ -66,6 +75,13 @@ classify: configured $(DEPS)/reference.stamp
 	$(call compile,build,classify)
 	$(reference_python) -m examples.classify.prepare build/photo $(if $(PHOTO),"$(PHOTO)")
 	build/bin/classify build/photo/model.onnx build/photo/labels.txt build/photo/photo.ppm
+
+install: program
+	$(call compile,build,tandem_shared)
+	$(with_build) cmake --install build --prefix "$(PREFIX)" --strip
+
+wheel:
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) "$(PYTHON)" -m pip wheel --no-deps --wheel-dir dist .
 
 test: configured $(DEPS)/onnx.stamp
 	$(call compile,build,all)
@@ -111,25 +127,36 @@ soak: configured $(DEPS)/server.stamp
 test-models: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra tests/models $(ARGS)
 
+# The system's Python has the oldest libstdc++, so it is preferred where it can make a virtual environment.
+test-package: PYTHON = $(shell /usr/bin/python3 -c 'import ensurepip, pip' 2>/dev/null && echo /usr/bin/python3 || echo python3)
+test-package: $(DEPS)/neighbours.stamp
+	DEPS="$(deps)" JOBS=$(JOBS) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) PYTHONPATH="$(deps)/neighbours" \
+		"$(PYTHON)" -m pytest tests/package $(ARGS)
+
 bench: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
 
 clean:
-	rm -rf build
+	rm -rf build dist
 
 program: configured
 	$(call compile,build,tandem)
 
-configured: build/.toolchain
-	$(call configure,build,$(optimised))
+configured: build/.toolchain $(DEPS)/baseline.stamp
+	$(call configure,build,$(shipped))
 
 # cuDNN's frontend is wanted only where there is a CUDA Toolkit.
 cuda_toolkit := $(shell command -v "$${CUDACXX:-nvcc}" || command -v /usr/local/cuda/bin/nvcc)
+toolchain_stamps := $(DEPS)/build.stamp $(if $(cuda_toolkit),$(DEPS)/cudnn.stamp)
 
 # CMake remembers where it found things, so it must forget when the toolchain is installed anew.
-build/.toolchain: $(DEPS)/build.stamp $(if $(cuda_toolkit),$(DEPS)/cudnn.stamp)
+build/.toolchain: $(toolchain_stamps)
 	rm -f build/CMakeCache.txt build/address/CMakeCache.txt build/thread/CMakeCache.txt
 	mkdir -p build && touch $@
 
+# For tools/wheel_backend.py, which gives each line to CMake.
+wheel-toolchain: $(toolchain_stamps) $(DEPS)/baseline.stamp $(DEPS)/headers.stamp
+	printf '%s\n' $(toolchain) $(CMAKE_FLAGS) $(shipped)
+
 $(DEPS)/%.stamp: FORCE
-	$(PYTHON) tools/setup --into "$(deps)" $*
+	"$(PYTHON)" tools/setup --into "$(deps)" $* >&2

@@ -7,6 +7,7 @@ find_package(hwy 1.3 REQUIRED CONFIG)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
 find_package(CLI11 2.3 REQUIRED CONFIG)
 find_package(ONNX QUIET CONFIG)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)  # Version 1 or later, whose CMake package still says 0.
 
 option(TANDEM_TESTS "Build the tests (needs Catch2 3)" ${PROJECT_IS_TOP_LEVEL})
 option(TANDEM_ONNX "Load ONNX files (needs libonnx)" ${ONNX_FOUND})

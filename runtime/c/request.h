@@ -1,0 +1,42 @@
+#pragma once
+
+#include <tandem/c_api.h>
+#include <tandem/model.h>
+#include <tandem/run_options.h>
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+struct tandem_request {
+  explicit tandem_request(const tandem::Model& model);
+
+  void bind_input(const char* name, const DLTensor* tensor);
+  void bind_output(const char* name, const DLTensor* tensor);
+  void set_timeout(double seconds);
+  void set_cancellation(std::optional<tandem::Cancellation> cancellation) { cancellation_ = std::move(cancellation); }
+
+  // `runner` is a Session or a SessionPool of `model`.
+  template <class Runner>
+  void run_on(Runner& runner, const tandem::Model& model) {
+    const tandem::RunOptions options = begin_run(model);
+    runner.run(inputs_, results_, options);
+    has_results_ = true;
+  }
+
+  DLTensor view_output(const char* name);
+  DLManagedTensorVersioned* share_output(const char* name) const;
+
+ private:
+  tandem::RunOptions begin_run(const tandem::Model& model);
+  std::size_t result_named(const char* name) const;
+
+  tandem::Model model_;
+  std::vector<tandem::Tensor> inputs_;
+  std::vector<tandem::Tensor> bound_outputs_;
+  std::vector<tandem::Tensor> results_;
+  std::vector<tandem::Shape> result_strides_;
+  bool has_results_ = false;
+  std::optional<tandem::RunOptions::Clock::duration> timeout_;
+  std::optional<tandem::Cancellation> cancellation_;
+};
