@@ -25,10 +25,13 @@ if(TANDEM_DEPS)
   include(cmake/package/portable.cmake)
 endif()
 
+# Otherwise CMake leaves room for the installed path with empty entries, and each means the working directory.
+set(same_rpath BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+
 # Lets `target`, which is installed in `folder`, find what is in `private`.
 function(tandem_look_in target folder private)
   file(RELATIVE_PATH way "/${folder}" "/${private}")
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${way}" INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${way}" ${same_rpath})
   if(TANDEM_DEPS)
     tandem_link_portably(${target})
     set(bundled ${bundled} "${folder}/$<TARGET_FILE_NAME:${target}>" "$ORIGIN/${way}" PARENT_SCOPE)
@@ -44,7 +47,7 @@ function(tandem_install_around)
   install(TARGETS tandem DESTINATION "${arg_PROGRAMS}" ${arg_RULE})
   install(FILES LICENSE DESTINATION "${arg_LICENSES}" ${arg_RULE})
   if(TANDEM_CUDA)
-    set_target_properties(tandem_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    set_target_properties(tandem_cuda PROPERTIES ${same_rpath})
     install(TARGETS tandem_cuda DESTINATION "${arg_PRIVATE}" ${arg_RULE})
     cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
     string(JOIN ":" nvidia ${arg_NVIDIA} "${CUDAToolkit_LIBRARY_DIR}" "${cudnn_folder}")

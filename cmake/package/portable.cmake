@@ -9,7 +9,7 @@ file(CONFIGURE OUTPUT package/link/libstdc++.so CONTENT [[INPUT("@baseline@" "@a
 
 function(tandem_link_portably target)
   target_link_options(${target} PRIVATE
-    "-L${PROJECT_BINARY_DIR}/package/link" "LINKER:--exclude-libs,libstdc++.a,--allow-shlib-undefined")
+    "-L${PROJECT_BINARY_DIR}/package/link" "LINKER:--exclude-libs,libstdc++.a,--allow-shlib-undefined,--as-needed")
 endfunction()
 
 if(TANDEM_CUDA)

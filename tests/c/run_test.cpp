@@ -72,10 +72,6 @@ TEST_CASE("a tensor that cannot be bound is refused by name, and the binding bef
     bad.device.device_type = kDLMetal;
     expected = "DLPack type 8";
   }
-  SECTION("misaligned") {
-    bad.byte_offset = 1;
-    expected = "misaligned";
-  }
   SECTION("with no elements") {
     bad.data = nullptr;
     bad.byte_offset = 4;
@@ -111,6 +107,11 @@ TEST_CASE("a refused run gives no output, and leaves its handles usable") {
     tensor.dtype = {kDLInt, 32, 1};
     REQUIRE_OK(tandem_request_bind_input(caller.request, "x", &tensor));
     CHECK_REFUSED(caller.run(), TANDEM_INVALID_ARGUMENT, "float32[batch,2]");
+  }
+  SECTION("misaligned") {
+    tensor.byte_offset = 1;
+    REQUIRE_OK(tandem_request_bind_input(caller.request, "x", &tensor));
+    CHECK_REFUSED(caller.run(), TANDEM_INVALID_ARGUMENT, "misaligned");
   }
   SECTION("without an input") {
     REQUIRE_OK(tandem_request_bind_input(caller.request, "x", nullptr));
