@@ -192,7 +192,7 @@ TANDEM_API tandem_status tandem_pool_release_memory(tandem_pool* pool);
 
 // Any of the three may be null.
 TANDEM_API tandem_status tandem_pool_count(const tandem_pool* pool, int* out_sessions, int* out_running,
-                                          int* out_waiting);
+                                           int* out_waiting);
 
 // Custom operators, which run on the CPU
 

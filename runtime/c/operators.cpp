@@ -151,7 +151,6 @@ tandem_status tandem_call_tensor(tandem_call* call, const char* name, DLTensor* 
 }
 
 tandem_status tandem_call_fail(tandem_call* call, const char* message) {
-  return guarded_in(call, [&] {
-    throw Error({.code = ErrorCode::custom_operator, .cause = required(message, "message")});
-  });
+  return guarded_in(call,
+                    [&] { throw Error({.code = ErrorCode::custom_operator, .cause = required(message, "message")}); });
 }

@@ -4,15 +4,15 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <utility>
 #include <string>
+#include <utility>
 #include <vector>
 
-#define REQUIRE_OK(...)                          \
-  do {                                           \
-    const tandem_status returned = __VA_ARGS__;  \
-    INFO(tandem_last_error());                   \
-    REQUIRE(returned == TANDEM_OK);              \
+#define REQUIRE_OK(...)                         \
+  do {                                          \
+    const tandem_status returned = __VA_ARGS__; \
+    INFO(tandem_last_error());                  \
+    REQUIRE(returned == TANDEM_OK);             \
   } while (false)
 
 // Checks the status, and that the message has the text.

@@ -36,10 +36,11 @@ void throw_both_ways() {
   const tandem::CustomOperator twice{
       .name = "Twice",
       .infer = [](auto inputs, auto&) { return std::vector{inputs[0]}; },
-      .run = [](std::span<const tandem::Tensor> inputs, std::span<const tandem::Tensor> outputs, auto&) {
-        if (inputs[0].values<float>()[0] < 0) throw std::runtime_error("out of ideas");
-        outputs[0].values<float>()[0] = 2 * inputs[0].values<float>()[0];
-      }};
+      .run =
+          [](std::span<const tandem::Tensor> inputs, std::span<const tandem::Tensor> outputs, auto&) {
+            if (inputs[0].values<float>()[0] < 0) throw std::runtime_error("out of ideas");
+            outputs[0].values<float>()[0] = 2 * inputs[0].values<float>()[0];
+          }};
   constexpr const char* graph = R"({"format": "tandem-graph", "version": 1, "opset": 21, "outputs": ["y"],
       "inputs": [{"name": "x", "dtype": "float32", "shape": [1]}], "nodes": [{"name": "y", "op": "Twice", "inputs": ["x"]}]})";
   tandem::Session session(tandem::Model::from_memory(graph, {}, {.operators = {twice}}));
