@@ -69,6 +69,11 @@ foreach(source IN LISTS bench_sources)
   add_dependencies(tandem bench_${name})
 endforeach()
 
+option(TANDEM_PYTHON "Build the Python package (needs nanobind)" OFF)
+if(TANDEM_PYTHON)
+  include(cmake/python.cmake)
+endif()
+
 include(cmake/package.cmake)
 
 if(TANDEM_TESTS)

@@ -6,6 +6,8 @@
 #   make install       install the library, its headers and the program under PREFIX (default /usr/local)
 #   make wheel         build the Python package into dist, for PYTHON
 #   make test          run the tests
+#   make test-python   build the Python package into build/python, and test it (ARGS go to pytest)
+#   make test-ray      serve a model on a local Ray, in a network namespace of its own, and kill a replica
 #   make test-package  install in every way outside the checkout, and run models there (downloads PyTorch; ARGS go to pytest)
 #   make lint          check formatting, and run clang-tidy, ruff, mypy and Biome
 #   make format        format all C++, Python and JavaScript
@@ -60,7 +62,7 @@ shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
 .PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-server soak test-models bench clean configured program FORCE
-.PHONY: install wheel wheel-toolchain test-package
+.PHONY: install wheel wheel-toolchain test-package test-python test-ray python-package python-configured
 .NOTPARALLEL:
 .SILENT:
 
@@ -87,7 +89,14 @@ test: configured $(DEPS)/onnx.stamp
 	$(call compile,build,all)
 	$(call ctest,build)
 
-lint: configured $(DEPS)/lint.stamp
+test-python: python-package
+	$(call compile,build,tvm_llvm)
+	"$(deps)/python/bin/python" -E -s -m pytest tests/python $(ARGS)
+
+test-ray: python-package $(DEPS)/ray.stamp
+	unshare --map-root-user --net "$(deps)/ray/bin/python" -E -s -m pytest tests/ray_serve $(ARGS)
+
+lint: python-configured $(DEPS)/lint.stamp
 	$(with_lint) python tools/lint --build build --jobs $(JOBS)
 
 format: $(DEPS)/lint.stamp
@@ -124,7 +133,7 @@ soak: configured $(DEPS)/server.stamp
 	$(call compile,build,tandem-server soak_leak)
 	"$(deps)/server/bin/python" -E -s tests/server/soak.py $(ARGS)
 
-test-models: program $(DEPS)/reference.stamp $(tvm_stamp)
+test-models: program python-package $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra tests/models $(ARGS)
 
 # The system's Python has the oldest libstdc++, so it is preferred where it can make a virtual environment.
@@ -142,8 +151,14 @@ clean:
 program: configured
 	$(call compile,build,tandem)
 
+python-package: python-configured
+	$(call compile,build,tandem_python)
+
 configured: build/.toolchain $(DEPS)/baseline.stamp
-	$(call configure,build,$(shipped))
+	$(call configure,build,$(shipped) -DTANDEM_PYTHON=OFF)
+
+python-configured: build/.toolchain $(DEPS)/baseline.stamp $(DEPS)/python.stamp
+	$(call configure,build,$(shipped) -DTANDEM_PYTHON=ON -DPython_EXECUTABLE="$(deps)/python/bin/python")
 
 # cuDNN's frontend is wanted only where there is a CUDA Toolkit.
 cuda_toolkit := $(shell command -v "$${CUDACXX:-nvcc}" || command -v /usr/local/cuda/bin/nvcc)

@@ -1,10 +1,13 @@
 """Models that a real TVM compiled give the outputs of its executor."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tandem
 from bench.program import TANDEM, output_of, plan
 from bench.tvm_speed import NO_TVM, TVM_PYTHON, compiled
 
@@ -70,3 +73,15 @@ def test_the_command_for_unlinked_objects_links_them(tmp_path):
     command = refusal(folder / "objects.tar").partition("give that: ")[2]
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
     check(folder, [tmp_path / "model.so"], tmp_path, 0)
+
+
+@pytest.mark.parametrize("model", ["shared_weight", "reshape_topk", "odd_types"])
+def test_a_script_moves_by_changing_its_imports(model):
+    def lines_from(python, script, **environment):
+        return subprocess.check_output([python, "-s", "-c", script], cwd=compiled(model), text=True, env=environment)
+
+    script = Path(__file__).with_name("tvm_script.py").read_text()
+    moved = script.replace("import tvm\nfrom tvm.contrib import", "from tandem import tvm,")
+    expected = lines_from(TVM_PYTHON, script)
+    assert "zero copy" in expected
+    assert lines_from(sys.executable, moved, PYTHONPATH=Path(tandem.__file__).parents[1]) == expected

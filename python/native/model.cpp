@@ -1,0 +1,126 @@
+#include <unistd.h>
+
+#include "graph/text.h"
+#include "python/native/bindings.h"
+#include "runtime/explain.h"
+#include "runtime/loader.h"
+
+namespace tandem::python {
+namespace {
+
+nb::tuple shape_of(const std::vector<Dim>& dims) {
+  nb::list shape;
+  for (const Dim& dim : dims) {
+    shape.append(dim.size >= 0 ? nb::cast(dim.size) : dim.symbol.empty() ? nb::none() : nb::object(text(dim.symbol)));
+  }
+  return nb::tuple(shape);
+}
+
+nb::tuple describe(const ServedModel& served) {
+  nb::list inputs;
+  nb::list outputs;
+  nb::list notes;
+  for (const InputSpec& spec : served.model().inputs()) {
+    inputs.append(nb::make_tuple(text(spec.name), to_string(spec.dtype), shape_of(spec.dims)));
+  }
+  for (const OutputSpec& spec : served.model().outputs()) {
+    outputs.append(nb::make_tuple(text(spec.name), spec.dtype ? nb::cast(to_string(*spec.dtype)) : nb::none(),
+                                  spec.dims ? nb::object(shape_of(*spec.dims)) : nb::none()));
+  }
+  for (const std::string& note : served.model().notes()) notes.append(text(note));
+  return nb::make_tuple(inputs, outputs, notes);
+}
+
+// None gives a default-constructed tensor. The others stay valid while `held` lives.
+template <class Spec>
+std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>& specs, const char* role,
+                                Array (*take)(nb::handle), std::vector<Array>& held) {
+  std::vector<Tensor> tensors(specs.size());
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    const nb::object value = values[index];
+    if (value.is_none()) continue;
+    tensors[index] = located([&] { return concat(role, ' ', quote(specs[index].name)); },
+                             [&] { return tensor_of(held.emplace_back(take(value))); });
+  }
+  return tensors;
+}
+
+nb::list run(const ServedModel& served, const nb::list& given, const nb::list& buffers, std::optional<double> seconds,
+             const Cancellation* cancellation) {
+  RunOptions options;
+  if (cancellation != nullptr) options.cancellation = *cancellation;
+  if (seconds) {
+    options.deadline = RunOptions::Clock::now() +
+                       std::chrono::duration_cast<RunOptions::Clock::duration>(std::chrono::duration<double>(*seconds));
+  }
+  std::vector<Array> held;
+  const std::vector<Tensor> inputs = bind_arrays(given, served.model().inputs(), "input", to_read, held);
+  std::vector<Tensor> outputs = bind_arrays(buffers, served.model().outputs(), "output", to_write, held);
+  without_gil([&] { served.pool().run(inputs, outputs, options); });
+  nb::list results;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    results.append(buffers[index].is_none() ? to_python(outputs[index]) : nb::none());
+  }
+  return results;
+}
+
+struct Report {
+  PlanSummary summary;
+  std::string page;
+
+  nb::tuple as_texts() const { return nb::make_tuple(to_json(summary), text(to_text(summary)), text(page)); }
+};
+
+nb::tuple plan_model(const ServedModel& served, const Shapes& shapes) {
+  return without_gil([&] { return Report{served.model().plan(shapes), served.model().plan_html(shapes)}; }).as_texts();
+}
+
+nb::tuple plan_file(const std::filesystem::path& path, const Options& options) {
+  const auto report = [&] {
+    const Compiler compiler(load_model(path, options, Purpose::plan), options);
+    return Report{explain(compiler), page_of(compiler, {})};
+  };
+  return without_gil(report).as_texts();
+}
+
+}  // namespace
+
+ServedModel::ServedModel(Model model, const PoolOptions& options, std::vector<Array> weights) : process_(getpid()) {
+  SessionPool pool(model, options);
+  state_ = std::make_unique<State>(std::move(weights), std::move(model), std::move(pool));
+}
+
+// A forked process would wait for ever for threads that it does not have.
+ServedModel::~ServedModel() {
+  if (getpid() != process_) std::ignore = state_.release();
+}
+
+SessionPool& ServedModel::pool() const {
+  if (getpid() == process_) return state_->pool;
+  throw Error({.code = ErrorCode::unsupported,
+               .cause = "the model was loaded before this process was forked",
+               .mend = "load it in the process that runs it"});
+}
+
+void bind_model(nb::module_& module) {
+  const auto releasing = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Cancellation>(module, "Cancellation")
+      .def(nb::init<>())
+      .def("cancel", &Cancellation::cancel, releasing)
+      .def_prop_ro("cancelled", &Cancellation::is_cancelled);
+  nb::class_<ServedModel>(module, "Model")
+      .def("describe", describe)
+      .def("plan", plan_model)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("release_memory", [](const ServedModel& served) { served.pool().release_memory(); }, releasing);
+  module.def("plan_file", plan_file);
+  module.def("load_file", [](const std::filesystem::path& path, const Options& options, int sessions) {
+    return without_gil([&] { return ServedModel(Model::load(path, options), {sessions}); });
+  });
+  module.def("load_bytes", [](const nb::bytes& model, const nb::bytes& weights, const Options& options, int sessions) {
+    const std::array parts{view_of(model), view_of(weights)};
+    return without_gil([&] { return ServedModel(Model::from_memory(parts[0], parts[1], options), {sessions}); });
+  });
+}
+
+}  // namespace tandem::python

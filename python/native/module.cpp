@@ -1,0 +1,50 @@
+#include <omp.h>
+
+#include "formats/option_text.h"
+#include "python/native/bindings.h"
+
+namespace tandem::python {
+namespace {
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object raised = nb::module_::import_("tandem._error")
+                                  .attr("from_native")(static_cast<int>(error.code()), text(error.where()),
+                                                       text(error.cause()), text(error.mend()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+void set_from_bytes(Options& options, const std::string& name, const nb::bytes& word) {
+  set_option(options, name, std::string(view_of(word)));
+}
+
+nb::list device_rows() {
+  nb::list rows;
+  for (const DeviceStatus& status : without_gil(list_devices)) {
+    rows.append(nb::make_tuple(to_string(status.device), status.available, text(status.description)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+nb::str text(std::string_view bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+}  // namespace tandem::python
+
+NB_MODULE(_native, module) {
+  using namespace tandem::python;
+  nb::set_leak_warnings(false);  // A daemon thread may well hold a model at exit.
+  nb::register_exception_translator(translate_error);
+  module.attr("version") = tandem::version();
+  module.def("devices", device_rows);
+  module.def("end_idle_threads", [] { omp_pause_resource_all(omp_pause_soft); });
+  nb::class_<tandem::Options>(module, "Options").def(nb::init<>()).def("set", set_from_bytes);
+  bind_model(module);
+  bind_tvm(module);
+}

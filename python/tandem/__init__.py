@@ -1,0 +1,28 @@
+"""Runs one model graph across a CPU and GPUs: `tandem.load(path).run(x=array)`."""
+
+import os
+
+from tandem import _native
+from tandem._devices import Device, devices
+from tandem._error import Error
+from tandem._model import Model, Outputs, TensorSpec, load
+from tandem._native import Cancellation
+from tandem._options import Options
+from tandem._plan import Plan, plan
+
+__all__ = [
+    "Cancellation",
+    "Device",
+    "Error",
+    "Model",
+    "Options",
+    "Outputs",
+    "Plan",
+    "TensorSpec",
+    "devices",
+    "load",
+    "plan",
+]
+__version__ = _native.version
+
+os.register_at_fork(before=_native.end_idle_threads)

@@ -1,0 +1,167 @@
+import math
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from tandem import _native
+from tandem._arrays import SupportsDLPack, readable, writable
+from tandem._error import bad_argument, quote, suggest
+from tandem._options import Options, Path, Shapes, to_native, to_shapes
+from tandem._plan import Plan, from_report
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Array: TypeAlias = SupportsDLPack | np.generic
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+_RUN_KEYWORDS = ("out", "timeout", "cancellation")
+_LONGEST_TIMEOUT = 1e9  # Seconds. The clock overflows not far beyond.
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. What is not known of an output before a run is None."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None
+    """A free size is its symbol, or None."""
+
+
+class Outputs(tuple[Any, ...]):
+    """A run's arrays in the model's order, which can also be had by name. `dict(outputs)` works."""
+
+    _names: tuple[str, ...]
+
+    def __new__(cls, arrays: Iterable[Any], names: tuple[str, ...]) -> "Outputs":
+        outputs = super().__new__(cls, arrays)
+        outputs._names = names
+        return outputs
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self), self._names
+
+    def keys(self) -> tuple[str, ...]:
+        return self._names
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self._names:
+            raise KeyError(f"there is no output {quote(key)}; {suggest(key, self._names)}")
+        return super().__getitem__(self._names.index(key))
+
+
+class Model:
+    """A loaded graph, from `load`. Any number of threads may run it at once."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._native = native
+        inputs, outputs, notes = native.describe()
+        self.inputs = tuple(TensorSpec(*row) for row in inputs)
+        self.outputs = tuple(TensorSpec(*row) for row in outputs)
+        self.notes = tuple(notes)
+        self._input_names = {spec.name for spec in self.inputs}
+        self._output_names = tuple(spec.name for spec in self.outputs)
+
+    def run(
+        self,
+        inputs: Mapping[str, Array] | None = None,
+        /,
+        *,
+        out: Mapping[str, SupportsDLPack] | Sequence[SupportsDLPack | None] | None = None,
+        timeout: float | None = None,
+        cancellation: _native.Cancellation | None = None,
+        **named: Array,
+    ) -> Outputs:
+        """Takes the inputs as keywords, or in a mapping, where any name will do. Gives NumPy arrays.
+
+        `out` has arrays to write outputs into, by name or in order. `timeout` is in seconds, and includes the wait for
+        other callers. After a run that failed, the model works as before, and `out` may hold anything.
+        """
+        arrays = self._order_inputs(inputs, named)
+        buffers = self._order_buffers(out)
+        if cancellation is not None and not isinstance(cancellation, _native.Cancellation):
+            raise bad_argument("cancellation", f"it cannot be {cancellation!r}", "give a tandem.Cancellation")
+        targets = [None if it is None else writable(it, spec) for it, spec in zip(buffers, self.outputs, strict=True)]
+        results = self._native.run(arrays, targets, _to_seconds(timeout), cancellation)
+        chosen = [result if buffer is None else buffer for result, buffer in zip(results, buffers, strict=True)]
+        return Outputs(chosen, self._output_names)
+
+    def plan(self, shapes: Shapes | None = None) -> Plan:
+        """`shapes` gives the free sizes, by input name."""
+        return from_report(*self._native.plan(to_shapes(shapes or {})))
+
+    def release_memory(self) -> None:
+        """Frees the arenas that no run is using. The weights stay."""
+        self._native.release_memory()
+
+    def __repr__(self) -> str:
+        return f"<tandem.Model {[spec.name for spec in self.inputs]} -> {list(self._output_names)}>"
+
+    def _order_inputs(self, inputs: Mapping[str, Array] | None, given: dict[str, Array]) -> list[object]:
+        if inputs is not None:
+            if not isinstance(inputs, Mapping):
+                example = quote(self.inputs[0].name) + ": array" if self.inputs else ""
+                raise bad_argument("", "the inputs have no names", f"give them by name, as in run({{{example}}})")
+            for name in given.keys() & inputs.keys():
+                raise bad_argument(f"input {quote(name)}", "it is given twice", "give it once")
+            given.update(inputs)
+        if given.keys() != self._input_names:
+            for name in given.keys() - self._input_names:
+                mend = suggest(name, (spec.name for spec in self.inputs))
+                raise bad_argument("", f"the model has no input {quote(name)}", mend)
+            for name in self._input_names.intersection(_RUN_KEYWORDS) - given.keys():
+                cause = "it is missing, and its name is a keyword of run"
+                raise bad_argument(f"input {quote(name)}", cause, f"give it as in run({{{quote(name)}: array}})")
+        return [readable(given[spec.name], spec) if spec.name in given else None for spec in self.inputs]
+
+    def _order_buffers(self, out: Mapping[str, Any] | Sequence[Any] | None) -> Sequence[Any]:
+        names = self._output_names
+        if out is None:
+            return [None] * len(names)
+        if isinstance(out, Mapping):
+            for name in out.keys() - set(names):
+                raise bad_argument("", f"the model has no output {quote(name)}", suggest(name, names))
+            unused = dict(out)  # A model may list a value twice, and then the first gets the buffer.
+            return [unused.pop(name, None) for name in names]
+        if isinstance(out, list | tuple) and len(out) == len(names):
+            return out
+        mend = f"give a mapping from names to arrays, or a list of {len(names)}"
+        raise bad_argument("out", "it does not match the model's outputs", mend)
+
+
+def _to_seconds(timeout: float | None) -> float | None:
+    if timeout is None:
+        return None
+    if not isinstance(timeout, int | float | np.number) or math.isnan(timeout):
+        raise bad_argument("timeout", f"it cannot be {timeout!r}", "give a number of seconds")
+    return min(max(float(timeout), 0.0), _LONGEST_TIMEOUT)
+
+
+def load(source: Path | Bytes, /, *, weights: Bytes = b"", sessions: int = 0, **options: "Unpack[Options]") -> Model:
+    """Loads a Tandem graph, an ONNX file or a TVM model, from a path or from its bytes.
+
+    With bytes, `weights` stands for the file beside the model. `sessions` is the most runs at a time; by default, as
+    many as the cores have room for at `threads` each. The model's notes are issued as warnings.
+    """
+    if not isinstance(sessions, int) or not 0 <= sessions < 2**31:
+        raise bad_argument("option sessions", f"it cannot be {sessions!r}", "give a count, or 0 for the default")
+    settings = to_native(options), sessions
+    if isinstance(source, bytes | bytearray | memoryview):
+        model = Model(_native.load_bytes(bytes(source), bytes(memoryview(weights)), *settings))
+    elif weights:
+        raise bad_argument("weights", "they are for a model that is given as bytes", "leave them out")
+    else:
+        model = Model(_native.load_file(os.fspath(source), *settings))
+    for note in model.notes:
+        warnings.warn(note, stacklevel=2)
+    return model

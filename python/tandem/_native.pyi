@@ -1,0 +1,61 @@
+"""The extension module, from python/native. Work that takes time is done without the GIL."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+_Path: TypeAlias = str | PathLike[str]
+_Shape: TypeAlias = tuple[int | str | None, ...]
+_Report: TypeAlias = tuple[str, str, str]  # JSON, text and HTML.
+_Entry: TypeAlias = tuple[str, str, list[int]]  # Name, element type and shape.
+
+version: str
+
+class Options:
+    def set(self, name: str, word: bytes, /) -> None:
+        """As on the command line, less the dashes. A flag takes true or false."""
+
+class Cancellation:
+    """Ends the runs that are given it, now or later."""
+
+    def cancel(self) -> None: ...
+    @property
+    def cancelled(self) -> bool: ...
+
+class Model:
+    def describe(
+        self,
+    ) -> tuple[list[tuple[str, str, _Shape]], list[tuple[str, str | None, _Shape | None]], list[str]]:
+        """The inputs, the outputs and the notes."""
+
+    def plan(self, shapes: Mapping[str, Sequence[int]], /) -> _Report: ...
+    def run(
+        self, inputs: list[Any], buffers: list[Any], seconds: float | None, cancellation: Cancellation | None, /
+    ) -> list[Any]:
+        """Each list has an item for each of the model's tensors. The result has arrays where `buffers` has None."""
+
+    def release_memory(self) -> None: ...
+
+class TvmLibrary:
+    def graph(self) -> str:
+        """Empty unless the library is a whole model."""
+
+    def weights(self) -> dict[str, Any]: ...
+
+class TvmGraph:
+    def describe(self) -> tuple[list[_Entry], list[_Entry], list[str]]:
+        """The arguments, the outputs, and those arguments that are named as weights are."""
+
+    def load(self, library: TvmLibrary, weights: dict[str, Any], options: Options, /) -> Model:
+        """The weights are read in place, so they must be aligned to 128 bytes and must not change."""
+
+def devices() -> list[tuple[str, bool, str]]: ...
+def end_idle_threads() -> None:
+    """Ends the calling thread's OpenMP workers, for which a forked process would wait."""
+
+def load_file(path: _Path, options: Options, sessions: int, /) -> Model: ...
+def load_bytes(model: bytes, weights: bytes, options: Options, sessions: int, /) -> Model: ...
+def plan_file(path: _Path, options: Options, /) -> _Report: ...
+def read_tvm_library(path: _Path, /) -> TvmLibrary: ...
+def read_tvm_graph(json: str, /) -> TvmGraph: ...
+def read_tvm_params(params: bytes, /) -> dict[str, Any]: ...

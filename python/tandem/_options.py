@@ -1,0 +1,74 @@
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from tandem import _native
+from tandem._error import Error, bad_argument, quote, suggest
+
+Path: TypeAlias = str | os.PathLike[str]
+Rules: TypeAlias = str | Iterable[str] | Mapping[str, str]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `load` and `plan`, which mean what the command's options do. None gives the default."""
+
+    device: str | None
+    place: Rules | None
+    devices: str | Iterable[str] | None
+    budget: str | Iterable[str] | Mapping[str, str | int] | None
+    remap: Rules | None
+    costs: Path | None
+    storage: Literal["keep", "replan"] | None
+    shapes: Shapes | None
+    precision: Literal["fp32", "tf32", "fp16"] | None
+    threads: int | None
+    fuse: bool | None
+    compact_weights: bool | None
+    params: Path | None
+    lib: Path | None
+
+
+def to_shapes(shapes: Shapes) -> Shapes:
+    return {name: [operator.index(size) for size in shape] for name, shape in dict(shapes).items()}
+
+
+def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
+    """The command's option for a keyword, and a word for each time that it is given."""
+    match name:
+        case "place" | "remap" | "budget" if isinstance(value, Mapping):
+            return name, [f"{left}={right}" for left, right in value.items()]
+        case "place" | "remap" | "budget" if not isinstance(value, str):
+            return name, list(value)
+        case "devices" if not isinstance(value, str):
+            return name, [",".join(value)]
+        case "shapes":
+            return "shape", [f"{input_}={'x'.join(map(str, shape))}" for input_, shape in to_shapes(value).items()]
+        case "fuse" | "compact_weights" if value not in (True, False):
+            raise TypeError
+        case "fuse":
+            return "no-fuse", ["false" if value else "true"]
+        case "compact_weights":
+            return "compact-weights", ["true" if value else "false"]
+        case "threads":
+            return name, [str(value)]
+    return name, [value]
+
+
+def to_native(options: Options) -> _native.Options:
+    native = _native.Options()
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            raise bad_argument("", f"there is no option {quote(name)}", suggest(name, Options.__annotations__))
+        if value is None:
+            continue
+        try:
+            option, words = _spell(name, value)
+            for word in words:
+                native.set(option, os.fsencode(word))
+        except Error as error:
+            raise bad_argument(f"option {name}", error.cause, error.mend) from None
+        except (TypeError, ValueError):
+            raise bad_argument(f"option {name}", f"it cannot be {value!r}", "see tandem.Options for its type") from None
+    return native
