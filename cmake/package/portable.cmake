@@ -5,7 +5,11 @@
 set(baseline "${TANDEM_DEPS}/baseline/lib/libstdc++.so.6")
 execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libstdc++.a
   OUTPUT_VARIABLE archive OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-file(CONFIGURE OUTPUT package/link/libstdc++.so CONTENT [[INPUT("@baseline@" "@archive@")]])
+file(CONFIGURE OUTPUT package/link/libstdc++.so CONTENT [[
+/* <iostream> names this and never calls it. The archive's would bring a second std::cout. */
+HIDDEN(_ZSt21ios_base_library_initv = 0);
+INPUT("@baseline@" "@archive@")
+]])
 
 function(tandem_link_portably target)
   target_link_options(${target} PRIVATE
@@ -25,7 +29,7 @@ foreach(minor RANGE 1 13)
   string(APPEND versions "CXXABI_1.3.${minor} {};\n")
 endforeach()
 file(CONFIGURE OUTPUT package/versions.map CONTENT "${versions}")
-add_library(tandem_cxx SHARED cmake/package/call_terminate.cpp)
+add_library(tandem_cxx SHARED cmake/package/old_libstdcxx.cpp)
 set_target_properties(tandem_cxx PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/package")
 target_link_options(tandem_cxx PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/package/versions.map")
 tandem_link_portably(tandem_cxx)

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -68,6 +69,15 @@ def test_a_cpp_program_builds_with_cmake(prefix, tmp_path):
         "caught our own, as: out of ideas",
         "the caller's operator gave 42",
     ]
+
+
+def test_it_loads_after_the_systems_libstdcxx_and_readies_the_streams_that_libonnx_writes_to(prefix):
+    script = """if True:
+        from ctypes import CDLL, c_void_p
+        system = CDLL("libstdc++.so.6")
+        CDLL("lib/libtandem.so")
+        assert c_void_p.in_dll(system, "_ZSt4cerr").value"""
+    run(sys.executable, "-c", script, cwd=prefix)
 
 
 def test_the_program_runs(prefix, tmp_path):
