@@ -10,6 +10,9 @@ namespace {
 
 constexpr int most_sessions = 1024;
 
+// With an older C library, a wait is timed by the wall clock, which can be set back and which a far deadline overflows.
+constexpr std::chrono::seconds longest_sleep{1};
+
 void check_pool(const PoolOptions& options) {
   if (options.sessions < 0 || options.sessions > most_sessions) {
     throw Error({.code = ErrorCode::invalid_argument,
@@ -121,7 +124,7 @@ Dispatcher::Turn::Turn(Dispatcher& pool, const RunOptions& options, bool alone) 
   pool.join_queue(*this);
   while (seat_ == nullptr && !must_end(options)) {
     if (options.deadline) {
-      wake_.wait_until(lock, *options.deadline);
+      wake_.wait_until(lock, std::min(*options.deadline, RunOptions::Clock::now() + longest_sleep));
     } else {
       wake_.wait(lock);
     }

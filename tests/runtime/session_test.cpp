@@ -103,6 +103,12 @@ TEST_CASE("a Session refuses misuse, and still works afterwards", "[executor]") 
   CHECK_THAT(by_order({good.x, good.z}, {}), ContainsSubstring("output"));
   CHECK_THAT(by_order({good.x, good.z}, {Tensor({DType::float32, {3, 4}})}), ContainsSubstring("[3,4]"));
   CHECK_THAT(by_order({good.x, good.z}, {good.z}), ContainsSubstring("output"));  // Inputs are never written to.
+
+  const Tensor spare({DType::float32, {16}});
+  CHECK_THAT(by_order({Tensor(good.x.type(), spare.data() + 2), good.z}, {Tensor()}),
+             ContainsSubstring("input \"x\": its memory is misaligned") && ContainsSubstring("a multiple of 4"));
+  CHECK_THAT(by_order({good.x, good.z}, {Tensor(good.y.type(), spare.data() + 1)}),
+             ContainsSubstring("output \"y\": its memory is misaligned"));
 }
 
 TEST_CASE("an output is written where the caller put it, and results outlive later runs") {
