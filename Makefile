@@ -133,8 +133,11 @@ soak: configured $(DEPS)/server.stamp
 	$(call compile,build,tandem-server soak_leak)
 	"$(deps)/server/bin/python" -E -s tests/server/soak.py $(ARGS)
 
+# Only the installed package can share a process with another version of protobuf, such as PyTorch's.
 test-models: program python-package $(DEPS)/reference.stamp $(tvm_stamp)
-	$(reference_python) -m pytest -ra tests/models $(ARGS)
+	rm -rf build/site && mkdir build/site && cp -R python/tandem build/site
+	$(with_build) cmake --install build --component python --prefix build/site >/dev/null
+	$(reference_python) -m pytest -ra -o pythonpath=". build/site" tests/models $(ARGS)
 
 # The system's Python has the oldest libstdc++, so it is preferred where it can make a virtual environment.
 test-package: PYTHON = $(shell /usr/bin/python3 -c 'import ensurepip, pip' 2>/dev/null && echo /usr/bin/python3 || echo python3)
@@ -155,10 +158,10 @@ python-package: python-configured
 	$(call compile,build,tandem_python)
 
 configured: build/.toolchain $(DEPS)/baseline.stamp
-	$(call configure,build,$(shipped) -DTANDEM_PYTHON=OFF)
+	$(call configure,build,$(shipped) -DTANDEM_PYTHON=OFF -DTANDEM_WHEEL=OFF)
 
 python-configured: build/.toolchain $(DEPS)/baseline.stamp $(DEPS)/python.stamp
-	$(call configure,build,$(shipped) -DTANDEM_PYTHON=ON -DPython_EXECUTABLE="$(deps)/python/bin/python")
+	$(call configure,build,$(shipped) -DTANDEM_PYTHON=ON -DTANDEM_WHEEL=ON -DPython_EXECUTABLE="$(deps)/python/bin/python")
 
 # cuDNN's frontend is wanted only where there is a CUDA Toolkit.
 cuda_toolkit := $(shell command -v "$${CUDACXX:-nvcc}" || command -v /usr/local/cuda/bin/nvcc)

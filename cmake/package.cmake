@@ -58,7 +58,8 @@ function(tandem_install_around)
   endif()
 endfunction()
 
-if(SKBUILD)
+option(TANDEM_WHEEL "Install what a wheel holds, also without pip" OFF)
+if(SKBUILD OR TANDEM_WHEEL)
   set(for_python COMPONENT python EXCLUDE_FROM_ALL)
   tandem_install_around(LIBRARY tandem_python IN tandem PROGRAMS tandem/bin PRIVATE tandem/lib/tandem
     LICENSES tandem/licenses NVIDIA "$ORIGIN/../../../nvidia/cudnn/lib" "$ORIGIN/../../../nvidia/cu13/lib"

@@ -1,4 +1,4 @@
-# The Python package. build/python can go on PYTHONPATH as it is.
+# The Python package. The tests import it from build/python, where its sources are links.
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

@@ -2,6 +2,9 @@
 
 import os
 
+# First, so that a conda environment gets its own libstdc++, which its other packages need, and not the system's.
+import numpy as _numpy  # noqa: F401
+
 from tandem import _native
 from tandem._devices import Device, devices
 from tandem._error import Error

@@ -1,5 +1,9 @@
 """The Python package with PyTorch's tensors."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +22,13 @@ def test_an_exported_network_takes_and_fills_tensors(tmp_path):
     y = torch.zeros(2, 8 * 7 * 7)
     assert tandem.load((tmp_path / "model.onnx").read_bytes()).run({"input.1": x}, out=[y])[0] is y
     torch.testing.assert_close(y, network(x))
+
+
+@pytest.mark.parametrize("imports", ["tandem, onnx, torch", "torch, onnx, tandem"])
+def test_it_shares_a_process_with_another_protobuf(imports):
+    model = ROOT / "tests/data/pitfalls/nan_through_relu/model.onnx"
+    script = f"import sys, {imports}; tandem.load(sys.argv[1]); onnx.checker.check_model(sys.argv[1])"
+    subprocess.run([sys.executable, "-s", "-c", script, model], cwd=Path(tandem.__file__).parents[1], check=True)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float32", "float64"])
