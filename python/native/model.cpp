@@ -103,7 +103,7 @@ SessionPool& ServedModel::pool() const {
 }
 
 void bind_model(nb::module_& module) {
-  const auto releasing = nb::call_guard<nb::gil_scoped_release>();
+  const auto releasing = nb::call_guard<ReleasedGil>();
   nb::class_<Cancellation>(module, "Cancellation")
       .def(nb::init<>())
       .def("cancel", &Cancellation::cancel, releasing)

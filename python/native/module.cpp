@@ -1,4 +1,5 @@
 #include <omp.h>
+#include <unistd.h>
 
 #include "formats/option_text.h"
 #include "python/native/bindings.h"
@@ -32,7 +33,17 @@ nb::list device_rows() {
 }  // namespace
 
 nb::str text(std::string_view bytes) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size follows.
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+// Before 3.14, an exiting Python ends the thread here by unwinding it, which would abort. Later ones park it, as this does.
+ReleasedGil::~ReleasedGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    while (true) pause();
+  }
 }
 
 }  // namespace tandem::python

@@ -65,8 +65,10 @@ def to_native(options: Options) -> _native.Options:
             continue
         try:
             option, words = _spell(name, value)
-            for word in words:
-                native.set(option, os.fsencode(word))
+            for word in map(os.fsencode, words):
+                if b"\0" in word:
+                    raise ValueError
+                native.set(option, word)
         except Error as error:
             raise bad_argument(f"option {name}", error.cause, error.mend) from None
         except (TypeError, ValueError):

@@ -1,6 +1,8 @@
 """Threads, deadlines, cancellation and forks."""
 
 import multiprocessing
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import tandem
-from tests.python.support import graph, refused, sum_and_difference
+from tests.python.support import DIGITS, ROOT, graph, refused, sum_and_difference
 
 LARGE = np.eye(1024, dtype="float32")
 SWAP = np.array([[0, 1], [1, 0]], "float32")
@@ -74,10 +76,29 @@ def test_odd_timeouts(slow):
         slow.run(x=SWAP, cancellation=True)
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_python_exits_cleanly_while_daemon_threads_run(device):
+    script = f"""
+import sys, threading, numpy, tandem
+model = tandem.load(sys.argv[1], place="*={device}")
+started = threading.Event()
+def serve():
+    while True:
+        model.run(images=numpy.zeros((16, 1, 8, 8), "float32"))
+        started.set()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+assert started.wait(60)
+"""
+    command = [sys.executable, "-c", script, DIGITS / "model.json"]
+    subprocess.run(command, cwd=ROOT / "build" / "python", check=True, timeout=120)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_process_must_load_its_own_model_and_can():
     x = LARGE[:256, :256]
     inherited = [powers(3, threads=2), powers(3, device="sim")]
+    tandem.load(DIGITS / "model.json", place="*=cpu", threads=2)  # Packing weights gives this thread OpenMP workers.
     for model in inherited:
         model.run(x=x)
     del model
@@ -86,10 +107,11 @@ def test_a_forked_process_must_load_its_own_model_and_can():
         with refused("forked", "load it in the process", code="unsupported"):
             inherited[0].run(x=x)
         inherited.clear()
+        tandem.load(DIGITS / "model.json", place="*=cpu", threads=2)
         np.testing.assert_array_equal(powers(3, threads=2).run(x=x)[1], x)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
-    process.join(60)
+    process.join(30)
     assert process.exitcode == 0
     np.testing.assert_array_equal(inherited[0].run(x=x)[1], x)

@@ -94,6 +94,7 @@ def test_a_budget_that_cannot_be_kept():
         ({"budget": {"sim": "much"}}, ["option budget", "512MB"]),
         ({"precision": "fp8"}, ["option precision", '"fp8"']),
         ({"shapes": {"x": [1.5, 3]}}, ["option shapes"]),
+        ({"lib": "a.so\0.txt"}, ["option lib"]),
         ({"fuse": "no"}, ["option fuse"]),
     ],
 )
