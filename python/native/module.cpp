@@ -37,7 +37,8 @@ nb::str text(std::string_view bytes) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
 }
 
-// Before 3.14, an exiting Python ends the thread here by unwinding it, which would abort. Later ones park it, as this does.
+// Before 3.14, an exiting Python ends the thread here by unwinding it, which would abort. Later ones park it, as this
+// does.
 ReleasedGil::~ReleasedGil() {
   try {
     PyEval_RestoreThread(thread_);

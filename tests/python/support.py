@@ -12,13 +12,14 @@ ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "examples" / "digits"
 
 
-def graph(inputs, nodes, outputs=None, dtype="float32"):
+def graph(inputs, nodes, outputs=None, dtype="float32", constants=()):
     """The bytes of a graph. `inputs` maps names to shapes, and `nodes` maps names to an operator and its inputs."""
     document = {
         "format": "tandem-graph",
         "version": 1,
         "opset": 21,
         "inputs": [{"name": name, "dtype": dtype, "shape": shape} for name, shape in inputs.items()],
+        "constants": constants,
         "nodes": [{"name": name, "op": op, "inputs": reads} for name, (op, *reads) in nodes.items()],
         "outputs": outputs or list(nodes),
     }

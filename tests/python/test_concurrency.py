@@ -97,21 +97,20 @@ assert started.wait(60)
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_process_must_load_its_own_model_and_can():
     x = LARGE[:256, :256]
-    inherited = [powers(3, threads=2), powers(3, device="sim")]
-    tandem.load(DIGITS / "model.json", place="*=cpu", threads=2)  # Packing weights gives this thread OpenMP workers.
-    for model in inherited:
-        model.run(x=x)
-    del model
+    weight = {"name": "w", "dtype": "float32", "shape": x.shape, "values": x.ravel().tolist()}
+    # Folding the square gives the loading thread OpenMP workers.
+    source = graph({"x": x.shape}, {"square": ("MatMul", "w", "w"), "y": ("MatMul", "x", "square")}, constants=[weight])
+    inherited = [tandem.load(source, threads=2, device=device) for device in ("sim", "cpu")]
+    inherited[0].run(x=x)
 
     def child():
         with refused("forked", "load it in the process", code="unsupported"):
             inherited[0].run(x=x)
         inherited.clear()
-        tandem.load(DIGITS / "model.json", place="*=cpu", threads=2)
-        np.testing.assert_array_equal(powers(3, threads=2).run(x=x)[1], x)
+        np.testing.assert_array_equal(tandem.load(source, threads=2).run(x=x)["y"], x)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
     process.join(30)
     assert process.exitcode == 0
-    np.testing.assert_array_equal(inherited[0].run(x=x)[1], x)
+    np.testing.assert_array_equal(inherited[1].run(x=x)["y"], x)
