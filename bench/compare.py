@@ -12,6 +12,7 @@ from bench.models import MODELS
 from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
+from bench.serving import measure_serving
 from bench.speed import FURTHER_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
 from bench.tvm_speed import measure_tvm
 
@@ -54,6 +55,8 @@ def main() -> None:
             for measure in (measure_start, measure_nodes):
                 missed += measure(threads, args.rounds, Path(folder))
         missed += measure_tvm(threads, args.rounds, args.seconds)
+    if not args.no_overheads:
+        missed += measure_serving(args.rounds)
     if missed:
         sys.exit("\n  ".join(["\nMissed targets:", *missed]))
     print("\nEvery target holds.")

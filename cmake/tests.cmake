@@ -59,6 +59,8 @@ set_tests_properties(test_runtime PROPERTIES ENVIRONMENT ASAN_OPTIONS=allocator_
 tandem_add_test(tvm tandem_test_support)
 tandem_add_test(examples tandem::tandem)
 include(tests/c/c.cmake)
+include(cmake/manual.cmake)
+tandem_include_code_of(test_examples embedding)
 tandem_add_test(cli tandem_test_support tandem_libonnx)
 if(TARGET test_cli AND TARGET tandem)
   add_dependencies(test_cli tandem)

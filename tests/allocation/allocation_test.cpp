@@ -124,6 +124,16 @@ TEST_CASE("a Session allocates nothing once it has seen the shapes") {
   CHECK(error_between(outputs[0], load_tensor(TANDEM_EXAMPLES "/digits/probabilities.npy")) <= 1e-4);
 }
 
+TEST_CASE("nor does a pool, with a deadline and a cancellation") {
+  const Options options{.remap = {Remap::parse("cuda=cpu")}, .threads = GENERATE(1, 2)};
+  SessionPool pool(Model::load(TANDEM_EXAMPLES "/digits/model.json", options));
+  const std::vector inputs{load_tensor(TANDEM_EXAMPLES "/digits/images.npy")};
+  std::vector<Tensor> outputs(1);
+  const RunOptions limits{RunOptions::Clock::time_point::max(), Cancellation()};
+  for (int run = 0; run < 2; ++run) pool.run(inputs, outputs, limits);
+  CHECK(allocations_during([&] { pool.run(inputs, outputs, limits); }) == 0);
+}
+
 TEST_CASE("precompiled code allocates nothing once its workspaces are pooled") {
   const Scratch scratch;
   const std::string graph = tvm_graph({{"x", "", {}, {{{1, 4}, 0}}},

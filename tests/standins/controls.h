@@ -34,6 +34,9 @@ class Controls {
   // While set, the first launch into a capture voids it.
   virtual void set_captures_fail(bool fail) = 0;
 
+  // Is asked at each call that allocates, makes an object, copies or queues work, which fails if it says so.
+  virtual void set_calls_fail(std::function<bool()> fails) = 0;
+
   // The next work that runs on this GPU meets an illegal address, which lasts until the process ends.
   virtual void break_gpu(int gpu) = 0;
 

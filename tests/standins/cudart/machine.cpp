@@ -72,6 +72,25 @@ ErrorText text_of(cudaError_t status) {
   return found != texts.end() ? found->second : ErrorText{"cudaErrorUnknown", "another error"};
 }
 
+// Beside the launches. Each has the status that it fails with.
+const std::map<std::string, cudaError_t>& fallible_calls() {
+  static const auto& calls = *new std::map<std::string, cudaError_t>{
+      {"cudaMalloc", cudaErrorMemoryAllocation},
+      {"cudaHostRegister", cudaErrorMemoryAllocation},
+      {"cudaStreamCreateWithFlags", cudaErrorMemoryAllocation},
+      {"cudaEventCreateWithFlags", cudaErrorMemoryAllocation},
+      {"cudaGraphInstantiate", cudaErrorMemoryAllocation},
+      {"cudaMemcpy", cudaErrorInvalidValue},
+      {"cudaMemcpyAsync", cudaErrorInvalidValue},
+      {"cudaMemcpyPeerAsync", cudaErrorInvalidValue},
+      {"cudaEventRecord", cudaErrorInvalidValue},
+      {"cudaStreamWaitEvent", cudaErrorInvalidValue},
+      {"cudaStreamBeginCapture", cudaErrorInvalidValue},
+      {"cudaGraphLaunch", cudaErrorLaunchOutOfResources},
+  };
+  return calls;
+}
+
 class MachineControls final : public Controls {
  public:
   Counters counters() override {
@@ -100,6 +119,7 @@ class MachineControls final : public Controls {
     return replace(machine().gpus.at(gpu).free_bytes, bytes);
   }
   void set_captures_fail(bool fail) override { replace(machine().captures_fail, fail); }
+  void set_calls_fail(std::function<bool()> fails) override { replace(machine().calls_fail, std::move(fails)); }
   void break_gpu(int gpu) override { replace(machine().gpus.at(gpu).health, Gpu::Health::doomed); }
 
   void set_twin(const std::string& kernel, Twin twin) override {
@@ -139,9 +159,15 @@ void violation(const std::string& what) {
   std::abort();
 }
 
+void fail_if_asked(cudaError_t status) {
+  if (machine().calls_fail && machine().calls_fail()) throw Failure{status};
+}
+
 cudaError_t api(const std::string& name, const std::function<void()>& body) {
   const std::scoped_lock lock(machine().mutex);
   try {
+    if (const auto fallible = fallible_calls().find(name); fallible != fallible_calls().end())
+      fail_if_asked(fallible->second);
     body();
     return cudaSuccess;
   } catch (const Failure& failure) {

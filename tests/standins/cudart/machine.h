@@ -98,6 +98,7 @@ struct Machine {
   std::map<std::string, Twin> given_twins;
   Counters counters;
   bool captures_fail = false;
+  std::function<bool()> calls_fail;
   std::vector<std::string>* violations = nullptr;
 };
 
@@ -118,6 +119,9 @@ struct Failure {
 
 // Runs one call of the API under the lock, and turns what it throws into a status.
 cudaError_t api(const std::string& name, const std::function<void()>& body);
+
+// Fails with this status if the test wants it to.
+void fail_if_asked(cudaError_t status);
 
 // Each fails if the GPU is broken.
 Gpu& working_gpu(int index);

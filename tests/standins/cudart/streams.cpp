@@ -131,6 +131,7 @@ cudaError_t enqueue(cudaStream_t handle, std::string name, std::vector<Touch> to
   return api(shared->name, [&] {
     Stream& stream = find_stream(handle);
     require(stream.gpu == caller().gpu, "the stream is not on the current GPU");
+    fail_if_asked(cudaErrorLaunchOutOfResources);
     submit(stream, shared);
     if (!stream.capture) ++machine().counters.launches;
   });

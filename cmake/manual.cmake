@@ -1,0 +1,13 @@
+# Gives a test the C++ blocks of docs/PAGE.md, one after another, as "PAGE.inc".
+function(tandem_include_code_of test page)
+  set(source "${PROJECT_SOURCE_DIR}/docs/${page}.md")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+  file(READ "${source}" rest)
+  set(code "")
+  while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+    string(APPEND code "${CMAKE_MATCH_1}")
+    set(rest "${CMAKE_MATCH_2}")
+  endwhile()
+  file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/manual/${page}.inc" CONTENT "@code@" @ONLY)
+  target_include_directories(${test} PRIVATE "${PROJECT_BINARY_DIR}/manual")
+endfunction()
