@@ -99,7 +99,7 @@ void Slots::prepare_output(std::size_t slot, const Binding& binding) {
   if (!output) output = Tensor(binding.type);
   if (output.type() == binding.type) return;
   throw bad_argument(slot, concat("it is ", output.type(), ", but the result is ", binding.type),
-                     "give a tensor of that type, or a default-constructed one");
+                     "give a tensor of that type, or leave it to Tandem to allocate");
 }
 
 void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
