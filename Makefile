@@ -19,6 +19,7 @@
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
+#   make bench-planner check predictions and overlap by the clock; with TANDEM_CORPUS, also the packer and the search
 #   make clean         remove the build, and keep the dependencies
 #
 # test-models and bench also compare with TVM if given TANDEM_TVM_PYTHON=PATH, a Python that has a TVM up to 0.19,
@@ -61,7 +62,7 @@ optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-server soak test-models bench clean configured program FORCE
+.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-planner clean configured program FORCE
 .PHONY: install wheel wheel-toolchain test-package test-python test-ray python-package python-configured
 .NOTPARALLEL:
 .SILENT:
@@ -147,6 +148,10 @@ test-package: $(DEPS)/neighbours.stamp
 
 bench: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
+
+bench-planner: program $(DEPS)/reference.stamp
+	status=0; for check in $(if $(TANDEM_CORPUS),packing placing) predictions branches; do \
+		$(reference_python) -m bench.$$check || status=1; done; exit $$status
 
 clean:
 	rm -rf build dist

@@ -3,16 +3,14 @@
 import argparse
 import bisect
 import csv
-import os
-import resource
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build" / "bin" / "bench_pack"
+from bench.program import TANDEM, corpus_folder, output_and_cpu_seconds
+
 MIB = 1 << 20
-# Where no packer is known to meet the bound, the smallest arena that the corpus's SOURCES.md records.
+# Where no packer is known to meet the bound, the smallest arena that other packers gave.
 BEST_SEEN = {
     "minimalloc_D": 1045504,
     "iopddl_S": 1542556691,
@@ -57,19 +55,11 @@ def replay(buffers: list[Buffer], offsets: dict[str, int]) -> tuple[int, int]:
     return arena, peak
 
 
-def run(program: Path, path: Path) -> tuple[dict[str, int], float]:
-    """Returns the offsets, and the CPU seconds taken."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    lines = subprocess.check_output([program, path], text=True).splitlines()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return {name: int(offset) for name, offset in csv.reader(lines)}, seconds
-
-
-def measure(program: Path, path: Path) -> list[str]:
+def measure(path: Path) -> list[str]:
     """Prints a row of the table, and returns the missed targets."""
     buffers = read_buffers(path)
-    offsets, seconds = run(program, path)
+    lines, seconds = output_and_cpu_seconds(TANDEM.with_name("bench_pack"), path)
+    offsets = {name: int(offset) for name, offset in csv.reader(lines.splitlines())}
     arena, bound = replay(buffers, offsets)
     best = BEST_SEEN.get(path.stem, bound)
     if path.stem.startswith("minimalloc"):
@@ -83,17 +73,12 @@ def measure(program: Path, path: Path) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    corpus = os.environ.get("TANDEM_CORPUS")
-    parser.add_argument("folder", type=Path, nargs="?", default=corpus and Path(corpus, "allocation"))
-    parser.add_argument("--program", type=Path, default=PROGRAM)
-    arguments = parser.parse_args()
-    paths = sorted(arguments.folder.glob("*.csv")) if arguments.folder else []
+    parser.add_argument("folder", type=Path, nargs="?", default=corpus_folder("allocation"))
+    paths = sorted(parser.parse_args().folder.glob("*.csv"))
     if not paths:
         parser.error("there are no CSV files; give their folder, or set TANDEM_CORPUS")
-    if not arguments.program.is_file():
-        parser.error(f"there is no {arguments.program}; run make first")
     print("| File | Buffers | Arena | Arena / bound | Arena / best seen | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
-    missed = [miss for path in paths for miss in measure(arguments.program, path)]
+    missed = [miss for path in paths for miss in measure(path)]
     for miss in missed:
         print(f"Missed: {miss}", file=sys.stderr)
     return 1 if missed else 0

@@ -1,22 +1,30 @@
 """Scores the placement search against known optima: python -m bench.placing FOLDER. Exits with 1 on a miss.
 
-FOLDER holds the cost graphs of github.com/msr-fiddle/dnn-partitioning, and a SOURCES.md with a table of
-file, budget in percent, budget in bytes and optimum. The scoring shares no code with the search.
+FOLDER holds latency-inputs/ of github.com/msr-fiddle/dnn-partitioning, under the names below. The scoring shares no
+code with the search.
 """
 
 import argparse
 import json
-import os
-import re
-import resource
-import subprocess
 import sys
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build" / "bin" / "bench_place"
-CASE = re.compile(r"^\| (\w+) \| (\d\d) \| (\d{6,}) \| (\d+\.\d+) \|", re.MULTILINE)
+from bench.program import TANDEM, corpus_folder, output_and_cpu_seconds
+
+PERCENTS = (75, 50, 25)  # Of a graph's whole size, as the budget.
+# For each of those, the least sum of times, from an integer program that HiGHS solved with no gap.
+OPTIMA = {
+    "layer_bert24": (153.475, 411.357, 668.235),
+    "layer_gnmt": (293.052, 542.322, 1024.604),
+    "layer_resnet50": (695.840, 925.089, 1278.333),
+    "layer_inceptionv3": (926.485, 1390.243, 2040.743),
+    "operator_bert3": (330.692, 500.249, 766.427),
+    "operator_bert6": (492.298, 775.890, 1200.866),
+    "operator_bert12": (2558.234, 4840.696, 7222.922),
+    "operator_resnet50": (1220.277, 2271.417, 3343.583),
+}
 MOST_MEAN_GAP = 0.005
 MOST_GAP = 0.03
 MOST_SECONDS = 5
@@ -42,35 +50,27 @@ def faults(graph: Any, on_gpu: set[int], budget: int) -> list[str]:
     return [fault for fault, found in checks.items() if found]
 
 
-def place(program: Path, file: Path, budget: int) -> tuple[set[int], float]:
-    """The GPU's nodes, and the CPU seconds that it took to find them."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    ids = subprocess.check_output([program, file, str(budget)], text=True).split()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return set(map(int, ids)), after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path(os.environ.get("TANDEM_CORPUS", "")) / "placement")
-    parser.add_argument("--program", type=Path, default=PROGRAM)
-    arguments = parser.parse_args()
-    table = arguments.folder / "SOURCES.md"
-    cases = CASE.findall(table.read_text()) if table.is_file() else []
-    if not cases:
-        parser.error(f"{table} lists no cases: name the folder, or set TANDEM_CORPUS")
+    parser.add_argument("folder", type=Path, nargs="?", default=corpus_folder("placement"))
+    folder = parser.parse_args().folder
+    if absent := [name for name in OPTIMA if not (folder / f"{name}.json").is_file()]:
+        parser.error(f"{folder} has no {absent[0]}.json; give the graphs' folder, or set TANDEM_CORPUS")
+    cases = [(name, *case) for name, optima in OPTIMA.items() for case in zip(PERCENTS, optima, strict=True)]
 
     gaps, times, misses = [], [], []
-    for name, percent, budget, optimum in cases:
-        file, case = arguments.folder / f"{name}.json", f"{name} at {percent}%"
+    for name, percent, optimum in cases:
+        file, case = folder / f"{name}.json", f"{name} at {percent}%"
         graph = json.loads(file.read_text())
-        on_gpu, seconds = place(arguments.program, file, int(budget))
+        budget = int(sum(node["size"] for node in graph["nodes"])) * percent // 100
+        ids, seconds = output_and_cpu_seconds(TANDEM.with_name("bench_place"), file, budget)
+        on_gpu = set(map(int, ids.split()))
         found = latency(graph, on_gpu)
-        gaps.append(max(found / float(optimum) - 1, 0))
+        gaps.append(max(found / optimum - 1, 0))
         times.append(seconds)
-        print(f"{case:28} {found:9.3f} against {optimum:>8}: {gaps[-1]:6.2%} over, in {seconds:.2f} s")
-        misses += [f"{case}: {fault}" for fault in faults(graph, on_gpu, int(budget))]
-        if found < float(optimum) - TOLERANCE:
+        print(f"{case:28} {found:9.3f} against {optimum:8.3f}: {gaps[-1]:6.2%} over, in {seconds:.2f} s")
+        misses += [f"{case}: {fault}" for fault in faults(graph, on_gpu, budget)]
+        if found < optimum - TOLERANCE:
             misses.append(f"{case}: it is below the optimum, so the scoring or the table is wrong")
     print(f"{len(cases)} cases: {mean(gaps):.2%} over on average, {max(gaps):.2%} at worst, {max(times):.2f} s at most")
     limits = {

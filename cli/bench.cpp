@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "cli/inputs.h"
 #include "cli/pictures.h"
 #include "cli/progress.h"
-#include "cli/timed_runs.h"
 #include "formats/file_transaction.h"
 #include "kernels/registry.h"
 #include "report/timing.h"
@@ -40,32 +40,28 @@ std::size_t resident_bytes(const std::string& figure) {
 // A model whose loading was timed.
 class Benchmark {
  public:
-  explicit Benchmark(const Request& request)
-      : request_(request),
-        session_(std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run),
-                                                 request.options)) {}
+  explicit Benchmark(const std::function<std::shared_ptr<const Program>()>& load) : session_(load()) {}
 
   const Compiler& compiler() const { return session_.program().compiler(); }
 
-  Timing run(std::span<const Tensor> inputs, const Repeats& repeats) {
-    Timing timing{.load_ms = load_ms_, .threads = thread_count(request_.options)};
+  Timing run(const Request& request, std::span<const Tensor> inputs, const Repeats& repeats) {
+    Timing timing{.load_ms = load_ms_, .threads = thread_count(request.options)};
     std::vector<Tensor> outputs(compiler().graph().outputs.size());
     const auto run_once = [&] { session_.run(inputs, outputs); };
 
     // The first run is timed apart, because it allocates the outputs and plans for any free sizes.
     timing.first_run_ms = time_calls({}, run_once).front();
-    for (int run = 1; run < request_.warmup; ++run) run_once();
+    for (int run = 1; run < request.warmup; ++run) run_once();
     timing.run_ms = time_calls(repeats, run_once);
     timing.simulated = std::ranges::count(compiler().placement().devices, DeviceType::sim, &DeviceId::type) > 0;
     timing.peak_resident_bytes = resident_bytes("VmHWM") - resident_before_;
     timing.profile =
         profile(session_, inputs, outputs, static_cast<int>(std::min(timing.run_ms.size(), most_profiled_runs)));
-    if (!request_.output.empty()) write_file(request_.output, to_trace(timing.profile));
+    if (!request.output.empty()) write_file(request.output, to_trace(timing.profile));
     return timing;
   }
 
  private:
-  const Request& request_;
   std::size_t resident_before_ = resident_bytes("VmRSS");
   Clock::time_point load_start_ = Clock::now();
   Executor session_;
@@ -73,38 +69,47 @@ class Benchmark {
 };
 
 void bench_once(const Request& request) {
-  Benchmark benchmark(request);
+  std::optional<RunInputs> given;
+  Benchmark benchmark([&] {
+    Graph graph = load_model(request.model, request.options, Purpose::run);
+    given.emplace(graph, request, MissingInputs::make_random);
+    return std::make_shared<const Program>(std::move(graph), given->load_options());
+  });
   const Compiler& compiler = benchmark.compiler();
   cost_model(request.options, compiler.targets());  // A faulty cost file is refused before the wait, not after it.
   note_all(compiler.placement().notes);
-  const std::vector<Tensor> inputs =
-      gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
-  const Timing timing = benchmark.run(inputs, repeats_for(request, usual_repeats));
+  const std::vector<Tensor>& inputs = given->tensors();
+  const Timing timing = benchmark.run(request, inputs, request.repeats(usual_repeats));
   const Shapes shapes = shapes_of(compiler.graph(), inputs);
   const std::vector<std::string> warnings = placement_warnings(compiler, shapes);
-  note_all(warnings);
+  warn_all(warnings);
   write_pictures(request, compiler, shapes, {.warnings = warnings, .timing = &timing});
   print(request.json ? to_json(timing) : to_text(timing));
 }
 
-void bench_sweep(Request request) {
+void bench_sweep(const Request& request) {
   const Graph graph = load_model(request.model, request.options, Purpose::run);
-  const std::vector<Tensor> inputs = inputs_to_time(graph, request);
-  request.options.shapes = shapes_of(graph, inputs);
-  const Compiler compiler(graph, request.options);
+  RunInputs given(graph, request, MissingInputs::make_random);
+  const std::vector<Tensor>& inputs = given.tensors();
+  const Compiler compiler(graph, given.sized_options());
   note_all(compiler.placement().notes);
 
-  const Repeats repeats = repeats_for(request, sweep_repeats);
+  const Repeats repeats = request.repeats(sweep_repeats);
   const bool shows_timing = request.json || !request.html.empty();
   std::optional<Timing> timing;
-  if (!request.output.empty() || (shows_timing && can_run(compiler))) timing = Benchmark(request).run(inputs, repeats);
+  if (!request.output.empty() || (shows_timing && can_run(compiler))) {
+    Benchmark benchmark([&] {
+      return std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run), compiler.options());
+    });
+    timing = benchmark.run(request, inputs, repeats);
+  }
   const Sweep compared = [&] {
     ProgressBar bar;
     return sweep(graph, compiler, inputs, repeats, std::ref(bar));
   }();
   note_all(compared.notes);
   const std::vector<std::string> warnings = placement_warnings(compiler);
-  note_all(warnings);
+  warn_all(warnings);
   write_pictures(request, compiler, {},
                  {.warnings = warnings, .timing = timing ? &*timing : nullptr, .sweep = &compared});
   print(request.json ? to_json(compared, timing) : to_text(compared));
@@ -113,6 +118,7 @@ void bench_sweep(Request request) {
 }  // namespace
 
 Status bench_command(const Request& request) {
+  check_destinations(request, "--trace");
   if (request.sweep) {
     bench_sweep(request);
   } else {

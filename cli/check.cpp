@@ -108,10 +108,11 @@ void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const 
 
 Status check_command(const Request& request) {
   const Graph graph = load_graph(request.model);
-  const auto placed = std::make_shared<const Program>(graph, request.options);
+  RunInputs given(graph, request, MissingInputs::make_random);
+  const auto placed = std::make_shared<const Program>(graph, given.load_options());
   const Compiler& compiler = placed->compiler();
   note_all(compiler.placement().notes);
-  const auto inputs = gather_inputs(compiler.graph().input_specs, request.inputs, MissingInputs::make_random);
+  const std::vector<Tensor>& inputs = given.tensors();
 
   Observations observations;
   run(placed, inputs, [&](const PlannedKernel& kernel, const std::string& value, const Tensor& tensor) {

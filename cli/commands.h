@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/stopwatch.h"
+
 namespace tandem {
 
 // What the command line asked for. Each command reads the fields that it has options for.
@@ -20,6 +22,8 @@ struct Request {
   bool sweep = false;
   std::optional<int> runs;
   int warmup = 10;
+
+  Repeats repeats(const Repeats& usual) const { return runs ? Repeats{.least = *runs, .most = *runs} : usual; }
 };
 
 enum class Status { done = 0, failed = 1, wrong_usage = 2 };

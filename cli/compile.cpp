@@ -1,7 +1,8 @@
-#include <filesystem>
+#include <algorithm>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "formats/model_file.h"
 #include "graph/text.h"
 #include "runtime/compiler.h"
@@ -9,14 +10,14 @@
 namespace tandem {
 
 Status compile_command(const Request& request) {
-  if (std::error_code ignored; std::filesystem::equivalent(request.model, request.output, ignored)) {
-    throw Error({.code = ErrorCode::invalid_argument,
-                 .where = printable(request.output),
-                 .cause = "the result would replace the model itself",
-                 .mend = "give -o another name"});
-  }
+  check_destinations(request);
   const Compiler compiler(load_graph(request.model), request.options);
   note_all(compiler.placement().notes);
+  if (!request.options.budgets.empty()) {
+    const auto is_fixed = [](const InputSpec& spec) { return fixed_type(spec).has_value(); };
+    if (std::ranges::all_of(compiler.graph().input_specs, is_fixed)) compiler.plan_from_host();  // Throws OverBudget.
+    note("budgets are not saved, so give --budget again to run the result");
+  }
   save_graph(compiler.precompiled(), request.output);
   print(concat("Wrote ", printable(request.output), " for ", describe(compiler.placement().devices), '\n'));
   return Status::done;

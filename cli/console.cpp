@@ -22,6 +22,10 @@ void note_all(const std::vector<std::string>& lines) {
   for (const std::string& line : lines) note(line);
 }
 
+void warn_all(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) std::fputs(concat("warning: ", printable(line), '\n').c_str(), stderr);
+}
+
 void complain(std::string_view message) {
   std::string text = "tandem: ";
   for (std::size_t end = message.find('\n'); end != std::string_view::npos; end = message.find('\n')) {

@@ -14,6 +14,7 @@ void print(std::string_view text);
 // These write to stderr.
 void note(std::string_view line);
 void note_all(const std::vector<std::string>& lines);
+void warn_all(const std::vector<std::string>& lines);
 void complain(std::string_view message);
 
 // "cpu:0, sim:0 (simulated)"

@@ -89,8 +89,6 @@ TensorType choose_type(const InputSpec& spec) {
   return type;
 }
 
-}  // namespace
-
 std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std::vector<std::string>& arguments,
                                   MissingInputs missing) {
   std::vector<Tensor> inputs(specs.size());
@@ -112,6 +110,25 @@ std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std
     if (!inputs[index]) inputs[index] = random_tensor(choose_type(sized[index]), random);
   }
   return inputs;
+}
+
+}  // namespace
+
+RunInputs::RunInputs(const Graph& graph, const Request& request, MissingInputs missing)
+    : request_(request),
+      missing_(missing),
+      specs_(
+          located([&] { return graph.source; }, [&] { return fix_sizes(graph.input_specs, request.options.shapes); })) {}
+
+const std::vector<Tensor>& RunInputs::tensors() {
+  if (!tensors_) tensors_ = gather_inputs(specs_, request_.inputs, missing_);
+  return *tensors_;
+}
+
+Options RunInputs::sized_options() {
+  Options options = request_.options;
+  for (std::size_t index = 0; index < specs_.size(); ++index) options.shapes[specs_[index].name] = tensors()[index].shape();
+  return options;
 }
 
 }  // namespace tandem

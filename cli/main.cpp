@@ -39,14 +39,12 @@ std::pair<std::string, Shape> parse_shape(const std::string& text) {
   return {text.substr(0, equals), shape};
 }
 
-std::vector<DeviceId> parse_devices(const std::string& text) {
-  std::vector<DeviceId> devices;
+void add_devices(const std::string& text, std::vector<DeviceId>& devices) {
   for (std::size_t start = 0; start <= text.size();) {
     const std::size_t end = std::min(text.find(',', start), text.size());
     devices.push_back(DeviceId::parse(text.substr(start, end - start)));
     start = end + 1;
   }
-  return devices;
 }
 
 Storage parse_storage(const std::string& text) {
@@ -97,7 +95,7 @@ void add_model(CLI::App& command, Request& request) {
                }
              });
   add_option(command, "--devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use",
-             [&](auto& word) { options.devices = parse_devices(word); });
+             [&](auto& word) { add_devices(word, options.devices); });
   add_option(command, "--budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB",
              [&](auto& word) { options.budgets.push_back(Budget::parse(word)); });
   command.add_option("--costs", options.costs, "Predict times from this file, which tandem profile wrote")
@@ -205,6 +203,8 @@ Status dispatch(int argc, char** argv) {
     complain(error.what());
     return Status::wrong_usage;
   }
+  const bool tries_devices = request.options.place_auto || request.sweep || chosen == profile_command;
+  if (!request.options.devices.empty() && !tries_devices) note("--devices moves no node without --place auto");
   return chosen(request);
 }
 

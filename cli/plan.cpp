@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "cli/pictures.h"
 #include "runtime/auto_place.h"
 #include "runtime/explain.h"
@@ -8,11 +9,12 @@
 namespace tandem {
 
 Status plan_command(const Request& request) {
+  check_destinations(request);
   const Compiler compiler(load_model(request.model, request.options, Purpose::plan), request.options);
   note_all(compiler.placement().notes);
   const PlanSummary summary = explain(compiler);
   const std::vector<std::string> warnings = placement_warnings(compiler);
-  note_all(warnings);
+  warn_all(warnings);
   write_pictures(request, compiler, {}, {.warnings = warnings});
   print(request.json ? to_json(summary) : to_text(summary));
   return Status::done;

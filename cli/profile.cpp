@@ -1,9 +1,8 @@
-#include <filesystem>
-
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
+#include "cli/inputs.h"
 #include "cli/progress.h"
-#include "cli/timed_runs.h"
 #include "formats/costs_file.h"
 #include "formats/file_transaction.h"
 #include "graph/text.h"
@@ -15,17 +14,6 @@ namespace tandem {
 namespace {
 
 constexpr Repeats usual_profile_repeats{.least = 5, .most = 101, .patience_ms = 2000};
-
-// Comes first, so that a slip costs neither the model nor the time to measure it.
-void check_costs_destination(const Request& request) {
-  for (const std::string& path : {request.model, request.options.params, request.options.lib}) {
-    std::error_code ignored;
-    if (!std::filesystem::equivalent(request.output, path, ignored)) continue;
-    throw Error({ErrorCode::invalid_argument, printable(request.output), "the costs would overwrite the model",
-                 "give -o another name, such as costs.json"});
-  }
-  FileTransaction().write(request.output, {});
-}
 
 std::string describe_link(const LinkCosts& link) {
   return concat(decimal(link.latency_us, 1), " us, ", decimal(link.gb_per_s, 2), " GB/s");
@@ -45,12 +33,14 @@ std::string costs_table(const Costs& costs) {
 }  // namespace
 
 Status profile_command(const Request& request) {
-  check_costs_destination(request);
+  Request renewing = request;
+  renewing.options.costs.clear();  // It may write the cost file that it reads, to keep an absent device's figures.
+  check_destinations(renewing);
   const Graph graph = load_model(request.model, request.options, Purpose::run);
-  const std::vector<Tensor> inputs = inputs_to_time(graph, request);
+  RunInputs inputs(graph, request, MissingInputs::make_random);
   const MeasuredCosts measured = [&] {
     ProgressBar bar;
-    return measure_costs(graph, request.options, inputs, repeats_for(request, usual_profile_repeats), std::ref(bar));
+    return measure_costs(graph, request.options, inputs.tensors(), request.repeats(usual_profile_repeats), std::ref(bar));
   }();
   note_all(measured.notes);
   write_file(request.output, costs_text(measured.costs));

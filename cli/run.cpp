@@ -41,12 +41,13 @@ std::string first_elements(const Tensor& tensor) {
 }  // namespace
 
 Status run_command(const Request& request) {
-  const auto program =
-      std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run), request.options);
+  Graph loaded = load_model(request.model, request.options, Purpose::run);
+  RunInputs given(loaded, request, MissingInputs::refuse);
+  const auto program = std::make_shared<const Program>(std::move(loaded), given.load_options());
   const Graph& graph = program->compiler().graph();
   const Placement& placement = program->compiler().placement();
   note_all(placement.notes);
-  const std::vector<Tensor> inputs = gather_inputs(graph.input_specs, request.inputs, MissingInputs::refuse);
+  const std::vector<Tensor>& inputs = given.tensors();
   if (!request.output.empty()) make_folder(request.output);
 
   std::vector<Tensor> outputs(graph.outputs.size());

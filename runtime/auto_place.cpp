@@ -1,13 +1,14 @@
 #include "runtime/auto_place.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/text.h"
-#include "planner/budget.h"
+#include "kernels/registry.h"
 #include "report/words.h"
 #include "runtime/cost_model.h"
 #include "runtime/placing/judge.h"
-#include "runtime/placing/trial.h"
+#include "runtime/trial.h"
 
 namespace tandem {
 namespace {
@@ -16,14 +17,6 @@ namespace {
 constexpr double least_ratio_to_warn_of = 1.3;
 constexpr double least_ms_to_warn_of = 0.25;
 constexpr std::size_t most_copies_named = 3;
-
-Graph without_pins(Graph graph) {
-  for (Node& node : graph.nodes) {
-    if (!node.op->own_kernel) node.pin.reset();
-    if (node.is_copy()) node = {node.name, find_operator("Identity"), {}, node.inputs, node.outputs};
-  }
-  return graph;
-}
 
 std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
   std::vector<std::pair<double, const Step*>> copies;
@@ -49,6 +42,20 @@ Choices choose_placement(const Graph& graph, const Options& options, std::vector
   return placing::fastest_among(graph, options, candidate_devices(graph, options), notes != nullptr ? *notes : ignored);
 }
 
+Compiler compile_to_run(Graph graph, const Options& options) {
+  if (!options.place_auto || !options.devices.empty()) return {std::move(graph), options};
+  std::vector<DeviceId> present;
+  for (const DeviceId id : candidate_devices(graph, options)) {
+    if (describe_device(id, options)->estimated()) {
+      graph.notes.push_back(concat("--place auto leaves out ", id, ", which is absent"));
+    } else {
+      present.push_back(id);
+    }
+  }
+  const Choices choices = placing::fastest_among(graph, options, present, graph.notes);
+  return {std::move(graph), options, choices};
+}
+
 std::vector<std::string> placement_warnings(const Compiler& compiler, const Shapes& shapes) {
   const Graph& graph = compiler.graph();
   Options options = compiler.options();
@@ -68,10 +75,14 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   options.shapes = shapes;
   options.storage = Storage::replan;
   double best_ms = ms;
+  std::set<std::string> best_devices;
   try {
     std::vector<std::string> ignored;
-    const placing::Trial best(lifted, options, placing::fastest_among(lifted, options, candidates, ignored));
+    const Trial best(lifted, options, placing::fastest_among(lifted, options, candidates, ignored));
     best_ms = predict(best.plan, costs).latency_ms;
+    for (const Step& step : best.plan.steps) {
+      if (step.kind == Step::Kind::launch) best_devices.insert(to_string(best.plan.queues[step.queue].device));
+    }
   } catch (const Error& error) {
     // The search has nothing to offer if it cannot fit a budget, or a node runs only where it is pinned.
     if (error.code() != ErrorCode::out_of_memory && error.code() != ErrorCode::unsupported) throw;
@@ -79,7 +90,7 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   if (ms < least_ratio_to_warn_of * best_ms || ms < best_ms + least_ms_to_warn_of) return {};
 
   std::vector<std::string> lines{concat("this placement is predicted to take ", describe_time(ms), ", against ",
-                                        describe_time(best_ms), " with --place auto", is_pinned ? " and no pins" : "")};
+                                        describe_time(best_ms), " on ", join(std::vector(best_devices.begin(), best_devices.end()), " and "), " with --place auto", is_pinned ? " and no pins" : "")};
   if (std::string copies = describe_dearest_copies(plan, costs); !copies.empty()) lines.push_back(std::move(copies));
   return lines;
 }

@@ -14,6 +14,9 @@ class Compiler;
 // had to assume. If nothing fits, it gives the placement that needs least of the accelerators, which planning refuses.
 Choices choose_placement(const Graph& graph, const Options& options, std::vector<std::string>* notes = nullptr);
 
+// As the Compiler's constructor, but a search uses no absent device unless Options::devices lists it.
+Compiler compile_to_run(Graph graph, const Options& options);
+
 // Lines for the user if the placement is predicted much slower than the one that a search finds with all pins lifted.
 // None for a run on the CPU alone that names no device.
 std::vector<std::string> placement_warnings(const Compiler& compiler, const Shapes& shapes = {});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "runtime/auto_place.h"
 #include "runtime/output_specs.h"
 
 namespace tandem {
@@ -32,7 +33,7 @@ Binding binding_of(const Tensor& tensor, const Stage::Input& input) {
 
 }  // namespace
 
-Program::Program(Graph graph, const Options& options) : Program(Compiler(std::move(graph), options)) {}
+Program::Program(Graph graph, const Options& options) : Program(compile_to_run(std::move(graph), options)) {}
 
 Program::Program(Compiler compiler, const Opener& open)
     : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {

@@ -4,16 +4,29 @@
 
 namespace tandem {
 
+Choices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason) {
+  Choices choices(open.size());
+  for (std::size_t node = 0; node < open.size(); ++node) {
+    if (open[node]) choices[node] = {device, reason};
+  }
+  return choices;
+}
+
+Graph without_pins(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (!node.op->own_kernel) node.pin.reset();
+    if (node.is_copy()) node = {node.name, find_operator("Identity"), {}, node.inputs, node.outputs};
+  }
+  return graph;
+}
+
 Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut) {
+  graph = without_pins(std::move(graph));
   Choices choices;
   for (Node& node : graph.nodes) {
     const DeviceId device = choices.size() < cut ? first : host_device;
     choices.emplace_back(NodePlacement{device, "on trial"});
-    const bool is_bound = node.op->own_kernel && node.pin && remapped(*node.pin, options.remap).type != device.type;
-    if (!is_bound) node.pin.reset();
-    if (!node.is_copy()) continue;
-    node.op = find_operator("Identity");
-    node.attrs = {};
+    if (node.pin && remapped(*node.pin, options.remap).type == device.type) node.pin.reset();
   }
   options.place.clear();
   options.place_auto = false;

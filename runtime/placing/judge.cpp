@@ -7,7 +7,7 @@
 #include "planner/budget.h"
 #include "planner/search/search.h"
 #include "runtime/placing/reasons.h"
-#include "runtime/placing/trial.h"
+#include "runtime/trial.h"
 
 namespace tandem::placing {
 namespace {
@@ -32,11 +32,13 @@ class Judge {
     std::vector<std::size_t> ranking(proposals_.size());
     std::iota(ranking.begin(), ranking.end(), 0);
     std::ranges::stable_sort(ranking, {}, [&](std::size_t index) { return proposals_[index].verdict; });
-    const auto winner = std::ranges::find_if(ranking, [&](std::size_t index) {
+    std::pair closest{Verdict{search::unlimited, search::barred}, std::size_t{0}};
+    for (const std::size_t index : ranking) {
       const Verdict verdict = index < singles ? in_file[index] : try_in_file(proposals_[index]);
-      return Verdict{verdict.missing_bytes, verdict.ms * (1 - 1e-12)} <= best_single;
-    });
-    return subject_.in_file_order(proposals_[*winner].choices);
+      if (verdict.missing_bytes == 0 && Verdict{0, verdict.ms * (1 - 1e-12)} <= best_single) return choices_of(index);
+      closest = std::min(closest, {verdict, index});
+    }
+    return choices_of(closest.second);
   }
 
  private:
@@ -53,6 +55,8 @@ class Judge {
     Verdict verdict = {};
     DeviceBytes smallest = {};  // For each budget that is too small, the least that would do.
   };
+
+  Choices choices_of(std::size_t proposal) const { return subject_.in_file_order(proposals_[proposal].choices); }
 
   Verdict try_out(const Graph& graph, const Options& options, const Choices& choices, DeviceBytes& smallest) const {
     try {

@@ -7,7 +7,7 @@
 #include "graph/text.h"
 #include "planner/search/search.h"
 #include "runtime/cost_model.h"
-#include "runtime/placing/trial.h"
+#include "runtime/trial.h"
 
 namespace tandem::placing {
 namespace {

@@ -11,7 +11,7 @@
 #include "graph/text.h"
 #include "kernels/registry.h"
 #include "planner/specialize.h"
-#include "runtime/placing/trial.h"
+#include "runtime/trial.h"
 
 namespace tandem::placing {
 namespace {

@@ -74,6 +74,17 @@ std::string write_gather(const Scratch& scratch) {
     "nodes": [{"name": "y", "op": "Gather", "inputs": ["table", "at"]}], "outputs": ["y"])");
 }
 
+std::string write_softmax(const Scratch& scratch) {
+  return write_model(scratch, R"("inputs": [{"name": "x", "dtype": "float32", "shape": ["rows", 256]}],
+    "nodes": [{"name": "y", "op": "Softmax", "inputs": ["x"]}], "outputs": ["y"])");
+}
+
+// Beside a CPU on which any kernel takes 5 ms.
+std::string write_fast_accelerator(const Scratch& scratch, const std::string& device) {
+  return scratch.write("costs.json", concat(R"({"format": "tandem-costs", "version": 1, "devices": {)",
+                                            R"("cpu": {"launch_us": 5000}, ")", device, R"(": {}}})"));
+}
+
 std::string write_tensor(const Scratch& scratch, const std::string& name, const Tensor& tensor) {
   save_tensor(scratch.path(name), tensor);
   return scratch.path(name);
@@ -306,13 +317,73 @@ TEST_CASE("profile writes costs that plan and a sweep use", "[costs]") {
   CHECK(!nlohmann::json::parse(result_of(sweep)).contains("median_ms"));
 }
 
-TEST_CASE("a cost file is never mistaken for a model, or written over one", "[costs]") {
+TEST_CASE("a model is never mistaken for a cost file", "[costs]") {
   const Scratch scratch;
   const std::string model = write_gather(scratch);
-  const std::string before = read_text(model);
-  CHECK_THAT(complaint_of(1, {"profile", model, "-o", model}), ContainsSubstring("overwrite the model"));
-  CHECK(read_text(model) == before);
   CHECK_THAT(complaint_of(1, {"bench", model, "--costs", model}), ContainsSubstring("not a cost file"));
+}
+
+TEST_CASE("no result replaces the model, the costs or a tensor") {
+  const Scratch scratch;
+  const std::string model = write_gather(scratch);
+  const std::string costs = write_fast_accelerator(scratch, "sim");
+  const std::string at = write_tensor(scratch, "at.npy", Tensor::of<std::int64_t>({1}, {0}));
+  const auto check_kept = [&](const std::string& command, const std::string& option, const std::string& victim) {
+    const std::string before = read_text(victim);
+    CHECK_THAT(complaint_of(1, {command, model, "--shape", "at=1", "--costs", costs, option, victim}),
+               ContainsSubstring(option + " would replace"));
+    CHECK(read_text(victim) == before);
+  };
+  check_kept("bench", "--trace", model);
+  check_kept("bench", "--html", at);
+  check_kept("profile", "-o", model);
+  check_kept("profile", "-o", at);
+  check_kept("compile", "-o", costs);
+  result_of({"profile", model, "--shape", "at=1", "--runs", "1", "--devices", "cpu", "--costs", costs, "-o", costs});
+}
+
+TEST_CASE("auto places for the inputs that will run, on the devices that are present", "[auto]") {
+  const Scratch scratch;
+  const std::string model = write_softmax(scratch);
+  const std::string rows = write_tensor(scratch, "x.npy", Tensor::of<float>({64, 256}, std::vector<float>(64 * 256)));
+  const Words run{"run", model, "--input", rows, "--place", "auto", "--costs", write_fast_accelerator(scratch, "sim")};
+  const auto with = [&](const Words& more) {
+    Words words = run;
+    words.insert(words.end(), more.begin(), more.end());
+    return words;
+  };
+  CHECK_THAT(result_of(run), ContainsSubstring("sim:0"));
+  CHECK_THAT(result_of(with({"--budget", "sim=16KiB"})), ContainsSubstring("Ran on cpu:0\n"));  // One row would fit.
+  CHECK_THAT(result_of(with({"--devices", "sim", "--devices", "cpu"})), ContainsSubstring("sim:0"));
+
+  write_fast_accelerator(scratch, "cuda:99");
+  const Outcome without_gpu = call(run);
+  CHECK(without_gpu.status == 0);
+  CHECK_THAT(without_gpu.err, ContainsSubstring("leaves out cuda:99, which is absent"));
+  CHECK_THAT(complaint_of(1, with({"--devices", "cpu,cuda:99"})), ContainsSubstring("cuda:99"));
+  CHECK_THAT(call({"run", model, "--input", rows, "--devices", "sim"}).err, ContainsSubstring("without --place auto"));
+}
+
+TEST_CASE("plan and bench warn of a slow placement", "[auto]") {
+  const Scratch scratch;
+  for (const char* command : {"plan", "bench"}) {
+    const Outcome outcome = call({command, write_softmax(scratch), "--json", "--shape", "x=1x256", "--device", "cpu",
+                                  "--costs", write_fast_accelerator(scratch, "sim")});
+    CHECK(nlohmann::json::accept(outcome.out));
+    CHECK_THAT(outcome.err, ContainsSubstring("warning: this placement is predicted to take 5.00 ms") &&
+                                ContainsSubstring("on sim:0 with --place auto"));
+  }
+}
+
+TEST_CASE("compile refuses a budget that nothing fits, and says that it saves none", "[budget]") {
+  const Scratch scratch;
+  Words words{"compile", write_softmax(scratch), "-o", scratch.path("out.json"), "--shape", "x=1x256", "--device", "sim",
+              "--budget", "sim=100"};
+  CHECK_THAT(complaint_of(1, words), ContainsSubstring("the smallest that would do"));
+  CHECK_FALSE(std::filesystem::exists(scratch.path("out.json")));
+  words.back() = "sim=1MB";
+  CHECK_THAT(call(words).err, ContainsSubstring("budgets are not saved"));
+  CHECK(std::filesystem::exists(scratch.path("out.json")));
 }
 
 TEST_CASE("the program describes itself and the devices") {

@@ -7,6 +7,7 @@
 #include "graph/text.h"
 #include "planner/budget.h"
 #include "runtime/cost_model.h"
+#include "tests/support/budgets.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_case.h"
 
@@ -182,6 +183,33 @@ TEST_CASE("Under a budget, auto streams over a fast link and uses the CPU over a
 
   options.place = {{"a3", sim0}};
   CHECK_THROWS_AS(Compiler(graph, options).plan_from_host(), OverBudget);
+}
+
+TEST_CASE("Under auto, random graphs keep their budgets, and the one that a refusal names will do", "[auto][budget]") {
+  const unsigned seed = GENERATE(Catch::Generators::range(100U, 100U + (getenv("N") ? atoi(getenv("N")) : 8)));
+  CAPTURE(seed);
+  const Machine machine(20, 1, 10);
+  RandomCase random(seed, {host_device, sim0});
+  random.options.place_auto = true;
+  random.options.costs = machine.costs;
+  random.options.devices = seed % 2 == 0 ? std::vector{host_device, sim0} : std::vector{sim0};
+  for (NodeSpec& node : random.file.nodes) {
+    node.storage_ids.clear();
+    if (node.op == "Copy") node = {node.name, "Identity", node.inputs};
+  }
+  const std::size_t least = check_smallest_budgets(random, {sim0}).at(sim0);
+  const Meter meter;
+  random.check(meter.load(random.file.build(), with_budget(random.options, sim0, 2 * least)));
+  CHECK(meter.peak(sim0) <= 2 * least);
+}
+
+TEST_CASE("A budget on the CPU makes auto use a slower accelerator", "[auto][budget]") {
+  const Machine machine(0.5, 1, 10);
+  const Graph graph = towers(1, 8, 4).build();
+  REQUIRE(Compiler(graph, machine.automatic()).placement().devices == std::vector{host_device});
+  const Compiler capped(graph, with_budget(machine.automatic(), host_device, 4 * 64 * 64 * sizeof(float)));
+  CHECK(memory_on(host_device, capped.summarize()).weight_bytes > 0);
+  CHECK(memory_on(sim0, capped.summarize()).weight_bytes >= 4 * 64 * 64 * sizeof(float));
 }
 
 TEST_CASE("auto says what it assumes about free sizes and later stages", "[auto]") {
