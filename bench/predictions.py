@@ -49,7 +49,7 @@ def summarize(what: str, points: list[Any]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="resnet50", choices=sorted(MODELS))
-    parser.add_argument("--rounds", type=int, default=4, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
     arguments = parser.parse_args()
     rounds = []
     for number in range(1, arguments.rounds + 1):

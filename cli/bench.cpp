@@ -22,7 +22,7 @@ namespace tandem {
 namespace {
 
 constexpr Repeats usual_repeats{.least = 100, .most = 100};
-constexpr Repeats sweep_repeats{.least = 5, .most = 100, .patience_ms = 500};
+constexpr Repeats sweep_repeats{.least = 6, .most = 120, .patience_ms = 500};
 constexpr std::size_t most_profiled_runs = 9;
 
 using Clock = std::chrono::steady_clock;

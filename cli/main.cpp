@@ -165,7 +165,7 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   CLI::App& profile = add("profile", profile_command, "Time each kernel on each device, and each link, for --costs");
   add_inputs(profile, request);
   profile.add_option("-o,--output", request.output, "The cost file to write")->required()->type_name("COSTS.json");
-  add_number(profile, "--runs", "Timed runs on each device (what fits in two seconds)", request.runs, 1, most_runs);
+  add_number(profile, "--runs", "Timed runs on each device (what fits in three seconds)", request.runs, 1, most_runs);
 
   for (CLI::App* command : {&run, &plan, &compile, &check, &bench, &profile}) add_model(*command, request);
   add("devices", devices_command, "List the devices, and why a missing one is missing");

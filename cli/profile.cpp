@@ -13,7 +13,7 @@
 namespace tandem {
 namespace {
 
-constexpr Repeats usual_profile_repeats{.least = 5, .most = 101, .patience_ms = 2000};
+constexpr Repeats usual_profile_repeats{.least = 10, .most = 200, .patience_ms = 3000};
 
 std::string describe_link(const LinkCosts& link) {
   return concat(decimal(link.latency_us, 1), " us, ", decimal(link.gb_per_s, 2), " GB/s");

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <list>
+#include <utility>
 
 #include "graph/text.h"
 #include "kernels/estimates.h"
@@ -13,8 +15,6 @@
 
 namespace tandem {
 namespace {
-
-constexpr int most_turns = 5;
 
 // Kernels that do the same work share one entry, the mean of their times.
 class KernelLog {
@@ -31,23 +31,36 @@ class KernelLog {
     }
     // A step that is timed by itself also waits for its queue to start, and for the news that it has ended.
     const double waiting_ms = (costs_.issue_us + 2 * costs_.wake_us) / 1e3;
-    times_[found->second][&step].push_back(std::max(ms - waiting_ms, std::min(ms, costs_.launch_us / 1e3)));
+    times_[found->second][&step].in_this_turn.push_back(std::max(ms - waiting_ms, std::min(ms, costs_.launch_us / 1e3)));
+  }
+
+  void end_turn() {
+    for (auto& steps : times_) {
+      for (auto& [step, times] : steps) {
+        if (!times.in_this_turn.empty()) times.least = std::min(times.least, median(std::exchange(times.in_this_turn, {})));
+      }
+    }
   }
 
   std::vector<KernelTime> kernels() && {
     for (std::size_t index = 0; index < kernels_.size(); ++index) {
-      for (const auto& [step, times] : times_[index]) kernels_[index].ms += median(times);
+      for (const auto& [step, times] : times_[index]) kernels_[index].ms += times.least;
       kernels_[index].ms /= static_cast<double>(times_[index].size());
     }
     return std::move(kernels_);
   }
 
  private:
+  struct StepTimes {
+    std::vector<double> in_this_turn;
+    double least = std::numeric_limits<double>::infinity();
+  };
+
   const Graph& graph_;
   const DeviceCosts& costs_;
   std::map<Work, std::size_t> indices_;
   std::vector<KernelTime> kernels_;                                // In the order in which they first ran.
-  std::vector<std::map<const Step*, std::vector<double>>> times_;  // One for each of kernels_.
+  std::vector<std::map<const Step*, StepTimes>> times_;  // One for each of kernels_.
 };
 
 // Sets each rate to what the kernels that it limits reached together.
@@ -95,22 +108,20 @@ struct TimedDevice {
   KernelLog log;
 };
 
-// The devices take turns, so that a spell of other load on the machine does not make one of them look slow.
 void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inputs, const Repeats& repeats,
                      const Progress& progress) {
-  const int turns = std::min(repeats.least, most_turns);
-  const auto total = static_cast<double>(turns * std::ssize(timed));
+  const std::vector<Repeats> turns = in_turns(repeats);
+  const auto total = static_cast<double>(turns.size() * timed.size());
   int taken = 0;
-  for (int turn = 0; turn < turns; ++turn) {
-    const auto share = [&](int runs) { return runs * (turn + 1) / turns - runs * turn / turns; };
+  for (const Repeats& turn : turns) {
     for (TimedDevice& device : timed) {
       progress(taken++ / total, concat("timing ", device.costs.device));
       const Stopwatch record = std::bind_front(&KernelLog::add, &device.log);
       Executor& session = device.session;
       std::vector<Tensor> outputs(session.program().output_names().size());
       session.run(inputs, outputs);  // Leaves the caches as a run finds them when runs follow each other.
-      time_calls({share(repeats.least), share(repeats.most), repeats.patience_ms / turns},
-                 [&] { session.run(inputs, outputs, {}, record); });
+      time_calls(turn, [&] { session.run(inputs, outputs, {}, record); });
+      device.log.end_turn();
     }
   }
   for (TimedDevice& device : timed) {

@@ -21,6 +21,17 @@ std::vector<double> time_calls(const Repeats& repeats, const std::function<void(
   return times;
 }
 
+std::vector<Repeats> in_turns(const Repeats& repeats) {
+  constexpr int most_turns = 10;
+  const int count = std::min(repeats.least, most_turns);
+  std::vector<Repeats> turns;
+  for (int turn = 0; turn < count; ++turn) {
+    const auto share = [&](int calls) { return calls * (turn + 1) / count - calls * turn / count; };
+    turns.push_back({share(repeats.least), share(repeats.most), repeats.patience_ms / count});
+  }
+  return turns;
+}
+
 double median(std::vector<double> numbers) {
   std::ranges::sort(numbers);
   return (numbers[(numbers.size() - 1) / 2] + numbers[numbers.size() / 2]) / 2;

@@ -48,7 +48,7 @@ class Sweeper {
       : graph_(graph),
         options_(given.options()),
         inputs_(inputs),
-        repeats_(repeats),
+        turns_(in_turns(repeats)),
         progress_(progress),
         given_(given),
         costs_(cost_model(options_, given_.targets())),
@@ -61,16 +61,17 @@ class Sweeper {
     expected_ = devices_.size() + 2 + cuts.size() + budget_fractions.size();
 
     for (const DeviceId device : movable ? devices_ : std::vector<DeviceId>()) {
-      add(PointKind::single_device, concat("all on ", device), [&] { return compile_on(graph_, options_, device); });
+      add(PointKind::single_device, concat("all on ", device), [this, device] { return compile_on(graph_, options_, device); });
     }
-    add(PointKind::as_given, "as given", [&] { return given_; });
-    add(PointKind::automatic, "auto", [&] { return options_.place_auto ? given_ : compile_auto(options_); });
+    add(PointKind::as_given, "as given", [this] { return given_; });
+    add(PointKind::automatic, "auto", [this] { return options_.place_auto ? given_ : compile_auto(options_); });
     const std::size_t most_bytes = most_accelerator_bytes();
     for (const Cut& cut : cuts) {
       add(PointKind::cut, concat(cut.device, " before ", graph_.nodes[cut.node].name),
-          [&] { return compile_cut(graph_, options_, cut.device, cut.node); });
+          [this, cut] { return compile_cut(graph_, options_, cut.device, cut.node); });
     }
     add_budgets(most_bytes);
+    take_further_turns();
 
     std::vector<DeviceId> used;
     std::ranges::set_union(devices_, given_.placement().devices, std::back_inserter(used));
@@ -87,6 +88,14 @@ class Sweeper {
 
   // What tells two placements apart.
   using Fingerprint = std::tuple<std::vector<DeviceId>, std::size_t, std::map<DeviceId, std::size_t>>;
+
+  // A placement that can run. Only one is loaded at a time, as the budgets and the devices may not hold more.
+  struct Contender {
+    Fingerprint fingerprint;
+    std::function<Compiler()> compile;
+    double least_ms = 0;
+    std::vector<std::size_t> points = {};  // Those that turned out to be this placement.
+  };
 
   Compiler compile_auto(Options options) const {
     options.place_auto = true;
@@ -112,11 +121,11 @@ class Sweeper {
 
   // Returns false, with a note, for a placement that cannot be made. The user's own must be.
   bool add(PointKind kind, const std::string& label, const std::function<Compiler()>& compile) {
-    progress_(static_cast<double>(tried_++) / static_cast<double>(expected_), label);
+    report(0, tried_++, expected_, label);
     try {
-      Compiler compiler = compile();
+      const Compiler compiler = compile();
       SweepPoint point = predict_point(kind, label, compiler.plan_from_host(), costs_);
-      if (can_run(compiler)) point.measured_ms = measure(std::move(compiler), point);
+      if (can_run(compiler)) contender_for(compiler, point, compile).points.push_back(sweep_.points.size());
       sweep_.points.push_back(std::move(point));
       return true;
     } catch (const Error& error) {
@@ -127,16 +136,39 @@ class Sweeper {
     }
   }
 
-  // A placement that comes up again is not run again.
-  double measure(Compiler compiler, const SweepPoint& point) {
+  // A new one takes its first turn. The result of a search is kept, and any other placement is made again for each turn.
+  Contender& contender_for(const Compiler& compiler, const SweepPoint& point, std::function<Compiler()> compile) {
     Fingerprint fingerprint{{}, point.copied_bytes, point.memory_bytes};
     for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(fingerprint).push_back(node.device);
-    if (const auto known = measured_.find(fingerprint); known != measured_.end()) return known->second;
+    const auto known = std::ranges::find(contenders_, fingerprint, &Contender::fingerprint);
+    if (known != contenders_.end()) return *known;
+    if (compiler.options().place_auto) compile = [compiler] { return compiler; };
+    return contenders_.emplace_back(std::move(fingerprint), std::move(compile), measure(compiler, turns_.front()));
+  }
 
+  void take_further_turns() {
+    for (std::size_t turn = 1; turn < turns_.size(); ++turn) {
+      for (std::size_t index = 0; index < contenders_.size(); ++index) {
+        Contender& contender = contenders_[index];
+        report(turn, index, contenders_.size(), sweep_.points[contender.points.front()].label);
+        contender.least_ms = std::min(contender.least_ms, measure(contender.compile(), turns_[turn]));
+      }
+    }
+    for (const Contender& contender : contenders_) {
+      for (const std::size_t point : contender.points) sweep_.points[point].measured_ms = contender.least_ms;
+    }
+  }
+
+  double measure(Compiler compiler, const Repeats& turn) const {
     Executor session(std::make_shared<const Program>(std::move(compiler)));
     std::vector<Tensor> outputs(graph_.outputs.size());
     session.run(inputs_, outputs);
-    return measured_[fingerprint] = median(time_calls(repeats_, [&] { session.run(inputs_, outputs); }));
+    return median(time_calls(turn, [&] { session.run(inputs_, outputs); }));
+  }
+
+  void report(std::size_t turn, std::size_t done, std::size_t count, const std::string& label) const {
+    const double within_turn = static_cast<double>(done) / static_cast<double>(count);
+    progress_((static_cast<double>(turn) + within_turn) / static_cast<double>(turns_.size()), label);
   }
 
   std::size_t most_accelerator_bytes() const {
@@ -184,13 +216,13 @@ class Sweeper {
   const Graph& graph_;
   const Options& options_;
   std::span<const Tensor> inputs_;
-  Repeats repeats_;
+  std::vector<Repeats> turns_;
   const Progress& progress_;
   const Compiler& given_;
   CostModel costs_;
   std::vector<DeviceId> devices_;
 
-  std::map<Fingerprint, double> measured_;
+  std::vector<Contender> contenders_;
   std::size_t tried_ = 0;
   std::size_t expected_ = 1;
   Sweep sweep_;

@@ -145,6 +145,27 @@ TEST_CASE("a sweep cuts between residual blocks, and only predicts for an absent
   CHECK_THAT(to_text(swept), ContainsSubstring("measured") && ContainsSubstring("absent"));
 }
 
+TEST_CASE("a sweep times each different placement once in every turn", "[costs]") {
+  const Graph graph = residual_blocks(1).build();
+  std::vector<std::string> visits;
+  const Sweep swept = sweep(graph, Compiler(graph, {.threads = 1, .devices = {host_device, sim0}}), one_row(),
+                            {.least = 3, .most = 3}, [&](double, const std::string& label) { visits.push_back(label); });
+  const std::vector<std::string> turn{"all on cpu:0", "all on sim:0", "sim:0 before b0"};
+  CHECK(join(visits).ends_with(concat(join(turn), ", ", join(turn))));
+  CHECK(std::ranges::count(visits, "as given") == 1);
+  CHECK(points_of(swept, SweepPoint::Kind::as_given).at(0).measured_ms == swept.points.front().measured_ms.value());
+}
+
+TEST_CASE("turns share out the calls and the patience", "[costs]") {
+  const std::vector<Repeats> turns = in_turns({.least = 25, .most = 25, .patience_ms = 50});
+  REQUIRE(turns.size() == 10);
+  std::size_t calls = 0;
+  for (const Repeats& turn : turns) calls += time_calls(turn, [] {}).size();
+  CHECK(calls == 25);
+  CHECK(turns.back().patience_ms == 5);
+  CHECK(in_turns({.least = 2, .most = 9}).size() == 2);
+}
+
 TEST_CASE("a sweep runs on sim, through explicit copies, and its budgets fall and hold", "[costs]") {
   const Scratch scratch;
   GraphBuilder file = residual_blocks(4);
