@@ -8,10 +8,10 @@ and each keeps the median of its fastest turn.
 import json
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
-import torch
+import numpy as np
+from safetensors.numpy import save_file
 
 from bench.program import TANDEM, output_of
 
@@ -24,31 +24,39 @@ PLACEMENTS = {
 }
 
 
-class TwoBranches(torch.nn.Module):
+def write_model(folder: Path) -> Path:
     """Two stacks of convolutions that read one image, and whose features are joined."""
+    shapes: dict[str, tuple[int, ...]] = {"head.w": (128, 10)}
+    nodes: list[object] = []
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.left, self.right = self.branch(), self.branch()
-        self.head = torch.nn.Linear(128, 10)
+    def add(name: str, op: str, *inputs: str, **attrs: object) -> str:
+        nodes.append({"name": name, "op": op, "inputs": inputs, "attrs": attrs})
+        return name
 
-    @staticmethod
-    def branch() -> torch.nn.Module:
-        layers = [(torch.nn.Conv2d(inputs, 64, 3, padding=1), torch.nn.ReLU()) for inputs in (3, *[64] * 7)]
-        return torch.nn.Sequential(*(part for layer in layers for part in layer), torch.nn.AdaptiveAvgPool2d(1))
+    def branch(side: str) -> str:
+        last = "image"
+        for layer in range(8):
+            name = f"{side}{layer}"
+            shapes[f"{name}.w"] = (64, 64 if layer else 3, 3, 3)
+            last = add(f"{name}.relu", "Relu", add(name, "Conv", last, f"{name}.w", pads=[1] * 4))
+        return add(side, "GlobalAveragePool", last)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        scores: torch.Tensor = self.head(torch.cat([self.left(image), self.right(image)], 1).flatten(1))
-        return scores
+    features = add("features", "Flatten", add("joined", "Concat", branch("left"), branch("right"), axis=1))
+    outputs = [add("head", "MatMul", features, "head.w")]
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal(shape, np.float32) / 16 for name, shape in shapes.items()}
+    save_file(weights, folder / "weights.safetensors")
+    inputs = [{"name": "image", "dtype": "float32", "shape": [1, 3, 56, 56]}]
+    header = {"format": "tandem-graph", "version": 1, "opset": 21, "weights": "weights.safetensors"}
+    model = folder / "branches.json"
+    model.write_text(json.dumps(header | {"inputs": inputs, "nodes": nodes, "outputs": outputs}))
+    return model
 
 
 def main() -> int:
     times: dict[str, list[float]] = {name: [] for name in PLACEMENTS}
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder) / "branches.onnx"
-        torch.manual_seed(0)
-        warnings.filterwarnings("ignore", category=DeprecationWarning)  # PyTorch's, of its older exporter.
-        torch.onnx.export(TwoBranches().eval(), (torch.rand(1, 3, 56, 56),), model, dynamo=False)
+        model = write_model(Path(folder))
         for _ in range(ROUNDS):
             for name, options in PLACEMENTS.items():
                 report = output_of(TANDEM, "bench", model, "--json", "--threads", 1, "--runs", 10, *options)

@@ -11,8 +11,8 @@ namespace tandem {
 Status plan_command(const Request& request) {
   check_destinations(request);
   const Compiler compiler(load_model(request.model, request.options, Purpose::plan), request.options);
-  note_all(compiler.placement().notes);
   const PlanSummary summary = explain(compiler);
+  note_all(compiler.placement().notes);
   const std::vector<std::string> warnings = placement_warnings(compiler);
   warn_all(warnings);
   write_pictures(request, compiler, {}, {.warnings = warnings});

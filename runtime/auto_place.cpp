@@ -28,7 +28,8 @@ std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
   std::ranges::stable_sort(copies, std::greater(), [](const auto& copy) { return copy.first; });
   std::vector<std::string> dearest;
   for (const auto& [ms, step] : std::span(copies).first(std::min(copies.size(), most_copies_named))) {
-    dearest.push_back(concat(quote(plan.transfers[step->index].value), " (", describe_bytes(step->reads.front().bytes),
+    const auto& transfer = plan.transfers[step->index];
+    dearest.push_back(concat(transfer.of_weight ? "the streamed weight " : "", quote(transfer.value), " (", describe_bytes(step->reads.front().bytes),
                              " to ", plan.device_of(step->writes.front()), ", ", describe_time(ms), ')'));
   }
   return concat("its ", copies.size(), copies.size() == 1 ? " copy is" : " copies are", " predicted to take ",

@@ -150,6 +150,7 @@ def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
         more_memory = a["memory_bytes"].get("sim:0", 0) - b["memory_bytes"].get("sim:0", 0)
         assert abs(rightwards) < 2 or rightwards * more_memory > 0
         assert abs(upwards) < 2 or upwards * (a["predicted_ms"] - b["predicted_ms"]) > 0
+    assert one(page, "#sweep .tie").value_of_css_property("fill") == "none"
     one(page, "#sweep tbody tr:last-child td").click()
     assert texts(page, "g.selected text") == [points[-1]["label"]]
 

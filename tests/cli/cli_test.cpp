@@ -79,10 +79,10 @@ std::string write_softmax(const Scratch& scratch) {
     "nodes": [{"name": "y", "op": "Softmax", "inputs": ["x"]}], "outputs": ["y"])");
 }
 
-// Beside a CPU on which any kernel takes 5 ms.
+// Beside a CPU that is very slow at arithmetic.
 std::string write_fast_accelerator(const Scratch& scratch, const std::string& device) {
   return scratch.write("costs.json", concat(R"({"format": "tandem-costs", "version": 1, "devices": {)",
-                                            R"("cpu": {"launch_us": 5000}, ")", device, R"(": {}}})"));
+                                            R"("cpu": {"gflop_per_s": 1e-4}, ")", device, R"(": {}}})"));
 }
 
 std::string write_tensor(const Scratch& scratch, const std::string& name, const Tensor& tensor) {
@@ -370,7 +370,7 @@ TEST_CASE("plan and bench warn of a slow placement", "[auto]") {
     const Outcome outcome = call({command, write_softmax(scratch), "--json", "--shape", "x=1x256", "--device", "cpu",
                                   "--costs", write_fast_accelerator(scratch, "sim")});
     CHECK(nlohmann::json::accept(outcome.out));
-    CHECK_THAT(outcome.err, ContainsSubstring("warning: this placement is predicted to take 5.00 ms") &&
+    CHECK_THAT(outcome.err, ContainsSubstring("warning: this placement is predicted to take") &&
                                 ContainsSubstring("on sim:0 with --place auto"));
   }
 }

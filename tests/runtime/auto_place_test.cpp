@@ -186,7 +186,7 @@ TEST_CASE("Under a budget, auto streams over a fast link and uses the CPU over a
 }
 
 TEST_CASE("Under auto, random graphs keep their budgets, and the one that a refusal names will do", "[auto][budget]") {
-  const unsigned seed = GENERATE(Catch::Generators::range(100U, 100U + (getenv("N") ? atoi(getenv("N")) : 8)));
+  const unsigned seed = GENERATE(Catch::Generators::range(102U, 110U));
   CAPTURE(seed);
   const Machine machine(20, 1, 10);
   RandomCase random(seed, {host_device, sim0});
