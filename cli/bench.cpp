@@ -99,7 +99,8 @@ void bench_sweep(const Request& request) {
   std::optional<Timing> timing;
   if (!request.output.empty() || (shows_timing && can_run(compiler))) {
     Benchmark benchmark([&] {
-      return std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run), compiler.options());
+      return std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run),
+                                             compiler.options());
     });
     timing = benchmark.run(request, inputs, repeats);
   }

@@ -21,7 +21,8 @@ bool is_same_file(const std::string& a, const std::string& b) {
 bool holds_binary_data(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored) || std::filesystem::is_empty(path, ignored)) return false;
-  return located([&] { return printable(path); }, [&] { return MappedFile(path).bytes().find('\0') != std::string_view::npos; });
+  return located([&] { return printable(path); },
+                 [&] { return MappedFile(path).bytes().find('\0') != std::string_view::npos; });
 }
 
 }  // namespace

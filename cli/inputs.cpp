@@ -117,8 +117,8 @@ std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std
 RunInputs::RunInputs(const Graph& graph, const Request& request, MissingInputs missing)
     : request_(request),
       missing_(missing),
-      specs_(
-          located([&] { return graph.source; }, [&] { return fix_sizes(graph.input_specs, request.options.shapes); })) {}
+      specs_(located([&] { return graph.source; },
+                     [&] { return fix_sizes(graph.input_specs, request.options.shapes); })) {}
 
 const std::vector<Tensor>& RunInputs::tensors() {
   if (!tensors_) tensors_ = gather_inputs(specs_, request_.inputs, missing_);
@@ -127,7 +127,8 @@ const std::vector<Tensor>& RunInputs::tensors() {
 
 Options RunInputs::sized_options() {
   Options options = request_.options;
-  for (std::size_t index = 0; index < specs_.size(); ++index) options.shapes[specs_[index].name] = tensors()[index].shape();
+  for (std::size_t index = 0; index < specs_.size(); ++index)
+    options.shapes[specs_[index].name] = tensors()[index].shape();
   return options;
 }
 

@@ -40,7 +40,8 @@ Status profile_command(const Request& request) {
   RunInputs inputs(graph, request, MissingInputs::make_random);
   const MeasuredCosts measured = [&] {
     ProgressBar bar;
-    return measure_costs(graph, request.options, inputs.tensors(), request.repeats(usual_profile_repeats), std::ref(bar));
+    return measure_costs(graph, request.options, inputs.tensors(), request.repeats(usual_profile_repeats),
+                         std::ref(bar));
   }();
   note_all(measured.notes);
   write_file(request.output, costs_text(measured.costs));

@@ -29,8 +29,9 @@ std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
   std::vector<std::string> dearest;
   for (const auto& [ms, step] : std::span(copies).first(std::min(copies.size(), most_copies_named))) {
     const auto& transfer = plan.transfers[step->index];
-    dearest.push_back(concat(transfer.of_weight ? "the streamed weight " : "", quote(transfer.value), " (", describe_bytes(step->reads.front().bytes),
-                             " to ", plan.device_of(step->writes.front()), ", ", describe_time(ms), ')'));
+    dearest.push_back(concat(transfer.of_weight ? "the streamed weight " : "", quote(transfer.value), " (",
+                             describe_bytes(step->reads.front().bytes), " to ", plan.device_of(step->writes.front()),
+                             ", ", describe_time(ms), ')'));
   }
   return concat("its ", copies.size(), copies.size() == 1 ? " copy is" : " copies are", " predicted to take ",
                 describe_time(total_ms), "; the dearest: ", join(dearest));
@@ -82,7 +83,8 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
     const Trial best(lifted, options, placing::fastest_among(lifted, options, candidates, ignored));
     best_ms = predict(best.plan, costs).latency_ms;
     for (const Step& step : best.plan.steps) {
-      if (step.kind == Step::Kind::launch) best_devices.insert(to_string(best.plan.queues[step.queue].device));
+      const bool runs_a_node = step.kind == Step::Kind::launch && !best.plan.kernels[step.index].nodes.empty();
+      if (runs_a_node) best_devices.insert(to_string(best.plan.queues[step.queue].device));
     }
   } catch (const Error& error) {
     // The search has nothing to offer if it cannot fit a budget, or a node runs only where it is pinned.
@@ -91,7 +93,9 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   if (ms < least_ratio_to_warn_of * best_ms || ms < best_ms + least_ms_to_warn_of) return {};
 
   std::vector<std::string> lines{concat("this placement is predicted to take ", describe_time(ms), ", against ",
-                                        describe_time(best_ms), " on ", join(std::vector(best_devices.begin(), best_devices.end()), " and "), " with --place auto", is_pinned ? " and no pins" : "")};
+                                        describe_time(best_ms), " on ",
+                                        join(std::vector(best_devices.begin(), best_devices.end()), " and "),
+                                        " with --place auto", is_pinned ? " and no pins" : "")};
   if (std::string copies = describe_dearest_copies(plan, costs); !copies.empty()) lines.push_back(std::move(copies));
   return lines;
 }

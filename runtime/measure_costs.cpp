@@ -31,13 +31,15 @@ class KernelLog {
     }
     // A step that is timed by itself also waits for its queue to start, and for the news that it has ended.
     const double waiting_ms = (costs_.issue_us + 2 * costs_.wake_us) / 1e3;
-    times_[found->second][&step].in_this_turn.push_back(std::max(ms - waiting_ms, std::min(ms, costs_.launch_us / 1e3)));
+    times_[found->second][&step].in_this_turn.push_back(
+        std::max(ms - waiting_ms, std::min(ms, costs_.launch_us / 1e3)));
   }
 
   void end_turn() {
     for (auto& steps : times_) {
       for (auto& [step, times] : steps) {
-        if (!times.in_this_turn.empty()) times.least = std::min(times.least, median(std::exchange(times.in_this_turn, {})));
+        if (!times.in_this_turn.empty())
+          times.least = std::min(times.least, median(std::exchange(times.in_this_turn, {})));
       }
     }
   }
@@ -59,7 +61,7 @@ class KernelLog {
   const Graph& graph_;
   const DeviceCosts& costs_;
   std::map<Work, std::size_t> indices_;
-  std::vector<KernelTime> kernels_;                                // In the order in which they first ran.
+  std::vector<KernelTime> kernels_;                      // In the order in which they first ran.
   std::vector<std::map<const Step*, StepTimes>> times_;  // One for each of kernels_.
 };
 

@@ -22,8 +22,8 @@ double ms_since(std::chrono::steady_clock::time_point start);
 // The time of each call, in ascending order.
 std::vector<double> time_calls(const Repeats& repeats, const std::function<void()>& work);
 
-// Splits the calls into turns, to be taken in rotation with whatever is compared with them. Other load on a machine comes
-// in spells and only adds time, so the figure to keep is the least of the turns' medians.
+// Splits the calls into turns, to be taken in rotation with whatever is compared with them. Other load on a machine
+// comes in spells and only adds time, so the figure to keep is the least of the turns' medians.
 std::vector<Repeats> in_turns(const Repeats& repeats);
 
 // Of at least one number.

@@ -61,7 +61,8 @@ class Sweeper {
     expected_ = devices_.size() + 2 + cuts.size() + budget_fractions.size();
 
     for (const DeviceId device : movable ? devices_ : std::vector<DeviceId>()) {
-      add(PointKind::single_device, concat("all on ", device), [this, device] { return compile_on(graph_, options_, device); });
+      add(PointKind::single_device, concat("all on ", device),
+          [this, device] { return compile_on(graph_, options_, device); });
     }
     add(PointKind::as_given, "as given", [this] { return given_; });
     add(PointKind::automatic, "auto", [this] { return options_.place_auto ? given_ : compile_auto(options_); });
@@ -136,7 +137,8 @@ class Sweeper {
     }
   }
 
-  // A new one takes its first turn. The result of a search is kept, and any other placement is made again for each turn.
+  // A new one takes its first turn. The result of a search is kept, and any other placement is made again for each
+  // turn.
   Contender& contender_for(const Compiler& compiler, const SweepPoint& point, std::function<Compiler()> compile) {
     Fingerprint fingerprint{{}, point.copied_bytes, point.memory_bytes};
     for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(fingerprint).push_back(node.device);

@@ -377,7 +377,10 @@ TEST_CASE("plan and bench warn of a slow placement", "[auto]") {
 
 TEST_CASE("compile refuses a budget that nothing fits, and says that it saves none", "[budget]") {
   const Scratch scratch;
-  Words words{"compile", write_softmax(scratch), "-o", scratch.path("out.json"), "--shape", "x=1x256", "--device", "sim",
+  Words words{"compile",  write_softmax(scratch),
+              "-o",       scratch.path("out.json"),
+              "--shape",  "x=1x256",
+              "--device", "sim",
               "--budget", "sim=100"};
   CHECK_THAT(complaint_of(1, words), ContainsSubstring("the smallest that would do"));
   CHECK_FALSE(std::filesystem::exists(scratch.path("out.json")));

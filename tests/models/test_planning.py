@@ -46,7 +46,9 @@ def test_a_detector_with_only_its_convolutions_on_the_gpu_is_flagged_and_mended(
     assert copies_in_each_run(automatic) < copies_in_each_run(split) / 10
     assert automatic["predicted_ms"] < split["predicted_ms"] / 2
     for device in ("cpu", "cuda"):
-        assert automatic["predicted_ms"] <= plan(model.onnx_file(), "--costs", costs, "--device", device)["predicted_ms"]
+        assert (
+            automatic["predicted_ms"] <= plan(model.onnx_file(), "--costs", costs, "--device", device)["predicted_ms"]
+        )
 
 
 @pytest.mark.parametrize("name", ["resnet50", "ssdlite", "minilm"])

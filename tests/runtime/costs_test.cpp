@@ -148,8 +148,9 @@ TEST_CASE("a sweep cuts between residual blocks, and only predicts for an absent
 TEST_CASE("a sweep times each different placement once in every turn", "[costs]") {
   const Graph graph = residual_blocks(1).build();
   std::vector<std::string> visits;
-  const Sweep swept = sweep(graph, Compiler(graph, {.threads = 1, .devices = {host_device, sim0}}), one_row(),
-                            {.least = 3, .most = 3}, [&](double, const std::string& label) { visits.push_back(label); });
+  const Sweep swept =
+      sweep(graph, Compiler(graph, {.threads = 1, .devices = {host_device, sim0}}), one_row(), {.least = 3, .most = 3},
+            [&](double, const std::string& label) { visits.push_back(label); });
   const std::vector<std::string> turn{"all on cpu:0", "all on sim:0", "sim:0 before b0"};
   CHECK(join(visits).ends_with(concat(join(turn), ", ", join(turn))));
   CHECK(std::ranges::count(visits, "as given") == 1);
