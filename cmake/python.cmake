@@ -7,7 +7,9 @@ find_package(nanobind 3 REQUIRED CONFIG)
 
 set(python_package "${PROJECT_BINARY_DIR}/python/tandem")
 tandem_glob(python_sources python/native)
-nanobind_add_module(tandem_python STABLE_ABI NB_DOMAIN tandem NB_SUPPRESS_WARNINGS PROTECT_STACK ${python_sources})
+# The linker may take this module's copy of an inline function for all of Tandem, so it is not optimised for size.
+nanobind_add_module(tandem_python STABLE_ABI NB_DOMAIN tandem NB_SUPPRESS_WARNINGS PROTECT_STACK NOMINSIZE
+  ${python_sources})
 tandem_compile_by_folder(tandem_python)
 target_link_libraries(tandem_python PRIVATE tandem_internal tandem_runtime OpenMP::OpenMP_CXX)
 set_target_properties(tandem_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${python_package}")
