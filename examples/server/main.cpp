@@ -2,6 +2,7 @@
 //
 //   tandem-server examples/server/softmax.json
 
+#include <malloc.h>
 #include <tandem/tandem.h>
 
 #include <CLI/CLI.hpp>
@@ -59,6 +60,14 @@ void add_options(CLI::App& app, Settings& settings) {
   add_rules(app, "--budget", model.budgets, "Cap the model's memory on a device, as in cpu=2GB");
 }
 
+// glibc would spread the connections' threads over eight heaps for each core. Each heap keeps the most that it ever
+// held, so memory would creep up for as long as requests reach heaps that have not yet seen their like.
+void use_one_heap() {
+#ifdef M_ARENA_MAX
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
 std::atomic<bool> told_to_stop = false;
 
 void catch_stop_signals() {
@@ -70,6 +79,7 @@ void catch_stop_signals() {
 
 void serve(Settings settings) {
   using namespace std::chrono_literals;
+  use_one_heap();
   if (settings.service.name.empty()) settings.service.name = std::filesystem::path(settings.path).stem();
   const auto model = tandem::Model::load(settings.path, settings.model);
   for (const std::string& note : model.notes()) std::fprintf(stderr, "%s\n", note.c_str());

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 from harness import BUILD, JSON_LENGTH, power_nodes, serving, tensor, unit_column, wait_until, write_graph
 
-CLIENTS = 6  # More than the server admits, so its queue is sometimes full.
+CLIENTS = 6  # As many as the server admits, so a request that was abandoned can fill its queue.
 ROUNDS, WARM_ROUNDS = 10, 2
 ALLOWED_GROWTH = 1_000_000
 SIZE_LIMIT = 65_536
-STEPS = 8
+STEPS, LONG = 10, 448  # A long request makes this many products of matrices of this size.
 W1, W2 = (np.random.default_rng(0).normal(0, 0.3, shape).astype(np.float32) for shape in [(16, 32), (32, 10)])
 
 
@@ -65,7 +65,7 @@ class Client:
         self.server, self.connection, self.random = server, connection, np.random.default_rng(seed)
 
     def inputs(self):
-        batch = self.random.integers(1, 65 if self.random.random() < 0.02 else 5)  # Rare shapes churn the plan cache.
+        batch = self.random.integers(1, 65 if self.random.random() < 0.01 else 5)  # Rare shapes churn the plan cache.
         return {
             "x": self.random.standard_normal((batch, 16), np.float32),
             "v": self.random.uniform(0.3, 0.7, (4, 1)).astype(np.float32),
@@ -109,7 +109,12 @@ class Client:
         self.expect(415, gzip.compress(bytes(2 * SIZE_LIMIT)), {"Content-Encoding": "gzip"})
 
     def long_request(self):
-        return {"inputs": [tensor("x", "FP32", [1, 16], [0] * 16), unit_column(640)]}
+        return {"inputs": [tensor("x", "FP32", [1, 16], [0] * 16), unit_column(LONG)]}
+
+    def long(self):
+        """Cancelled runs touch only part of their arena, and this one makes all of it resident."""
+        _, outputs = decode(*self.expect(200, json.dumps(self.long_request() | {"id": "long"})))
+        assert abs(outputs["power"].item() / LONG - 1) < 1e-3  # The rounding of v is raised to a high power.
 
     def late(self):
         self.expect(504, json.dumps(self.long_request() | {"parameters": {"timeout": 2000}}))
@@ -123,7 +128,8 @@ class Client:
 
 
 MIX = {
-    "good": 0.85,
+    "good": 0.848,
+    "long": 0.002,
     "malformed": 0.05,
     "unsuitable": 0.03,
     "oversized": 0.03,
@@ -157,7 +163,7 @@ def soak(server, requests):
     for number in range(ROUNDS):
         sent += run_round(server, number, requests // ROUNDS)
         wait_until(lambda: open_files() == idle_files)  # Every connection must end.
-        resident.append(server.memory("RssAnon"))
+        resident.append(server.memory("RssAnon") + server.memory("VmSwap"))
         print(f"{sent.total():7} requests: {resident[-1] / 1e6:.2f} MB resident, without files", flush=True)
 
     metrics = server.metrics()
@@ -176,7 +182,7 @@ def main():
     parser.add_argument("--leak", action="store_true", help="make the server leak, to see the check fail")
     args = parser.parse_args()
     env = {"LD_PRELOAD": "libsoak_leak.so", "LD_LIBRARY_PATH": str(BUILD / "lib")} if args.leak else {}
-    options = ["--sessions", 2, "--queue", 3, "--max-request-size", SIZE_LIMIT]
+    options = ["--sessions", 2, "--queue", 4, "--max-request-size", SIZE_LIMIT]
     with tempfile.TemporaryDirectory() as folder, serving(write_model(Path(folder)), *options, env=env) as server:
         growth = soak(server, args.requests)
     if growth > ALLOWED_GROWTH:
