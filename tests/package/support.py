@@ -74,6 +74,9 @@ def assert_self_contained(folder):
         # The interpreter has the rest of a Python module's symbols.
         report = run("sh", "-c", 'ldd -r "$0" 2>&1', binary, cwd=folder)
         assert not re.findall(r".*(?:not found|undefined symbol: (?!_?Py)).*", report), binary
+        # glibc would bind a unique symbol to another package's protobuf.
+        symbols = run("readelf", "--dyn-syms", "--wide", binary, cwd=folder)
+        assert not re.findall(r"UNIQUE.* _Z(?:GV)?Z?NK?(?:6google|4absl|4onnx).*", symbols), binary
 
 
 def assert_licensed(folder, licenses):
