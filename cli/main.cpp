@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
 #include <cstdio>
 #include <new>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "formats/option_text.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -13,51 +13,6 @@ namespace {
 
 Error bad_value(std::string cause, std::string mend) {
   return Error({.code = ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
-}
-
-template <class Number>
-Number parse_number(std::string_view text, Number least, Number most) {
-  Number number{};
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (failure == std::errc{} && end == text.data() + text.size() && number >= least && number <= most) return number;
-  throw bad_value(quote(text) + " is not allowed here",
-                  concat("give a ", std::is_integral_v<Number> ? "whole " : "", "number from ", least, " to ", most));
-}
-
-std::pair<std::string, Shape> parse_shape(const std::string& text) {
-  const std::size_t equals = text.rfind('=');
-  if (equals == std::string::npos || equals == 0) {
-    throw bad_value(quote(text) + " is not an input's shape", "write NAME=SIZES, as in x=1x3x224x224");
-  }
-  Shape shape;
-  const std::string sizes = text.substr(equals + 1);
-  for (std::size_t start = 0; !sizes.empty() && start <= sizes.size();) {
-    const std::size_t end = std::min(sizes.find_first_of("x,", start), sizes.size());
-    shape.push_back(parse_number<std::int64_t>(sizes.substr(start, end - start), 0, std::int64_t{1} << 45));
-    start = end + 1;
-  }
-  return {text.substr(0, equals), shape};
-}
-
-void add_devices(const std::string& text, std::vector<DeviceId>& devices) {
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(',', start), text.size());
-    devices.push_back(DeviceId::parse(text.substr(start, end - start)));
-    start = end + 1;
-  }
-}
-
-Storage parse_storage(const std::string& text) {
-  if (text == "keep") return Storage::keep;
-  if (text == "replan") return Storage::replan;
-  throw bad_value(quote(text) + " is not a way to treat storage ids", suggest(text, {"keep", "replan"}));
-}
-
-Precision parse_precision(const std::string& text) {
-  if (text == "fp32") return Precision::fp32;
-  if (text == "tf32") return Precision::tf32;
-  if (text == "fp16") return Precision::fp16;
-  throw bad_value(quote(text) + " is not a precision", suggest(text, {"fp32", "tf32", "fp16"}));
 }
 
 // Each use of the option takes exactly one word, which goes to `take`. So it can be repeated, and MODEL may follow it.
@@ -73,7 +28,7 @@ CLI::Option* add_option(CLI::App& command, const std::string& name, const std::s
 template <class Number, class Field>
 void add_number(CLI::App& command, const std::string& name, const std::string& help, Field& field, Number least,
                 Number most) {
-  add_option(command, name, "N", help, [&field, least, most](auto& word) { field = parse_number(word, least, most); });
+  add_option(command, name, "N", help, [&field, least, most](auto& word) { field = number_within(word, least, most); });
 }
 
 void add_model(CLI::App& command, Request& request) {
@@ -83,43 +38,26 @@ void add_model(CLI::App& command, Request& request) {
       ->type_name("");
   command.add_option("--params", options.params, "The weights of a TVM graph")->type_name("FILE");
   command.add_option("--lib", options.lib, "The kernel library of a TVM graph, which is code")->type_name("FILE");
-  add_option(command, "--device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N",
-             [&](auto& word) { options.device = DeviceId::parse(word); });
-  add_option(command, "--place", "PATTERN=DEV|auto",
-             "Pin nodes by a glob on their names, or by op:NAME; the last match wins. auto finds the fastest split",
-             [&](auto& word) {
-               if (word == "auto") {
-                 options.place_auto = true;
-               } else {
-                 options.place.push_back(PlacementRule::parse(word));
-               }
-             });
-  add_option(command, "--devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use",
-             [&](auto& word) { add_devices(word, options.devices); });
-  add_option(command, "--budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB",
-             [&](auto& word) { options.budgets.push_back(Budget::parse(word)); });
+  const auto add = [&](const std::string& name, const std::string& form, const std::string& help) {
+    add_option(command, "--" + name, form, help, [&options, name](auto& word) { set_option(options, name, word); });
+  };
+  add("device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N");
+  add("place", "PATTERN=DEV|auto",
+      "Pin nodes by a glob on their names, or by op:NAME; the last match wins. auto finds the fastest split");
+  add("devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use");
+  add("budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB");
   command.add_option("--costs", options.costs, "Predict times from this file, which tandem profile wrote")
       ->type_name("FILE");
-  add_option(command, "--remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim",
-             [&](auto& word) { options.remap.push_back(Remap::parse(word)); });
-  add_option(command, "--storage", "keep|replan", "Keep the file's storage ids (the default), or discard them",
-             [&](auto& word) { options.storage = parse_storage(word); });
-  add_option(command, "--shape", "NAME=1x3x224x224", "Fix the free sizes of an input", [&](auto& word) {
-    const auto [name, shape] = parse_shape(word);
-    options.shapes[name] = shape;
-  });
-  add_option(command, "--precision", "fp32|tf32|fp16", "Keep strict float32 (the default), or use a GPU's tensor cores",
-             [&](auto& word) { options.precision = parse_precision(word); });
-  add_number(command, "--threads", "CPU threads; 0, the default, takes the cores that are allowed", options.threads, 0,
-             1024);
+  add("remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim");
+  add("storage", "keep|replan", "Keep the file's storage ids (the default), or discard them");
+  add("shape", "NAME=1x3x224x224", "Fix the free sizes of an input");
+  add("precision", "fp32|tf32|fp16", "Keep strict float32 (the default), or use a GPU's tensor cores");
+  add("threads", "N", "CPU threads; 0, the default, takes the cores that are allowed");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");
   command.add_flag("--compact-weights", options.compact_weights, "Save memory: use no kernel that expands its weights");
-  add_number(command, "--sim-latency", "The simulated link's latency, in microseconds", options.sim.link_latency_us,
-             0.0, 1e7);
-  add_number(command, "--sim-bandwidth", "The simulated link's bandwidth, in GB/s", options.sim.link_gigabytes_per_s,
-             1e-6, 1e6);
-  add_number(command, "--sim-seed", "Run the simulated queues in a seeded order that is legal but awkward",
-             options.sim.awkward_seed, std::uint64_t{0}, std::numeric_limits<std::uint64_t>::max());
+  add("sim-latency", "N", "The simulated link's latency, in microseconds");
+  add("sim-bandwidth", "N", "The simulated link's bandwidth, in GB/s");
+  add("sim-seed", "N", "Run the simulated queues in a seeded order that is legal but awkward");
 }
 
 void add_inputs(CLI::App& command, Request& request) {

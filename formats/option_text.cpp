@@ -48,8 +48,8 @@ void set_shape(Options& options, const std::string& word) {
   options.shapes[word.substr(0, equals)] = shape;
 }
 
-void set_devices(Options& options, const std::string& word) {
-  std::vector<DeviceId> devices;
+void add_devices(Options& options, const std::string& word) {
+  std::vector<DeviceId> devices = options.devices;
   for (const std::string_view name : list_of(word, ",")) devices.push_back(DeviceId::parse(name));
   options.devices = devices;
 }
@@ -85,7 +85,7 @@ void set_option(Options& options, std::string_view name, const std::string& word
       {"compact-weights", [](auto& to, auto& text) { to.compact_weights = flag_of(text); }},
       {"costs", [](auto& to, auto& text) { to.costs = text; }},
       {"device", [](auto& to, auto& text) { to.device = DeviceId::parse(text); }},
-      {"devices", set_devices},
+      {"devices", add_devices},
       {"lib", [](auto& to, auto& text) { to.lib = text; }},
       {"no-fuse", [](auto& to, auto& text) { to.fuse = !flag_of(text); }},
       {"params", [](auto& to, auto& text) { to.params = text; }},
