@@ -140,7 +140,7 @@ std::shared_ptr<const Program> load_on_faulty_sims(const Graph& graph, const Opt
                                    [&](DeviceId id, const Options& /*options*/) { return devices.at(id); });
 }
 
-TEST_CASE("each allocation, copy and launch on sim may fail, and nothing leaks or hangs", "[faults][executor]") {
+TEST_CASE("each allocation, copy and launch on sim may fail, and nothing leaks or hangs", "[faults]") {
   const bool pooled = GENERATE(false, true);
   const Wire wire = std::make_shared<Tripwire>();
   const FaultyMachine machine{
