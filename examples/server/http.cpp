@@ -4,6 +4,7 @@
 #define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 100'000
 #define CPPHTTPLIB_REQUEST_URI_MAX_LENGTH 1024  // std::regex takes stack for each character of a path.
 #include <httplib.h>
+#include <strings.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -82,7 +83,8 @@ class Body {
   void check_headers() const {
     if (request_.has_header("Content-Encoding")) throw Refusal(415, "the body is compressed; send it as it is");
     if (request_.is_multipart_form_data()) throw Refusal(415, "the body is a form; send its content alone");
-    if (!request_.has_header("Content-Length") && request_.get_header_value("Transfer-Encoding") != "chunked") {
+    const bool is_chunked = strcasecmp(request_.get_header_value("Transfer-Encoding").c_str(), "chunked") == 0;
+    if (!request_.has_header("Content-Length") && !is_chunked) {
       throw Refusal(411, "the body needs a Content-Length, or must be chunked");
     }
     if (request_.get_header_value_u64("Content-Length") > limit_) throw too_large();
@@ -123,6 +125,8 @@ class HttpServer::Impl {
     allow_many_files();
     http.new_task_queue = [this] { return new ThreadPerConnection(connections_, options_.max_connections); };
     http.set_payload_max_length(options_.max_body_bytes + max_discarded_bytes);
+    http.set_read_timeout(options_.max_pause);
+    http.set_write_timeout(options_.max_pause);
     http.set_tcp_nodelay(true);
     // The default, SO_REUSEPORT, would let a second server take half of this one's requests without a word.
     http.set_socket_options([](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });

@@ -44,7 +44,8 @@ class HttpServer {
     std::string host = "127.0.0.1";
     int port = 8000;  // 0 takes a free one.
     std::size_t max_body_bytes = 64 << 20;
-    int max_connections = 1000;  // More wait to be accepted. At most half are kept open between requests.
+    int max_connections = 1000;         // More wait to be accepted. At most half are kept open between requests.
+    std::chrono::seconds max_pause{5};  // Of a client, within a request or its answer.
   };
   using Handler = std::function<Reply(const Request&)>;
 

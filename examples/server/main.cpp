@@ -85,6 +85,7 @@ void serve(Settings settings) {
   for (const std::string& note : model.notes()) std::fprintf(stderr, "%s\n", note.c_str());
   Service service(model, settings.service);
   settings.http.max_connections = 2 * service.capacity() + 500;  // So health answers when the queue is full.
+  settings.http.max_pause = std::chrono::ceil<std::chrono::seconds>(settings.service.timeout);
   HttpServer http(settings.http, [&](const Request& request) { return service.answer(request); });
 
   catch_stop_signals();

@@ -72,6 +72,16 @@ def test_the_servers_deadline_binds_runs_and_uploads(model):
             while not select.select([connection], [], [], 0.02)[0]:
                 connection.sendall(b" ")
             assert answer_on(connection)[0] == 408
+        with server.begin(QUICK, withhold=1) as silent:
+            assert answer_on(silent)[0] == 408
+
+
+def test_an_upload_may_pause_until_the_deadline(model):
+    with serving(model, "--timeout", PATIENCE) as server, server.begin(QUICK, withhold=1) as connection:
+        server.wait_for("tandem_requests_in_progress", 1)
+        assert not select.select([connection], [], [], 5.5)[0]  # cpp-httplib alone gives up after 5 seconds.
+        connection.sendall(b"}")
+        assert_right(answer_on(connection))
 
 
 def test_metrics_count_requests(model):

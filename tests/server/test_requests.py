@@ -204,6 +204,12 @@ def test_what_follows_a_broken_chunk_is_not_taken_for_a_request(echo):
             assert connection.recv(100) == b""
 
 
+def test_chunked_may_have_capitals(echo):
+    head = f"POST {echo().infer_path} HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n{len(GOOD):x}\r\n".encode()
+    with echo().send(head + GOOD + b"\r\n0\r\n\r\n") as connection:
+        assert answer_on(connection)[1]["outputs"] == [X | {"name": "y"}]
+
+
 def test_a_body_needs_a_length(echo):
     with echo().send(f"POST {echo().infer_path} HTTP/1.1\r\n\r\n".encode()) as connection:
         assert_refused(answer_on(connection), 411, "Content-Length")
