@@ -108,6 +108,18 @@ def test_shared_weights_are_one_array(module):
     assert answer(other, data=X) == answer(module, data=X) == [86, 44, 22]
     module.set_input("p0", X)
     assert answer(other) == [12, 8, 4]
+    module.load_params(params(p0=W))
+    assert answer(other) == [86, 44, 22]
+
+
+@pytest.mark.parametrize("name", ["p0", "w"])
+def test_an_argument_stays_live_through_load_params(name):
+    module = create(graph_json({"data": (), name: (), "sum": ("add_flat", "data", name)}, ["sum"]))
+    weight = module.get_input(name)
+    module.load_params(params(**{name: W}))
+    assert (answer(module, data=X), weight.numpy().tolist()) == ([11, 22, 43], [10, 20, 40])
+    weight.copyfrom(X)
+    assert answer(module) == [2, 4, 6]
 
 
 def test_zero_copy(module):
@@ -122,6 +134,23 @@ def test_zero_copy(module):
     weight[:] = 0
     module["run"]()
     assert y.tolist() == [80, 40, 20]
+
+
+def test_setting_an_input_again_leaves_the_borrowed_array_alone(module):
+    x, weight = X.copy(), X.copy()
+    module.set_input_zero_copy(data=x, p0=weight)
+    assert answer(module) == [12, 8, 4]
+    assert (answer(module, data=W), x.tolist()) == ([86, 44, 22], [1, 2, 3])
+    module.set_input_zero_copy(p0=weight)
+    module.load_params(params(p0=W))
+    assert (answer(module), weight.tolist()) == ([160, 80, 40], [1, 2, 3])
+
+
+def test_a_bare_capsule_is_an_array(module):
+    x = tvm.nd.array(W)
+    module.set_input_zero_copy("data", tvm.nd.from_dlpack(x.to_dlpack()))
+    x[:] = X
+    assert answer(module) == [86, 44, 22]
 
 
 def test_questions(module):
@@ -161,6 +190,7 @@ def test_refusals_change_nothing(module):
         (lambda: module.set_input("data", X[:1]), ['input "data"', "float32[3]", "float32[1]"]),
         (lambda: module.set_input("data", tvm.nd.array(X.astype("int32"))), ['input "data"', "int32[3]"]),
         (lambda: module.set_input_zero_copy("data", X.astype("float64")), ['input "data"', "float64[3]"]),
+        (lambda: module.set_input_zero_copy("data", [1, 2, 3]), ["list", "nd.array"]),
         (lambda: module.load_params(params(data=W, p0=X[:2])), ['input "p0"', "float32[2]"]),
         (lambda: module.get_output(2), ["no output 2", "0 to 1"]),
         (lambda: module["debug_get_output"], ["no function"]),

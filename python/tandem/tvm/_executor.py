@@ -18,30 +18,29 @@ from tandem.tvm.nd import Elements, NDArray, aligned_zeros, view_of
 Key = str | int
 
 
-class _Input(NDArray):
-    is_set = False
+class _Argument(NDArray):
+    """An input or a weight. Executors that share a weight hold the same object."""
 
-    def _store(self, elements: Elements) -> None:
-        super()._store(elements)
-        self.is_set = True
-
-
-class _Weight(NDArray):
-    """Models read its memory, so that is replaced and never written to."""
-
-    def __init__(self, elements: Elements, device: Device, where: str, is_set: bool) -> None:
+    def __init__(self, elements: Elements, device: Device, where: str, is_borrowed: bool = False) -> None:
         super().__init__(elements, device, where)
-        elements.flags.writeable = False
-        self.is_set = is_set
+        self.is_borrowed = self.is_set = is_borrowed
+        self.is_weight = False
         self.readers: weakref.WeakSet[Executor] = weakref.WeakSet()
 
-    def _store(self, elements: Elements) -> None:
-        fresh = aligned_zeros(self.shape, self.dtype)
-        fresh[...] = elements
-        fresh.flags.writeable = False
-        self._elements, self.is_set = fresh, True
+    def become_weight(self, elements: Elements, is_set: bool = True) -> None:
+        elements.flags.writeable = False
+        self._elements, self.is_set, self.is_weight, self.is_borrowed = elements, is_set, True, False
         for reader in self.readers:
             reader._model = None
+
+    def _store(self, elements: Elements) -> None:
+        # Models read a weight in place, and borrowed memory is the caller's, so neither is written to.
+        target = aligned_zeros(self.shape, self.dtype) if self.is_weight or self.is_borrowed else self._elements
+        target[...] = elements
+        if self.is_weight:
+            self.become_weight(target)
+        else:
+            self._elements, self.is_set, self.is_borrowed = target, True, False
 
 
 class Executor:
@@ -57,10 +56,11 @@ class Executor:
         self._loaded: set[str] = set()
 
         arguments, outputs, weights = self._graph.describe()
-        self._arguments: dict[str, _Input | _Weight] = {}
+        self._arguments: dict[str, _Argument] = {}
         for name, dtype, shape in arguments:
-            parts = aligned_zeros(shape, dtype), devices[0], f"input {quote(name)}"
-            self._arguments[name] = _Weight(*parts, is_set=False) if name in weights else _Input(*parts)
+            self._arguments[name] = new = _Argument(aligned_zeros(shape, dtype), devices[0], f"input {quote(name)}")
+            if name in weights:
+                new.become_weight(new._elements, is_set=False)
         self._outputs = [
             NDArray(aligned_zeros(shape, dtype), devices[0], f"output {index}")
             for index, (_, dtype, shape) in enumerate(outputs)
@@ -99,13 +99,13 @@ class Executor:
         self.get_input(key).copyfrom(value)
 
     def set_input_zero_copy(self, key: Key, value: Any) -> None:
-        """Each run reads what `value` then holds, even if the argument was a weight."""
+        """Until it is set again, each run reads what `value` then holds, even if the argument was a weight."""
         name = self._name_of(key)
         old, elements = self._arguments[name], view_of(value)
         old._require_type_of(elements)
-        self._arguments[name] = new = _Input(elements, old.device, old._where)
-        new.is_set = True
-        if isinstance(old, _Weight):
+        self._arguments[name] = new = _Argument(elements, old.device, old._where, is_borrowed=True)
+        new.readers.add(self)
+        if old.is_weight:
             self._model = None
 
     def set_output_zero_copy(self, key: int, value: Any) -> None:
@@ -115,13 +115,11 @@ class Executor:
 
     def adopt(self, weights: Mapping[str, Elements]) -> None:
         """Takes aligned arrays as weights without a copy, all or none. Names that the graph lacks are passed over."""
-        self._replace(
-            {
-                name: _Weight(weights[name], old.device, old._where, is_set=True)
-                for name, old in self._arguments.items()
-                if name in weights
-            }
-        )
+        pairs = [(argument, weights[name]) for name, argument in self._arguments.items() if name in weights]
+        for argument, elements in pairs:
+            argument._require_type_of(elements)
+        for argument, elements in pairs:
+            argument.become_weight(elements)
 
     def load_params(self, params_bytes: Bytes) -> None:
         weights = _native.read_tvm_params(bytes(params_bytes))
@@ -131,11 +129,13 @@ class Executor:
     def share_params(self, other: "Executor", params_bytes: Bytes) -> None:
         weights = {}
         for name in _native.read_tvm_params(bytes(params_bytes)).keys() & self._arguments.keys():
-            weight = other.get_input(name)
-            if not isinstance(weight, _Weight):
+            weight = other._arguments[other._name_of(name)]
+            if not weight.is_weight:
                 raise bad_argument(weight._where, "it is no weight of the other executor", "call its load_params first")
+            self._arguments[name]._require_type_of(weight._elements)
             weights[name] = weight
-        self._replace(weights)
+        self._arguments.update(weights)
+        self._model = None
 
     def run(self) -> None:
         model = self._model or self._build()
@@ -170,17 +170,11 @@ class Executor:
             raise bad_argument("", f"the model has no input {quote(key)}", suggest(key, self._arguments))
         return key
 
-    def _replace(self, weights: Mapping[str, _Weight]) -> None:
-        for name, weight in weights.items():
-            self._arguments[name]._require_type_of(weight._elements)
-        self._arguments.update(weights)
-        self._model = None
-
     def _build(self) -> Model:
         """The first device takes what the graph does not place, and the first of each type takes that type's nodes."""
-        weights = {name: it for name, it in self._arguments.items() if isinstance(it, _Weight)}
-        for weight in weights.values():
-            weight.readers.add(self)
+        weights = {name: it for name, it in self._arguments.items() if it.is_weight}
+        for argument in self._arguments.values():
+            argument.readers.add(self)
         options = to_native(
             {
                 "device": self._devices[0].name,

@@ -30,11 +30,27 @@ def _type_name(elements: "Elements | NDArray") -> str:
     return f"{elements.dtype}[{','.join(map(str, elements.shape))}]"
 
 
+class _Capsule:
+    """NumPy takes no bare capsule, which is what `to_dlpack` gives."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self._capsule
+
+
 def view_of(value: Any) -> Elements:
-    """The memory of any array on the host."""
+    """The memory of any array on the host, or of a DLPack capsule."""
     if isinstance(value, NDArray):
         return value._elements
-    return value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        return np.from_dlpack(value if hasattr(value, "__dlpack__") else _Capsule(value))
+    except (BufferError, RuntimeError, ValueError) as error:
+        cause = f"this {type(value).__name__} cannot be used without a copy: {error}"
+        raise bad_argument("", cause, "give an array on the CPU, or copy it with nd.array") from error
 
 
 class NDArray:
@@ -113,5 +129,5 @@ def array(arr: Any, device: Device | None = None, ctx: Device | None = None) -> 
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
-    """A view of an array on the host."""
+    """A view of an array on the host. That of a bare capsule is read-only."""
     return NDArray(view_of(dltensor))
