@@ -28,6 +28,9 @@ def _refusal(role: str, spec: Described, cause: str, mend: str) -> Error:
 def _check_elements(array: np.ndarray[Any, Any], role: str, spec: Described) -> None:
     wanted = spec.dtype or "the result's type"
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        if spec.dtype == "bfloat16":
+            cause = "DLPack cannot hand over a NumPy array as bfloat16"
+            raise _refusal(role, spec, cause, "give a PyTorch tensor of bfloat16")
         raise _refusal(role, spec, f"its elements are {array.dtype}, not {wanted}", f"convert it to {wanted}")
     if not array.dtype.isnative:
         cause = f"its byte order, {quote(array.dtype.str)}, is not this machine's"
@@ -52,6 +55,8 @@ def readable(value: Any, spec: Described) -> object:
     """Copies only an array that is strided or misaligned."""
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
+        if array is not value and np.ma.is_masked(value):
+            raise _refusal("input", spec, "it has masked elements", "give them a value with filled()")
         _check_elements(array, "input", spec)
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
     if hasattr(value, "resolve_neg"):  # PyTorch, whose DLPack export overlooks a pending negation.
@@ -70,4 +75,6 @@ def writable(value: Any, spec: Described) -> object:
     if isinstance(value, np.ndarray):
         _check_elements(value, "output", spec)
         return value
+    if hasattr(value, "is_neg") and value.is_neg():
+        raise _refusal("output", spec, "it is a negated view", "give a plain tensor")
     return _export(value, "output", spec)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -60,10 +61,24 @@ def test_wrong_inputs(x, words):
         identity("float32", [4, 3]).run(x=x)
 
 
-@pytest.mark.parametrize("y, words", [(torch.zeros(3, 4).T, "contiguous"), (X.clone().requires_grad_(), "detach")])
+@pytest.mark.parametrize(
+    "y, words",
+    [
+        (torch.zeros(3, 4).T, "contiguous"),
+        (X.clone().requires_grad_(), "detach"),
+        (torch.tensor([[1 + 2j]]).conj().imag, "negated"),
+    ],
+)
 def test_wrong_buffers(y, words):
     with refused('output "y"', words):
-        identity("float32", [4, 3]).run(x=X, out=[y])
+        identity("float32", y.shape).run(x=torch.ones(y.shape), out=[y])
+
+
+def test_bfloat16_comes_from_a_run_or_pytorch_but_not_numpy():
+    model = identity("bfloat16", [4, 3])
+    assert torch.from_dlpack(model.run(x=model.run(x=X.bfloat16())[0])[0]).tolist() == X.tolist()
+    with refused('input "x"', "give a PyTorch tensor"):
+        model.run(x=X.numpy().astype(ml_dtypes.bfloat16))
 
 
 def test_the_manual(monkeypatch):

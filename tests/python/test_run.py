@@ -85,8 +85,9 @@ def test_scalars_and_empty_arrays(model):
         np.broadcast_to(X[0], X.shape),
         misaligned(X),
         read_only(X),
+        np.ma.array(X),
     ],
-    ids=["fortran", "reversed", "every other", "broadcast", "misaligned", "read-only"],
+    ids=["fortran", "reversed", "every other", "broadcast", "misaligned", "read-only", "nothing masked"],
 )
 def test_any_layout_is_accepted(model, x):
     np.testing.assert_array_equal(model.run(x=x, y=Y)["sum"], x + Y)
@@ -106,6 +107,7 @@ def test_any_array_with_dlpack_is_accepted(model):
         (X.astype("complex64"), ["complex64", "float32"]),
         (X.astype(object), ["object", "float32"]),
         (Foreign(X.astype("complex64")), ["complex64", "float32"]),
+        (np.ma.masked_less(X, 0), ["masked", "filled()"]),
         (X.tolist(), ["list", "float32"]),
         (None, ["NoneType", "float32"]),
         (X.T, ["[3,4]", "float32[rows,3]"]),
