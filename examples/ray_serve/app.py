@@ -14,6 +14,9 @@ from starlette.responses import JSONResponse, Response
 
 import tandem
 
+# The model has loaded, so a run that it cannot do is the fault of the request's shapes.
+REFUSALS = ("invalid_argument", "invalid_model", "unsupported")
+
 
 class Replica:
     """Answers a POST of safetensors with the model's outputs, as safetensors. A GET describes the replica."""
@@ -38,7 +41,7 @@ class Replica:
         try:
             outputs = await asyncio.to_thread(self.model.run, arrays, cancellation=cancellation)
         except tandem.Error as error:
-            return JSONResponse({"error": str(error)}, 400 if error.code == "invalid_argument" else 500)
+            return JSONResponse({"error": str(error)}, 400 if error.code in REFUSALS else 500)
         finally:
             cancellation.cancel()  # Ends the run if Ray has given up the request.
         body = safetensors.numpy.save(dict(outputs))

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from tests.python.support import DIGITS, ROOT, code_blocks
+from tests.python.support import DIGITS, ROOT, code_blocks, graph
 
 README = ROOT / "examples" / "ray_serve" / "README.md"
 ADDRESS = "http://127.0.0.1:8000"
@@ -109,3 +109,13 @@ def test_each_replica_gets_a_gpu_of_its_own(service):
     deploy("gpus=1", "remap=cuda=sim")
     assert two_answers_to(gpus_of_a_replica) == {(0,), (1,)}
     two_answers_to(classify)
+
+
+def test_shapes_that_only_a_node_refuses_are_the_requests_fault(cluster, tmp_path):
+    model = tmp_path / "sum.json"
+    model.write_bytes(graph({"x": ["m"], "y": ["n"]}, {"sum": ("Add", "x", "y")}))
+    deploy(f"model={model}", "replicas=1")
+    with pytest.raises(HTTPError) as refusal:
+        urlopen(ADDRESS, save({"x": np.ones(2, "float32"), "y": np.ones(3, "float32")}), timeout=60)
+    assert refusal.value.code == 400
+    assert "do not broadcast" in json.load(refusal.value)["error"]
