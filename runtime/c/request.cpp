@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "graph/text.h"
 #include "runtime/c/boundary.h"
@@ -28,6 +29,10 @@ void bind_named(std::vector<Tensor>& bound, const std::vector<Spec>& specs, cons
   Tensor& place = bound[position_of(name, specs, role)];
   located([&] { return concat(role, " ", quote(name)); },
           [&] { place = tensor != nullptr ? from_dl(*tensor) : Tensor(); });
+}
+
+bool starts_within(const Tensor& part, const Tensor& whole) {
+  return std::less_equal()(whole.data(), part.data()) && std::less()(part.data(), whole.data() + whole.bytes());
 }
 
 }  // namespace
@@ -66,10 +71,21 @@ RunOptions tandem_request::begin_run(const Model& model) {
     const InputSpec& spec = model_.inputs()[index];
     throw bad_argument(concat("input ", quote(spec.name)), "it is not bound", concat("bind a tensor of ", spec));
   }
+  std::erase_if(lent_, [&](const Tensor& result) {
+    const auto uses_it = [&](const Tensor& bound) { return starts_within(bound, result); };
+    return std::ranges::none_of(inputs_, uses_it) && std::ranges::none_of(bound_outputs_, uses_it);
+  });
   results_ = bound_outputs_;
   RunOptions options{.cancellation = cancellation_};
   if (timeout_) options.deadline = RunOptions::Clock::now() + *timeout_;
   return options;
+}
+
+void tandem_request::end_run() {
+  for (std::size_t index = 0; index < results_.size(); ++index) {
+    if (!bound_outputs_[index]) lent_.push_back(results_[index]);
+  }
+  has_results_ = true;
 }
 
 std::size_t tandem_request::result_named(const char* name) const {

@@ -21,7 +21,7 @@ struct tandem_request {
   void run_on(Runner& runner, const tandem::Model& model) {
     const tandem::RunOptions options = begin_run(model);
     runner.run(inputs_, results_, options);
-    has_results_ = true;
+    end_run();
   }
 
   DLTensor view_output(const char* name);
@@ -29,12 +29,14 @@ struct tandem_request {
 
  private:
   tandem::RunOptions begin_run(const tandem::Model& model);
+  void end_run();
   std::size_t result_named(const char* name) const;
 
   tandem::Model model_;
   std::vector<tandem::Tensor> inputs_;
   std::vector<tandem::Tensor> bound_outputs_;
   std::vector<tandem::Tensor> results_;
+  std::vector<tandem::Tensor> lent_;  // What the last run allocated, and what earlier ones did that is still bound.
   std::vector<tandem::Shape> result_strides_;
   bool has_results_ = false;
   std::optional<tandem::RunOptions::Clock::duration> timeout_;

@@ -55,6 +55,26 @@ TEST_CASE("a shared output outlives later runs and every handle") {
   shared->deleter(shared);
 }
 
+TEST_CASE("an output that is bound to its own request lives as long as it is bound") {
+  Caller caller(model_of(squares));
+  DLTensor y;
+  REQUIRE_OK(caller.run());
+  REQUIRE_OK(tandem_request_output(caller.request, "y", &y));
+
+  SECTION("as an input") {
+    REQUIRE_OK(tandem_request_bind_input(caller.request, "x", &y));
+    for (int run = 0; run < 3; ++run) CHECK(caller.answer() == std::vector<float>{1, 16, 81, 256});
+  }
+  SECTION("as an output") {
+    REQUIRE_OK(tandem_request_bind_output(caller.request, "y", &y));
+    REQUIRE_OK(caller.run());
+    REQUIRE_OK(tandem_request_bind_output(caller.request, "y", nullptr));
+    REQUIRE_OK(tandem_request_output(caller.request, "y", &y));
+    REQUIRE_OK(tandem_request_bind_input(caller.request, "x", &y));
+    CHECK(caller.answer() == std::vector<float>{1, 16, 81, 256});
+  }
+}
+
 TEST_CASE("a tensor that cannot be bound is refused by name, and the binding before it stays") {
   Caller caller(model_of(squares));
   DLTensor bad = caller.x.tensor;
