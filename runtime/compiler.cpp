@@ -85,10 +85,11 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-std::vector<std::optional<TensorType>> Compiler::output_types(const Shapes& shapes) const {
+std::vector<std::optional<TensorType>> Compiler::output_types(const Shapes& shapes,
+                                                              std::optional<std::int64_t> most_folded) const {
   const Stage& stage = staging_.stages.front();
   const TypedGraph typed = specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement),
-                                      host_inputs(shapes), targets_, evaluate_);
+                                      host_inputs(shapes), targets_, evaluate_, most_folded);
   std::vector<std::optional<TensorType>> types(graph_.outputs.size());
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
     const std::size_t output = stage.outputs[index] - graph_.inputs.size();

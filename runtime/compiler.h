@@ -35,8 +35,9 @@ class Compiler {
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
 
-  // The type of each output that the first stage gives. Plans nothing.
-  std::vector<std::optional<TensorType>> output_types(const Shapes& shapes) const;
+  // The type of each output that the first stage gives. Plans nothing. `most_folded` is as in `specialize`.
+  std::vector<std::optional<TensorType>> output_types(const Shapes& shapes,
+                                                      std::optional<std::int64_t> most_folded) const;
 
   // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,

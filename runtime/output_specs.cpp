@@ -12,6 +12,34 @@ namespace {
 constexpr std::int64_t usual_probe_sizes[] = {2, 64, 224};
 constexpr std::int64_t large_probe_size = 1088;
 
+// Enough for arithmetic on shapes. More would cost the memory of a run with sizes that nobody has asked for.
+constexpr std::int64_t most_folded_in_probe = 1 << 16;
+
+template <class Index>
+std::int64_t furthest_of(const Tensor& bounds) {
+  constexpr std::int64_t to_the_end = 1'000'000'000;  // From here on, a number stands for no bound.
+  std::int64_t furthest = 0;
+  if (!bounds || bounds.dtype() != dtype_of<Index>()) return furthest;
+  for (const std::int64_t bound : bounds.values<Index>()) {
+    if (-to_the_end < bound && bound < to_the_end) furthest = std::max(furthest, std::abs(bound));
+  }
+  return furthest;
+}
+
+// Only an axis that is longer than a Slice's bounds shows what the Slice does.
+std::int64_t furthest_slice_bound(const Graph& graph) {
+  std::int64_t furthest = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op->name != "Slice") continue;
+    for (const ValueId input : std::span(node.inputs).subspan(1)) {
+      if (input == no_value) continue;
+      const Tensor& bounds = graph.values[input].constant;
+      furthest = std::max({furthest, furthest_of<std::int32_t>(bounds), furthest_of<std::int64_t>(bounds)});
+    }
+  }
+  return furthest;
+}
+
 using FreeSizes = std::map<std::string, std::int64_t>;
 
 // A free axis without a symbol gets a name that no symbol can have.
@@ -39,6 +67,7 @@ class Prober {
       if (probe(sizes)) break;
     }
     if (probes_.empty()) return;
+    const std::int64_t bound = furthest_slice_bound(compiler.graph());
     for (const auto& [name, usual] : sizes) {
       const auto vary = [&](std::int64_t size) {
         FreeSizes varied = sizes;
@@ -46,7 +75,9 @@ class Prober {
         return probe(varied);
       };
       vary(1);
-      varied_all_ &= vary(large_probe_size) || vary(3 * usual);
+      // An odd size comes first, as it shows whether the model rounds.
+      const Ints larger{large_probe_size - 1, large_probe_size, 3 * usual + 1, 3 * usual};
+      varied_all_ &= std::ranges::any_of(larger, [&](std::int64_t size) { return size > bound && vary(size); });
     }
   }
 
@@ -79,8 +110,9 @@ class Prober {
         shape.push_back(dim.size >= 0 ? dim.size : sizes.at(free_size_name(input, shape.size())));
       }
     }
+    const auto most_folded = sizes.empty() ? std::nullopt : std::optional(most_folded_in_probe);
     try {
-      probes_.push_back({sizes, compiler_.output_types(shapes)});
+      probes_.push_back({sizes, compiler_.output_types(shapes, most_folded)});
       return true;
     } catch (const Error&) {
       return false;

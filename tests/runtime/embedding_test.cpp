@@ -86,13 +86,14 @@ TEST_CASE("the caller's weights replace a model's, and are copied", "[embedding]
   CHECK_THAT(refusal("bias", Tensor()), ContainsSubstring("weight \"bias\""));
 }
 
+std::string described(const std::string& shape, const std::string& nodes, const Options& options = {}) {
+  const OutputSpec spec = Model::from_memory(graph_with(shape, nodes), {}, options).outputs().at(0);
+  CHECK(spec.name == "y");
+  if (spec.dtype && spec.dims) return to_string(InputSpec{"", *spec.dtype, *spec.dims});
+  return spec.dtype ? to_string(*spec.dtype) : "unknown";
+}
+
 TEST_CASE("outputs are described as far as they are known", "[embedding]") {
-  const auto described = [](const std::string& shape, const std::string& nodes, const Options& options = {}) {
-    const OutputSpec spec = Model::from_memory(graph_with(shape, nodes), {}, options).outputs().at(0);
-    CHECK(spec.name == "y");
-    if (spec.dtype && spec.dims) return to_string(InputSpec{"", *spec.dtype, *spec.dims});
-    return spec.dtype ? to_string(*spec.dtype) : "unknown";
-  };
   const auto node = [](const std::string& op, const std::string& attrs = "") {
     return concat(R"({"name": "y", "inputs": ["x"], "op": ")", op, R"(", "attrs": {)", attrs, "}}");
   };
@@ -104,6 +105,33 @@ TEST_CASE("outputs are described as far as they are known", "[embedding]") {
   CHECK(described(R"([1, 2, "n"])", node("MaxPool", R"("kernel_shape": [1], "strides": [500])")) == "float32[1,2,?]");
   CHECK(described(R"(["n", 3])", node("Squeeze")) == "float32");
   CHECK(described("[3]", node("NonZero")) == "unknown");
+}
+
+TEST_CASE("a size that is cut or rounded is not described as fixed, or as the input's", "[embedding]") {
+  const auto sliced = [](std::int64_t start, std::int64_t end) {
+    const Options bounds{.weights = {{"start", Tensor::of({1}, Ints{start})}, {"end", Tensor::of({1}, Ints{end})}}};
+    return described(R"(["n"])", R"({"name": "y", "op": "Slice", "inputs": ["x", "start", "end"]})", bounds);
+  };
+  constexpr std::int64_t last = std::numeric_limits<std::int64_t>::max();
+  CHECK(sliced(0, last) == "float32[n]");
+  for (const std::int64_t bound : {512, 1087, 4096}) {
+    CHECK(sliced(0, bound) == "float32[?]");
+    CHECK(sliced(bound, last) == "float32[?]");
+    CHECK(sliced(-bound, last) == "float32[?]");
+  }
+
+  // The first convolution refuses the smallest sizes. The result has the multiple of 32 that is next below n.
+  const Options ones{.weights = {{"w", Tensor::of({1, 1, 32}, Floats(32, 1))}}};
+  CHECK(described(R"([1, 1, "n"])", R"(
+      {"name": "down", "op": "Conv", "inputs": ["x", "w"], "attrs": {"strides": [32]}},
+      {"name": "y", "op": "ConvTranspose", "inputs": ["down", "w"], "attrs": {"strides": [32]}})",
+                  ones) == "float32[1,1,?]");
+}
+
+TEST_CASE("describing an output takes none of the memory that a run would", "[embedding]") {
+  CHECK(described(R"(["n", 17179869184])", R"(
+      {"name": "sizes", "op": "Shape", "inputs": ["x"]},
+      {"name": "y", "op": "ConstantOfShape", "inputs": ["sizes"]})") == "float32[n,17179869184]");
 }
 
 // y = x * factor, which counts its runs.
