@@ -41,7 +41,7 @@ std::vector<Tensor> take_inputs(onnx::GraphProto& graph) {
   std::vector<Tensor> tensors;
   tensors.reserve(graph.input_size());
   for (int index = 0; index < graph.input_size(); ++index) {
-    tensors.push_back(TensorProtoReader("").take(*graph.mutable_initializer(index)));
+    tensors.push_back(TensorProtoReader(ModelSource{}).take(*graph.mutable_initializer(index)));
   }
   graph.mutable_initializer()->DeleteSubrange(0, graph.input_size());
   return tensors;
