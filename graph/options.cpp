@@ -28,8 +28,8 @@ std::size_t parse_size(std::string_view text) {
       {"", 1},         {"b", 1},        {"kb", 1e3},     {"mb", 1e6},   {"gb", 1e9},   {"tb", 1e12},  {"kib", 0x1p10},
       {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}};
   double number = -1;
-  const char* const end = text.data() + text.size();
-  const std::string_view suffix(std::from_chars(text.data(), end, number).ptr, end);
+  const char* const after = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  const std::string_view suffix = text.substr(static_cast<std::size_t>(after - text.data()));
   const auto unit = units.find(lower_case(suffix.substr(suffix.starts_with(' ') ? 1 : 0)));
   if (unit != units.end() && number >= 0 && number * unit->second <= 0x1p53) {
     return static_cast<std::size_t>(std::llround(number * unit->second));

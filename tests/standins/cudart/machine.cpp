@@ -131,7 +131,7 @@ class MachineControls final : public Controls {
   template <class T>
   static T replace(T& setting, T value) {
     const std::scoped_lock lock(machine().mutex);
-    return std::exchange(setting, value);
+    return std::exchange(setting, std::move(value));
   }
 };
 
