@@ -1,8 +1,7 @@
 """Times a model of two branches on `cpu`, on `sim` and as --place auto splits it: python -m bench.branches.
 
 Each device has one thread, so it needs two idle cores. Exits with 1 if the split gains too little. Times with `sim`
-are simulated: they show that devices overlap, and say nothing about a GPU. As in a sweep, the placements take turns,
-and each keeps the median of its fastest turn.
+are simulated: they show that devices overlap, and say nothing about a GPU.
 """
 
 import json
@@ -14,9 +13,12 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from bench.program import TANDEM, output_of
+from bench.turns import TANDEM_IN_TURNS, input_words, take_turns
 
 LEAST_GAIN = 1.6
-ROUNDS = 30
+ROUNDS = 5
+SECONDS = 1.0
+IMAGE_SHAPE = (1, 3, 56, 56)
 PLACEMENTS = {
     "cpu": ("--device", "cpu"),
     "sim": ("--device", "sim"),
@@ -46,7 +48,7 @@ def write_model(folder: Path) -> Path:
     random = np.random.default_rng(0)
     weights = {name: random.standard_normal(shape, np.float32) / 16 for name, shape in shapes.items()}
     save_file(weights, folder / "weights.safetensors")
-    inputs = [{"name": "image", "dtype": "float32", "shape": [1, 3, 56, 56]}]
+    inputs = [{"name": "image", "dtype": "float32", "shape": IMAGE_SHAPE}]
     header = {"format": "tandem-graph", "version": 1, "opset": 21, "weights": "weights.safetensors"}
     model = folder / "branches.json"
     model.write_text(json.dumps(header | {"inputs": inputs, "nodes": nodes, "outputs": outputs}))
@@ -54,15 +56,16 @@ def write_model(folder: Path) -> Path:
 
 
 def main() -> int:
-    times: dict[str, list[float]] = {name: [] for name in PLACEMENTS}
-    with tempfile.TemporaryDirectory() as folder:
-        model = write_model(Path(folder))
-        for _ in range(ROUNDS):
-            for name, options in PLACEMENTS.items():
-                report = output_of(TANDEM, "bench", model, "--json", "--threads", 1, "--runs", 10, *options)
-                times[name].append(json.loads(report)["median_ms"])
-    ms = {name: min(values) for name, values in times.items()}
-    gain = min(ms["cpu"], ms["sim"]) / ms["auto"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        model = write_model(folder)
+        inputs = input_words({"image": np.random.default_rng(0).random(IMAGE_SHAPE, np.float32)}, folder)
+        for name, options in PLACEMENTS.items():
+            output_of(TANDEM, "compile", model, "-o", folder / f"{name}.json", "--threads", 1, *options)
+        commands = {name: (TANDEM_IN_TURNS, folder / f"{name}.json", 1, *inputs) for name in PLACEMENTS}
+        rounds = take_turns(commands, ROUNDS, SECONDS)
+    ms = {name: rounds.median(name, "median_ms") for name in PLACEMENTS}
+    gain = min(rounds.ratio(alone, "auto", "median_ms") for alone in ("cpu", "sim"))
     print(f"cpu {ms['cpu']:.2f} ms measured; sim {ms['sim']:.2f} ms and auto {ms['auto']:.2f} ms simulated.")
     print(f"The split is {gain:.2f} times as fast as the faster device; the target is {LEAST_GAIN}.")
     return 0 if gain >= LEAST_GAIN else 1
