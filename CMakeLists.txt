@@ -9,7 +9,7 @@ include(cmake/targets.cmake)
 tandem_add_floor(graph)
 tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "^formats/onnx/")
 tandem_add_floor(planner USES graph)
-tandem_add_floor(kernels USES graph LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS}
+tandem_add_floor(kernels USES graph LINKS tandem_onednn hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}
   EXCLUDE "^kernels/cuda/nvidia/")
 tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
@@ -34,7 +34,8 @@ if(TANDEM_ONNX)
 endif()
 
 # The CPU kernels' loops rely on the vectoriser. Results stay IEEE, and the code runs on any CPU of the architecture.
-target_compile_options(tandem_kernels PRIVATE "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno;-fno-trapping-math>")
+target_compile_options(tandem_kernels PRIVATE -fopenmp-simd
+  "$<$<CONFIG:Release,RelWithDebInfo>:-O3;-fno-math-errno;-fno-trapping-math>")
 # Highway is too slow to test without optimisation. Checks on its unrolled vectors take minutes to compile, so ASan watches
 # only the tensors' memory there.
 set(simd_options -O2)

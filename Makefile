@@ -56,8 +56,7 @@ toolchain := -DCMAKE_PREFIX_PATH="$(deps)/build" -DCMAKE_CXX_COMPILER="$(deps)/b
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
 configure = $(with_build) cmake -S . -B $(1) -G Ninja $(toolchain) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(with_build) cmake --build $(1) --parallel $(JOBS) --target $(2) -- -k 0
-# Tests run side by side, so their idle threads must not spin.
-ctest = OMP_WAIT_POLICY=passive $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+ctest = $(with_build) ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 # The kernels ask for -O3 themselves; elsewhere it only costs build time. Sanitizers make GCC warn falsely.
 optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
@@ -112,11 +111,10 @@ sanitize-address: build/.toolchain $(DEPS)/onnx.stamp
 	$(call compile,build/address,all)
 	$(call ctest,build/address)
 
-# libgomp is not instrumented, so its threads would give false reports.
 sanitize-thread: build/.toolchain
 	$(call configure,build/thread,$(call sanitized,thread))
 	$(call compile,build/thread,test_runtime)
-	OMP_NUM_THREADS=1 build/thread/bin/test_runtime "[executor]"
+	build/thread/bin/test_runtime "[executor]"
 
 # Clang takes GCC's C++ library, which the dependencies were built with.
 ask_gcc = $$("$(deps)/build/bin/g++" -print-$(1))

@@ -1,11 +1,7 @@
 # Finds the libraries that Tandem uses. Nothing is downloaded here.
 
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(dnnl 3 REQUIRED CONFIG)
-if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
-  message(WARNING "This oneDNN runs on ${DNNL_CPU_RUNTIME}, not OpenMP, so its kernels will ignore Tandem's thread count.")
-endif()
 find_package(hwy 1.3 REQUIRED CONFIG)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
 find_package(CLI11 2.3 REQUIRED CONFIG)
@@ -16,6 +12,16 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)  # Version 1 or later, wh
 option(TANDEM_TESTS "Build the tests (needs Catch2 3)" ${PROJECT_IS_TOP_LEVEL})
 option(TANDEM_ONNX "Load ONNX files (needs libonnx)" ${ONNX_FOUND})
 message(STATUS "ONNX loader: ${TANDEM_ONNX}")
+
+# A oneDNN that was built for a thread pool runs on Tandem's. Distributions build it for OpenMP.
+add_library(tandem_onednn INTERFACE)
+target_link_libraries(tandem_onednn INTERFACE DNNL::dnnl)
+if(DNNL_CPU_RUNTIME STREQUAL "OMP")
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_link_libraries(tandem_onednn INTERFACE OpenMP::OpenMP_CXX)
+elseif(NOT DNNL_CPU_RUNTIME STREQUAL "THREADPOOL")
+  message(WARNING "This oneDNN runs on ${DNNL_CPU_RUNTIME}, so its kernels will ignore Tandem's thread count.")
+endif()
 
 add_library(tandem_libonnx INTERFACE)
 if(TANDEM_ONNX)

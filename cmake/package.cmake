@@ -17,7 +17,7 @@ target_compile_features(tandem_shared INTERFACE cxx_std_20)
 target_include_directories(tandem_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_include_directories(tandem_shared SYSTEM INTERFACE "$<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>")
 target_link_libraries(tandem_shared PRIVATE tandem_runtime)
-# Binding at once keeps us and oneDNN on one OpenMP, whatever is loaded later. Its threads outlive a dlclose.
+# Binding at once keeps us on our own oneDNN, whatever is loaded later. The pool's threads outlive a dlclose.
 target_link_options(tandem_shared PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,now,-z,nodelete")
 
 set(TANDEM_DEPS "" CACHE PATH "The folder that make installed the toolchain into. If set, its libraries are shipped too")

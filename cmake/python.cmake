@@ -11,7 +11,7 @@ tandem_glob(python_sources python/native)
 nanobind_add_module(tandem_python STABLE_ABI NB_DOMAIN tandem NB_SUPPRESS_WARNINGS PROTECT_STACK NOMINSIZE
   ${python_sources})
 tandem_compile_by_folder(tandem_python)
-target_link_libraries(tandem_python PRIVATE tandem_internal tandem_runtime OpenMP::OpenMP_CXX)
+target_link_libraries(tandem_python PRIVATE tandem_internal tandem_runtime)
 set_target_properties(tandem_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${python_package}")
 install(TARGETS tandem_python LIBRARY DESTINATION tandem COMPONENT python EXCLUDE_FROM_ALL)
 

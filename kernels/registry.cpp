@@ -11,8 +11,6 @@
 namespace tandem {
 namespace {
 
-constexpr int max_threads = 1024;
-
 // Returns what `work` does, or what `otherwise` makes of the Error if a GPU is not to be had.
 template <class Work, class Otherwise>
 auto unless_absent(const Work& work, const Otherwise& otherwise) -> decltype(work()) {
@@ -49,10 +47,11 @@ void list_gpus(std::vector<DeviceStatus>& devices) {
 }  // namespace
 
 int thread_count(const Options& options) {
-  if (options.threads < 0 || options.threads > max_threads) {
-    throw Error({.code = ErrorCode::invalid_argument,
-                 .cause = concat("cannot run on ", options.threads, " threads"),
-                 .mend = concat("give a count from 1 to ", max_threads, ", or 0 for all the cores that are allowed")});
+  if (options.threads < 0 || options.threads > cpu::most_threads) {
+    throw Error(
+        {.code = ErrorCode::invalid_argument,
+         .cause = concat("cannot run on ", options.threads, " threads"),
+         .mend = concat("give a count from 1 to ", cpu::most_threads, ", or 0 for all the cores that are allowed")});
   }
   return options.threads > 0 ? options.threads : cpu::usable_cores();
 }

@@ -1,6 +1,5 @@
 #include "kernels/cpu/onednn.h"
 
-#include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
 #include <algorithm>
@@ -9,32 +8,10 @@
 #include <utility>
 
 #include "graph/text.h"
+#include "kernels/cpu/onednn_threads.h"
 
 namespace tandem::cpu::onednn {
 namespace {
-
-// oneDNN shares out a primitive's work by the calling thread's OpenMP settings, which belong to the application.
-// If OpenMP then gives it a smaller team than it asks for, the missing threads' shares are silently left undone.
-class ThreadScope {
- public:
-  explicit ThreadScope(int threads) {
-    omp_set_num_threads(std::min(threads, omp_get_thread_limit()));
-    if (was_dynamic_) omp_set_dynamic(0);
-    if (had_no_teams_) omp_set_max_active_levels(1);
-  }
-  ThreadScope(const ThreadScope&) = delete;
-  ThreadScope& operator=(const ThreadScope&) = delete;
-  ~ThreadScope() {
-    omp_set_num_threads(threads_before_);
-    if (was_dynamic_) omp_set_dynamic(1);
-    if (had_no_teams_) omp_set_max_active_levels(0);
-  }
-
- private:
-  int threads_before_ = omp_get_max_threads();
-  bool was_dynamic_ = omp_get_dynamic() != 0;
-  bool had_no_teams_ = omp_get_max_active_levels() == 0;
-};
 
 template <class T, class Create, class... Arguments>
 std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), const Create& function, Arguments... arguments) {
@@ -207,8 +184,7 @@ MemoryDesc Primitive::desc(int role) const {
 }
 
 Invocation::Invocation(Primitive primitive, const std::vector<int>& roles)
-    : primitive_(std::move(primitive)),
-      stream_(create(dnnl_stream_destroy, dnnl_stream_create, engine(), dnnl_stream_default_flags)) {
+    : primitive_(std::move(primitive)), stream_(make_stream(primitive_.state_->threads)) {
   for (const int role : roles) {
     memories_.push_back(
         create(dnnl_memory_destroy, dnnl_memory_create, primitive_.desc(role).get(), engine(), nullptr));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/text.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace tandem::cpu::onednn {
 namespace {
@@ -26,11 +27,12 @@ void reorder_now(const Primitive& primitive, const std::byte* from, std::byte* t
 }
 
 void copy_in_parallel(std::byte* to, const std::byte* from, std::size_t bytes, int threads) {
-  constexpr std::size_t piece = std::size_t{64} << 10;
-#pragma omp parallel for num_threads(threads) if (bytes > piece)
-  for (std::size_t start = 0; start < bytes; start += piece) {
-    std::memcpy(to + start, from + start, std::min(piece, bytes - start));
-  }
+  constexpr std::size_t least_share = std::size_t{32} << 10;
+  const std::size_t parts = std::clamp<std::size_t>(bytes / least_share, 1, threads);
+  parallel_for(static_cast<int>(parts), [&](std::size_t part) {
+    const std::size_t start = bytes * part / parts;
+    std::memcpy(to + start, from + start, bytes * (part + 1) / parts - start);
+  });
 }
 
 struct Recipe {

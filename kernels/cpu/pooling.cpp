@@ -6,6 +6,7 @@
 #include "graph/ops/axes.h"
 #include "graph/ops/window.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/portable_loops.h"
 #include "kernels/cpu/tuning.h"
 
 namespace tandem::cpu {
@@ -65,18 +66,18 @@ template <class Rule>
 void run(const Pool& pool, const float* input, float* output) {
   const std::int64_t height = std::ssize(pool.rows);
   const std::int64_t width = std::ssize(pool.columns);
-#pragma omp parallel for collapse(3) num_threads(pool.threads) if (pool.images * pool.strides[0] > 32768)
-  for (std::int64_t image = 0; image < pool.images; ++image) {
-    for (std::int64_t y = 0; y < height; ++y) {
-      for (std::int64_t c = 0; c < pool.channels; c += channel_block) {
-        for (std::int64_t x = 0; x < width; ++x) {
-          pool_window<Rule>(pool, pool.rows[y], pool.columns[x], input + image * pool.strides[0] + c,
-                            output + ((image * height + y) * width + x) * pool.channels + c,
-                            std::min(channel_block, pool.channels - c));
-        }
+  const std::int64_t blocks = (pool.channels + channel_block - 1) / channel_block;
+  const int threads = pool.images * pool.strides[0] > 32768 ? pool.threads : 1;
+  portable::share_out(pool.images * height * blocks, threads, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t index = begin; index < end; ++index) {
+      const std::int64_t row = index / blocks;
+      const std::int64_t c = index % blocks * channel_block;
+      for (std::int64_t x = 0; x < width; ++x) {
+        pool_window<Rule>(pool, pool.rows[row % height], pool.columns[x], input + row / height * pool.strides[0] + c,
+                          output + (row * width + x) * pool.channels + c, std::min(channel_block, pool.channels - c));
       }
     }
-  }
+  });
 }
 
 // The windows along one axis. Only a launch lists them, so that planning takes no memory for a long axis.

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/portable/plan.h"
 
 // How the host goes through a pass. Any functor can be called index by index; those with a loop of their own here go
@@ -14,12 +13,10 @@ namespace tandem::portable {
 template <class Work>
 void share_out(Index count, int threads, const Work& work) {
   if (threads == 1 || count == 1) return work(0, count);
-#pragma omp parallel num_threads(threads)
-  {
-    const Index share = (count + omp_get_num_threads() - 1) / omp_get_num_threads();
-    const Index begin = share * omp_get_thread_num();
-    if (begin < count) work(begin, std::min(begin + share, count));
-  }
+  const Index share = (count + threads - 1) / threads;
+  cpu::parallel_for(threads, [&](int part) {
+    if (const Index begin = share * part; begin < count) work(begin, std::min(begin + share, count));
+  });
 }
 
 template <class F>

@@ -1,6 +1,6 @@
 #include "kernels/cpu/threads.h"
 
-#include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cmath>
@@ -83,8 +83,9 @@ std::optional<int> cgroup_core_limit(const std::string& root) {
 }
 
 int usable_cores() {
-  // OpenMP knows the affinity from before it bound this thread to one core, as OMP_PROC_BIND makes it do.
-  const int allowed = std::min(omp_get_num_procs(), omp_get_thread_limit());
+  cpu_set_t cores;
+  // The call fails on a machine with more processors than the set has room for.
+  const int allowed = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : most_threads;
   static const std::optional<int> quota = cgroup_core_limit();
   return std::max(1, std::min(allowed, quota.value_or(allowed)));
 }

@@ -5,6 +5,8 @@
 
 namespace tandem::cpu {
 
+inline constexpr int most_threads = 1024;
+
 // The tightest CPU quota on this process's cgroups and their ancestors, in cores, rounded up.
 // `root` is put in front of /proc and of the mount points that it lists.
 std::optional<int> cgroup_core_limit(const std::string& root = "");

@@ -1,7 +1,5 @@
 #include "kernels/tvm/services.h"
 
-#include <omp.h>
-
 #include <atomic>
 #include <mutex>
 #include <thread>
@@ -9,6 +7,7 @@
 
 #include "graph/half.h"
 #include "graph/text.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/tvm/half_calls.h"
 #include "kernels/tvm/sort.h"
 
@@ -102,13 +101,13 @@ int parallel_launch(Task task, void* closure, int wanted) {
   if (caller.in_task || pools.size() == 1) {
     take_share(0, 1);
   } else {
-#pragma omp parallel num_threads(pools.size())
-    take_share(omp_get_thread_num(), omp_get_num_threads());
+    cpu::ThreadTeam threads(static_cast<int>(pools.size()));
+    threads.run(threads.size(), [&](int thread) { take_share(thread, threads.size()); });
   }
   return team.failed ? -1 : 0;
 }
 
-// OpenMP's barrier would wait for ever for a task that has failed.
+// Gives up once a task has failed, since that one will never arrive.
 int parallel_barrier(int /*index*/, TaskEnvironment* environment) {
   Team* team = environment->team;
   if (team == nullptr) return status_of([] { throw code_failure("its barrier needs more threads than there are"); });

@@ -1,4 +1,3 @@
-#include <omp.h>
 #include <unistd.h>
 
 #include "formats/option_text.h"
@@ -55,7 +54,6 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate_error);
   module.attr("version") = tandem::version();
   module.def("devices", device_rows);
-  module.def("end_idle_threads", [] { omp_pause_resource_all(omp_pause_soft); });
   nb::class_<tandem::Options>(module, "Options").def(nb::init<>()).def("set", set_from_bytes);
   bind_model(module);
   bind_tvm(module);

@@ -1,7 +1,5 @@
 """Runs one model graph across a CPU and GPUs: `tandem.load(path).run(x=array)`."""
 
-import os
-
 # First, so that a conda environment gets its own libstdc++, which its other packages need, and not the system's.
 import numpy as _numpy  # noqa: F401
 
@@ -27,5 +25,3 @@ __all__ = [
     "plan",
 ]
 __version__ = _native.version
-
-os.register_at_fork(before=_native.end_idle_threads)

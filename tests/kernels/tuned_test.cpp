@@ -1,10 +1,12 @@
 // The CPU's tuned kernels against plain loops in double.
-#include <omp.h>
 
+#include <catch2/generators/catch_generators.hpp>
 #include <limits>
 #include <numeric>
 #include <set>
 
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/threads.h"
 #include "tests/kernels/bench.h"
 
 namespace tandem::test {
@@ -345,31 +347,11 @@ TEST_CASE("what would change the answer is not fused") {
   CHECK_FALSE(std::get<Read>(bench.choose({conv, add}).operands.back()).may_overwrite);
 }
 
-TEST_CASE("kernels keep their own thread count, and leave the caller's") {
-  Bench bench(cpu::Tuning{.threads = 3, .routines = nullptr});
-  const Group group = {bench.call("Conv", {bench.variable({1, 16, 12, 12}), bench.constant({32, 16, 3, 3})})};
-  const int before = omp_get_max_threads();
-  std::vector<std::vector<float>> results;
-  std::set<std::size_t> workspaces;
-  for (const int threads : {1, 7}) {
-    omp_set_num_threads(threads);
-    const KernelChoice choice = bench.choose(group);
-    workspaces.insert(choice.workspace_bytes);
-    results.push_back(bench.run(group, choice));
-    CHECK(omp_get_max_threads() == threads);
-  }
-  omp_set_num_threads(before);
-  CHECK(workspaces.size() == 1);
-  CHECK(results[0] == results[1]);
-}
-
-// ctest runs it again under each variable that makes OpenMP's teams smaller than asked for.
-TEST_CASE("a product is whole whatever OpenMP's settings, and leaves them", "[openmp]") {
-  const std::pair settings(omp_get_dynamic(), omp_get_max_active_levels());
-  Bench bench(cpu::Tuning{.threads = omp_get_num_procs() + 2, .routines = nullptr});
+TEST_CASE("a product is whole on more threads than there are cores, and on fewer than it was planned for") {
+  Bench bench(cpu::Tuning{.threads = cpu::usable_cores() + 2, .routines = nullptr});
   const Call call = bench.call("MatMul", {bench.variable({256, 64}, 1, 1), bench.variable({64, 256}, 2, 2)});
+  const cpu::ThreadTeam others(GENERATE(1, 2, 64));
   CHECK(Chain{bench, {call}, Doubles(call.outputs[0].type.count(), 128)}.check("onednn:matmul"));
-  CHECK(std::pair(omp_get_dynamic(), omp_get_max_active_levels()) == settings);
 }
 
 TEST_CASE("pools keep NaN and minus infinity, and count padding but not overhang") {

@@ -113,7 +113,7 @@ def test_it_has_the_licences(prefix):
 def test_without_onnx_it_runs_precompiled_graphs(prefix, tmp_path):
     lean = install(tmp_path, "-DTANDEM_ONNX=OFF -DTANDEM_CUDA=OFF")
     shipped = {library.name.partition(".")[0] for library in (lean / "lib" / "tandem").iterdir()}
-    assert shipped == {"libgomp", "libtandem_cxx", "libtandem_dnnl", "libtandem_hwy", "libtandem_mimalloc"}
+    assert shipped == {"libtandem_cxx", "libtandem_dnnl", "libtandem_hwy", "libtandem_mimalloc"}
     run(prefix / "bin" / "tandem", "compile", DIGITS / "model.json", "-o", "compiled.json", cwd=tmp_path)
     assert_classifies(lean / "bin" / "tandem", "compiled.json", tmp_path)
 

@@ -51,8 +51,7 @@ def test_models_run(venv, imports, tmp_path):
     loaded = list(map(Path, seen["loaded"]))
     assert any(path.is_relative_to(package_in(venv)) for path in loaded)
     assert not [path for path in loaded if path.is_relative_to(DEPS) and not path.is_relative_to(NEIGHBOURS)]
-    for shared in ("libstdc++", "libgomp"):
-        assert len([path for path in loaded if path.name.startswith(shared)]) == 1, loaded
+    assert len([path for path in loaded if path.name.startswith("libstdc++")]) == 1, loaded
     assert_finds_cuda_back_end(package_in(venv), seen["devices"])
 
 

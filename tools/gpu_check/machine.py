@@ -63,7 +63,7 @@ class Machine:
 
         standins = [standins_build.resolve() / name for name in ("standins", "mock_driver")] if standins_build else []
         folders = dict.fromkeys(folder for folder in [*standins, bundle / "lib", *nvidia_folders()] if folder.is_dir())
-        # Only for the bundle's programs: its C++ and OpenMP runtimes must not replace PyTorch's.
+        # Only for the bundle's programs: its C++ runtime must not replace PyTorch's.
         self.variables = {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders)),
             "TANDEM_TEST_DATA": str(bundle / "tests" / "data"),

@@ -56,7 +56,7 @@ std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuni
   const Index pixels = call.outputs[0].type.count() / channels;
   const int threads = threads_for(8 * static_cast<double>(pixels * channels), pixels, tuning.threads);
   choice.kernel = stateless([=, depthwise = tuning.routines->depthwise](Addresses addresses) {
-    in_parallel(threads, [&](int thread) {
+    parallel_for(threads, [&](int thread) {
       const Range own = share_of(pixels, thread, threads);
       for (const Part& part : parts) {
         const float* first = part.pixel(addresses, own.begin);

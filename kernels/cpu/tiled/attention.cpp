@@ -59,7 +59,7 @@ class AttentionKernel {
 
  private:
   void run(Addresses addresses, const float* scales) const {
-    in_parallel(threads_, [&](int part) {
+    parallel_for(threads_, [&](int part) {
       float* keys = workspace_of(addresses) + part * thread_floats();
       float* values = keys + key_floats();
       float* scores = values + value_floats();

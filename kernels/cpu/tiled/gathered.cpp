@@ -34,7 +34,7 @@ class GatheredKernel {
   }
 
   void operator()(Addresses addresses) const {
-    in_parallel(grid_.parts(), [&](int part) {
+    parallel_for(grid_.parts(), [&](int part) {
       float* windows = workspace_of(addresses) + part * most_rows_ * row_stride();
       const Range columns = grid_.columns(part);
       const Index blocks = divide_up(grid_.rows(part).size(), most_rows_);

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "kernels/cpu/simd/routines.h"
+#include "kernels/cpu/thread_pool.h"
 
 // How work is shared between threads.
 namespace tandem::cpu::tiled {
@@ -37,14 +38,6 @@ inline int threads_for(double work, Index pieces, int threads) {
   return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, std::min<double>(threads, pieces)));
 }
 
-// Calls work(part) for each part, on a thread of its own if there is one.
-template <class Work>
-void in_parallel(int parts, const Work& work) {
-  if (parts == 1) return work(0);
-#pragma omp parallel for num_threads(parts) schedule(static)
-  for (int part = 0; part < parts; ++part) work(part);
-}
-
 // Calls work(part, piece) for each piece of each part. A thread that has finished its own part helps with the others',
 // since cores that are shared with other work run at unequal speeds.
 template <class Work>
@@ -54,7 +47,7 @@ void in_parallel_pieces(int parts, int pieces, const Work& work) {
     std::atomic<int> taken = 0;
   };
   std::array<Counter, most_helping> counters;
-  in_parallel(parts, [&](int own) {
+  parallel_for(parts, [&](int own) {
     if (parts > most_helping) {
       for (int piece = 0; piece < pieces; ++piece) work(own, piece);
       return;

@@ -80,7 +80,7 @@ class Pipeline {
   }
 
   void operator()(Addresses addresses) const {
-    in_parallel(threads_, [&](int part) {
+    parallel_for(threads_, [&](int part) {
       Band band{addresses, workspace_of(addresses) + part * thread_floats_};
       const Range rows = share_of(rows_, part, threads_);
       for (Index row = rows.begin; row < rows.end; ++row) {

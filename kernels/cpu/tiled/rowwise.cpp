@@ -16,7 +16,7 @@ Kernel by_rows(const Operand& input, Index length, int most_threads, Work work) 
   const Index rows = input.type.count() / length;
   const int threads = threads_for(work_per_element * static_cast<double>(rows * length), rows, most_threads);
   return stateless([=](Addresses addresses) {
-    in_parallel(threads, [&](int part) {
+    parallel_for(threads, [&](int part) {
       const Range own = share_of(rows, part, threads);
       work(addresses, floats_at(addresses, 0) + own.begin * length, output_of(addresses) + own.begin * length,
            own.size());

@@ -86,7 +86,7 @@ class WinogradKernel {
   }
 
   void operator()(Addresses addresses) const {
-    in_parallel(grid_.parts(), [&](int part) {
+    parallel_for(grid_.parts(), [&](int part) {
       float* zeros = workspace_of(addresses) + part * scratch_floats();
       float* inputs = zeros + in_lines(conv_.channels);
       float* sums = inputs + conv_.positions() * input_stride_;
