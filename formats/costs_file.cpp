@@ -49,12 +49,13 @@ std::vector<KernelTime> read_kernel_times(const Json& list) {
   std::vector<KernelTime> kernels;
   std::set<Work> seen;
   for (const Json& item : list.items()) {
-    item.allow_keys({"node", "ops", "output", "operations", "bytes", "ms"});
+    item.allow_keys({"node", "ops", "output", "operations", "bytes", "slowdown", "ms"});
     const Json* node = item.find("node");
+    const Json* slowdown = item.find("slowdown");
     const Work work{item.at("ops").text(), item.at("output").text(), read_figure(item.at("operations")),
-                    read_figure(item.at("bytes"))};
+                    read_figure(item.at("bytes")), slowdown != nullptr ? read_figure(*slowdown) : 1};
     if (!seen.insert(work).second) throw item.error("an earlier kernel does the same work", "keep one of the two");
-    kernels.push_back({work, read_figure(item.at("ms")), node != nullptr ? node->text() : ""});
+    kernels.push_back({work, read_figure(item.at("ms")), node != nullptr ? node->text() : "", slowdown != nullptr});
   }
   return kernels;
 }
@@ -130,7 +131,8 @@ std::string kernel_time_text(const KernelTime& kernel) {
   const Work& work = kernel.work;
   return concat("{\"ms\": ", rounded_figure(kernel.ms), ", \"node\": ", json_string(kernel.node),
                 ", \"ops\": ", json_string(work.ops), ", \"output\": ", json_string(work.output),
-                ", \"operations\": ", std::llround(work.operations), ", \"bytes\": ", std::llround(work.bytes), '}');
+                ", \"operations\": ", std::llround(work.operations), ", \"bytes\": ", std::llround(work.bytes),
+                kernel.knows_slowdown ? concat(", \"slowdown\": ", rounded_figure(work.slowdown)) : "", '}');
 }
 
 std::string device_costs_text(const DeviceCosts& costs) {

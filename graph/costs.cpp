@@ -63,7 +63,7 @@ std::string to_string(Basis basis) {
 }
 
 double DeviceCosts::roofline_ms(const Work& work) const {
-  return launch_us / 1e3 + std::max(work.operations / gflop_per_s, work.bytes / gb_per_s) / 1e6;
+  return launch_us / 1e3 + std::max(work.operations * work.slowdown / gflop_per_s, work.bytes / gb_per_s) / 1e6;
 }
 
 double DeviceCosts::kernel_ms(const Work& work) const {
@@ -75,7 +75,9 @@ double DeviceCosts::kernel_ms(const Work& work) const {
     timed += kernel->ms;
     roofline += roofline_ms(kernel->work);
   }
-  return roofline_ms(work) * (roofline > 0 ? timed / roofline : 1) / speed;
+  Work priced = work;
+  if (similar != nullptr && !similar->knows_slowdown) priced.slowdown = similar->work.slowdown;
+  return roofline_ms(priced) * (roofline > 0 ? timed / roofline : 1) / speed;
 }
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace tandem {
@@ -16,14 +17,20 @@ struct Work {
   std::string output;  // The type of its first result.
   double operations = 0;
   double bytes = 0;  // Read and written.
+  // The time that the chosen kernel takes for each operation, over that of the device's tuned float32 product.
+  // It is no part of the work's identity.
+  double slowdown = 1;
 
-  friend auto operator<=>(const Work&, const Work&) = default;
+  auto identity() const { return std::tie(ops, output, operations, bytes); }
+  friend auto operator<=>(const Work& a, const Work& b) { return a.identity() <=> b.identity(); }
+  friend bool operator==(const Work& a, const Work& b) { return a.identity() == b.identity(); }
 };
 
 struct KernelTime {
   Work work;
   double ms = 0;
-  std::string node = {};  // One that does this work, for readers.
+  std::string node = {};       // One that does this work, for readers.
+  bool knows_slowdown = true;  // A cost file need not give it.
 };
 
 // A device's timed kernels, in the order given.

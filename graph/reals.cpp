@@ -9,8 +9,6 @@
 namespace tandem {
 namespace {
 
-bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-
 std::span<std::uint16_t> bits_of(const Tensor& tensor) {
   return {reinterpret_cast<std::uint16_t*>(tensor.data()), static_cast<std::size_t>(tensor.count())};
 }

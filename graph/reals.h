@@ -4,6 +4,8 @@
 
 namespace tandem {
 
+inline bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
 // The type that the steps of a computation on reals of `dtype` are held in, so that only its result is rounded.
 inline DType precise(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
 

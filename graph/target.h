@@ -62,6 +62,7 @@ struct KernelChoice {
   // For faults that depend on the data: the run throws this if the kernel sets its flag, a uint32 in pinned memory.
   std::optional<Error::Fields> fault = {};
   Kernel kernel = {};
+  double slowdown = 1;  // For predictions: see Work::slowdown.
 };
 
 struct Refusal {
@@ -89,6 +90,10 @@ class Target {
   // Whether float32 convolutions and matrix products are to run in float16. The planner then retypes activations, but
   // not constants: a call with a float16 output may have float32 constants.
   virtual bool prefers_half() const { return false; }
+
+  // Whether all arithmetic on float16 and bfloat16 is to run in float32. Here too the planner retypes activations, but
+  // not constants: a call with a float32 output may have 16-bit constants.
+  virtual bool prefers_single() const { return false; }
 
   // Whether `group`, which without its last call was already worth fusing, still is. Cheap; layouts are not yet known.
   virtual bool fuses(const Group& group) const = 0;

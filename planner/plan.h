@@ -79,6 +79,7 @@ struct PlannedKernel {
   std::optional<Error::Fields> fault;
   Kernel kernel;
   double operations = 0;
+  double slowdown = 1;
   std::string ops = "Reorder";  // The operators of its calls, as in "Conv+Relu".
 };
 

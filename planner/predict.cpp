@@ -33,7 +33,7 @@ std::vector<bool> issued_with_the_step_before(const Plan& plan) {
 
 Work work_of(const Plan& plan, const Step& step) {
   const PlannedKernel& kernel = plan.kernels[step.index];
-  Work work{.ops = kernel.ops, .output = {}, .operations = std::round(kernel.operations)};
+  Work work{.ops = kernel.ops, .output = {}, .operations = std::round(kernel.operations), .slowdown = kernel.slowdown};
   const auto result = std::ranges::find_if(kernel.results, [](const auto& it) { return it.has_value(); });
   if (result != kernel.results.end()) work.output = to_string((*result)->type);
 

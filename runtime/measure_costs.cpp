@@ -75,9 +75,10 @@ void fit_roofline(DeviceCosts& costs) {
   Total arithmetic;
   Total traffic;
   for (const KernelTime& kernel : costs.kernels.all()) {
-    const bool computes = kernel.work.operations / costs.gflop_per_s > kernel.work.bytes / costs.gb_per_s;
+    const double operations = kernel.work.operations * kernel.work.slowdown;
+    const bool computes = operations / costs.gflop_per_s > kernel.work.bytes / costs.gb_per_s;
     Total& total = computes ? arithmetic : traffic;
-    total.amount += computes ? kernel.work.operations : kernel.work.bytes;
+    total.amount += computes ? operations : kernel.work.bytes;
     total.ms += kernel.ms;
   }
   // Over less than this, overheads hide the rate.

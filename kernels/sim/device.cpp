@@ -112,6 +112,7 @@ class SimTarget final : public Target {
   DeviceId id() const override { return id_; }
   std::optional<Refusal> refuses(const Operator& op) const override { return host_->refuses(op); }
   bool keeps_whole(const Call& call) const override { return host_->keeps_whole(call); }
+  bool prefers_single() const override { return host_->prefers_single(); }
   bool fuses(const Group& group) const override { return host_->fuses(group); }
   bool copies_directly_from(DeviceId peer) const override { return peer.type == DeviceType::sim; }
 
