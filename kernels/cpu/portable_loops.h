@@ -5,8 +5,8 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/portable/plan.h"
 
-// How the host goes through a pass. Any functor can be called index by index; those with a loop of their own here go
-// through runs of memory instead, which vectorises, and give the same results.
+// How the host goes through a pass. Any functor can be called index by index; those with a loop in loops/ go through
+// runs of memory instead, which vectorises, and give the same results but for rounding.
 namespace tandem::portable {
 
 // Calls work(begin, end) for ranges that together cover [0, count), one per thread.
@@ -34,6 +34,7 @@ void copy_run(T* to, Index to_stride, const T* from, Index from_stride, Index le
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, length, T{*from});
   } else {
+#pragma GCC unroll 4
     for (Index i = 0; i < length; ++i) to[i * to_stride] = from[i * from_stride];
   }
 }
@@ -48,6 +49,10 @@ void run_on_host(const Pad& pad, Index count, int threads);
 void run_on_host(const Scatter& scatter, Index count, int threads);
 void run_on_host(const Resample& resample, Index count, int threads);
 void run_on_host(const Reduce& reduce, Index count, int threads);
+void run_on_host(const Extremum& search, Index count, int threads);
+void run_on_host(const RunningSum& sum, Index count, int threads);
+void run_on_host(const Pool& pool, Index count, int threads);
+void run_on_host(const Triangle& triangle, Index count, int threads);
 
 template <class F>
 void run_on_host(const F& functor, Index count, int threads) {

@@ -5,7 +5,7 @@
 
 #include "graph/ops/axes.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/portable_loops.h"
+#include "kernels/cpu/loops/blocks.h"
 #include "kernels/sort_key.h"
 
 namespace tandem::cpu {
@@ -14,6 +14,7 @@ namespace {
 using portable::Index;
 
 constexpr Index least_ranked_per_thread = 1 << 12;
+constexpr Index scanned_per_block = portable::block_length<double>;
 
 // An element's key and its position, so that ties go to the first.
 using Ranked = std::pair<std::uint64_t, Index>;
@@ -56,6 +57,17 @@ KernelChoice selecting_kernel(std::string name, const Call& call, std::size_t wo
   return choice;
 }
 
+void replace_top(Ranked* heap, Index size, const Ranked& next) {
+  Index hole = 0;
+  for (Index child = 1; child < size; child = 2 * hole + 1) {
+    if (child + 1 < size && heap[child] < heap[child + 1]) ++child;
+    if (heap[child] < next) break;
+    heap[hole] = heap[child];
+    hole = child;
+  }
+  heap[hole] = next;
+}
+
 struct TopK {
   Index lines = 0;
   Index length = 0;
@@ -64,14 +76,35 @@ struct TopK {
   std::uint64_t flip = 0;  // Turns the keys round when the largest come first.
   int parts = 1;           // Each has its own room in the workspace.
 
+  // Leaves the best k of the line that starts at `first`. They are a heap with the worst on top, which most elements
+  // fail to beat.
+  template <class T>
+  void keep_best(const portable::Array& input, Index first, Ranked* best) const {
+    T buffer[scanned_per_block];
+    T worst = 0;
+    for (Index start = 0; start < length; start += scanned_per_block) {
+      const Index count = std::min(scanned_per_block, length - start);
+      const T* values = portable::fetch_run(input, first + start * stride, stride, count, buffer);
+      for (Index i = 0; i < count; ++i) {
+        const Index position = start + i;
+        if (position > k && (flip != 0 ? values[i] <= worst : values[i] >= worst)) continue;
+        const Ranked next{sort_key(values[i]) ^ flip, position};
+        if (position < k) {
+          best[position] = next;
+          continue;
+        }
+        if (position == k) std::make_heap(best, best + k);
+        if (next < *best) replace_top(best, k, next);
+        worst = portable::load<T>(input, first + best->second * stride);
+      }
+    }
+  }
+
   void select(const Selecting& memory, Index line, Ranked* ranked) const {
     const portable::Array& input = memory.inputs[0];
     const Index from = line / stride * length * stride + line % stride;
     const Index to = line / stride * k * stride + line % stride;
-    portable::with_arithmetic<double>(input.dtype, [&]<class T>(T) {
-      for (Index i = 0; i < length; ++i) ranked[i] = {sort_key(portable::load<T>(input, from + i * stride)) ^ flip, i};
-    });
-    std::nth_element(ranked, ranked + k, ranked + length);
+    portable::with_arithmetic<double>(input.dtype, [&]<class T>(T) { keep_best<T>(input, from, ranked); });
     std::sort(ranked, ranked + k);
     for (Index i = 0; i < k; ++i) {
       std::memcpy(memory.outputs[0] + (to + i * stride) * input.element_bytes,
@@ -82,7 +115,7 @@ struct TopK {
 
   void operator()(const Selecting& memory) const {
     portable::share_out(parts, parts, [&](Index first, Index last) {
-      Ranked* ranked = reinterpret_cast<Ranked*>(memory.workspace) + first * length;
+      Ranked* ranked = reinterpret_cast<Ranked*>(memory.workspace) + first * k;
       for (Index line = lines * first / parts; line < lines * last / parts; ++line) select(memory, line, ranked);
     });
   }
@@ -99,22 +132,51 @@ KernelChoice choose_top_k(const Call& call, int threads) {
                  .k = call.outputs[0].shape()[axis],
                  .flip = call.attrs.flag("largest") ? UINT64_MAX : 0,
                  .parts = static_cast<int>(parts)};
-  return selecting_kernel("host:top_k", call, parts * top.length * sizeof(Ranked), top);
+  return selecting_kernel("host:top_k", call, parts * top.k * sizeof(Ranked), top);
 }
 
-KernelChoice choose_non_zero(const Call& call) {
-  const auto work = [shape = call.inputs[0].shape(), count = call.inputs[0].type.count()](const Selecting& memory) {
-    Index* rows = memory.indices(0);
-    std::fill_n(rows, std::ssize(shape) * count, 0);
-    Index found = 0;
-    for (Index element = 0; element < count; ++element) {
-      if (portable::load<double>(memory.inputs[0], element) == 0) continue;
-      Index rest = element;
-      for (Index axis = std::ssize(shape); axis-- > 0; rest /= shape[axis])
-        rows[axis * count + found] = rest % shape[axis];
-      ++found;
+// Lists the places of the flags that are set, and returns how many there are.
+Index list_set_flags(const std::uint8_t* flags, Index length, Index first, Index* places) {
+  constexpr Index word = sizeof(std::uint64_t);
+  Index found = 0;
+  for (Index start = 0; start < length; start += word) {
+    std::uint64_t any = 1;
+    if (start + word <= length) std::memcpy(&any, flags + start, word);
+    if (any == 0) continue;
+    for (Index i = start; i < std::min(start + word, length); ++i) {
+      places[found] = first + i;
+      found += flags[i] != 0 ? 1 : 0;
     }
-    *memory.indices(1) = found;
+  }
+  return found;
+}
+
+// Writes only the columns that it finds.
+KernelChoice choose_non_zero(const Call& call) {
+  const Shape& shape = call.inputs[0].shape();
+  const Index count = call.inputs[0].type.count();
+  std::vector<portable::Divisor> sizes;
+  for (const Index size : shape) sizes.emplace_back(std::max<Index>(size, 1));
+  const auto work = [sizes, count](const Selecting& memory) {
+    std::uint8_t buffer[scanned_per_block];
+    Index places[scanned_per_block];
+    Index total = 0;
+    for (Index first = 0; first < count; first += scanned_per_block) {
+      const Index length = std::min(scanned_per_block, count - first);
+      const void* flags = portable::fetch_run(memory.inputs[0], first, 1, length, DType::boolean, buffer);
+      const Index found = list_set_flags(static_cast<const std::uint8_t*>(flags), length, first, places);
+      for (Index axis = std::ssize(sizes); axis-- > 0;) {
+        const portable::Divisor size = sizes[axis];
+        Index* row = memory.indices(0) + axis * count + total;
+        for (Index i = 0; i < found; ++i) {
+          const Index outer = size.divide(places[i]);
+          row[i] = places[i] - outer * size.value;
+          places[i] = outer;
+        }
+      }
+      total += found;
+    }
+    *memory.indices(1) = total;
   };
   return selecting_kernel("host:non_zero", call, 0, work);
 }
@@ -158,9 +220,14 @@ struct Suppression {
   Ranked* rank(const Selecting& memory, Index first_score, Ranked* heap) const {
     const auto threshold = memory.scalar_or<double>(score_threshold, 0);
     Ranked* end = heap;
-    for (Index box = 0; box < box_count; ++box) {
-      const auto score = portable::load<double>(memory.inputs[scores], first_score + box);
-      if (!memory.inputs[score_threshold] || score > threshold) *end++ = {~sort_key(score), box};
+    double buffer[scanned_per_block];
+    const bool keeps_all = !memory.inputs[score_threshold];
+    for (Index start = 0; start < box_count; start += scanned_per_block) {
+      const Index count = std::min(scanned_per_block, box_count - start);
+      const double* block = portable::fetch_run(memory.inputs[scores], first_score + start, 1, count, buffer);
+      for (Index i = 0; i < count; ++i) {
+        if (keeps_all || block[i] > threshold) *end++ = {~sort_key(block[i]), start + i};
+      }
     }
     std::make_heap(heap, end, std::greater());
     return end;

@@ -2,7 +2,7 @@
 
 #include "kernels/portable/elementary.h"
 
-// Arithmetic on one element. T is float, double, int64 or uint64. Integers wrap, and nothing is undefined.
+// Arithmetic on one element. T is float, double or an integer type. Integers wrap, and nothing is undefined.
 namespace tandem::portable {
 
 template <class T>
@@ -36,7 +36,7 @@ TANDEM_PORTABLE T negate(T a) {
 template <class T>
 TANDEM_PORTABLE T divide(T a, T b) {
   if (std::is_integral_v<T> && b == 0) return 0;
-  if (std::is_same_v<T, std::int64_t> && b == static_cast<T>(-1)) return negate(a);
+  if (std::is_integral_v<T> && std::is_signed_v<T> && b == static_cast<T>(-1)) return negate(a);
   return a / b;
 }
 

@@ -11,7 +11,7 @@ inline constexpr std::uint8_t previous = 0;
 struct Instruction {
   Opcode opcode = Opcode::copy;
   std::uint8_t operands[3] = {previous, previous, previous};
-  bool narrows = false;  // Rounds to the output's type, so that fusing changes no result.
+  DType narrows_to = DType::float32;  // The result wraps or rounds to this type. Float32 leaves it as it is.
   float alpha = 0;
   float beta = 0;
 };
@@ -36,7 +36,7 @@ struct Chain : Arrays {
           in[i] = array == previous ? result : load<T>(arrays[array], walks[array - 1](index));
         }
         result = apply(next.opcode, in[0], in[1], in[2], next.alpha, next.beta);
-        if (next.narrows) result = narrow(arrays[0].dtype, result);
+        result = narrow(next.narrows_to, result);
       }
       store(arrays[0], index, result);
     });

@@ -50,7 +50,7 @@ class ChainWriter {
     cost_ += is_slow(instruction.opcode) ? library_function_cost : 1;
   }
 
-  void narrow_result() { chain_.instructions[chain_.length - 1].narrows = true; }
+  void narrow_result(DType dtype) { chain_.instructions[chain_.length - 1].narrows_to = dtype; }
   void finish() { draft_.add(chain_, output_.count(), cost_); }
 
  private:
@@ -150,6 +150,9 @@ void append_elementwise(ChainWriter& chain, const Call& call, ValueId result) {
   chain.append(instruction);
 }
 
+// The reals up to 32 bits share one arithmetic, so a chain may cast between them.
+DType held_as(DType dtype) { return is_floating(dtype) ? precise(dtype) : dtype; }
+
 // The inputs that come from memory, and not from the call before.
 std::vector<Operand> outside_inputs(std::span<const Call> group) {
   std::vector<Operand> inputs;
@@ -173,7 +176,9 @@ bool fuses(const Group& group) {
   if (!starts_chain(*head.op) || arithmetic_of(head) != type.dtype) return false;
   // With one shape throughout, nothing is computed twice.
   const auto continues = [&](const Call& call) {
-    return has_opcode(*call.op) && call.outputs[0].type == type && arithmetic_of(call) == type.dtype;
+    const TensorType& own = call.outputs[0].type;
+    return has_opcode(*call.op) && own.shape == type.shape && arithmetic_of(call) == own.dtype &&
+           held_as(own.dtype) == held_as(type.dtype);
   };
   if (!std::all_of(group.begin() + 1, group.end(), continues)) return false;
   const Head* normalization = head_of(*head.op);
@@ -190,12 +195,14 @@ void draft_chain(Draft& draft, const Group& group) {
   ChainWriter chain(draft, draft.write(0, strides), arithmetic_of(group.front()));
   ValueId result = no_value;
   for (const Call& call : group) {
-    if (result != no_value) chain.narrow_result();
     if (call.op->elementwise) {
       append_elementwise(chain, call, result);
     } else {
       head_of(*call.op)->append(draft, chain, call);
     }
+    // Integers wrap at every step. Reals are rounded only where a Cast asks for it, and when they are stored.
+    const DType dtype = call.outputs[0].dtype();
+    if (&call != &group.back() && (call.is("Cast") || !is_floating(dtype))) chain.narrow_result(dtype);
     result = call.outputs[0].value;
   }
   chain.finish();

@@ -48,8 +48,8 @@ TANDEM_PORTABLE T nearest_integer(T a) {
 #ifndef __CUDACC__
 
 // With the constant term first.
-template <class... Higher>
-inline float polynomial(float x, float first, Higher... higher) {
+template <class T, class... Higher>
+inline T polynomial(T x, std::type_identity_t<T> first, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return first;
   } else {

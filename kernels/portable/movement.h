@@ -65,7 +65,8 @@ struct Pad : Arrays {
   TANDEM_PORTABLE Index fold(Index position, Index size) const {
     if (mode == Mode::edge || size == 1) return position < 0 ? 0 : size - 1;
     const Index period = mode == Mode::wrap ? size : 2 * size - 2;
-    position = (position % period + period) % period;
+    if (position < -period || position >= period) position %= period;
+    if (position < 0) position += period;
     return position < size ? position : period - position;
   }
 

@@ -194,12 +194,23 @@ TEST_CASE("A chain runs as one pass", "[portable]") {
   });
 }
 
-TEST_CASE("Fusion keeps the rounding of each call", "[portable]") {
+TEST_CASE("In a chain, integers wrap at each step, and reals round only at a Cast", "[portable]") {
   Trial trial;
   const Operand bytes = trial.given(uint8, {}, {200});
   trial.expect(then({call("Add", {bytes, bytes})}, "Div", {trial.given(uint8, {}, {2})}), {{72}});
   const Operand large = trial.given(float16, {}, {2048});
-  trial.expect(then({call("Add", {large, trial.given(float16, {}, {1})})}, "Sub", {large}), {{0}});
+  trial.expect(then({call("Add", {large, trial.given(float16, {}, {1})})}, "Sub", {large}), {{1}});
+  const Operand shorts = trial.given(int16, {}, {20000});
+  trial.expect(then({call("Add", {shorts, shorts})}, "Div", {trial.given(int16, {}, {2})}), {{-12768}});
+  const auto cast = [](const Group& group, DType to) {
+    return then(group, "Cast", {}, {{"to", static_cast<int>(to)}});
+  };
+  const Group sum = then({call("Cast", {trial.given(float16, {4}, Numbers(4, 2048))}, {{"to", 1}})}, "Add",
+                         {trial.given(float32, {4}, {1, 3, 9, 1e5})});
+  trial.expect(sum, {{2049, 2051, 2057, 102048}});
+  trial.expect(cast(sum, float16), {{2048, 2052, 2056, inf}});
+  trial.expect(cast(cast(sum, float16), float32), {{2048, 2052, 2056, inf}});
+  trial.expect(then(cast(cast(sum, bfloat16), float32), "Neg"), {{-2048, -2048, -2064, -101888}});
   trial.expect(then({call("Cast", {bytes}, {{"to", 1}})}, "Neg"), {{-200}});
 }
 

@@ -116,8 +116,7 @@ void compare(const Numbers& actual, const Numbers& expected, DType dtype) {
 
 enum class Way { by_index, one_thread, threads_in_place };
 
-void run(const Group& group, const std::map<ValueId, Numbers>& numbers, Way way, const std::vector<Numbers>& expected,
-         bool fault) {
+std::vector<Numbers> run(const Group& group, const std::map<ValueId, Numbers>& numbers, Way way, bool fault) {
   const KernelChoice choice = std::get<KernelChoice>(choose_portable(group, way == Way::threads_in_place ? 3 : 1));
   std::map<ValueId, TensorType> types;
   for (const Call& member : group) {
@@ -132,7 +131,7 @@ void run(const Group& group, const std::map<ValueId, Numbers>& numbers, Way way,
     buffers.emplace_back(types.at(read.value), read.strides).fill(numbers.at(read.value));
   }
   const std::vector<Buffer> inputs = buffers;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
+  for (std::size_t i = 0; i < group.back().outputs.size(); ++i) {
     REQUIRE(is_dense(group.back().outputs[i].shape(), choice.outputs.at(i)));
     buffers.emplace_back(group.back().outputs[i].type, choice.outputs[i]);
   }
@@ -149,9 +148,9 @@ void run(const Group& group, const std::map<ValueId, Numbers>& numbers, Way way,
   CHECK((buffers.back().numbers()[0] != 0) == fault);
   for (std::size_t i = 0; i < first_output; ++i) CHECK((i == result || buffers[i].bytes == inputs[i].bytes));
   buffers[first_output].bytes = buffers[result].bytes;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    compare(buffers[first_output + i].numbers(), expected[i], buffers[first_output + i].type.dtype);
-  }
+  std::vector<Numbers> outputs;
+  for (std::size_t i = 0; i < group.back().outputs.size(); ++i) outputs.push_back(buffers[first_output + i].numbers());
+  return outputs;
 }
 
 }  // namespace
@@ -186,6 +185,7 @@ void Trial::expect(const Group& group, const std::vector<Numbers>& outputs, bool
     Group laid_out = group;
     for (Call& member : laid_out) {
       for (Operand& input : member.inputs) {
+        if (member.is("Resample") && &input != member.inputs.data()) continue;  // Its tables are always row-major.
         const std::size_t mixed = static_cast<std::size_t>(input.value) % layouts.size();
         input.layout.strides = layouts[layout < layouts.size() ? layout : mixed](input.shape());
       }
@@ -193,9 +193,15 @@ void Trial::expect(const Group& group, const std::vector<Numbers>& outputs, bool
     for (const Way way : {Way::by_index, Way::one_thread, Way::threads_in_place}) {
       INFO(concat(group[0].op->name, " of ", group[0].inputs[0].type, ", layout ", layout, ", way ",
                   static_cast<int>(way)));
-      run(laid_out, inputs_, way, outputs, fault);
+      const std::vector<Numbers> actual = run(laid_out, inputs_, way, fault);
+      for (std::size_t i = 0; i < outputs.size(); ++i)
+        compare(actual.at(i), outputs[i], group.back().outputs[i].dtype());
     }
   }
+}
+
+void Trial::expect_definition(const Group& group, bool fault) const {
+  expect(group, run(group, inputs_, Way::by_index, fault), fault);
 }
 
 void Trial::expect_each(const Group& group, const std::function<double(const Ints&)>& element) const {

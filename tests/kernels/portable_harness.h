@@ -32,6 +32,9 @@ class Trial {
   void expect(const Group& group, const std::vector<Numbers>& outputs, bool fault = false) const;
   void expect_each(const Group& group, const std::function<double(const Ints&)>& element) const;
 
+  // Expects what the functors give index by index, which shares no code with the host's loops.
+  void expect_definition(const Group& group, bool fault = false) const;
+
  private:
   std::map<ValueId, Numbers> inputs_;
 };

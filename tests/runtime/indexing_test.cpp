@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <numeric>
 
 #include "graph/text.h"
 #include "tests/graph/calls.h"
@@ -131,6 +132,25 @@ TEST_CASE("TopK orders wide integers exactly, NaN first, and both zeros alike") 
   const Tensor x = flat<float>({-0.0F, -2, NAN, 0, INFINITY, -1});
   CHECK(int64s_of(result_of("TopK", {x, flat(Ints{6})})) == Ints{2, 4, 0, 3, 5, 1});
   CHECK(int64s_of(result_of("TopK", {x, flat(Ints{4})}, {{"largest", 0}})) == Ints{1, 5, 0, 3});
+}
+
+TEST_CASE("TopK of a long line is the head of its stable sort, and NonZero finds each place in order") {
+  constexpr std::int64_t length = 1301;
+  Floats numbers(length);
+  for (std::int64_t i = 0; i < length; ++i) numbers[i] = i % 400 == 1 ? NAN : static_cast<float>(i * i % 97 - 40);
+  const auto rank_of = [&](std::int64_t i) { return std::isnan(numbers[i]) ? INFINITY : numbers[i]; };
+  for (const int largest : {0, 1}) {
+    Ints order(length);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::int64_t i) { return largest ? -rank_of(i) : rank_of(i); });
+    for (const std::int64_t k : {1, 2, 50, 1300, 1301}) {
+      CHECK(int64s_of(result_of("TopK", {flat(numbers), flat(Ints{k})}, {{"largest", largest}})) ==
+            Ints(order.begin(), order.begin() + k));
+    }
+  }
+  const Tensor x = zeros({3, length});
+  for (const std::int64_t place : {7, 8, 511, 512, 1301, 3902}) x.values<float>()[place] = place == 8 ? NAN : 1e-40F;
+  CHECK(int64s_of(result_of("NonZero", {x})) == Ints{0, 0, 0, 0, 1, 2, 7, 8, 511, 512, 0, 1300});
 }
 
 TEST_CASE("ScatterND adds up constant indices that repeat") {

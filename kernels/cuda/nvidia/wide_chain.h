@@ -21,6 +21,9 @@ struct WideChain : portable::Chain {
   static bool suits(const Chain& chain, Index count) {
     const auto is_real = [](DType dtype) { return dtype == DType::float32 || dtype == DType::float16; };
     if (!is_real(chain.arithmetic) || count % lanes != 0) return false;
+    for (int step = 0; step < chain.length; ++step) {
+      if (!is_real(chain.instructions[step].narrows_to)) return false;
+    }
     for (int i = 0; i < portable::max_arrays && chain.arrays[i]; ++i) {
       const portable::Array& array = chain.arrays[i];
       if (!is_real(array.dtype)) return false;
@@ -69,7 +72,7 @@ struct WideChain : portable::Chain {
       const Lanes<float> c = operand(next.operands[2], index, result);
       const auto lane = [&](int i) {
         const float x = portable::apply(next.opcode, a.of[i], b.of[i], c.of[i], next.alpha, next.beta);
-        return next.narrows && half ? __half2float(__float2half_rn(x)) : x;
+        return next.narrows_to == DType::float16 ? __half2float(__float2half_rn(x)) : x;
       };
       result = {{lane(0), lane(1), lane(2), lane(3)}};
     }

@@ -1,4 +1,6 @@
 #include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "kernels/cpu/portable_loops.h"
 
@@ -37,6 +39,48 @@ int closest_axis(const Walk& walk) {
   return static_cast<int>(std::min_element(walk.strides, walk.strides + walk.rank, closer) - walk.strides);
 }
 
+// Every architecture's baseline has vectors of this many bytes.
+constexpr std::size_t shuffled_bytes = 16;
+
+// Transposes a square whose rows each fill a vector, by interleaving its upper and lower halves again and again.
+template <class Bits, std::size_t... lane>
+void transpose_square(Bits* to, Index to_stride, const Bits* from, Index from_stride, std::index_sequence<lane...>) {
+  using Vector [[gnu::vector_size(shuffled_bytes)]] = Bits;
+  constexpr Index side = sizeof...(lane);
+  Vector rows[side];
+  (std::memcpy(&rows[lane], from + Index{lane} * from_stride, shuffled_bytes), ...);
+#pragma GCC unroll 4
+  for (Index done = 1; done < side; done *= 2) {
+    const Vector old[] = {rows[lane]...};
+#pragma GCC unroll 8
+    for (Index i = 0; i < side / 2; ++i) {
+      rows[2 * i] = __builtin_shufflevector(old[i], old[i + side / 2], (lane / 2 + lane % 2 * side)...);
+      rows[2 * i + 1] = __builtin_shufflevector(old[i], old[i + side / 2], (side / 2 + lane / 2 + lane % 2 * side)...);
+    }
+  }
+  (std::memcpy(to + Index{lane} * to_stride, &rows[lane], shuffled_bytes), ...);
+}
+
+template <class Bits>
+void move_tile(Bits* to, const Bits* from, const Side& outer, Index rows, const Side& inner, Index columns) {
+  constexpr Index side = shuffled_bytes / sizeof(Bits);
+  if (inner.to_stride != 1 || outer.from_stride != 1 || std::min(rows, columns) < side) {
+    for (Index row = 0; row < rows; ++row) {
+      copy_run(to + row * outer.to_stride, inner.to_stride, from + row * outer.from_stride, inner.from_stride, columns);
+    }
+    return;
+  }
+  // The last squares overlap those before them.
+  for (Index next_row = 0; next_row < rows; next_row += side) {
+    for (Index next_column = 0; next_column < columns; next_column += side) {
+      const Index row = std::min(next_row, rows - side);
+      const Index column = std::min(next_column, columns - side);
+      transpose_square(to + row * outer.to_stride + column, outer.to_stride, from + row + column * inner.from_stride,
+                       inner.from_stride, std::make_index_sequence<side>());
+    }
+  }
+}
+
 template <class Bits>
 void move_tiles(const Move& move, Index count, int threads) {
   Walk to = move.to;
@@ -57,27 +101,9 @@ void move_tiles(const Move& move, Index count, int threads) {
       const Index plane = tile / inner.tiles() / outer.tiles();
       Bits* target = move.arrays[Move::output].as<Bits>() + to(plane) + column * inner.to_stride;
       const Bits* source = move.arrays[Move::input].as<Bits>() + from(plane) + column * inner.from_stride;
-      for (Index row = first_row; row < std::min(first_row + outer.tile, outer.size); ++row) {
-        copy_run(target + row * outer.to_stride, inner.to_stride, source + row * outer.from_stride, inner.from_stride,
-                 std::min(inner.tile, inner.size - column));
-      }
+      move_tile(target + first_row * outer.to_stride, source + first_row * outer.from_stride, outer,
+                std::min(outer.tile, outer.size - first_row), inner, std::min(inner.tile, inner.size - column));
     }
-  });
-}
-
-template <class F>
-void copy_sources(const F& functor, Index count, int threads) {
-  const Array& output = functor.arrays[F::output];
-  with_element_bits(output, [&]<class Bits>(const Bits zero) {
-    share_out(count, threads, [&](Index index, Index end) {
-      while (index < end) {
-        const Source source = functor.source(index);
-        const Index length = std::min(source.length, end - index);
-        const Bits* from = source.first != nullptr ? reinterpret_cast<const Bits*>(source.first) : &zero;
-        copy_run(output.as<Bits>() + index, 1, from, source.stride, length);
-        index += length;
-      }
-    });
   });
 }
 
@@ -86,8 +112,5 @@ void copy_sources(const F& functor, Index count, int threads) {
 void run_on_host(const Move& move, Index count, int threads) {
   with_element_bits(move.arrays[Move::output], [&]<class Bits>(Bits) { move_tiles<Bits>(move, count, threads); });
 }
-
-void run_on_host(const Gather& gather, Index count, int threads) { copy_sources(gather, count, threads); }
-void run_on_host(const Pad& pad, Index count, int threads) { copy_sources(pad, count, threads); }
 
 }  // namespace tandem::portable

@@ -1,0 +1,137 @@
+// A chain goes block by block, and through each block one instruction at a time.
+
+#include <array>
+#include <utility>
+
+#include "kernels/cpu/loops/blocks.h"
+#include "kernels/cpu/loops/functions.h"
+
+namespace tandem::portable {
+namespace {
+
+template <class Quick, class T>
+bool take_shortcut(const T* a, const T* b, T* out, Index length) {
+  if (!all_lanes(length, [=](Index i) { return Quick::serves(a[i], b[i]); })) return false;
+  for_each_lane(length, [=](Index i) { out[i] = Quick::value(a[i], b[i]); });
+  return true;
+}
+
+// `out` may be one of the inputs.
+template <class T, Opcode opcode>
+void apply_to_block(const Instruction& instruction, const T* const* blocks, T* out, Index length) {
+  const T* a = blocks[instruction.operands[0]];
+  const T* b = blocks[instruction.operands[1]];
+  const T* c = blocks[instruction.operands[2]];
+  const auto defined = [=, alpha = instruction.alpha, beta = instruction.beta](Index i) {
+    return apply(opcode, a[i], b[i], c[i], alpha, beta);
+  };
+  using Quick = Shortcut<T, opcode>;
+  if constexpr (requires { Quick::value; }) {
+    if (take_shortcut<Quick>(a, b, out, length)) return;
+    for (Index i = 0; i < length; ++i) out[i] = Quick::serves(a[i], b[i]) ? Quick::value(a[i], b[i]) : defined(i);
+  } else {
+    for_each_lane(length, [=](Index i) { out[i] = defined(i); });
+  }
+}
+
+template <class T>
+void apply_instruction(const Instruction& instruction, const T* const* blocks, T* out, Index length) {
+  constexpr Opcode end = std::is_integral_v<T> ? Opcode::affine : Opcode::count;
+  static constexpr auto loops = []<std::size_t... opcode>(std::index_sequence<opcode...>) {
+    return std::array{&apply_to_block<T, static_cast<Opcode>(opcode)>...};
+  }(std::make_index_sequence<static_cast<std::size_t>(end)>());
+  loops[static_cast<std::size_t>(instruction.opcode)](instruction, blocks, out, length);
+}
+
+// Takes a block through memory of the type `dtype`, which is no wider than T.
+template <class T>
+void narrow_block(DType dtype, const T* from, T* to, Index length) {
+  T narrowed[block_length<T>];
+  convert_block(dtype_of<T>(), from, dtype, narrowed, length);
+  convert_block(dtype, narrowed, dtype_of<T>(), to, length);
+}
+
+template <class T>
+void run_blocks(const Chain& chain, Index begin, Index end) {
+  const Array& output = chain.arrays[0];
+  const bool direct = output.dtype == dtype_of<T>();
+  alignas(64) T buffers[max_arrays][block_length<T>];
+  const T* blocks[max_arrays] = {buffers[previous]};
+  std::fill_n(buffers[previous], std::min(block_length<T>, end - begin), 0);  // Unused operands point here.
+  for (Index first = begin; first < end; first += block_length<T>) {
+    const Index length = std::min(block_length<T>, end - first);
+    for (int k = 1; k < max_arrays && chain.arrays[k]; ++k) {
+      const Walk& walk = chain.walks[k - 1];
+      if (first == begin || !is_constant(walk)) blocks[k] = fetch(chain.arrays[k], 0, walk, first, length, buffers[k]);
+    }
+    for (int step = 0; step < chain.length; ++step) {
+      const Instruction& instruction = chain.instructions[step];
+      T* out = direct && step + 1 == chain.length ? output.as<T>() + first : buffers[previous];
+      const bool copies = instruction.opcode == Opcode::copy;
+      if (!copies) apply_instruction(instruction, blocks, out, length);
+      blocks[previous] = copies ? blocks[instruction.operands[0]] : out;
+      if (instruction.narrows_to == DType::float32 || instruction.narrows_to == dtype_of<T>()) continue;
+      narrow_block(instruction.narrows_to, blocks[previous], out, length);
+      blocks[previous] = out;
+    }
+    put_run(output, first, 1, length, blocks[previous]);
+  }
+}
+
+// A lone Cast needs no block between its input and its output.
+void run_cast(const Chain& chain, Index begin, Index end) {
+  const Array& output = chain.arrays[0];
+  for (Index first = begin; first < end; first += block_bytes) {
+    const Index length = std::min(block_bytes, end - first);
+    put_run(output, first, 1, length, output.dtype,
+            fetch(chain.arrays[1], 0, chain.walks[0], first, length, output.dtype, output.at(first)));
+  }
+}
+
+// Narrow integers wrap as the definition's wide ones do, but an exponent of another type must not be cut short.
+DType lane_type_of(const Chain& chain) {
+  const bool powers = std::any_of(chain.instructions, chain.instructions + chain.length,
+                                  [](const Instruction& each) { return each.opcode == Opcode::power; });
+  return powers && !is_floating(chain.arithmetic) && chain.arithmetic != DType::uint64 ? DType::int64
+                                                                                       : chain.arithmetic;
+}
+
+}  // namespace
+
+Launch direct_launch(const Chain& chain, Index count) {
+  constexpr Index most_elements = 64;
+  struct Place {
+    int address = 0;
+    Index offset = 0;
+    bool repeats = false;
+  };
+  if (chain.length != 1 || count > most_elements || chain.arithmetic != DType::float32) return {};
+  std::array<Place, 4> places;  // An instruction has at most three operands.
+  int used = 0;
+  for (; used < max_arrays && chain.arrays[used]; ++used) {
+    const Array& array = chain.arrays[used];
+    const Walk* walk = used > 0 ? &chain.walks[used - 1] : nullptr;
+    const bool repeats = walk != nullptr && is_constant(*walk);
+    const bool dense = walk == nullptr || (walk->rank == 1 && walk->strides[0] == 1);
+    if (used == std::ssize(places) || array.dtype != DType::float32 || (!dense && !repeats)) return {};
+    places[used] = {array.address, array.offset, repeats};
+  }
+  return [places, used, count, instruction = chain.instructions[0]](Addresses addresses) {
+    static constexpr float zeros[most_elements] = {};  // For unused operands.
+    const auto at = [&](int k) { return reinterpret_cast<float*>(addresses[places[k].address] + places[k].offset); };
+    float repeated[3][most_elements];
+    const float* blocks[4] = {zeros};
+    for (int k = 1; k < used; ++k) {
+      blocks[k] = places[k].repeats ? std::fill_n(repeated[k - 1], count, float{*at(k)}) - count : at(k);
+    }
+    apply_instruction(instruction, blocks, at(0), count);
+  };
+}
+
+void run_on_host(const Chain& chain, Index count, int threads) {
+  const bool casts = chain.length == 1 && chain.instructions[0].opcode == Opcode::copy;
+  const auto loop = casts ? run_cast : with_lanes(lane_type_of(chain), []<class T>(T) { return &run_blocks<T>; });
+  share_out(count, threads, [&](Index begin, Index end) { loop(chain, begin, end); });
+}
+
+}  // namespace tandem::portable

@@ -1,0 +1,151 @@
+#include "kernels/cpu/loops/conversion.h"
+
+#include <cstring>
+
+#include "kernels/cpu/loops/blocks.h"
+
+#ifdef TANDEM_AVX2
+#include <immintrin.h>
+#endif
+
+namespace tandem::portable {
+
+#ifdef TANDEM_AVX2
+const bool has_avx2 = [] {
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+}();
+#endif
+
+namespace {
+
+#ifdef TANDEM_AVX2
+// These two take whole vectors, and return how many elements those held.
+[[TANDEM_AVX2]] Index widen_by_f16c(const std::uint16_t* from, float* to, Index length) {
+  Index i = 0;
+  for (; i + 8 <= length; i += 8) {
+    _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
+  }
+  return i;
+}
+
+[[TANDEM_AVX2]] Index narrow_by_f16c(const float* from, std::uint16_t* to, Index length) {
+  Index i = 0;
+  for (; i + 8 <= length; i += 8) {
+    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), halves);
+  }
+  return i;
+}
+#endif
+
+void widen_reals(DType dtype, const std::uint16_t* from, float* to, Index length) {
+  if (dtype == DType::bfloat16) return for_each_lane(length, [=](Index i) { to[i] = from_bfloat16(from[i]); });
+  Index i = 0;
+#ifdef TANDEM_AVX2
+  if (has_avx2) i = widen_by_f16c(from, to, length);
+#endif
+  for (; i < length; ++i) to[i] = from_float16(from[i]);
+}
+
+void narrow_reals(DType dtype, const float* from, std::uint16_t* to, Index length) {
+  if (dtype == DType::bfloat16) return for_each_lane(length, [=](Index i) { to[i] = to_bfloat16(from[i]); });
+  Index i = 0;
+#ifdef TANDEM_AVX2
+  if (has_avx2) i = narrow_by_f16c(from, to, length);
+#endif
+  for (; i < length; ++i) to[i] = to_float16(from[i]);
+}
+
+bool is_short_real(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
+// One of the two types is a 16-bit real.
+void convert_through_floats(DType from, const std::byte* source, DType to, std::byte* target, Index length) {
+  if (to == DType::float32) {
+    return widen_reals(from, reinterpret_cast<const std::uint16_t*>(source), reinterpret_cast<float*>(target), length);
+  }
+  if (from == DType::float32) {
+    return narrow_reals(to, reinterpret_cast<const float*>(source), reinterpret_cast<std::uint16_t*>(target), length);
+  }
+  float floats[staged_length];
+  for (Index done = 0; done < length; done += staged_length) {
+    const Index part = std::min(staged_length, length - done);
+    convert_block(from, source + done * size_of(from), DType::float32, floats, part);
+    convert_block(DType::float32, floats, to, target + done * size_of(to), part);
+  }
+}
+
+// A bool in memory is a byte, of which any but 0 is true.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+template <class From, class To>
+void convert_typed(const void* source, void* target, Index length) {
+  const auto* from = static_cast<const Stored<From>*>(source);
+  auto* to = static_cast<Stored<To>*>(target);
+  if constexpr (std::is_same_v<From, bool> || std::is_same_v<To, bool>) {
+    for_each_lane(length, [=](Index i) { to[i] = from[i] != 0 ? 1 : 0; });
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    // Vectors convert only to 32 bits.
+    if (all_lanes(length, [=](Index i) { return std::fabs(from[i]) < From{0x1p31}; })) {
+      return for_each_lane(length, [=](Index i) { to[i] = static_cast<To>(static_cast<std::int32_t>(from[i])); });
+    }
+    for (Index i = 0; i < length; ++i) to[i] = convert<To>(from[i]);
+  } else {
+    for_each_lane(length, [=](Index i) { to[i] = static_cast<To>(from[i]); });  // NOLINT(bugprone-signed-char-misuse)
+  }
+}
+
+// Integers wrap, so below 64 bits the sign of the target makes no difference.
+template <class From>
+void convert_from(const void* source, DType to, void* target, Index length) {
+  switch (to) {
+    case DType::float32:
+      return convert_typed<From, float>(source, target, length);
+    case DType::float64:
+      return convert_typed<From, double>(source, target, length);
+    case DType::boolean:
+      return convert_typed<From, bool>(source, target, length);
+    case DType::int8:
+    case DType::uint8:
+      return convert_typed<From, std::uint8_t>(source, target, length);
+    case DType::int16:
+    case DType::uint16:
+      return convert_typed<From, std::uint16_t>(source, target, length);
+    case DType::int32:
+    case DType::uint32:
+      return convert_typed<From, std::uint32_t>(source, target, length);
+    default:
+      if constexpr (std::is_floating_point_v<From>) {
+        if (to == DType::uint64) return convert_typed<From, std::uint64_t>(source, target, length);
+      }
+      return convert_typed<From, std::int64_t>(source, target, length);
+  }
+}
+
+}  // namespace
+
+void convert_block(DType from, const void* source, DType to, void* target, Index length) {
+  if (from == to && from != DType::boolean) {
+    if (source != target) std::memcpy(target, source, length * size_of(to));
+    return;
+  }
+  switch (is_short_real(to) ? to : from) {
+    case DType::float16:
+    case DType::bfloat16:
+      return convert_through_floats(from, static_cast<const std::byte*>(source), to, static_cast<std::byte*>(target),
+                                    length);
+    case DType::boolean:
+      return convert_from<bool>(source, to, target, length);
+    case DType::int16:
+      return convert_from<std::int16_t>(source, to, target, length);
+    case DType::uint16:
+      return convert_from<std::uint16_t>(source, to, target, length);
+    case DType::uint32:
+      return convert_from<std::uint32_t>(source, to, target, length);
+    default:
+      return with_lanes(from, [&]<class From>(From) { convert_from<From>(source, to, target, length); });
+  }
+}
+
+}  // namespace tandem::portable

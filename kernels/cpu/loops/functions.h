@@ -1,0 +1,84 @@
+#pragma once
+
+#include "kernels/portable/opcode.h"
+
+// Functions of a float that the C library would not let a loop vectorise. They have no branches, and work in double to
+// nine digits or more, so that a result is all but always the nearest float.
+namespace tandem::portable {
+
+// Adding this to a number below 2^51 rounds it, and leaves the integer in the low bits.
+inline constexpr double wide_rounder = 0x1.8p52;
+inline constexpr double ln_two = 0.6931471805599453;
+
+// For a positive, finite number: it is 2^twos * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
+inline double ordinary_logarithm(double a) {
+  constexpr std::uint64_t root_of_half = 0x3fe6a09e667f3bcd;
+  constexpr std::uint64_t one = 0x3ff0000000000000;
+  const std::uint64_t shifted = same_bits<std::uint64_t>(a) + (one - root_of_half);
+  const double twos = same_bits<double>(same_bits<std::uint64_t>(wide_rounder) + (shifted >> 52)) - wide_rounder - 1023;
+  const auto m = same_bits<double>((shifted & 0xfffffffffffff) + root_of_half);
+  const double s = (m - 1) / (m + 1);
+  return twos * ln_two + s * polynomial(s * s, 2, 2 / 3., 2 / 5., 2 / 7., 2 / 9., 2 / 11., 2 / 13.);
+}
+
+inline float scaled_logarithm(float a, double scale) {
+  const auto ordinary = static_cast<float>(ordinary_logarithm(a) * scale);
+  const float extreme = a == 0 ? -INFINITY : a < 0 ? NAN : a;
+  const float finite = a > 0 ? ordinary : extreme;
+  return a < INFINITY ? finite : extreme;
+}
+
+// For a positive base, and finite numbers.
+inline float ordinary_power(float base, float exponent) {
+  const double unbounded = exponent * ordinary_logarithm(base);
+  const double a = unbounded < -128 ? -128 : unbounded > 128 ? 128 : unbounded;
+  const double shifted = a * (1 / ln_two) + wide_rounder;
+  const double r = a - (shifted - wide_rounder) * ln_two;
+  const double rest = polynomial(r, 1, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320.);
+  return static_cast<float>(rest * same_bits<double>((same_bits<std::uint64_t>(shifted) + 1023) << 52));
+}
+
+// Up to here, the first product below is exact.
+inline constexpr float largest_ordinary_angle = 0x1p20F;
+
+// sin(a + pi * shift), for a shift of 0 or 1/2.
+inline double ordinary_sine(double a, double shift) {
+  const double shifted = (a * 0.3183098861837907 + shift) + wide_rounder;
+  const double turns = (shifted - wide_rounder) - shift;
+  const double r = (a - turns * 0x1.921fb544p1) - turns * 0x1.0b4611a626331p-33;  // Pi in two parts.
+  const double sine = r * polynomial(r * r, 1, -1 / 6., 1 / 120., -1 / 5040., 1 / 362880., -1 / 39916800.,
+                                     1 / 6227020800., -1 / 1307674368000.);
+  return same_bits<double>(same_bits<std::uint64_t>(sine) ^ same_bits<std::uint64_t>(shifted) << 63);
+}
+
+// An opcode's shortcut on T gives `value` for the operands that it `serves`.
+template <class T, Opcode opcode>
+struct Shortcut {};
+
+template <Opcode opcode>
+  requires(opcode == Opcode::log || opcode == Opcode::log2 || opcode == Opcode::log10)
+struct Shortcut<float, opcode> {
+  static bool serves(float /*a*/, float /*b*/) { return true; }
+  static float value(float a, float /*b*/) {
+    return scaled_logarithm(a, opcode == Opcode::log ? 1 : opcode == Opcode::log2 ? 1 / ln_two : 0.4342944819032518);
+  }
+};
+
+template <Opcode opcode>
+  requires(opcode == Opcode::sin || opcode == Opcode::cos || opcode == Opcode::tan)
+struct Shortcut<float, opcode> {
+  static bool serves(float a, float /*b*/) { return std::fabs(a) <= largest_ordinary_angle; }
+  static float value(float a, float /*b*/) {
+    const double first = ordinary_sine(a, opcode == Opcode::cos ? 0.5 : 0);
+    return static_cast<float>(opcode == Opcode::tan ? first / ordinary_sine(a, 0.5) : first);
+  }
+};
+
+template <>
+struct Shortcut<float, Opcode::power> {
+  // Every test is made, as a loop with no branches needs.
+  static bool serves(float a, float b) { return (int{a > 0} & int{a < INFINITY} & int{std::fabs(b) < INFINITY}) != 0; }
+  static float value(float a, float b) { return ordinary_power(a, b); }
+};
+
+}  // namespace tandem::portable
