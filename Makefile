@@ -20,6 +20,7 @@
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
+#   make bench-operators time every operator beside ONNX Runtime (ARGS go to bench/operators.py)
 #   make bench-planner check predictions and overlap by the clock; with TANDEM_CORPUS, also the packer and the search
 #   make bench-scaling time the program on graphs of 10,000 and 100,000 nodes (ARGS go to bench/scaling.py)
 #   make clean         remove the build, and keep the dependencies
@@ -63,8 +64,8 @@ optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-planner bench-scaling clean configured program FORCE
-.PHONY: install wheel wheel-toolchain test-package test-python test-ray python-package python-configured
+.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
+.PHONY: install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
 .NOTPARALLEL:
 .SILENT:
 
@@ -146,9 +147,11 @@ soak: configured $(DEPS)/server.stamp
 	"$(deps)/server/bin/python" -E -s tests/server/soak.py $(ARGS)
 
 # Only the installed package can share a process with another version of protobuf, such as PyTorch's.
-test-models: program python-package $(DEPS)/reference.stamp $(tvm_stamp)
+python-site: program python-package
 	rm -rf build/site && mkdir build/site && cp -R python/tandem build/site
 	$(with_build) cmake --install build --component python --prefix build/site >/dev/null
+
+test-models: python-site $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra -o pythonpath=". build/site" tests/models $(ARGS)
 
 # The system's Python has the oldest libstdc++, so it is preferred where it can make a virtual environment.
@@ -159,6 +162,9 @@ test-package: $(DEPS)/neighbours.stamp
 
 bench: program $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
+
+bench-operators: python-site $(DEPS)/reference.stamp
+	PYTHONPATH=build/site "$(deps)/reference/bin/python" -s -m bench.operators $(ARGS)
 
 bench-planner: program $(DEPS)/reference.stamp
 	status=0; for check in $(if $(TANDEM_CORPUS),packing placing) predictions branches; do \
