@@ -387,8 +387,8 @@ def products() -> Iterator[Row]:
     yield from rows("Attention", FLOATS, "masked", q, q, q, Random((256, 256)))
     yield from rows("Attention", FLOATS, "grouped, one query", Random((1, 16, 1, 64)), *[Random((1, 4, 1024, 64))] * 2)
     angles, positions = Random((512, 32), -1, 1, constant=True), indices((1, 256), 512)
-    yield from rows("RotaryEmbedding", REALS, "", q, angles, angles, positions)
-    yield from rows("RotaryEmbedding", FLOATS, "interleaved", q, angles, angles, positions, interleaved=1)
+    yield from rows("RotaryEmbedding", (*SINGLE, "float16", "bfloat16"), "", q, angles, angles, positions)
+    yield from rows("RotaryEmbedding", (*SINGLE, "float16"), "interleaved", q, angles, angles, positions, interleaved=1)
     yield from rows("RotaryEmbedding", SINGLE, "3-D", Random((1, 256, 768)), angles, angles, positions, num_heads=12)
 
 
