@@ -13,7 +13,8 @@ from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
 from bench.serving import measure_serving
-from bench.speed import FURTHER_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
+from bench.sharing import measure_sharing
+from bench.speed import FURTHER_MODELS, HALF_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
 from bench.tvm_speed import measure_tvm
 
 
@@ -30,7 +31,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="*", choices=list(MODELS), default=MAIN_MODELS + FURTHER_MODELS)
+    parser.add_argument("--models", nargs="*", choices=list(MODELS), default=MAIN_MODELS + FURTHER_MODELS + HALF_MODELS)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2][: len(os.sched_getaffinity(0))])
     parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--seconds", type=float, default=0.8, help="of timed runs, for each engine and round")
@@ -57,6 +58,7 @@ def main() -> None:
         missed += measure_tvm(threads, args.rounds, args.seconds)
     if not args.no_overheads:
         missed += measure_serving(args.rounds)
+        missed += measure_sharing(MAIN_MODELS, args.rounds)
     if missed:
         sys.exit("\n  ".join(["\nMissed targets:", *missed]))
     print("\nEvery target holds.")

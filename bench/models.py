@@ -47,7 +47,9 @@ TEXT_PAIRS = (*TEXT, Input("token_type_ids", ("batch", "sequence"), 2))
 @dataclass(frozen=True)
 class Model:
     name: str
-    source: str  # "published" for an ONNX file on Hugging Face, or else a function of bench/networks.py.
+    # "published" for an ONNX file on Hugging Face, "float16" for another of these models as ONNX Runtime's converter
+    # halves it, or else a function of bench/networks.py.
+    source: str
     source_name: str
     inputs: tuple[Input, ...] = images()
     dynamo: bool = False  # Which of PyTorch's two exporters to use.
@@ -67,7 +69,8 @@ class Model:
             print(f"Putting {self.name} in {FOLDER}", file=sys.stderr)
             FOLDER.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-                (self._link if self.source == "published" else self._export)(Path(scratch, path.name))
+                make = {"published": self._link, "float16": self._halve}.get(self.source, self._export)
+                make(Path(scratch, path.name))
                 for file in sorted(Path(scratch).iterdir(), reverse=True):  # External data goes first.
                     file.replace(FOLDER / file.name)
         return path
@@ -76,6 +79,18 @@ class Model:
         from huggingface_hub import hf_hub_download
 
         path.symlink_to(hf_hub_download(self.source_name, "onnx/model.onnx"))
+
+    def _halve(self, path: Path) -> None:
+        """Convolutions take their BatchNorm first, as in the files that people publish."""
+        import onnx
+        from onnxruntime.quantization import quant_pre_process
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        source = MODELS[self.source_name].onnx_file()
+        if any(node.op_type == "Conv" for node in onnx.load(source).graph.node):
+            quant_pre_process(source, path, skip_symbolic_shape=True)
+            source = path
+        onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
 
     def _export(self, path: Path) -> None:
         from bench import networks
@@ -102,6 +117,9 @@ MODELS = {
         Model("bert_base", "text_encoder", "google-bert/bert-base-uncased", TEXT_PAIRS),
         Model("vit_b16", "image_transformer", "google/vit-base-patch16-224", dynamo=True, opset=20),
         Model("distilgpt2", "language_model", "distilbert/distilgpt2", TEXT, dynamo=True, opset=23),
+        Model("resnet50_fp16", "float16", "resnet50"),
+        Model("mobilenet_v2_fp16", "float16", "mobilenet_v2"),
+        Model("minilm_fp16", "float16", "minilm", TEXT_PAIRS),
     ]
 }
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's or OpenVINO's side of bench/turns.py, in float32."""
+"""ONNX Runtime's or OpenVINO's side of bench/turns.py. OpenVINO is told to compute in float32."""
 
 import sys
 import time

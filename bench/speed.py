@@ -15,13 +15,15 @@ PEER = (sys.executable, Path(__file__).with_name("peer_turns.py"))
 ENGINES = {"tandem": (TANDEM_IN_TURNS,), "onnxruntime": (*PEER, "onnxruntime"), "openvino": (*PEER, "openvino")}
 MAIN_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "minilm"]
 FURTHER_MODELS = ["bert_base", "vit_b16", "efficientnet_b0", "densenet121", "resnet50_batch16"]
+HALF_MODELS = ["resnet50_fp16", "mobilenet_v2_fp16", "minilm_fp16"]
+LEAST_HALF_SPEED = 1.2  # Over ONNX Runtime's.
 LEAST_MEAN_SPEED = 1.25  # Geometric, over MAIN_MODELS.
 MOST_ARENA_BYTES = {"resnet50": 10_000_000}
 MOST_ARENA_OVER_BOUND = 1.05
 
 HEADER = """\
-                                  median ms          speed / faster peer's     arena MB
-model            threads  Tandem  ONNX Rt. OpenVINO  median    best  control   used  bound"""
+                                  median ms          speed / faster peer's   speed /     arena MB
+model            threads  Tandem  ONNX Rt. OpenVINO  median    best  control  ONNX Rt.   used  bound"""
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,19 @@ class Speed:
     def median(self) -> float:
         return min(self.rounds.ratio(peer, "tandem", "median_ms") for peer in ("onnxruntime", "openvino"))
 
+    @property
+    def over_onnxruntime(self) -> float:
+        return self.rounds.ratio("onnxruntime", "tandem", "median_ms")
+
     def row(self) -> str:
         best = {name: min(self.rounds.values(name, "min_ms")) for name in ENGINES}
         times = "".join(f"{self.rounds.median(name, 'median_ms'):>9.2f}" for name in ENGINES)
         has_control = "control" in self.rounds.reports
         control = f"{self.rounds.ratio('onnxruntime', 'control', 'median_ms'):.2f}" if has_control else ""
         return (
-            f"{self.model:<16} {self.threads:>6}{times} {self.median:>8.2f}"
+            f"{self.model:<17} {self.threads:>5}{times} {self.median:>8.2f}"
             f" {min(best['onnxruntime'], best['openvino']) / best['tandem']:>7.2f} {control:>8}"
+            f" {self.over_onnxruntime:>9.2f}"
             f" {self.arena_bytes / 1e6:>6.2f} {self.lower_bound_bytes / 1e6:>6.2f}"
         )
 
@@ -51,6 +58,8 @@ class Speed:
         missed = []
         if self.median < 1:
             missed.append(f"the speed is {self.median:.3f} of the faster peer's")
+        if self.model in HALF_MODELS and self.over_onnxruntime < LEAST_HALF_SPEED:
+            missed.append(f"the speed is {self.over_onnxruntime:.3f} of ONNX Runtime's, under {LEAST_HALF_SPEED}")
         if (excess := self.arena_bytes / self.lower_bound_bytes) > MOST_ARENA_OVER_BOUND:
             missed.append(f"the arena is {excess:.3f} times its lower bound, over {MOST_ARENA_OVER_BOUND}")
         if self.arena_bytes >= MOST_ARENA_BYTES.get(self.model, sys.maxsize):

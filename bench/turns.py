@@ -43,10 +43,16 @@ class Engine:
         stack.callback(self.process.kill)
 
     def turn(self, runs: int) -> list[float]:
+        self.start_turn(runs)
+        return self.end_turn()
+
+    def start_turn(self, runs: int) -> None:
         assert self.process.stdin
-        assert self.process.stdout
         self.process.send_signal(signal.SIGCONT)
         print(runs, file=self.process.stdin, flush=True)
+
+    def end_turn(self) -> list[float]:
+        assert self.process.stdout
         times = self.process.stdout.readline().split()
         if not times:
             raise subprocess.CalledProcessError(self.process.wait(), self.process.args)

@@ -19,11 +19,15 @@ namespace {
 // Both reduced precisions round to 11 bits, 5e-4, in each of a network's layers.
 double tolerance_of(Precision precision) { return precision == Precision::fp32 ? 1e-4 : 2e-2; }
 
+// For all that follows a value that was stored in this type. float16 has 11 bits too, and bfloat16 has 8.
+double tolerance_after(DType dtype) { return dtype == DType::float16 ? 2e-2 : dtype == DType::bfloat16 ? 1e-1 : 0; }
+
 // A value as the placed run wrote it.
 struct Observation {
   Tensor tensor;
   std::string kernel;
   std::vector<int> nodes;
+  double tolerance;
   std::optional<double> error = {};  // Set once the reference run has written it too.
 };
 using Observations = std::map<std::string, Observation>;
@@ -65,16 +69,16 @@ std::string describe_kernel(const Graph& graph, const Observation& seen) {
 }
 
 struct Verdict {
-  double tolerance;
+  double tolerance;  // For the outputs.
   std::size_t compared = 0;
   double largest_error = 0;
   std::string first_difference = {};
 
   // True for the first error that is too large.
-  bool add(double error) {
+  bool add(double error, double allowed) {
     ++compared;
     largest_error = std::max(largest_error, error);
-    return error > tolerance && first_difference.empty();
+    return error > allowed && first_difference.empty();
   }
 };
 
@@ -84,11 +88,14 @@ void judge_nodes(const Compiler& compiler, const Observations& observations, Ver
     const Node& node = graph.nodes[index];
     for (const ValueId value : node.outputs) {
       const auto found = value == no_value ? observations.end() : observations.find(graph.values[value].name);
-      if (found == observations.end() || !found->second.error || !verdict.add(*found->second.error)) continue;
+      if (found == observations.end() || !found->second.error ||
+          !verdict.add(*found->second.error, found->second.tolerance))
+        continue;
       verdict.first_difference = concat("The first node that differs is ", quote(node.name), " (", node.op->name,
                                         ") on ", describe(compiler.placement().nodes[index].device),
                                         ".\n  kernel: ", describe_kernel(graph, found->second),
-                                        "\n  relative error: ", describe_error(*found->second.error));
+                                        "\n  relative error: ", describe_error(*found->second.error),
+                                        "\n  allowed: ", describe_error(found->second.tolerance));
     }
   }
 }
@@ -97,10 +104,11 @@ void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const 
                    Verdict& verdict) {
   for (std::size_t index = 0; index < actual.size(); ++index) {
     const double error = relative_error(actual[index], expected[index]);
-    if (!verdict.add(error)) continue;
+    if (!verdict.add(error, verdict.tolerance)) continue;
     verdict.first_difference =
         concat("Every node agrees when run one at a time, but output ", quote(graph.values[graph.outputs[index]].name),
-               " of an ordinary run differs.\n  relative error: ", describe_error(error));
+               " of an ordinary run differs.\n  relative error: ", describe_error(error),
+               "\n  allowed: ", describe_error(verdict.tolerance));
   }
 }
 
@@ -115,8 +123,11 @@ Status check_command(const Request& request) {
   const std::vector<Tensor>& inputs = given.tensors();
 
   Observations observations;
+  double tolerance = tolerance_of(request.options.precision);
   run(placed, inputs, [&](const PlannedKernel& kernel, const std::string& value, const Tensor& tensor) {
-    observations.try_emplace(value, Observation{duplicate(tensor), kernel.name, kernel.nodes});
+    tolerance = std::max(tolerance, tolerance_after(tensor.dtype()));
+    if (!value.empty())
+      observations.try_emplace(value, Observation{duplicate(tensor), kernel.name, kernel.nodes, tolerance});
   });
   const auto reference = std::make_shared<const Program>(graph, reference_options(graph, request.options));
   const auto expected =
@@ -125,14 +136,13 @@ Status check_command(const Request& request) {
         if (found != observations.end()) found->second.error = relative_error(found->second.tensor, tensor);
       });
 
-  const double tolerance = tolerance_of(request.options.precision);
   Verdict verdict{tolerance};
   judge_nodes(compiler, observations, verdict);
   judge_outputs(compiler.graph(), run(placed, inputs), expected, verdict);
 
   print(concat("Compared a run on ", describe(compiler.placement().devices), " with an unfused run on the CPU.\n"));
   if (!verdict.first_difference.empty()) {
-    print(concat(verdict.first_difference, "\n  allowed: ", describe_error(tolerance), '\n'));
+    print(verdict.first_difference + '\n');
     return Status::failed;
   }
   print(concat("All ", verdict.compared, " comparisons agree. The largest relative error is ",

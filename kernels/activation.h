@@ -4,7 +4,7 @@ namespace tandem {
 
 struct Activation {
   enum class Kind {
-    relu,          // With `alpha` as the slope below zero.
+    leaky_relu,    // With `alpha` as the slope below zero.
     clip,          // From `alpha` to `beta`, which may be infinite.
     sigmoid,       //
     tanh,          //

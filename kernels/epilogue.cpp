@@ -12,19 +12,19 @@ namespace {
 using Kind = Folding::Step::Kind;
 
 constexpr int no_axis = -1;
+constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // Weights times a larger scale might overflow where the product times it would not.
 constexpr double largest_folded_scale = 0x1p32;
 
 bool has_type(const Call& call, DType dtype) {
   const auto fits = [&](const Operand& in) {
-    return !in || in.dtype() == dtype || (in.constant && in.dtype() == DType::float32);
+    return !in || in.dtype() == dtype || (in.constant && (in.dtype() == DType::float32 || is_half(in.dtype())));
   };
   return std::ranges::all_of(call.inputs, fits);
 }
 
 std::optional<Activation> match_clip(const Call& call) {
-  constexpr float infinity = std::numeric_limits<float>::infinity();
   Activation clip{Activation::Kind::clip, -infinity, infinity};
   for (const std::size_t slot : {1, 2}) {
     if (!call.has_input(slot)) continue;
@@ -71,6 +71,7 @@ class Matcher {
     if (gemm) epilogue_.folding.alpha = head_.attrs.real("alpha");
     if (!head_.has_input(2)) return true;
     const Operand& bias = head_.inputs[2];
+    if (beta == 0) return true;  // Then not even a NaN in it counts.
     if (gemm && !per_channel(bias)) return take_residual(bias, beta);
     if (bias.constant) return fold({Kind::shift, beta}, {&bias, 1});
     epilogue_.bias = bias;
@@ -110,7 +111,7 @@ class Matcher {
   }
 
   bool take_residual(const Operand& residual, float scale) {
-    if (epilogue_.residual || residual.type != output_) return false;
+    if (epilogue_.residual || residual.shape() != output_.shape) return false;
     epilogue_.residual = residual;
     epilogue_.residual_scale = scale;
     return true;
@@ -135,8 +136,8 @@ class Matcher {
 
 std::optional<Activation> match_activation(const Call& call) {
   using enum Activation::Kind;
-  if (call.is("Relu")) return Activation{relu};
-  if (call.is("LeakyRelu")) return Activation{relu, call.attrs.real("alpha")};
+  if (call.is("Relu")) return Activation{clip, 0, infinity};
+  if (call.is("LeakyRelu")) return Activation{leaky_relu, call.attrs.real("alpha")};
   if (call.is("Clip")) return match_clip(call);
   if (call.is("Sigmoid")) return Activation{sigmoid};
   if (call.is("Swish") && call.attrs.real("alpha") == 1) return Activation{swish, 1};

@@ -57,7 +57,7 @@ std::optional<Activation> match_activation(const Call& call);
 struct Epilogue {
   Folding folding = {};   // Beyond its alpha, it scales only if the weights are constant.
   Operand bias = {};      // One value per channel, known only at run time. With it, the folding has no steps.
-  Operand residual = {};  // Of the output's type.
+  Operand residual = {};  // Of the output's shape and, unless it is constant, its type.
   float residual_scale = 1;
   std::optional<Activation> activation = {};
 };

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
+#include <set>
 #include <utility>
 
 #include "graph/reals.h"
+#include "planner/retyper.h"
 
 namespace tandem {
 namespace {
 
-constexpr auto heavy_operators = std::to_array<std::string_view>({"Conv", "DotProductAttention", "Gemm", "MatMul"});
+constexpr auto heavy_operators =
+    std::to_array<std::string_view>({"Conv", "ConvTranspose", "DotProductAttention", "Gemm", "MatMul"});
 
 // None of these sums many terms in its operands' type, or magnifies a rounding as Exp and Pow do.
 constexpr auto light_operators =
@@ -18,89 +20,110 @@ constexpr auto light_operators =
                                      "HardSigmoid", "HardSwish", "LayerNormalization", "LeakyRelu", "MaxPool", "Mul",
                                      "RMSNormalization", "ReduceMean", "Relu", "Sigmoid", "Swish", "Tanh"});
 
+// From moderate values, these make ones that float16 cannot hold.
+constexpr auto magnifying_operators = std::to_array<std::string_view>(
+    {"CumSum", "Exp", "Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"});
+
+// Their inputs and outputs must have one type, as must those of a view.
+constexpr auto moving_operators = std::to_array<std::string_view>(
+    {"Concat", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Trilu"});
+
 bool is_among(std::span<const std::string_view> names, const Call& call) {
   return std::ranges::find(names, call.op->name) != names.end();
 }
 
 bool is_activation(const Operand& operand) { return operand && !operand.constant && operand.dtype() == DType::float32; }
 
-class Retyper {
- public:
-  explicit Retyper(TypedGraph& graph) : graph_(graph) {}
-
-  bool suits(const Call& call) const {
-    if (call.outputs.empty() || !is_activation(call.outputs.front())) return false;
-    if (!is_among(heavy_operators, call)) {
-      if (!call.op->view && !is_among(light_operators, call)) return false;
-      const auto needs_cast = [&](const Operand& in) {
-        return is_activation(in) ? !computed_.contains(in.value) : in.constant && call.is("Concat");
-      };
-      if (std::ranges::any_of(call.inputs, needs_cast)) return false;
-    }
-    return std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+bool suits_half(const Call& call, const Retyper& retyper) {
+  if (call.outputs.empty() || !is_activation(call.outputs.front())) return false;
+  if (!is_among(heavy_operators, call)) {
+    if (!call.op->view && !is_among(light_operators, call)) return false;
+    const auto needs_cast = [&](const Operand& in) {
+      return is_activation(in) ? !retyper.twin_device(in) : in.constant && call.is("Concat");
+    };
+    if (std::ranges::any_of(call.inputs, needs_cast)) return false;
   }
+  return std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+}
 
-  // Each float32 result stays defined, by a cast that is dropped if nothing reads it.
-  void add_in_half(TypedNode node) {
-    Call& call = node.calls.front();
-    for (Operand& input : call.inputs) {
-      if (is_activation(input)) input = narrowed(input, node);
+bool has_half_outputs(const TypedNode& node) {
+  const Call& call = node.calls.front();
+  const auto fits = [](const Operand& output) { return !output || is_half(output.dtype()); };
+  return !node.landing_pool && !call.op->own_kernel && !call.is("Cast") && std::ranges::all_of(call.outputs, fits);
+}
+
+class Widener {
+ public:
+  Widener(TypedGraph& graph, const Targets& targets) : retyper_(graph, DType::float32), targets_(targets) {}
+
+  void run() {
+    for (TypedNode& node : retyper_.nodes()) {
+      if (has_half_outputs(node)) {
+        add(std::move(node));
+      } else {
+        retyper_.keep(std::move(node));
+      }
     }
-    std::vector<TypedNode> casts;
-    for (Operand& output : call.outputs) {
-      if (!is_activation(output)) continue;
-      const Operand half = computed_[output.value] = add_twin(output);
-      TypedValue& wide = graph_.values[output.value];
-      graph_.values[half.value].in_file = std::exchange(wide.in_file, false);
-      graph_.values[half.value].pool = std::exchange(wide.pool, std::nullopt);
-      casts.push_back(cast(half, std::exchange(output, half), node));
-    }
-    graph_.nodes.push_back(std::move(node));
-    graph_.nodes.insert(graph_.nodes.end(), casts.begin(), casts.end());
+    retyper_.finish();
   }
 
  private:
-  Operand add_twin(const Operand& wide) {
-    Operand half{.value = static_cast<ValueId>(graph_.values.size()), .type = {DType::float16, wide.shape()}};
-    graph_.values.push_back({.name = graph_.values[wide.value].name, .operand = half});
-    return half;
-  }
+  void add(TypedNode node) {
+    const Call& call = node.calls.front();
+    const auto is_magnified = [&](const Operand& operand) { return magnified_.contains(operand.value); };
+    // Other values cross a link in 16 bits.
+    const auto reads_twin = [&, device = node.device](const Operand& input) {
+      return retyper_.twin_device(input) == device || is_magnified(input);
+    };
+    const bool moves = call.op->view || is_among(moving_operators, call);
+    const bool squares = call.is("Mul") && call.inputs[0].value == call.inputs[1].value;
+    const bool magnifies = squares || is_among(magnifying_operators, call) ||
+                           (!is_among(heavy_operators, call) && std::ranges::any_of(call.inputs, is_magnified));
+    const bool widens =
+        moves ? mostly_moves_twins(call, reads_twin) : magnifies || targets_(node.device).prefers_single();
+    if (!widens) return retyper_.keep(std::move(node));
 
-  Operand narrowed(const Operand& wide, const TypedNode& reader) {
-    if (const auto found = computed_.find(wide.value); found != computed_.end()) return found->second;
-    Operand& half = cast_down_[{wide.value, reader.device}];
-    if (!half) {
-      half = add_twin(wide);
-      graph_.nodes.push_back(cast(wide, half, reader));
+    for (const Operand& output : call.outputs) {
+      if (output && magnifies) magnified_.insert(output.value);
     }
-    return half;
+    const auto changes = [moves](const Operand& operand) {
+      return is_half(operand.dtype()) && (moves || !operand.constant);
+    };
+    retyper_.retype(std::move(node), changes, reads_twin);
   }
 
-  static TypedNode cast(const Operand& from, const Operand& to, const TypedNode& beside) {
-    const Operator* op = find_operator("Cast");
-    const Attributes attrs = complete_attributes(*op, {{"to", static_cast<std::int64_t>(to.dtype())}});
-    return {{{op, attrs, {from}, {to}}}, beside.origins, beside.device};
+  // A table or a cache stays in 16 bits.
+  static bool mostly_moves_twins(const Call& call, const Retyper::Filter& reads_twin) {
+    std::int64_t surplus = 0;
+    for (const Operand& input : call.inputs) {
+      if (input && is_half(input.dtype())) surplus += reads_twin(input) ? input.type.count() : -input.type.count();
+    }
+    return surplus > 0;
   }
 
-  TypedGraph& graph_;
-  std::map<ValueId, Operand> computed_;  // The float16 results, by the float32 values that they stand for.
-  std::map<std::pair<ValueId, DeviceId>, Operand> cast_down_;
+  Retyper retyper_;
+  const Targets& targets_;
+  std::set<ValueId> magnified_;  // Values that may be out of float16's range.
 };
 
 }  // namespace
 
+void use_single_precision(TypedGraph& graph, const Targets& targets) {
+  if (std::ranges::any_of(graph.nodes, has_half_outputs)) Widener(graph, targets).run();
+}
+
 void use_half_precision(TypedGraph& graph, const Targets& targets) {
   const auto prefers_half = [&](const TypedNode& node) { return targets(node.device).prefers_half(); };
   if (std::ranges::none_of(graph.nodes, prefers_half)) return;
-  Retyper retyper(graph);
-  for (TypedNode& node : std::exchange(graph.nodes, {})) {
-    if (prefers_half(node) && retyper.suits(node.calls.front())) {
-      retyper.add_in_half(std::move(node));
+  Retyper retyper(graph, DType::float16);
+  for (TypedNode& node : retyper.nodes()) {
+    if (prefers_half(node) && suits_half(node.calls.front(), retyper)) {
+      retyper.retype(std::move(node), is_activation, is_activation);
     } else {
-      graph.nodes.push_back(std::move(node));
+      retyper.keep(std::move(node));
     }
   }
-  remove_unused_nodes(graph);
+  retyper.finish();
 }
 
 }  // namespace tandem

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "graph/ops/axes.h"
+#include "graph/reals.h"
 
 namespace tandem {
 namespace {
@@ -15,17 +16,28 @@ namespace {
 // More than any exporter writes in a row. Without a bound, each node of a long chain of them would walk all of it.
 constexpr int most_scalings = 4;
 
-bool is_near(double value, double wanted) { return std::abs(value - wanted) <= 1e-6 * std::abs(wanted); }
+// A normalisation with no scale is given one of ones, which a shape in a file must not make large.
+constexpr std::int64_t longest_unscaled_row = 1 << 16;
 
-std::optional<float> scalar_of(const Operand& operand) {
-  if (operand.constant.count() != 1 || operand.dtype() != DType::float32) return std::nullopt;
-  return operand.constant.values<const float>()[0];
+// Whether `value` is `wanted` as a constant or two of this type would round it.
+bool is_near(double value, double wanted, DType dtype) {
+  const double error = dtype == DType::float64   ? 1e-15
+                       : dtype == DType::float32 ? 1e-6
+                       : dtype == DType::float16 ? 1e-3
+                                                 : 8e-3;
+  return std::abs(value - wanted) <= error * std::abs(wanted);
+}
+
+std::optional<double> scalar_of(const Operand& operand) {
+  if (operand.constant.count() != 1 || !is_floating(operand.dtype())) return std::nullopt;
+  if (operand.dtype() == DType::float64) return operand.constant.values<const double>()[0];
+  return convert_reals(operand.constant, DType::float32).values<const float>()[0];
 }
 
 // Looks back from one node at the calls that feed it on its own device, and remembers those that it went through.
 class Trail {
  public:
-  Trail(const std::vector<TypedNode>& nodes, const std::vector<int>& writers, DeviceId device)
+  Trail(std::span<const TypedNode> nodes, std::span<const int> writers, DeviceId device)
       : nodes_(nodes), writers_(writers), device_(device) {}
 
   const std::vector<int>& passed() const { return passed_; }
@@ -44,10 +56,10 @@ class Trail {
   }
 
   // For `op`, which commutes, of something and a scalar: the two of them.
-  std::optional<std::pair<Operand, float>> pass_scalar(const Operand& operand, std::string_view op) {
+  std::optional<std::pair<Operand, double>> pass_scalar(const Operand& operand, std::string_view op) {
     const Call* call = peek(operand, op);
     for (std::size_t side = 0; call != nullptr && side < (op == "Div" || op == "Pow" ? 1 : 2); ++side) {
-      const std::optional<float> scalar = scalar_of(call->inputs[1 - side]);
+      const std::optional<double> scalar = scalar_of(call->inputs[1 - side]);
       if (!scalar || call->inputs[side].type != operand.type) continue;
       pass(operand, op);
       return std::pair(call->inputs[side], *scalar);
@@ -68,8 +80,8 @@ class Trail {
   }
 
  private:
-  const std::vector<TypedNode>& nodes_;
-  const std::vector<int>& writers_;
+  std::span<const TypedNode> nodes_;
+  std::span<const int> writers_;
   DeviceId device_;
   std::vector<int> passed_;
 };
@@ -94,8 +106,8 @@ std::optional<Whole> match_gelu(Trail& trail, const Operand& result, int side) {
   if (erf == nullptr) return std::nullopt;
   const Operand x = trail.unscaled(product->inputs[1 - side], outer);
   const bool same = trail.unscaled(erf->inputs[0], inner).value == x.value;
-  return same && outer == 0.5 && is_near(inner, 1 / std::numbers::sqrt2) ? std::optional(Whole{"Gelu", {x}})
-                                                                         : std::nullopt;
+  return same && outer == 0.5 && is_near(inner, 1 / std::numbers::sqrt2, x.dtype()) ? std::optional(Whole{"Gelu", {x}})
+                                                                                    : std::nullopt;
 }
 
 // x * sigmoid(x), and its hard form.
@@ -109,7 +121,7 @@ std::optional<Whole> match_swish(Trail& trail, const Operand& result, int side) 
   }
   const Call* gate = trail.pass(product->inputs[side], "HardSigmoid");
   const bool hard = gate != nullptr && gate->inputs[0].value == x.value &&
-                    is_near(gate->attrs.real("alpha"), 1.0 / 6) && gate->attrs.real("beta") == 0.5F;
+                    is_near(gate->attrs.real("alpha"), 1.0 / 6, precise(x.dtype())) && gate->attrs.real("beta") == 0.5F;
   return hard ? std::optional(Whole{"HardSwish", {x}}) : std::nullopt;
 }
 
@@ -127,35 +139,75 @@ Operand root_of(Trail& trail, const Operand& square) {
   return product != nullptr && product->inputs[0].value == product->inputs[1].value ? product->inputs[0] : Operand();
 }
 
-// (x - mean) / sqrt(variance + epsilon) * scale + bias
-std::optional<Whole> match_layer_normalization(Trail& trail, const Operand& result, int side) {
-  const Call* sum = trail.pass(result, "Add");
-  const Call* product = sum != nullptr ? trail.pass(sum->inputs[side], "Mul") : nullptr;
-  if (product == nullptr || result.rank() == 0) return std::nullopt;
-  const int normal = trail.peek(product->inputs[0], "Div") != nullptr ? 0 : 1;
-  const Operand& scale = product->inputs[1 - normal];
-  const Operand& bias = sum->inputs[1 - side];
-  const Call* quotient = trail.pass(product->inputs[normal], "Div");
-  if (quotient == nullptr || scale.shape() != Shape{result.shape().back()} || bias.shape() != scale.shape())
-    return std::nullopt;
+// What `factor` is the inverse square root of.
+Operand inverse_root_of(Trail& trail, const Operand& factor) {
+  if (const auto power = trail.pass_scalar(factor, "Pow")) return power->second == -0.5 ? power->first : Operand();
+  const Call* inverse = trail.pass(factor, "Reciprocal");
+  if (inverse == nullptr) inverse = trail.pass(factor, "Div");
+  if (inverse == nullptr || (inverse->is("Div") && scalar_of(inverse->inputs[0]) != 1.0)) return {};
+  const Call* root = trail.pass(inverse->inputs.back(), "Sqrt");
+  return root != nullptr ? root->inputs[0] : Operand();
+}
 
-  const Call* centred = trail.pass(quotient->inputs[0], "Sub");
-  const Call* deviation = trail.pass(quotient->inputs[1], "Sqrt");
-  if (centred == nullptr || deviation == nullptr || centred->inputs[0].type != result.type) return std::nullopt;
-  const auto guarded = trail.pass_scalar(deviation->inputs[0], "Add");
-  const Operand square = guarded ? averaged(trail, guarded->first) : Operand();
-  if (!square || root_of(trail, square).value != quotient->inputs[0].value ||
-      averaged(trail, centred->inputs[1]).value != centred->inputs[0].value) {
-    return std::nullopt;
+// For x / sqrt(y), however it is spelled: x and y.
+std::pair<Operand, Operand> split_over_root(Trail& trail, const Operand& result, int side) {
+  if (const Call* quotient = trail.pass(result, "Div")) {
+    const Call* root = trail.pass(quotient->inputs[1], "Sqrt");
+    return {quotient->inputs[0], root != nullptr ? root->inputs[0] : Operand()};
   }
-  return Whole{"LayerNormalization", {centred->inputs[0], scale, bias}, {{"epsilon", guarded->second}}};
+  const Call* product = trail.pass(result, "Mul");
+  if (product == nullptr) return {};
+  return {product->inputs[side], inverse_root_of(trail, product->inputs[1 - side])};
+}
+
+// x / sqrt(the mean of x squared + epsilon), which is a layer normalisation if x is something less its mean.
+std::optional<Whole> match_bare_normalization(Trail& trail, const Operand& result, int side) {
+  const auto [x, guarded] = split_over_root(trail, result, side);
+  const auto sum = guarded ? trail.pass_scalar(guarded, "Add") : std::nullopt;
+  const Operand square = sum ? averaged(trail, sum->first) : Operand();
+  if (!square || root_of(trail, square).value != x.value || x.type != result.type) return std::nullopt;
+  const auto epsilon = static_cast<float>(sum->second);
+  if (epsilon != sum->second) return std::nullopt;
+
+  Trail further = trail;
+  const Call* centred = further.pass(x, "Sub");
+  if (centred == nullptr || averaged(further, centred->inputs[1]).value != centred->inputs[0].value) {
+    return Whole{"RMSNormalization", {x}, {{"epsilon", epsilon}}};
+  }
+  trail = further;
+  return Whole{"LayerNormalization", {centred->inputs[0]}, {{"epsilon", epsilon}}};
+}
+
+// For `op`, which commutes, of something and one value for each element of a row: the two of them.
+std::optional<std::pair<Operand, Operand>> pass_row(Trail& trail, const Operand& operand, std::string_view op) {
+  const Call* call = trail.peek(operand, op);
+  for (std::size_t side = 0; call != nullptr && side < 2; ++side) {
+    const Operand& row = call->inputs[1 - side];
+    if (row.shape() != Shape{operand.shape().back()} || call->inputs[side].type != operand.type) continue;
+    trail.pass(operand, op);
+    return std::pair(call->inputs[side], row);
+  }
+  return std::nullopt;
+}
+
+// A normalisation with its scale, and then its bias, as far as it has them.
+std::optional<Whole> match_normalization(Trail& trail, const Operand& result, int side) {
+  if (result.rank() == 0) return std::nullopt;
+  const auto bias = pass_row(trail, result, "Add");
+  const auto scale = pass_row(trail, bias ? bias->first : result, "Mul");
+  if (!scale && (bias || result.shape().back() > longest_unscaled_row)) return std::nullopt;
+  std::optional<Whole> whole = match_bare_normalization(trail, scale ? scale->first : result, side);
+  if (!whole || (bias && whole->op == "RMSNormalization")) return std::nullopt;
+  if (scale) whole->inputs.push_back(scale->second);
+  if (bias) whole->inputs.push_back(bias->second);
+  return whole;
 }
 
 // Where(IsNaN(p), 0, p) is how PyTorch exports attention for queries whose keys are all masked. Gives p.
 Operand unguarded(Trail& trail, const Operand& shares) {
   const Call* choice = trail.peek(shares, "Where");
   const Call* test = choice != nullptr ? trail.pass(choice->inputs[0], "IsNaN") : nullptr;
-  if (test == nullptr || scalar_of(choice->inputs[1]) != 0.0F || test->inputs[0].value != choice->inputs[2].value)
+  if (test == nullptr || scalar_of(choice->inputs[1]) != 0.0 || test->inputs[0].value != choice->inputs[2].value)
     return shares;
   return trail.pass(shares, "Where")->inputs[2];
 }
@@ -210,7 +262,7 @@ class Recognizer {
       for (const Operand& output : outputs) {
         if (output) writers_[output.value] = index;
       }
-      if (outputs.size() == 1 && outputs[0].dtype() == DType::float32) recognize(index);
+      if (outputs.size() == 1 && is_floating(outputs[0].dtype())) recognize(index);
     }
     if (replacements_.empty()) return;
     std::vector<TypedNode> parts = std::exchange(graph_.nodes, {});
@@ -227,7 +279,7 @@ class Recognizer {
  private:
   void recognize(int index) {
     const Operand& result = nodes_[index].calls.front().outputs[0];
-    for (const Pattern pattern : {match_gelu, match_swish, match_layer_normalization, match_attention}) {
+    for (const Pattern pattern : {match_gelu, match_swish, match_normalization, match_attention}) {
       for (const int side : {0, 1}) {
         Trail trail(nodes_, writers_, nodes_[index].device);
         std::optional<Whole> whole = pattern(trail, result, side);
@@ -244,6 +296,8 @@ class Recognizer {
       turn = transpose(whole.inputs[1]);
       whole.inputs[1] = turn->outputs[0];
     }
+    if (whole.op.ends_with("Normalization") && whole.inputs.size() == 1)
+      whole.inputs.push_back(ones_for(whole.inputs[0]));
     const Operator* op = find_operator(whole.op);
     Call call{op, complete_attributes(*op, whole.attrs), std::move(whole.inputs), last.calls.front().outputs};
     if (op->infer(call).front() != call.outputs[0].type) return false;
@@ -253,6 +307,19 @@ class Recognizer {
     added.push_back({{std::move(call)}, last.origins, last.device});
     for (const int part : parts) added.back().absorbed.push_back(nodes_[part].origins.front());
     return true;
+  }
+
+  // The scale of a normalisation that has none.
+  Operand ones_for(const Operand& rows) {
+    const TensorType type{rows.dtype(), {rows.shape().back()}};
+    Operand& ones = ones_[{type.dtype, type.count()}];
+    if (ones) return ones;
+    const Tensor values = type.dtype == DType::float64
+                              ? Tensor::of(type.shape, std::vector<double>(type.count(), 1))
+                              : convert_reals(Tensor::of(type.shape, std::vector<float>(type.count(), 1)), type.dtype);
+    ones = {.value = static_cast<ValueId>(graph_.values.size()), .type = type, .constant = values};
+    graph_.values.push_back({.name = graph_.values[rows.value].name, .operand = ones});
+    return ones;
   }
 
   Call transpose(const Operand& matrices) {
@@ -270,6 +337,7 @@ class Recognizer {
   const Targets& targets_;
   const std::vector<TypedNode>& nodes_;
   std::vector<int> writers_;
+  std::map<std::pair<DType, std::int64_t>, Operand> ones_;
   std::map<int, std::vector<TypedNode>> replacements_;  // By the node that is a pattern's last.
 };
 

@@ -5,8 +5,9 @@
 
 namespace tandem {
 
-// Finds the float32 operators that exporters spell out in simpler ones (GELU, SiLU, hard swish, layer normalisation and
-// attention), and puts them together again where all their parts are on one device that has a kernel for the whole.
+// Finds the operators that exporters spell out in simpler ones (GELU, SiLU, hard swish, layer and RMS normalisation,
+// and attention), in any real type, and puts them together again where all their parts are on one device that has a
+// kernel for the whole.
 void recognize_operators(TypedGraph& graph, const Targets& targets);
 
 }  // namespace tandem

@@ -116,7 +116,7 @@ void BoundPlan::observe(const Action& action, const Observer& observer) const {
   Device& device = resources_.program().device(plan().queues[step.queue].device);
   for (std::size_t index = 0; index < kernel.results.size(); ++index) {
     const std::optional<Result>& result = kernel.results[index];
-    if (!result || result->name.empty()) continue;
+    if (!result) continue;
     const Tensor as_written(result->type);
     device.read(as_written.data(), action.addresses[step.reads.size() + index], as_written.bytes());
     const Tensor in_order(result->type);

@@ -12,7 +12,7 @@
 
 namespace tandem {
 
-// Sees each value of the file that a kernel writes, as a row-major host tensor.
+// Sees each value that a kernel writes, as a row-major host tensor. One that is not in the file has no name.
 using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
 
 // Is told how long each launch and copy took.

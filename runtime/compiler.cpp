@@ -126,6 +126,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   const Graph& graph = stage.graph;
   TypedGraph typed = specialize(stage, inputs);
   if (options_.fuse) recognize_operators(typed, targets_);
+  use_single_precision(typed, targets_);
   use_half_precision(typed, targets_);
   if (options_.fuse) fuse(typed, targets_);
 

@@ -32,35 +32,10 @@ std::shared_ptr<T> try_create(dnnl_status_t (*destroy)(T*), const Create& functi
 
 int rank_of(const Shape& shape) { return static_cast<int>(shape.size()); }
 
-dnnl_alg_kind_t algorithm_of(Activation::Kind kind) {
-  switch (kind) {
-    case Activation::Kind::relu:
-      return dnnl_eltwise_relu;
-    case Activation::Kind::clip:
-      return dnnl_eltwise_clip;
-    case Activation::Kind::sigmoid:
-      return dnnl_eltwise_logistic;
-    case Activation::Kind::tanh:
-      return dnnl_eltwise_tanh;
-    case Activation::Kind::hard_sigmoid:
-      return dnnl_eltwise_hardsigmoid;
-    case Activation::Kind::hard_swish:
-      return dnnl_eltwise_hardswish;
-    case Activation::Kind::swish:
-      return dnnl_eltwise_swish;
-    case Activation::Kind::gelu:
-      return dnnl_eltwise_gelu_erf;
-  }
-  return dnnl_alg_kind_undef;
-}
-
 std::shared_ptr<dnnl_primitive_attr> attributes_for(const PostOps& post_ops) {
   const auto chain = create(dnnl_post_ops_destroy, dnnl_post_ops_create);
   if (post_ops.scale != 1) check(dnnl_post_ops_append_eltwise(chain.get(), dnnl_eltwise_linear, post_ops.scale, 0));
   if (post_ops.sum) check(dnnl_post_ops_append_sum(chain.get(), *post_ops.sum, 0, dnnl_data_type_undef));
-  if (const auto& last = post_ops.activation) {
-    check(dnnl_post_ops_append_eltwise(chain.get(), algorithm_of(last->kind), last->alpha, last->beta));
-  }
   auto attributes = create(dnnl_primitive_attr_destroy, dnnl_primitive_attr_create);
   check(dnnl_primitive_attr_set_post_ops(attributes.get(), chain.get()));
   check(dnnl_primitive_attr_set_fpmath_mode(attributes.get(), dnnl_fpmath_mode_strict));
@@ -69,9 +44,7 @@ std::shared_ptr<dnnl_primitive_attr> attributes_for(const PostOps& post_ops) {
 }
 
 std::string spell_out(const PostOps& post_ops) {
-  const auto& [scale, sum, last] = post_ops;
-  return concat(", times ", scale, sum ? concat(", plus ", *sum) : "",
-                last ? concat(", then ", static_cast<int>(last->kind), ' ', last->alpha, ' ', last->beta) : "");
+  return concat(", times ", post_ops.scale, post_ops.sum ? concat(", plus ", *post_ops.sum) : "");
 }
 
 // By default oneDNN keeps the code of shapes that are long gone, up to 500 MB of it. An application's own choice

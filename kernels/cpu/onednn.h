@@ -29,11 +29,11 @@ MemoryDesc any_layout(const Shape& shape);
 // Equal for two descriptors only if they put each element in the same place.
 std::string layout_name(const MemoryDesc& desc);
 
-// What a primitive does to its result before storing it, in this order.
+// What a primitive does to its result before storing it, in this order. oneDNN's activations are not among
+// them, since they turn NaN into a number.
 struct PostOps {
   float scale = 1;
   std::optional<float> sum = {};  // Adds this many times what the output held.
-  std::optional<Activation> activation = {};
 };
 
 // An operation for a fixed number of threads, with strict float32 arithmetic and a scratchpad that its caller supplies.

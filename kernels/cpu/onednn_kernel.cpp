@@ -1,9 +1,10 @@
 #include "kernels/cpu/onednn_kernel.h"
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 #include "graph/text.h"
+#include "kernels/cpu/simd/routines.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace tandem::cpu::onednn {
@@ -26,21 +27,24 @@ void reorder_now(const Primitive& primitive, const std::byte* from, std::byte* t
   invocation.run();
 }
 
-void copy_in_parallel(std::byte* to, const std::byte* from, std::size_t bytes, int threads) {
-  constexpr std::size_t least_share = std::size_t{32} << 10;
-  const std::size_t parts = std::clamp<std::size_t>(bytes / least_share, 1, threads);
-  parallel_for(static_cast<int>(parts), [&](std::size_t part) {
-    const std::size_t start = bytes * part / parts;
-    std::memcpy(to + start, from + start, bytes * (part + 1) / parts - start);
+// Calls work(first, count) for ranges that cover `floats`.
+template <class Work>
+void share_floats(simd::Index floats, int threads, const Work& work) {
+  constexpr simd::Index least_share = 8 << 10;
+  const simd::Index parts = std::clamp<simd::Index>(floats / least_share, 1, threads);
+  parallel_for(static_cast<int>(parts), [&](int part) {
+    const simd::Index first = floats * part / parts;
+    work(first, floats * (part + 1) / parts - first);
   });
 }
 
 struct Recipe {
   int threads = 1;
   std::size_t operand_count = 0;
-  std::size_t output_bytes = 0;
+  simd::Index output_floats = 0;
   std::optional<Place> residual;  // What the output must hold before the last stage, which adds to it.
   std::vector<KernelBuilder::Stage> stages;
+  std::optional<Activation> activation;
 
   std::byte* address_of(Place place, Addresses addresses) const {
     if (place.kind == Place::Kind::operand) return addresses[place.at];
@@ -56,10 +60,12 @@ Launch make_launch(const std::shared_ptr<const Recipe>& recipe) {
     invocations.emplace_back(primitive, roles);
   }
   return [recipe, invocations = std::move(invocations)](Addresses addresses) mutable {
-    if (recipe->residual) {
-      std::byte* output = recipe->address_of({Place::Kind::output}, addresses);
-      const std::byte* residual = recipe->address_of(*recipe->residual, addresses);
-      if (residual != output) copy_in_parallel(output, residual, recipe->output_bytes, recipe->threads);
+    auto* const output = reinterpret_cast<float*>(recipe->address_of({Place::Kind::output}, addresses));
+    const auto* residual =
+        recipe->residual ? reinterpret_cast<const float*>(recipe->address_of(*recipe->residual, addresses)) : output;
+    if (residual != output) {
+      share_floats(recipe->output_floats, recipe->threads,
+                   [&](simd::Index first, simd::Index count) { std::copy_n(residual + first, count, output + first); });
     }
     for (std::size_t stage = 0; stage < invocations.size(); ++stage) {
       const std::vector<Argument>& arguments = recipe->stages[stage].arguments;
@@ -68,14 +74,17 @@ Launch make_launch(const std::shared_ptr<const Recipe>& recipe) {
       }
       invocations[stage].run();
     }
+    if (!recipe->activation) return;
+    share_floats(recipe->output_floats, recipe->threads, [&](simd::Index first, simd::Index count) {
+      simd::supported_routines().front().activate(*recipe->activation, output + first, 0, 1, count);
+    });
   };
 }
 
 }  // namespace
 
 PostOps post_ops_of(const Epilogue& epilogue) {
-  return {.sum = epilogue.residual ? std::optional(epilogue.residual_scale) : std::nullopt,
-          .activation = epilogue.activation};
+  return {.sum = epilogue.residual ? std::optional(epilogue.residual_scale) : std::nullopt};
 }
 
 MemoryDesc bias_desc(const Epilogue& epilogue, const Shape& shape) {
@@ -83,7 +92,7 @@ MemoryDesc bias_desc(const Epilogue& epilogue, const Shape& shape) {
 }
 
 KernelBuilder::KernelBuilder(int threads, const Operand& output, Strides output_strides)
-    : threads_(threads), output_bytes_(output.type.bytes()), choice_{.outputs = {std::move(output_strides)}} {}
+    : threads_(threads), output_floats_(output.type.count()), choice_{.outputs = {std::move(output_strides)}} {}
 
 Place KernelBuilder::read(const Operand& operand, Strides strides) {
   return add_operand(Read{.value = operand.value, .strides = std::move(strides)});
@@ -117,8 +126,8 @@ KernelChoice KernelBuilder::finish(std::string name, const Primitive& primitive,
   inputs.push_back({DNNL_ARG_DST, {Place::Kind::output}});
   add_stage(primitive, std::move(inputs));
 
-  const auto recipe =
-      std::make_shared<const Recipe>(Recipe{threads_, choice_.operands.size(), output_bytes_, residual, stages_});
+  const auto recipe = std::make_shared<const Recipe>(
+      Recipe{threads_, choice_.operands.size(), output_floats_, residual, stages_, epilogue.activation});
   choice_.name = std::move(name);
   choice_.kernel = [recipe](Queue& /*queue*/) { return make_launch(recipe); };
   return std::move(choice_);

@@ -22,7 +22,7 @@ struct Argument {
   Place place = {};
 };
 
-// The sum and the activation of an epilogue.
+// The sum of an epilogue.
 PostOps post_ops_of(const Epilogue& epilogue);
 
 // The descriptor of an epilogue's bias under `shape`, or null if it has none.
@@ -58,7 +58,7 @@ class KernelBuilder {
   void add_stage(const Primitive& primitive, std::vector<Argument> arguments);
 
   int threads_;
-  std::size_t output_bytes_;
+  std::int64_t output_floats_;
   KernelChoice choice_;
   std::vector<Stage> stages_;
 };

@@ -1,10 +1,12 @@
 #include <array>
 
+#include "graph/reals.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/portable.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/portable/plan.h"
+#include "kernels/store_reals.h"
 
 namespace tandem::cpu {
 namespace {
@@ -15,13 +17,40 @@ constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winog
                                      tiled::choose_rowwise};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection, choose_reorder};
 
+// The call as it will be once the planner has retyped it.
+Call in_single_precision(Call call) {
+  for (std::vector<Operand>* operands : {&call.inputs, &call.outputs}) {
+    for (Operand& operand : *operands) {
+      if (is_half(operand.dtype()) && !operand.constant) operand.type.dtype = DType::float32;
+    }
+  }
+  return call;
+}
+
+// A float32 kernel that reads a 16-bit constant plainly gets a float32 copy of it.
+KernelChoice with_single_constants(KernelChoice choice, const Group& group) {
+  for (auto& operand : choice.operands) {
+    const Read* read = std::get_if<Read>(&operand);
+    for (auto call = group.begin(); read != nullptr && call != group.end(); ++call) {
+      const auto input = std::ranges::find(call->inputs, read->value, &Operand::value);
+      if (input == call->inputs.end() || !input->constant || !is_half(input->dtype())) continue;
+      operand = converted_constant(*input, DType::float32, read->strides);
+      break;
+    }
+  }
+  return choice;
+}
+
 class HostTarget final : public Target {
  public:
   explicit HostTarget(const Tuning& tuning) : tuning_(tuning) {}
 
   DeviceId id() const override { return host_device; }
 
-  bool keeps_whole(const Call& call) const override {
+  bool prefers_single() const override { return true; }
+
+  bool keeps_whole(const Call& given) const override {
+    const Call call = in_single_precision(given);
     return (tuning_.routines != nullptr && tiled::keeps_attention(call)) || choose_convolution({call}, tuning_.threads);
   }
 
@@ -37,16 +66,28 @@ class HostTarget final : public Target {
 
   Support choose(const Group& group) const override {
     if (const OwnKernel& own = group.front().op->own_kernel) return own(group.front(), id());
-    for (const auto family : std::span(own_families).first(tuning_.routines != nullptr ? own_families.size() : 0)) {
-      if (std::optional<KernelChoice> choice = family(group, tuning_)) return std::move(*choice);
+    if (std::optional<KernelChoice> choice = choose_tuned(group)) {
+      const bool is_single = group.back().outputs[0].dtype() == DType::float32;
+      return is_single ? with_single_constants(std::move(*choice), group) : std::move(*choice);
     }
-    for (const auto family : families) {
-      if (std::optional<KernelChoice> choice = family(group, tuning_.threads)) return std::move(*choice);
+    if (std::optional<KernelChoice> choice =
+            tuning_.routines != nullptr ? tiled::choose_general(group, tuning_) : std::nullopt) {
+      return std::move(*choice);
     }
     return choose_portable(group, tuning_.threads);
   }
 
  private:
+  std::optional<KernelChoice> choose_tuned(const Group& group) const {
+    for (const auto family : std::span(own_families).first(tuning_.routines != nullptr ? own_families.size() : 0)) {
+      if (std::optional<KernelChoice> choice = family(group, tuning_)) return choice;
+    }
+    for (const auto family : families) {
+      if (std::optional<KernelChoice> choice = family(group, tuning_.threads)) return choice;
+    }
+    return std::nullopt;
+  }
+
   Tuning tuning_;
 };
 

@@ -40,8 +40,10 @@ bool suits_engines(const Call& attention, DType dtype) {
     const Shape& mask = attention.inputs[mask_slot].shape();
     if (mask.empty() || mask.back() != keys) return false;
   }
-  return size_of(dtype) == 2 && keys > 1 && std::isfinite(attention.attrs.real("scale")) &&
-         std::ranges::all_of(attention.inputs, fits) && fits(attention.outputs[0]);
+  // cuDNN cannot turn a softmax that is NaN into zeros.
+  return !attention.attrs.flag("zero_nan_rows") && size_of(dtype) == 2 && keys > 1 &&
+         std::isfinite(attention.attrs.real("scale")) && std::ranges::all_of(attention.inputs, fits) &&
+         fits(attention.outputs[0]);
 }
 
 enum class Operands { as_they_lie, rearranged };

@@ -1,32 +1,17 @@
 // Convolution through cuDNN.
 
-#include <cmath>
-
 #include "graph/text.h"
 #include "kernels/cuda/dnn_call.h"
-#include "kernels/cuda/store_reals.h"
 #include "kernels/epilogue.h"
+#include "kernels/store_reals.h"
 
 namespace tandem::cuda {
 namespace {
 
+// cuDNN's fast engines turn NaN into zero in a ReLU, so rectifiers are left to a kernel of Tandem's.
 std::optional<DnnActivation> dnn_activation(const Activation& activation) {
-  using enum DnnActivation::Kind;
-  const auto [kind, alpha, beta] = activation;
-  switch (kind) {
-    case Activation::Kind::relu:
-      if (!std::isfinite(alpha)) return std::nullopt;
-      return DnnActivation{.kind = relu, .slope = alpha == 0 ? std::nullopt : std::optional(alpha)};
-    case Activation::Kind::clip:
-      if (alpha != 0) return std::nullopt;
-      return DnnActivation{.kind = relu, .ceiling = std::isinf(beta) ? std::nullopt : std::optional(beta)};
-    case Activation::Kind::sigmoid:
-      return DnnActivation{sigmoid};
-    case Activation::Kind::tanh:
-      return DnnActivation{tanh};
-    default:
-      return std::nullopt;
-  }
+  if (activation.kind == Activation::Kind::sigmoid) return DnnActivation::sigmoid;
+  return activation.kind == Activation::Kind::tanh ? std::optional(DnnActivation::tanh) : std::nullopt;
 }
 
 std::optional<Epilogue> match(const Group& group) {

@@ -3,8 +3,7 @@
 #include <limits>
 #include <utility>
 
-#include "graph/text.h"
-#include "kernels/cuda/store_reals.h"
+#include "kernels/store_reals.h"
 
 namespace tandem::cuda {
 
@@ -31,15 +30,9 @@ DnnTensor DnnCall::read(const Operand& operand, const Strides& strides) {
   DnnTensor tensor{next_address(), operand.shape(), strides};
   if (operand.dtype() == dtype_) {
     operands_.emplace_back(Read{operand.value, strides, dnn_alignment});
-    return tensor;
+  } else {
+    operands_.emplace_back(converted_constant(operand, dtype_, strides));
   }
-  const auto fill = [dtype = dtype_, strides](std::span<const Tensor> sources, std::byte* packed) {
-    store_reals(sources[0], dtype, strides, packed);
-  };
-  operands_.emplace_back(Packed{.sources = {operand.value},
-                                .form = concat(dtype_, " with strides ", strides),
-                                .bytes = TensorType{dtype_, operand.shape()}.bytes(),
-                                .fill = fill});
   return tensor;
 }
 

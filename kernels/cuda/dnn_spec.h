@@ -32,16 +32,7 @@ struct DnnWindow {
   auto operator<=>(const DnnWindow&) const = default;
 };
 
-struct DnnActivation {
-  enum class Kind { relu, sigmoid, tanh };
-  Kind kind = Kind::relu;
-  // Only for relu, and never NaN.
-  std::optional<float> slope = {};    // Below zero.
-  std::optional<float> ceiling = {};  // As in ReLU6.
-
-  bool is_plain_relu() const { return kind == Kind::relu && !slope && !ceiling; }
-  auto operator<=>(const DnnActivation&) const = default;
-};
+enum class DnnActivation { sigmoid, tanh };
 
 // output = activation(input * filter + residual + bias), with as many groups as the filter's channels fit the input's.
 struct DnnConvolution {

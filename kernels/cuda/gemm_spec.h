@@ -18,7 +18,7 @@ struct GemmMatrices {
   std::size_t alignment = 0;              // In bytes, of every matrix.
 };
 
-// output = relu(alpha * a b + beta * addend + bias), for each of `batch` matrices, in one call for each of `starts`.
+// output = alpha * a b + beta * addend + bias, for each of `batch` matrices, in one call for each of `starts`.
 // The addend and the bias have buffer_alignment, and the workspace is the last but one of the Addresses.
 struct GemmSpec {
   DType dtype = DType::float32;  // Of every tensor.
@@ -34,7 +34,6 @@ struct GemmSpec {
   std::optional<int> bias = {};    // Its address. One element for each column.
   float alpha = 1;
   float beta = 0;
-  bool relu = false;
 };
 
 }  // namespace tandem::cuda

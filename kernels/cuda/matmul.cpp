@@ -1,13 +1,11 @@
 // Gemm and MatMul through cuBLASLt.
 
-#include <cmath>
-
 #include "graph/text.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/gemm_layout.h"
-#include "kernels/cuda/store_reals.h"
 #include "kernels/epilogue.h"
 #include "kernels/portable/draft.h"
+#include "kernels/store_reals.h"
 
 namespace tandem::cuda {
 namespace {
@@ -19,16 +17,11 @@ bool is_product_of_reals(const Call& call) {
          call.inputs[0].type.count() > 0 && call.inputs[1].type.count() > 0;
 }
 
-bool is_plain_relu(const Activation& activation) {
-  const bool open_clip = activation.kind == Activation::Kind::clip && std::isinf(activation.beta);
-  return activation.alpha == 0 && (activation.kind == Activation::Kind::relu || open_clip);
-}
-
+// cuBLASLt's ReLU turns NaN into zero, so every activation is left to a kernel of Tandem's.
 std::optional<Epilogue> match_matmul(const Group& group) {
   if (!is_product_of_reals(group.front())) return std::nullopt;
   std::optional<Epilogue> epilogue = match_epilogue(group);
-  if (epilogue && epilogue->activation && !is_plain_relu(*epilogue->activation)) return std::nullopt;
-  return epilogue;
+  return epilogue && !epilogue->activation ? epilogue : std::nullopt;
 }
 
 // Gathers the operands of one kernel, and says where each will be.
@@ -49,11 +42,10 @@ class GemmCall {
     } else if (epilogue.folding.shifts()) {
       spec_.bias = add(epilogue.folding.bias(spec_.dtype));
     }
-    if (const Operand& residual = epilogue.residual; residual && epilogue.residual_scale != 0) {
-      spec_.addend = add(Read{residual.value, row_major(residual.shape()), buffer_alignment, true});
+    if (const Operand& residual = epilogue.residual; residual) {
+      spec_.addend = add_factor(residual, {residual.value, row_major(residual.shape()), buffer_alignment, true}, {});
       spec_.beta = epilogue.residual_scale;
     }
-    spec_.relu = epilogue.activation.has_value();
     return finish();
   }
 

@@ -134,7 +134,7 @@ TEST_CASE("cuDNN computes convolutions of every geometry, with their bias", "[cu
 TEST_CASE("cuDNN takes a filter and a bias that are known only at run time", "[cuda]") {
   Case test;
   test.add("Relu", {test.add("Conv", {test.input({2, 3, 6, 5}), test.input({4, 3, 3, 2}), test.input({4})})});
-  CHECK(test.check(each_mode()) == Ops{"Conv", "Relu"});
+  CHECK(test.check(each_mode()) == Ops{"Conv"});
 }
 
 TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for", "[cuda]") {
@@ -152,8 +152,7 @@ TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for"
     test.add(activation, activation == "Clip" ? Ops{y, test.constant({}, 0, 0), test.constant({}, 1, 1)} : Ops{y});
     const Ops computed = test.check(mode);
     CHECK(std::ranges::count(computed, "BatchNormalization") == 1);
-    if (activation == "Relu" && groups == 1)
-      CHECK(computed == Ops{"Conv", "Conv", "BatchNormalization", "Add", "Relu"});
+    if (activation == "Relu" && groups == 1) CHECK(computed == Ops{"Conv", "Conv", "BatchNormalization", "Add"});
   }
 }
 

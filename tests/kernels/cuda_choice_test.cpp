@@ -82,9 +82,9 @@ TEST_CASE("only tf32 lets a float32 product round its inputs") {
 TEST_CASE("a refused epilogue unfuses the group, and the product stays with the library") {
   Gpu gpu;
   const Call gemm = gpu.call("Gemm", {gpu.variable({2, 3}), gpu.constant({3, 4}), gpu.constant({4})});
-  const Group group = {gemm, gpu.call("Relu", {gemm.outputs[0]})};
+  const Group group = {gemm, gpu.call("Add", {gemm.outputs[0], gpu.variable({2, 4})})};
   gpu.multiply(group);
-  CHECK((gpu.spec.bias && gpu.spec.relu));
+  CHECK((gpu.spec.bias && gpu.spec.addend));
 
   gpu.vendor->refuses_bias = true;
   CHECK(std::holds_alternative<Refusal>(gpu.target->choose(group)));

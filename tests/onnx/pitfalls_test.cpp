@@ -14,9 +14,9 @@ namespace tandem::test {
 namespace {
 
 void check_every_way(const Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& expected,
-                     std::uint64_t most_splits, bool may_fuse = true) {
+                     std::uint64_t most_splits) {
   check_splits(graph, inputs, expected, false, most_splits);
-  if (may_fuse) check_splits(graph, inputs, expected, true, most_splits);
+  check_splits(graph, inputs, expected, true, most_splits);
   check_splits(with_constant_inputs(graph, inputs), {}, expected, false, most_splits);
 
   INFO("compiled");
@@ -24,8 +24,7 @@ void check_every_way(const Graph& graph, const std::vector<Tensor>& inputs, cons
   const Options options{.device = sim0, .threads = 1};
   save_graph(Compiler(graph, options).precompiled(), scratch.path("compiled.json"));
   const Graph compiled = load_graph(scratch.path("compiled.json"));
-  CHECK(difference(run_once(compiled, {.threads = 1, .fuse = may_fuse}, inputs), expected, split_tolerance) ==
-        no_difference);
+  CHECK(difference(run_once(compiled, {.threads = 1}, inputs), expected, split_tolerance) == no_difference);
 }
 
 template <class Proto>
@@ -62,8 +61,7 @@ std::vector<std::string> cases_of_every_kind() {
 TEST_CASE("each pitfall is avoided: split, folded or compiled", "[pitfalls][device]") {
   const OnnxCase test = GENERATE(from_range(OnnxCase::all_in(TANDEM_TEST_DATA "/pitfalls")));
   CAPTURE(test.name());
-  // A fused activation need not keep NaN.
-  check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), 1024, test.name() != "nan_through_relu");
+  check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), 1024);
 }
 
 TEST_CASE("so are other faults of their kinds", "[kinds][device]") {

@@ -24,7 +24,7 @@ Graph spelled_out(const std::vector<std::string>& lines) {
     NodeSpec& spec = file.nodes.emplace_back();
     words >> spec.name >> spec.op;
     for (std::string word; words >> word;) {
-      const bool is_number = std::isdigit(word.front()) != 0;
+      const bool is_number = std::isdigit(word.back()) != 0;
       spec.inputs.push_back(is_number ? spec.name + word : word);
       if (is_number) file.constants.emplace_back(spec.inputs.back(), Tensor::of<float>({}, {std::stof(word)}));
     }
@@ -88,6 +88,23 @@ TEST_CASE("layer normalisation is recognised only over the last axis, and only w
   for (const auto& entry : explain(Compiler(spelled_out(normalization("last", "Pow c 2")), {})).nodes) {
     CHECK(entry.kernel == "tiled:normalize");
   }
+}
+
+TEST_CASE("RMS normalisation is recognised however it takes the root, with or without a scale") {
+  using Lines = std::vector<std::string>;
+  for (const Lines& ending : {Lines{"r Sqrt g", "n Div x r"}, Lines{"r Sqrt g", "i Reciprocal r", "n Mul x i"},
+                              Lines{"r Sqrt g", "i Div 1 r", "n Mul i x"}, Lines{"i Pow g -0.5", "n Mul x i"}}) {
+    Lines lines{"square Pow x 2", "v ReduceMean square last", "g Add v 0.25"};
+    lines.insert(lines.end(), ending.begin(), ending.end());
+    CHECK(kernels_for(lines) == 1);
+    lines.emplace_back("y Mul gamma n");
+    CHECK(kernels_for(lines) == 1);
+    lines[0] = "square Pow other 2";
+    CHECK_FALSE(has_whole(lines, "RMSNormalization"));
+  }
+  CHECK_FALSE(
+      has_whole({"square Mul x x", "v ReduceMean square last", "g Add v 0.25", "r Sqrt g", "i Div 2 r", "n Mul i x"},
+                "RMSNormalization"));
 }
 
 TEST_CASE("attention is recognised with its scale anywhere, and with PyTorch's guard for masked rows") {

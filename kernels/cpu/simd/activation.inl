@@ -1,4 +1,4 @@
-// Activations, and the normalisations of rows.
+// Activations, and the normalisations of rows. Each gives NaN and infinity where its operator's definition does.
 
 // To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
 HWY_INLINE Vector bounded_exp(Vector x) {
@@ -13,10 +13,10 @@ HWY_INLINE Vector bounded_exp(Vector x) {
   return hn::BitCast(floats, hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, shifted))));
 }
 
-// factor * sigmoid(x)
+// factor * sigmoid(x), for an x that is not NaN.
 HWY_INLINE Vector times_sigmoid(Vector factor, Vector x) {
   const Vector divisor = hn::Add(all(1), bounded_exp(hn::Max(hn::Neg(x), all(-80))));
-  return hn::IfThenZeroElse(hn::Lt(x, all(-80)), hn::Div(factor, divisor));
+  return hn::Div(factor, hn::IfThenElse(hn::Lt(x, all(-80)), all(INFINITY), divisor));
 }
 
 // With erfc(z) as a polynomial to the power -16, to within 3e-7 (Abramowitz and Stegun, 7.1.28).
@@ -30,7 +30,8 @@ HWY_INLINE Vector gelu(Vector x) {
   }
   TANDEM_UNROLLED
   for (int squaring = 0; squaring < 4; ++squaring) power = hn::Mul(power, power);
-  return hn::NegMulAdd(all(0.5F), hn::Div(magnitude, power), hn::ZeroIfNegative(x));
+  const Vector rectified = hn::Mul(x, hn::IfThenZeroElse(hn::Lt(x, all(0)), all(1)));
+  return hn::NegMulAdd(all(0.5F), hn::Div(magnitude, power), rectified);
 }
 
 template <class Function>
@@ -47,16 +48,17 @@ HWY_FLATTEN void activate_rows(const Activation& activation, float* first, Index
   const Vector beta = all(activation.beta);
   const Vector one = all(1);
   const auto map = [&](const auto& function) HWY_ATTR { map_rows(first, stride, rows, length, function); };
-  const auto gate = [&](Vector x) HWY_ATTR { return hn::Clamp(hn::MulAdd(x, alpha, beta), all(0), one); };
+  const auto gate = [&](Vector x) HWY_ATTR { return at_most(at_least(hn::MulAdd(x, alpha, beta), 0), 1); };
   switch (activation.kind) {
-    case Activation::Kind::relu:
+    case Activation::Kind::leaky_relu:
       return map([&](Vector x) HWY_ATTR { return hn::IfNegativeThenElse(x, hn::Mul(x, alpha), x); });
     case Activation::Kind::clip:
-      return map([&](Vector x) HWY_ATTR { return hn::Clamp(x, alpha, beta); });
+      return map([low = activation.alpha, high = activation.beta](Vector x)
+                     HWY_ATTR { return at_most(at_least(x, low), high); });
     case Activation::Kind::sigmoid:
-      return map([&](Vector x) HWY_ATTR { return times_sigmoid(one, x); });
+      return map([&](Vector x) HWY_ATTR { return times_sigmoid(with_nan_of(x, one), x); });
     case Activation::Kind::tanh:
-      return map([&](Vector x) HWY_ATTR { return hn::Tanh(floats, x); });
+      return map([&](Vector x) HWY_ATTR { return with_nan_of(x, hn::Tanh(floats, x)); });
     case Activation::Kind::hard_sigmoid:
       return map(gate);
     case Activation::Kind::hard_swish:
@@ -77,16 +79,15 @@ struct Clamp {
 
   explicit Clamp(const Activation* activation) {
     if (activation == nullptr) return;
-    const bool clips = activation->kind == Activation::Kind::clip;
-    applies = clips || (activation->kind == Activation::Kind::relu && activation->alpha == 0);
+    applies = activation->kind == Activation::Kind::clip;
     if (!applies) other = activation;
-    if (!clips) return;
+    if (!applies) return;
     low = activation->alpha;
     high = activation->beta;
   }
 };
 
-HWY_INLINE Vector clamped(Vector x, const Clamp& clamp) { return hn::Min(all(clamp.high), hn::Max(all(clamp.low), x)); }
+HWY_INLINE Vector clamped(Vector x, const Clamp& clamp) { return at_most(at_least(x, clamp.low), clamp.high); }
 
 // Calls work(i, count) for each vector of a row. The count is a constant for whole vectors, which spares them a test.
 template <class Work>
@@ -120,7 +121,7 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
         const Vector below = hn::Sub(at(row * length + i, count), peaks[row]);
         const auto negligible = hn::Lt(below, all(Flushes ? -70 : -104));
         const Vector power = hn::IfThenZeroElse(negligible, Flushes ? bounded_exp(below) : hn::Exp(floats, below));
-        total = hn::Add(total, hn::Or(power, hn::VecFromMask(floats, hn::IsNaN(below))));
+        total = hn::Add(total, with_nan_of(below, power));
         store(power, to + row * length + i, count);
       });
       shares[row] = hn::Div(all(1), hn::SumOfLanes(floats, total));
@@ -148,13 +149,15 @@ HWY_INLINE float sum_of(const float* row, Index length, const Term& term) {
 }
 
 // Sums are taken about the first element, so that a large mean costs no precision.
+template <bool Centres>
 void normalize(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
                float epsilon) {
   const auto count = static_cast<float>(length);
   for (Index row = 0; row < rows; ++row, from += length, to += length) {
     const Vector origin = all(from[0]);
-    const Vector mean = all(sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Sub(x, origin); }) / count);
-    const auto centred = [&](Vector x) HWY_ATTR { return hn::Sub(hn::Sub(x, origin), mean); };
+    const Vector mean =
+        all(Centres ? sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Sub(x, origin); }) / count : 0);
+    const auto centred = [&](Vector x) HWY_ATTR { return Centres ? hn::Sub(hn::Sub(x, origin), mean) : x; };
     const float squares = sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Mul(centred(x), centred(x)); });
     const Vector factor = all(1 / std::sqrt(squares / count + epsilon));
     for (Index i = 0; i < length; i += lanes) {

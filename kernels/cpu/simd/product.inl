@@ -12,28 +12,83 @@ constexpr Index cached_weight_floats = 48 << 10;
 
 Index block_depth_of(Index depth) { return divide_up(depth, divide_up(depth, most_block_depth)); }
 
-void pack(const Weights& weights, float* to) {
-  const Index block = block_depth_of(weights.depth);
-  for (Index first = 0; first < weights.depth; first += block) {
-    const Index depth = std::min(block, weights.depth - first);
-    for (Index column = 0; column < weights.columns; column += panel) {
-      const Index count = std::min(panel, weights.columns - column);
-      const Index width = round_up(count, lanes);
-      const float* from = weights.data + first * weights.depth_stride + column * weights.column_stride;
-      for (Index k = 0; k < depth; ++k, from += weights.depth_stride, to += width) {
-        if (weights.column_stride == 1) {
-          for (Index j = 0; j < count; j += lanes) store(load(from + j, count - j), to + j);
-        } else {
-          for (Index j = 0; j < count; ++j) to[j] = from[j * weights.column_stride];
-          std::fill(to + count, to + width, 0.0F);
-        }
-      }
-      if (weights.column_scales == nullptr) continue;
-      for (Index j = 0; j < count; j += lanes) {
-        const Vector scale = load(weights.column_scales + column + j, count - j);
-        for (float* row = to - depth * width; row != to; row += width) store(hn::Mul(load(row + j), scale), row + j);
+// Where a panel of one block of depth lies, in elements, and the part of the matrix that it holds.
+struct PanelPlace {
+  Index offset;
+  Index first;
+  Index depth;
+  Index column;
+  Index count;
+  Index width;
+};
+
+template <class Visit>
+HWY_INLINE void for_each_panel(Index whole_depth, Index columns, Index first_column, Index end_column,
+                               const Visit& visit) {
+  const Index block = block_depth_of(whole_depth);
+  for (Index first = 0; first < whole_depth; first += block) {
+    const Index depth = std::min(block, whole_depth - first);
+    for (Index column = first_column; column < end_column; column += panel) {
+      const Index count = std::min(panel, columns - column);
+      visit(PanelPlace{first * round_up(columns, lanes) + column * depth, first, depth, column, count,
+                       round_up(count, lanes)});
+    }
+  }
+}
+
+template <class T>
+void pack(const Matrix<T>& weights, T* packed) {
+  for_each_panel(weights.depth, weights.columns, 0, weights.columns, [&](const PanelPlace& place) HWY_ATTR {
+    const auto [offset, first, depth, column, count, width] = place;
+    const T* from = weights.data + first * weights.depth_stride + column * weights.column_stride;
+    T* to = packed + offset;
+    for (Index k = 0; k < depth; ++k, from += weights.depth_stride, to += width) {
+      if (weights.column_stride == 1 && count == panel) {
+        std::memcpy(to, from, panel * sizeof(T));
+      } else {
+        for (Index j = 0; j < count; ++j) to[j] = from[j * weights.column_stride];
+        std::fill(to + count, to + width, T{0});
       }
     }
+    if constexpr (std::is_same_v<T, float>) {
+      for (Index j = 0; j < count && weights.column_scales != nullptr; j += lanes) {
+        const Vector scale = load(weights.column_scales + column + j, count - j);
+        for (float* row = packed + offset; row != to; row += width) store(hn::Mul(load(row + j), scale), row + j);
+      }
+    }
+  });
+}
+
+// A sum that is within its terms' rounding of zero becomes zero.
+void combine_panel(std::span<const Term> terms, Index depth, Index columns, Index column, float* to) {
+  for_each_panel(depth, columns, column, column + 1, [&](const PanelPlace& place) HWY_ATTR {
+    for (Index i = place.offset; i < place.offset + place.depth * place.width; i += lanes, to += lanes) {
+      Vector sum = all(0);
+      Vector magnitude = all(0);
+      for (const Term& term : terms) {
+        const Vector part = hn::Mul(load(term.packed + i), all(term.factor));
+        sum = hn::Add(sum, part);
+        magnitude = hn::Add(magnitude, hn::Abs(part));
+      }
+      store(hn::IfThenZeroElse(hn::Lt(hn::Abs(sum), hn::Mul(magnitude, all(0x1p-21F))), sum), to);
+    }
+  });
+}
+
+constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
+
+// `count` is whole vectors.
+template <class Half>
+void widen_panel(const std::byte* from, Index count, float* to) {
+  const hn::Rebind<std::uint16_t, Floats> bits;
+  const auto* halves = reinterpret_cast<const std::uint16_t*>(from);
+  // Where Highway has no instruction for float16, it reads infinity and NaN as numbers.
+  if (std::is_same_v<Half, hwy::float16_t> && !converts_float16) {
+    for (Index i = 0; i < count; ++i) to[i] = from_float16(halves[i]);
+    return;
+  }
+  _Pragma("GCC unroll 4") for (Index i = 0; i < count; i += lanes) {
+    store(hn::PromoteTo(floats, hn::BitCast(hn::Rebind<Half, Floats>(), hn::LoadU(bits, halves + i))), to + i);
   }
 }
 
@@ -72,8 +127,8 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, In
     each([&](Vector& sum, int r, int v)
              HWY_ATTR { sum = hn::Add(sum, load(addend + r * panel.addend_stride + v * lanes, count(v))); });
   }
-  if (panel.low != -INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = hn::Max(all(panel.low), sum); });
-  if (panel.high != INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = hn::Min(all(panel.high), sum); });
+  if (panel.low != -INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, panel.low); });
+  if (panel.high != INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, panel.high); });
   const Index c_stride = panel.c_stride;
   float* const c = panel.c + row * c_stride;
   each([&](Vector& sum, int r, int v) HWY_ATTR { store(sum, c + r * c_stride + v * lanes, count(v)); });
@@ -159,18 +214,24 @@ std::span<const Strip> cut(std::span<const Strip> strips, Index first, Index dep
   return {parts, part};
 }
 
+// 16-bit weights are widened a panel at a time, which all the rows then share.
 void multiply_rows(const Product& product, Index whole_depth, Index block, const RowTiles& tiles) {
   const Finish& finish = product.finish;
   const Clamp clamp(finish.activation);
+  const bool widens = product.b_type != DType::float32;
+  const auto widen = product.b_type == DType::float16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
+  HWY_ALIGN float widened[most_block_depth * panel];
+  const Index element = widens ? sizeof(std::uint16_t) : sizeof(float);
+  const auto* const b = static_cast<const std::byte*>(product.b);
   const Index padded = round_up(product.columns, lanes);
-  const Index ahead_step = divide_up(panel * Index{sizeof(float)}, tiles.count);
+  const Index ahead_step = divide_up(panel * element, tiles.count);
   for (Index k = 0; k < whole_depth; k += block) {
     const Index depth = std::min(block, whole_depth - k);
     const bool last = k + depth == whole_depth;
-    const float* next_block = !last                       ? product.b + (k + depth) * padded
-                              : product.next_b != nullptr ? product.next_b
-                                                          : product.b;
-    next_block += product.first_column * std::min(depth, last ? depth : whole_depth - k - depth);
+    const std::byte* next_block = !last                       ? b + (k + depth) * padded * element
+                                  : product.next_b != nullptr ? static_cast<const std::byte*>(product.next_b)
+                                                              : b;
+    next_block += product.first_column * std::min(depth, last ? depth : whole_depth - k - depth) * element;
     Strip parts[most_strips];
     Panel work{.a = depth == whole_depth ? product.a : cut(product.a, k, depth, parts),
                .c_stride = product.c_stride,
@@ -180,13 +241,15 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
                .ahead_step = ahead_step};
     const float* addend = k == 0 ? finish.residual : product.c;
     for (Index column = product.first_column; column < product.end_column; column += panel) {
-      work.b = product.b + k * padded + column * depth;
+      const std::byte* weights = b + (k * padded + column * depth) * element;
       work.c = product.c + column;
       work.columns = std::min(panel, product.end_column - column);
+      if (widens) widen(weights, depth * round_up(work.columns, lanes), widened);
+      work.b = widens ? widened : reinterpret_cast<const float*>(weights);
       work.bias = last && finish.bias != nullptr ? finish.bias + column : nullptr;
       work.addend = addend != nullptr ? addend + column : nullptr;
-      work.ahead =
-          reinterpret_cast<std::uintptr_t>(column + panel < product.end_column ? work.b + panel * depth : next_block);
+      work.ahead = reinterpret_cast<std::uintptr_t>(
+          column + panel < product.end_column ? weights + panel * depth * element : next_block);
       const auto& functions = tiles_for(work.columns);
       if (tiles.first_low > tiles.first) functions[tiles.height](work, tiles.first, tiles.first_low);
       functions[tiles.height - 1](work, tiles.first_low, tiles.end);
@@ -202,7 +265,8 @@ void multiply(const Product& product) {
   Index depth = 0;
   for (const Strip& strip : product.a) depth += strip.depth;
   const Index block_depth = block_depth_of(depth);
-  const bool cached = depth * (product.end_column - product.first_column) <= cached_weight_floats;
+  const bool cached =
+      product.b_type == DType::float32 && depth * (product.end_column - product.first_column) <= cached_weight_floats;
   const Index most_rows = cached ? 10 * tile_rows : row_block_floats / block_depth;
   const Index block = round_up(divide_up(product.rows, divide_up(product.rows, most_rows)), tile_rows);
   for (Index row = 0; row < product.rows; row += block) {

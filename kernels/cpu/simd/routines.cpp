@@ -2,6 +2,9 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
+
+#include "graph/half.h"
 
 // Beside the architecture's baseline. Vectors of unknown length cannot be kept in arrays, so SVE is left out too.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
@@ -22,22 +25,30 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/cpu/simd/vectors.inl"
 #include "kernels/cpu/simd/activation.inl"
 #include "kernels/cpu/simd/product.inl"
+#include "kernels/cpu/simd/general.inl"
 #include "kernels/cpu/simd/window.inl"
 #include "kernels/cpu/simd/winograd.inl"
 // clang-format on
 
 constexpr Routines routines{.lanes = lanes,
                             .panel = panel,
-                            .pack = pack,
+                            .pack = pack<float>,
+                            .pack_halves = pack<std::uint16_t>,
+                            .combine_panel = combine_panel,
                             .multiply = multiply,
+                            .multiply_doubles = multiply_block<double>,
+                            .multiply_integers = multiply_block<std::uint64_t>,
                             .depthwise = depthwise,
                             .sliding_depthwise = sliding_depthwise,
                             .maximum = maximum,
                             .winograd_2 = winograd<2>,
                             .winograd_4 = winograd<4>,
+                            .least_energy = least_energy,
+                            .activate = activate_rows,
                             .softmax = softmax<false>,
                             .flushing_softmax = softmax<true>,
-                            .normalize = normalize};
+                            .normalize = normalize<true>,
+                            .normalize_rms = normalize<false>};
 
 }  // namespace
 }  // namespace tandem::cpu::simd::HWY_NAMESPACE

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tandem/tensor.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -8,7 +10,7 @@
 
 #include "kernels/activation.h"
 
-// The innermost float32 loops, written once with Highway and compiled for each instruction set. They run on the calling
+// The innermost loops, written once with Highway and compiled for each instruction set. They run on the calling
 // thread; kernels/cpu/tiled/ cuts the work into pieces for them.
 namespace tandem::cpu::simd {
 
@@ -26,13 +28,37 @@ struct Finish {
 };
 
 // A matrix of weights before it is packed.
-struct Weights {
-  const float* data = nullptr;
+template <class T>
+struct Matrix {
+  const T* data = nullptr;
   Index depth = 0;
   Index columns = 0;
   Index depth_stride = 0;
   Index column_stride = 0;
-  const float* column_scales = nullptr;  // Or null.
+  const float* column_scales = nullptr;  // Or null, as it is for 16-bit weights.
+};
+
+using Weights = Matrix<float>;
+
+// A packed matrix times a number.
+struct Term {
+  const float* packed;
+  float factor;
+};
+
+// c += a times b. Each is row-major within a square of `side`, and what lies past its size there is read and spoilt.
+template <class T>
+struct Block {
+  static constexpr Index side = 144;
+  static constexpr Index stride = side + 8;  // Spreads a column over the sets of the cache.
+  static constexpr int row_unit = 4;
+
+  const T* a;
+  const T* b;
+  T* c;
+  Index rows;
+  Index depth;
+  Index columns;
 };
 
 // Neighbouring columns of a matrix, whose rows lie `stride` apart and may overlap.
@@ -50,8 +76,9 @@ inline std::array<Strip, 1> one_strip(const float* data, Index stride, Index dep
 
 // Columns [first_column, end_column) of c = finish(a times b). The first is a multiple of the panel.
 struct Product {
-  std::span<const Strip> a;  // From left to right; none is empty.
-  const float* b = nullptr;  // Packed.
+  std::span<const Strip> a;       // From left to right; none is empty.
+  const void* b = nullptr;        // Packed.
+  DType b_type = DType::float32;  // Or a 16-bit real.
   float* c = nullptr;
   Index c_stride = 0;
   Index rows = 0;
@@ -59,7 +86,7 @@ struct Product {
   Index first_column = 0;
   Index end_column = columns;
   Finish finish = {};
-  const float* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
+  const void* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
 // A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.
@@ -96,8 +123,8 @@ struct WinogradRoutines {
   // From 9 arrays of `count` weights, one after another, to one array for each position. `count` is whole vectors.
   void (*transform_weights)(const float* taps, Index count, float* positions, Index stride);
 
-  // `pixels` lists the (m + 2)^2 pixels of a tile, row by row.
-  void (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride);
+  // `pixels` lists the (m + 2)^2 pixels of a tile, row by row. Returns the sum of their squares.
+  float (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride);
 
   // Writes the first `height` rows and `width` columns of a tile. It works in place only on whole vectors.
   struct OutputTile {
@@ -116,7 +143,12 @@ struct Routines {
   Index panel;  // The columns that are multiplied at once.
 
   void (*pack)(const Weights&, float* packed);
+  void (*pack_halves)(const Matrix<std::uint16_t>&, std::uint16_t* packed);
+  // Packs, as a matrix of its own, the panel at `column` of the sum of the terms.
+  void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);
+  void (*multiply_doubles)(const Block<double>&);
+  void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 
   void (*depthwise)(const Taps&, const Finish&);  // With no residual.
   void (*sliding_depthwise)(const SlidingRow&, const Finish&);
@@ -124,13 +156,19 @@ struct Routines {
 
   WinogradRoutines winograd_2;
   WinogradRoutines winograd_4;
+  // The least sum of the squares of any one of four pixels.
+  float (*least_energy)(const std::array<const float*, 4>& pixels, Index channels);
+
+  void (*activate)(const Activation&, float* first, Index stride, Index rows, Index length);
 
   // Each of these takes rows of `length` that lie end to end, and may work in place.
   void (*softmax)(const float* from, float* to, Index rows, Index length);
   // Gives 0 for shares below 4e-31. They would soon be subnormal, which makes later products slow.
   void (*flushing_softmax)(const float* from, float* to, Index rows, Index length);
-  void (*normalize)(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
-                    float epsilon);
+  using Normalize = void (*)(const float* from, float* to, Index rows, Index length, const float* scale,
+                             const float* bias, float epsilon);
+  Normalize normalize;
+  Normalize normalize_rms;  // Does not subtract the mean.
 
   Index packed_count(Index depth, Index columns) const { return depth * round_up(columns, lanes); }
 };

@@ -17,6 +17,18 @@ HWY_INLINE void store(Vector x, float* to, Index count) {
   count >= lanes ? store(x, to) : hn::StoreN(x, floats, to, count);
 }
 
+// These keep a NaN in `x`. Only x86's own instructions do so, and only for their second operand.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+HWY_INLINE Vector at_least(Vector x, float low) { return hn::Max(all(low), x); }
+HWY_INLINE Vector at_most(Vector x, float high) { return hn::Min(all(high), x); }
+#else
+HWY_INLINE Vector at_least(Vector x, float low) { return hn::IfThenElse(hn::Lt(x, all(low)), all(low), x); }
+HWY_INLINE Vector at_most(Vector x, float high) { return hn::IfThenElse(hn::Gt(x, all(high)), all(high), x); }
+#endif
+
+// `result`, but NaN wherever `x` is.
+HWY_INLINE Vector with_nan_of(Vector x, Vector result) { return hn::Or(result, hn::VecFromMask(floats, hn::IsNaN(x))); }
+
 // Where the vector for `index` starts, if the last one steps back so as to end with the `count` elements.
 HWY_INLINE Index overlapping(Index index, Index count) { return std::min(index, count - lanes); }
 

@@ -68,8 +68,9 @@ void transform_weights(const float* taps, Index count, float* positions, Index s
 }
 
 template <int M>
-void transform_input(const float* const* pixels, Index channels, float* positions, Index stride) {
+float transform_input(const float* const* pixels, Index channels, float* positions, Index stride) {
   constexpr int side = M + 2;
+  Vector squares[3] = {all(0), all(0), all(0)};  // Several chains hide each other's latency.
   for (Index next = 0; next < channels; next += lanes) {
     const Index channel = overlapping(next, channels);
     Line<M> rows[side];
@@ -77,7 +78,10 @@ void transform_input(const float* const* pixels, Index channels, float* position
     for (int x = 0; x < side; ++x) {
       Line<M> line;
       TANDEM_UNROLLED
-      for (int y = 0; y < side; ++y) line[y] = load(pixels[y * side + x] + channel);
+      for (int y = 0; y < side; ++y) {
+        line[y] = load(pixels[y * side + x] + channel);
+        squares[y % 3] = hn::MulAdd(line[y], line[y], squares[y % 3]);
+      }
       line = input_line<M>(line);
       TANDEM_UNROLLED
       for (int y = 0; y < side; ++y) rows[y][x] = line[y];
@@ -89,6 +93,20 @@ void transform_input(const float* const* pixels, Index channels, float* position
       for (int x = 0; x < side; ++x, to += stride) store(line[x], to);
     }
   }
+  return hn::ReduceSum(floats, hn::Add(hn::Add(squares[0], squares[1]), squares[2]));
+}
+
+float least_energy(const std::array<const float*, 4>& pixels, Index channels) {
+  Vector squares[4] = {all(0), all(0), all(0), all(0)};
+  for (Index next = 0; next < channels; next += lanes) {
+    TANDEM_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      const Vector x = load(pixels[i] + overlapping(next, channels));
+      squares[i] = hn::MulAdd(x, x, squares[i]);
+    }
+  }
+  const auto total = [&](int i) HWY_ATTR { return hn::ReduceSum(floats, squares[i]); };
+  return std::min({total(0), total(1), total(2), total(3)});
 }
 
 template <int M>

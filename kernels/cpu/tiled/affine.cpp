@@ -14,7 +14,7 @@ std::optional<Epilogue> match_affine(const Group& group) {
   epilogue.folding.channels = call.inputs[0].shape()[1];
   epilogue.folding.steps.push_back({Folding::Step::Kind::normalize, call.attrs.real("epsilon")});
   for (const Operand& source : std::span(call.inputs).subspan(1)) {
-    if (!source.constant || source.dtype() != DType::float32) return std::nullopt;
+    if (!source.constant || source.dtype() == DType::float64) return std::nullopt;
     epilogue.folding.sources.push_back(source.value);
   }
   if (group.size() == 1) return epilogue;

@@ -1,5 +1,6 @@
 #include "kernels/cpu/tiled/operands.h"
 
+#include "graph/reals.h"
 #include "graph/text.h"
 
 namespace tandem::cpu::tiled {
@@ -30,7 +31,8 @@ Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& fo
   const auto fold_and_fill = [folding, fill = std::move(fill)](std::span<const Tensor> sources, std::byte* packed) {
     std::vector<float> scales(folding.channels, 1);
     if (folding.scales()) std::ranges::copy(folding.fold(sources.subspan(1)).scale, scales.begin());
-    fill(sources[0].values<const float>().data(), scales.data(), reinterpret_cast<float*>(packed));
+    const Tensor weights = convert_reals(sources[0], DType::float32);
+    fill(weights.values<const float>().data(), scales.data(), reinterpret_cast<float*>(packed));
   };
   return add_operand(choice, Packed{.sources = folding.weight_sources(weights.value),
                                     .form = folding.scales() ? concat(form, " as ", folding.form()) : form,
@@ -38,11 +40,19 @@ Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& fo
                                     .fill = fold_and_fill});
 }
 
+namespace {
+
+std::string matrix_form(const simd::Weights& layout, const simd::Routines& routines) {
+  return concat(routines.instruction_set, " panels of ", Shape{layout.depth, layout.columns}, " by ",
+                Shape{layout.depth_stride, layout.column_stride});
+}
+
+}  // namespace
+
 Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
                 const simd::Routines& routines) {
-  const std::string form = concat(routines.instruction_set, " panels of ", Shape{layout.depth, layout.columns}, " by ",
-                                  Shape{layout.depth_stride, layout.column_stride});
-  return add_weights(choice, weights, folding, form, routines.packed_count(layout.depth, layout.columns),
+  return add_weights(choice, weights, folding, matrix_form(layout, routines),
+                     routines.packed_count(layout.depth, layout.columns),
                      [layout, &routines, scaled = folding.scales()](const float* from, const float* scales, float* to) {
                        simd::Weights matrix = layout;
                        matrix.data = from;
@@ -51,10 +61,25 @@ Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& fol
                      });
 }
 
+Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
+                     const simd::Routines& routines) {
+  const auto fill = [layout, &routines](std::span<const Tensor> sources, std::byte* packed) {
+    routines.pack_halves({reinterpret_cast<const std::uint16_t*>(sources[0].data()), layout.depth, layout.columns,
+                          layout.depth_stride, layout.column_stride},
+                         reinterpret_cast<std::uint16_t*>(packed));
+  };
+  return add_operand(choice,
+                     Packed{.sources = {weights.value},
+                            .form = "16-bit " + matrix_form(layout, routines),
+                            .bytes = routines.packed_count(layout.depth, layout.columns) * sizeof(std::uint16_t),
+                            .fill = fill});
+}
+
 Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines) {
   const Index filters = weights.shape()[0];
   const Index depth = weights.type.count() / filters;
-  const auto pack = [=, &routines, type = weights.type](const float* from, const float* scales, float* to) {
+  const auto pack = [=, &routines, type = TensorType{.shape = weights.shape()}](const float* from, const float* scales,
+                                                                                float* to) {
     const Tensor moved(type);
     copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(),
                  channels_last(type.shape));

@@ -38,7 +38,11 @@ Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& fo
 Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
                 const simd::Routines& routines);
 
-// The same for a convolution's filters, against windows that are gathered pixel by pixel.
+// Keeps 16-bit weights in 16 bits.
+Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
+                     const simd::Routines& routines);
+
+// As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
 Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines);
 
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.

@@ -1,4 +1,5 @@
 #include "graph/ops/window.h"
+#include "graph/reals.h"
 #include "kernels/cpu/tiled/join.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"
@@ -66,7 +67,11 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
       call.is("Conv")
           ? read_parts(choice, form->joined.parts)
           : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
-  const Slot weights = add_matrix(choice, call.inputs[1], form->epilogue.folding, form->weights, routines);
+  // Weights that a scale is folded into would have to be rounded again.
+  const DType stored = form->epilogue.folding.scales() ? DType::float32 : call.inputs[1].dtype();
+  const Slot weights = is_half(stored)
+                           ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
+                           : add_matrix(choice, call.inputs[1], form->epilogue.folding, form->weights, routines);
   const Tail tail(choice, form->epilogue, choice.outputs[0], true);
   const int pieces =
       grid.parts() == 1 ? 1 : static_cast<int>(std::clamp(work / grid.parts() / least_piece_work, 1.0, most_pieces));
@@ -81,7 +86,8 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
         return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
       });
       routines.multiply({.a = std::span(strips).first(inputs.size()),
-                         .b = floats_at(addresses, weights),
+                         .b = addresses[weights],
+                         .b_type = stored,
                          .c = output_of(addresses) + own.begin * columns,
                          .c_stride = columns,
                          .rows = own.size(),

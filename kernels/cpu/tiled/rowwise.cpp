@@ -1,4 +1,4 @@
-// Softmax and layer normalisation, over rows that lie end to end.
+// Softmax, and layer and RMS normalisation, over rows that lie end to end.
 
 #include "graph/ops/axes.h"
 #include "kernels/cpu/tiled/operands.h"
@@ -54,10 +54,10 @@ KernelChoice choose_normalization(const Call& call, const Tuning& tuning) {
   add_read(choice, input, choice.outputs[0], input.type.count() > length);
   const Slot scale = add_read(choice, call.inputs[1], row_major(call.inputs[1].shape()));
   const Slot bias = call.has_input(2) ? add_read(choice, call.inputs[2], row_major(call.inputs[2].shape())) : no_slot;
+  const auto normalize = call.is("RMSNormalization") ? tuning.routines->normalize_rms : tuning.routines->normalize;
   choice.kernel =
       by_rows(input, length, tuning.threads,
-              [=, epsilon = call.attrs.real("epsilon"), normalize = tuning.routines->normalize](
-                  Addresses addresses, const float* from, float* to, Index rows) {
+              [=, epsilon = call.attrs.real("epsilon")](Addresses addresses, const float* from, float* to, Index rows) {
                 normalize(from, to, rows, length, floats_at(addresses, scale), floats_at(addresses, bias), epsilon);
               });
   return choice;
@@ -68,7 +68,9 @@ KernelChoice choose_normalization(const Call& call, const Tuning& tuning) {
 bool is_rowwise(const Call& call) {
   if (call.outputs[0].dtype() != DType::float32) return false;
   if (call.is("Softmax")) return call.inputs[0].shape()[axis_of(call)] >= least_row_length;
-  if (!call.is("LayerNormalization")) return false;
+  if ((!call.is("LayerNormalization") && !call.is("RMSNormalization")) || call.inputs[0].dtype() != DType::float32) {
+    return false;
+  }
   const Shape row = normalized_shape(call);
   return call.inputs[1].shape() == row && (!call.has_input(2) || call.inputs[2].shape() == row) &&
          call.inputs[1].type.count() >= least_row_length;

@@ -5,8 +5,8 @@
 #include "graph/target.h"
 #include "kernels/cpu/tuning.h"
 
-// Tandem's own float32 kernels, which cut their work into pieces that stay in the caches. Each family answers nothing
-// for a group that is not its own, or that oneDNN does better.
+// Tandem's own kernels, which cut their work into pieces that stay in the caches. Each family answers nothing
+// for a group that is not its own, or that oneDNN does better. All but the last compute in float32.
 namespace tandem::cpu::tiled {
 
 // Pointwise convolutions, and products with a constant matrix.
@@ -29,8 +29,11 @@ std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuni
 bool keeps_attention(const Call& call);
 std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
 
-// Softmax and LayerNormalization.
+// Softmax, LayerNormalization and RMSNormalization.
 bool is_rowwise(const Call& call);
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);
+
+// Any single product or convolution, in double or in 64-bit integers. It comes after oneDNN's kernels.
+std::optional<KernelChoice> choose_general(const Group& group, const Tuning& tuning);
 
 }  // namespace tandem::cpu::tiled

@@ -1,7 +1,12 @@
 // 3 x 3 convolutions with fewer multiplications: tiles of the image and the weights are transformed so that the
 // convolution becomes one matrix product for each position in a tile.
+//
+// A tile's rounding error is relative to its largest value, and reaches all of its outputs. So a tile that has far
+// more energy than one of its windows, as at a no-data pixel or the edge of a masked region, is computed directly.
 
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "graph/ops/window.h"
 #include "graph/text.h"
@@ -14,6 +19,11 @@ namespace {
 constexpr Index most_positions = 36;
 constexpr Index least_tiles = 12;              // For each pass over the weights.
 constexpr Index tile_block_floats = 96 << 10;  // Transformed tiles that stay in the second-level cache.
+
+// Of the sums of squares of a tile and of one pixel in each of its windows. An even tile has 36. At this ratio the
+// rounding error is about 2e-4 of a typical output.
+constexpr float most_energy_ratio = 8192;
+constexpr float largest_transformed_weight = 1e30F;
 
 struct Winograd {
   Index images, height, width, channels;
@@ -49,6 +59,8 @@ std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
   const Shape& in = call.inputs[0].shape();
   const Shape& out = call.outputs[0].shape();
   if (std::min(in[1], out[1]) < tuning.routines->lanes) return std::nullopt;
+  // Each window must hold a pixel of the image, to be compared with.
+  if (std::max(std::ranges::max(window.pads_begin), std::ranges::max(window.pads_end)) > 2) return std::nullopt;
   Winograd best{in[0], in[2], in[3], in[1], out[2], out[3], out[1], window.pads_begin[0], window.pads_begin[1]};
   for (const Index side : {2, 4}) {
     Winograd candidate = best;
@@ -77,27 +89,32 @@ class WinogradKernel {
     sum_stride_ = staggered(block_ * conv.filters);
     choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
     input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
-    weights_ =
-        add_weights(choice, call.inputs[1], epilogue.folding,
-                    concat(routines_.instruction_set, " Winograd ", conv.side), conv.positions() * weight_stride_,
-                    [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
+    weights_ = add_weights(choice, call.inputs[1], epilogue.folding,
+                           concat(routines_.instruction_set, " Winograd ", conv.side), flag_offset() + 1,
+                           [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
     // A last vector that steps back would add the residual twice.
     tail_ = Tail(choice, epilogue, choice.outputs[0], conv.filters % routines_.lanes == 0);
   }
 
   void operator()(Addresses addresses) const {
     parallel_for(grid_.parts(), [&](int part) {
-      float* zeros = workspace_of(addresses) + part * scratch_floats();
-      float* inputs = zeros + in_lines(conv_.channels);
-      float* sums = inputs + conv_.positions() * input_stride_;
-      std::fill_n(zeros, conv_.channels, 0.0F);
+      const Scratch scratch = scratch_at(workspace_of(addresses) + part * scratch_floats());
+      const float* weights = floats_at(addresses, weights_);
+      const Range filters = grid_.columns(part);
       const Range tiles = grid_.rows(part);
+      std::fill_n(scratch.zeros, conv_.channels, 0.0F);
       for (Index first = tiles.begin; first < tiles.end; first += block_) {
-        const Index count = std::min(block_, tiles.end - first);
-        for (Index i = 0; i < count; ++i) read_tile(addresses, first + i, zeros, inputs + i * conv_.channels);
-        multiply(floats_at(addresses, weights_), inputs, sums, count, grid_.columns(part));
-        for (Index i = 0; i < count; ++i)
-          write_tile(addresses, first + i, sums + i * conv_.filters, grid_.columns(part));
+        const std::span<Index> block(scratch.tiles, std::min(block_, tiles.end - first));
+        Index even = 0;  // These tiles go to the front of the block, and the others to its back.
+        for (Index i = 0; i < std::ssize(block); ++i) {
+          const bool is_even = is_transformed(weights) &&
+                               read_tile(addresses, first + i, scratch.zeros, scratch.inputs + even * conv_.channels);
+          block[is_even ? even : std::ssize(block) - 1 - (i - even)] = first + i;
+          even += is_even ? 1 : 0;
+        }
+        if (even > 0) multiply(weights, scratch.inputs, scratch.sums, even, filters);
+        for (Index i = 0; i < even; ++i) write_tile(addresses, block[i], scratch.sums + i * conv_.filters, filters);
+        if (even < std::ssize(block)) convolve_directly(addresses, block.subspan(even), filters, scratch);
       }
     });
   }
@@ -116,29 +133,148 @@ class WinogradKernel {
             within % conv_.tiles_across() * conv_.side};
   }
 
-  Index scratch_floats() const { return in_lines(conv_.channels) + conv_.positions() * (input_stride_ + sum_stride_); }
+  // One thread's workspace.
+  struct Scratch {
+    float* zeros;
+    float* inputs;
+    float* sums;
+    float* panel;
+    Index* tiles;
+  };
+
+  // Where each part but the first starts, and where the last ends.
+  std::array<Index, 5> scratch_offsets() const {
+    std::array offsets{in_lines(conv_.channels), conv_.positions() * input_stride_, conv_.positions() * sum_stride_,
+                       in_lines(conv_.channels * routines_.panel), in_lines(2 * block_)};
+    std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+    return offsets;
+  }
+
+  Index scratch_floats() const { return scratch_offsets().back(); }
+
+  Scratch scratch_at(float* first) const {
+    const std::array at = scratch_offsets();
+    return {first, first + at[0], first + at[1], first + at[2], reinterpret_cast<Index*>(first + at[3])};
+  }
+
+  // The transform would turn an infinite weight into NaN. Such a filter is stored as its nine taps, and a flag says so.
+  Index flag_offset() const { return conv_.positions() * weight_stride_; }
+  bool is_transformed(const float* packed) const { return packed[flag_offset()] != 0; }
 
   void pack(const float* weights, const float* scales, float* packed) const {
     const Index count = routines_.packed_count(conv_.channels, conv_.filters);
     const auto taps = std::make_unique_for_overwrite<float[]>(9 * count);
+    int extreme = 0;
     for (Index tap = 0; tap < 9; ++tap) {
       routines_.pack({weights + tap, conv_.channels, conv_.filters, 9, 9 * conv_.channels, scales}, &taps[tap * count]);
+      for (const float x : std::span(&taps[tap * count], count))
+        extreme |= std::abs(x) <= largest_transformed_weight ? 0 : 1;
     }
-    transforms_.transform_weights(taps.get(), count, packed, weight_stride_);
+    packed[flag_offset()] = extreme == 0 ? 1 : 0;
+    if (extreme == 0) return transforms_.transform_weights(taps.get(), count, packed, weight_stride_);
+    for (Index tap = 0; tap < 9; ++tap) std::copy_n(&taps[tap * count], count, packed + tap * weight_stride_);
   }
 
-  void read_tile(Addresses addresses, Index tile, const float* zeros, float* to) const {
-    const auto [image, top, left] = corner_of(tile);
-    const float* input = floats_at(addresses, input_) + image * conv_.height * conv_.width * conv_.channels;
-    std::array<const float*, most_positions> pixels;
-    const float** pixel = pixels.data();
-    for (Index y = top - conv_.pad_top; y < top - conv_.pad_top + conv_.side + 2; ++y) {
-      for (Index x = left - conv_.pad_left; x < left - conv_.pad_left + conv_.side + 2; ++x) {
-        const bool inside = y >= 0 && y < conv_.height && x >= 0 && x < conv_.width;
-        *pixel++ = inside ? input + (y * conv_.width + x) * conv_.channels : zeros;
+  // Undoes the transform for one tap, so that the plain weights need not be stored too.
+  std::span<const simd::Term> terms_of_tap(const float* packed, Index tap, std::array<simd::Term, 4>& room) const {
+    if (!is_transformed(packed)) return {&(room[0] = {packed + tap * weight_stride_, 1}), 1};
+    struct Factor {
+      Index position;
+      float value;
+    };
+    using Line = std::array<Factor, 2>;
+    constexpr std::array<Line, 3> of_2 = {{{{{0, 1}}}, {{{1, 1}, {2, -1}}}, {{{3, 1}}}}};
+    constexpr std::array<Line, 3> of_4 = {{{{{0, 4}}}, {{{1, -3}, {2, 3}}}, {{{5, 1}}}}};
+    const std::array<Line, 3>& lines = conv_.side == 2 ? of_2 : of_4;
+    std::size_t count = 0;
+    for (const Factor& down : lines[tap / 3]) {
+      for (const Factor& across : lines[tap % 3]) {
+        const Index position = down.position * (conv_.side + 2) + across.position;
+        const float factor = down.value * across.value;
+        if (factor != 0) room[count++] = {packed + position * weight_stride_, factor};
       }
     }
-    transforms_.transform_input(pixels.data(), conv_.channels, to, input_stride_);
+    return std::span(room).first(count);
+  }
+
+  const float* pixel_at(const float* input, const Corner& at, const float* zeros) const {
+    const bool inside = at.y >= 0 && at.y < conv_.height && at.x >= 0 && at.x < conv_.width;
+    return inside ? input + ((at.image * conv_.height + at.y) * conv_.width + at.x) * conv_.channels : zeros;
+  }
+
+  // Transforms a tile, and tells whether it is even enough for that.
+  bool read_tile(Addresses addresses, Index tile, const float* zeros, float* to) const {
+    const Corner corner = corner_of(tile);
+    const Index top = corner.y - conv_.pad_top;
+    const Index left = corner.x - conv_.pad_left;
+    const float* input = floats_at(addresses, input_);
+    std::array<const float*, most_positions> pixels;
+    const float** pixel = pixels.data();
+    for (Index y = top; y < top + conv_.side + 2; ++y) {
+      for (Index x = left; x < left + conv_.side + 2; ++x) *pixel++ = pixel_at(input, {corner.image, y, x}, zeros);
+    }
+    const float energy = transforms_.transform_input(pixels.data(), conv_.channels, to, input_stride_);
+
+    // Every window holds one of the tile's four middle pixels or, where that is padding, the nearest in the image.
+    std::array<const float*, 4> middle;
+    for (Index i = 0; i < 4; ++i) {
+      const Index y = std::clamp<Index>(top + conv_.side / 2 + i / 2, 0, conv_.height - 1);
+      const Index x = std::clamp<Index>(left + conv_.side / 2 + i % 2, 0, conv_.width - 1);
+      middle[i] = pixel_at(input, {corner.image, y, x}, zeros);
+    }
+    return std::isfinite(energy) && energy <= most_energy_ratio * routines_.least_energy(middle, conv_.channels);
+  }
+
+  // Calls visit(row, pixel, its offset in the output) for the outputs of these tiles, and returns how many there are.
+  template <class Visit>
+  Index for_each_output(std::span<const Index> tiles, const Visit& visit) const {
+    Index row = 0;
+    for (const Index tile : tiles) {
+      const auto [image, top, left] = corner_of(tile);
+      for (Index y = top; y < std::min(top + conv_.side, conv_.output_height); ++y) {
+        for (Index x = left; x < std::min(left + conv_.side, conv_.output_width); ++x) {
+          visit(row++, Corner{image, y, x},
+                ((image * conv_.output_height + y) * conv_.output_width + x) * conv_.filters);
+        }
+      }
+    }
+    return row;
+  }
+
+  // One product for each tap, whose rows are the tiles' outputs.
+  void convolve_directly(Addresses addresses, std::span<const Index> tiles, Range filters,
+                         const Scratch& scratch) const {
+    const simd::Finish finish = tail_.at(addresses, 0, 0);
+    const auto sums_of = [&](Index row) { return scratch.sums + row * conv_.filters + filters.begin; };
+    const Index rows = for_each_output(tiles, [&](Index row, const Corner& /*pixel*/, Index offset) {
+      finish.residual != nullptr ? std::copy_n(finish.residual + offset + filters.begin, filters.size(), sums_of(row))
+                                 : std::fill_n(sums_of(row), filters.size(), 0.0F);
+    });
+    for (Index tap = 0; tap < 9; ++tap) {
+      for_each_output(tiles, [&](Index row, const Corner& pixel, Index /*offset*/) {
+        const Corner under{pixel.image, pixel.y - conv_.pad_top + tap / 3, pixel.x - conv_.pad_left + tap % 3};
+        std::copy_n(pixel_at(floats_at(addresses, input_), under, scratch.zeros), conv_.channels,
+                    scratch.inputs + row * conv_.channels);
+      });
+      std::array<simd::Term, 4> room{};
+      const std::span terms = terms_of_tap(floats_at(addresses, weights_), tap, room);
+      for (Index column = filters.begin; column < filters.end; column += routines_.panel) {
+        routines_.combine_panel(terms, conv_.channels, conv_.filters, column, scratch.panel);
+        routines_.multiply({.a = simd::one_strip(scratch.inputs, conv_.channels, conv_.channels),
+                            .b = scratch.panel,
+                            .c = scratch.sums + column,
+                            .c_stride = conv_.filters,
+                            .rows = rows,
+                            .columns = std::min(routines_.panel, filters.end - column),
+                            .finish = {.bias = tap == 8 && finish.bias != nullptr ? finish.bias + column : nullptr,
+                                       .residual = scratch.sums + column,
+                                       .residual_stride = conv_.filters,
+                                       .activation = tap == 8 ? finish.activation : nullptr}});
+      }
+    }
+    for_each_output(tiles, [&](Index row, const Corner& /*pixel*/, Index offset) {
+      std::copy_n(sums_of(row), filters.size(), output_of(addresses) + offset + filters.begin);
+    });
   }
 
   void multiply(const float* weights, const float* inputs, float* sums, Index tiles, Range filters) const {
@@ -192,6 +328,9 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
                       .outputs = {channels_last(call.outputs[0].shape())}};
   const WinogradKernel kernel(choice, call, *epilogue, *conv, tuning);
   if (!kernel.fills_vectors()) return std::nullopt;
+  Winograd direct = *conv;
+  direct.side = 0;
+  choice.slowdown = cost_of(*conv, tuning) / cost_of(direct, tuning);
   choice.kernel = stateless(kernel);
   return choice;
 }

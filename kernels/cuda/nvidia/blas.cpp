@@ -73,9 +73,8 @@ Owned<cublasLtMatmulDesc_t> describe(const GemmSpec& spec) {
   const auto setter = cublasLtMatmulDescSetAttribute;
   set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{spec.b.column_major ? CUBLAS_OP_T : CUBLAS_OP_N});
   set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{spec.a.column_major ? CUBLAS_OP_T : CUBLAS_OP_N});
-  const cublasLtEpilogue_t with_bias = spec.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-  const cublasLtEpilogue_t without = spec.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-  set(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, static_cast<std::uint32_t>(spec.bias ? with_bias : without));
+  const cublasLtEpilogue_t epilogue = spec.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  set(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, static_cast<std::uint32_t>(epilogue));
   return operation;
 }
 

@@ -27,13 +27,9 @@ fe::graph::Pointwise_attributes pointwise(fe::PointwiseMode_t mode) {
   return fe::graph::Pointwise_attributes().set_mode(mode);
 }
 
-fe::graph::Pointwise_attributes pointwise(const DnnActivation& activation) {
-  if (activation.kind == DnnActivation::Kind::sigmoid) return pointwise(fe::PointwiseMode_t::SIGMOID_FWD);
-  if (activation.kind == DnnActivation::Kind::tanh) return pointwise(fe::PointwiseMode_t::TANH_FWD);
-  fe::graph::Pointwise_attributes relu = pointwise(fe::PointwiseMode_t::RELU_FWD);
-  if (activation.slope) relu.set_relu_lower_clip_slope(*activation.slope);
-  if (activation.ceiling) relu.set_relu_upper_clip(*activation.ceiling);
-  return relu;
+fe::graph::Pointwise_attributes pointwise(DnnActivation activation) {
+  return pointwise(activation == DnnActivation::sigmoid ? fe::PointwiseMode_t::SIGMOID_FWD
+                                                        : fe::PointwiseMode_t::TANH_FWD);
 }
 
 fe::ResampleMode_t resample_mode(DnnPooling::Kind kind) {
@@ -42,10 +38,12 @@ fe::ResampleMode_t resample_mode(DnnPooling::Kind kind) {
                                            : fe::ResampleMode_t::AVGPOOL_INCLUDE_PADDING;
 }
 
-// What would make the results less exact than the spec asks, or differ from run to run.
+// What would make the results less exact than the spec asks, differ from run to run, or let an extreme
+// value disturb outputs whose windows do not hold it.
 std::vector<fe::NumericalNote_t> barred_notes(const DnnSpec& spec) {
   using enum fe::NumericalNote_t;
-  std::vector notes{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
+  std::vector notes{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC,   FFT, WINOGRAD,
+                    WINOGRAD_TILE_4x4,   WINOGRAD_TILE_6x6,           WINOGRAD_TILE_13x13};
   const bool multiplies = !std::holds_alternative<DnnPooling>(spec.work);
   if (multiplies && spec.dtype == DType::float32 && !spec.allows_tf32) notes.push_back(TENSOR_CORE);
   return notes;
@@ -54,7 +52,7 @@ std::vector<fe::NumericalNote_t> barred_notes(const DnnSpec& spec) {
 // Engine 0 of a fused convolution accepts any activation, but the legacy call that it resembles promises only ReLU.
 std::vector<std::string> barred_engines(const DnnSpec& spec) {
   const auto* convolution = std::get_if<DnnConvolution>(&spec.work);
-  if (convolution && convolution->activation && !convolution->activation->is_plain_relu()) return {"eng0"};
+  if (convolution && convolution->activation) return {"eng0"};
   return {};
 }
 

@@ -115,6 +115,74 @@ TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
   CHECK(kernels["tiled:winograd4"] > 0);
 }
 
+// Each output is judged by the size of its own window's values, which is all that the direct sum's rounding depends on.
+void require_right_for_each_window(Layers& layers) {
+  Bench& bench = layers.bench;
+  const KernelChoice choice = bench.choose(layers.group);
+  REQUIRE(choice.name.starts_with("tiled:winograd"));
+  const std::vector<float> actual = bench.run(layers.group, choice, true);
+  const std::vector<double> expected = bench.run_plainly(layers.group);
+  const Operand& input = layers.group[0].inputs[0];
+  const std::int64_t side = input.shape()[2];
+  std::vector<double> scale(side * side, 1);
+  for (std::int64_t i = 0; i < input.type.count(); ++i) {
+    for (std::int64_t tap = 0; tap < 9; ++tap) {
+      const std::int64_t y = std::clamp<std::int64_t>(i / side % side + tap / 3 - 1, 0, side - 1);
+      const std::int64_t x = std::clamp<std::int64_t>(i % side + tap % 3 - 1, 0, side - 1);
+      scale[y * side + x] = std::fmax(scale[y * side + x], std::abs(bench.values(input)[i]));
+    }
+  }
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
+    if (std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) < 1e-3 * scale[i % scale.size()]) continue;
+    FAIL("element " << i << " is " << actual[i] << ", not " << expected[i]);
+  }
+}
+
+TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winograd whose windows hold them") {
+  Bench bench(each_tuning());
+  for (const float no_data : {300.0F, -9999.0F, 1e20F, -1e38F, INFINITY, NAN}) {
+    for (const std::int64_t side : {6, 14}) {
+      CAPTURE(no_data, side);
+      Layers layers{bench, bench.variable({1, 19, side, side})};
+      const std::span<float> values = bench.values(layers.last);
+      values[bench.draw(0, std::ssize(values) - 1)] = no_data;
+      const std::int64_t masked = bench.draw(0, 2) * side / 4;
+      for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+        if (i / side % side < masked && i % side <= masked) values[i] = no_data;
+      }
+      layers.then("Conv", {bench.constant({35, 19, 3, 3}, -0.05F, 0.05F), bench.constant({35})},
+                  {{"pads", Ints(4, 1)}});
+      layers.maybe_add_residual();
+      layers.maybe_activate();
+      require_right_for_each_window(layers);
+    }
+  }
+}
+
+TEST_CASE("Winograd treats weights that are zero or infinite as the direct sum does") {
+  Bench bench(each_tuning());
+  for (const float special : {0.0F, INFINITY}) {
+    Layers layers{bench, bench.variable({1, 16, 14, 14})};
+    if (special == 0) bench.values(layers.last)[6 * 14 + 6] = INFINITY;
+    const Operand weights = bench.constant({16, 16, 3, 3}, -0.1F, 0.1F);
+    for (std::int64_t tap = 0; tap < 9; ++tap) bench.values(weights)[tap * 16 * 9 + tap] = special;
+    layers.then("Conv", {weights});
+    CHECK(layers.check().starts_with("tiled:winograd"));
+  }
+}
+
+TEST_CASE("each activation keeps NaN and infinity on each instruction set") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 40; ++trial) {
+    Layers layers{bench, bench.variable({1, 16, 9, 9})};
+    std::ranges::copy(std::array{NAN, -NAN, INFINITY, -INFINITY}, bench.values(layers.last).begin() + 38);
+    trial % 2 == 0 ? layers.convolve(19, {1, 1}) : layers.convolve(16, {3, 1}, {}, 16);
+    layers.maybe_activate();
+    CHECK(layers.check().starts_with("tiled:"));
+  }
+}
+
 TEST_CASE("compact weights leave Winograd out") {
   const auto kernel = [](const Options& options) {
     Bench bench(host_device, options);

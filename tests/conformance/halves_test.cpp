@@ -1,0 +1,123 @@
+// float16 and bfloat16 models, against formulas in double.
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <numeric>
+
+#include "tests/conformance/typed_model.h"
+
+namespace tandem::test {
+namespace {
+
+constexpr std::int64_t row_length = 32;
+constexpr double row_epsilon = 0x1p-14;
+
+using Row = std::vector<double>;
+
+// A normalisation of the last axis, as some exporter spells it, and what it makes of a row.
+struct Spelling {
+  std::string name;
+  std::function<std::string(TypedModel&, const std::string& x)> add;
+  std::function<Row(Row)> formula;
+  double largest_input;
+};
+
+Row divided_by(Row row, double divisor) {
+  for (double& x : row) x /= divisor;
+  return row;
+}
+
+Row by_root_mean_square(const Row& row) {
+  const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+  return divided_by(row, std::sqrt(squares / row_length + row_epsilon));
+}
+
+Row by_deviation(Row row) {
+  const double mean = std::reduce(row.begin(), row.end()) / row_length;
+  for (double& x : row) x -= mean;
+  return by_root_mean_square(row);
+}
+
+std::vector<Spelling> spellings() {
+  const auto mean = [](TypedModel& model, const std::string& x) {
+    return model.add("ReduceMean", {x, model.list({-1})});
+  };
+  const auto guarded = [=](TypedModel& model, const std::string& squares) {
+    return model.add("Add", {mean(model, squares), model.scalar(row_epsilon)});
+  };
+  const auto layer = [=](TypedModel& model, const std::string& x) {
+    const std::string centred = model.add("Sub", {x, mean(model, x)});
+    return model.add("Div",
+                     {centred, model.add("Sqrt", {guarded(model, model.add("Pow", {centred, model.scalar(2)}))})});
+  };
+  const auto rms = [=](TypedModel& model, const std::string& x) {
+    return model.add("Mul",
+                     {x, model.add("Reciprocal", {model.add("Sqrt", {guarded(model, model.add("Mul", {x, x}))})})});
+  };
+  const auto by_moments = [=](TypedModel& model, const std::string& x) {
+    const std::string first = mean(model, x);
+    const std::string variance =
+        model.add("Sub", {guarded(model, model.add("Mul", {x, x})), model.add("Mul", {first, first})});
+    return model.add("Div", {model.add("Sub", {x, first}), model.add("Sqrt", {variance})});
+  };
+  const auto softmax = [](TypedModel& model, const std::string& x) {
+    const std::string powers = model.add("Exp", {x});
+    return model.add("Div", {powers, model.add("ReduceSum", {powers, model.list({-1})})});
+  };
+  const auto shares = [](Row row) {
+    for (double& x : row) x = std::exp(x);
+    return divided_by(row, std::reduce(row.begin(), row.end()));
+  };
+  return {{"layer", layer, by_deviation, 1024},
+          {"rms", rms, by_root_mean_square, 1024},
+          {"moments", by_moments, by_deviation, 1024},
+          {"softmax", softmax, shares, 16}};
+}
+
+TEST_CASE("a normalisation that is spelled out in 16 bits does not overflow: whole, unfused or split",
+          "[conformance]") {
+  const Subject subject = GENERATE(from_range(distinct_subjects()));
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16);
+  for (const Spelling& spelling : spellings()) {
+    TypedModel model(dtype);
+    const Row values = model.draw({3, row_length}, spelling.largest_input);
+    model.file.outputs = {spelling.add(model, model.input({3, row_length}, values))};
+    Row expected;
+    for (auto first = values.begin(); first != values.end(); first += row_length) {
+      std::ranges::copy(spelling.formula({first, first + row_length}), std::back_inserter(expected));
+    }
+    Options split = options_on(subject);
+    split.place = {{"op:Reduce*", host_device}};
+    for (const Options& options : {options_on(subject), options_on(subject, false), split}) {
+      INFO(concat(spelling.name, " in ", dtype, " on ", subject.id, ", fused: ", options.fuse));
+      CHECK(worst_difference(model.run(options)[0], expected) <= tolerance_for(dtype));
+    }
+  }
+}
+
+TEST_CASE("a Cast, a comparison and an output see a value as 16 bits hold it", "[conformance]") {
+  const Subject subject = GENERATE(from_range(distinct_subjects()));
+  TypedModel model(DType::float16);
+  const std::string x = model.input({3}, {2048, 60000, 1});
+  const std::string sum = model.add("Add", {x, model.constant({3}, {1, 60000, 1})});
+  const std::string wide = model.add("Cast", {sum}, {{"to", static_cast<std::int64_t>(DType::float32)}});
+  model.file.outputs = {sum, wide, model.add("Equal", {sum, x})};
+  const std::vector<Tensor> outputs = model.run(options_on(subject));
+  CHECK(doubles_of(outputs[0]) == Row{2048, INFINITY, 2});
+  CHECK(doubles_of(outputs[1]) == Row{2048, INFINITY, 2});
+  CHECK(std::ranges::equal(outputs[2].values<bool>(), std::array{true, false, false}));
+}
+
+TEST_CASE("16-bit constants can be joined to, padded with and picked beside computed values", "[conformance]") {
+  const Subject subject = GENERATE(from_range(distinct_subjects()));
+  TypedModel model(GENERATE(DType::float16, DType::bfloat16));
+  const std::string doubled = model.add("Mul", {model.input({4}, {1, 2, 3, 4}), model.scalar(2)});
+  const std::string joined = model.add("Concat", {model.constant({1}, {9}), doubled}, {{"axis", 0}});
+  const std::string padded = model.add("Pad", {joined, model.list({0, 1}), model.scalar(7)});
+  model.file.outputs = {model.add("Neg", {model.add("Gather", {padded, model.list({5, 0, 2})})})};
+  CHECK(doubles_of(model.run(options_on(subject))[0]) == Row{-7, -9, -4});
+}
+
+}  // namespace
+}  // namespace tandem::test
