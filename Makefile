@@ -139,7 +139,7 @@ test-browser: program $(DEPS)/browser.stamp
 	PATH="$(deps)/browser/bin:$$PATH" python -E -s -m pytest tests/browser $(ARGS)
 
 test-server: configured $(DEPS)/server.stamp
-	$(call compile,build,tandem-server)
+	$(call compile,build,tandem-server server_test_libraries)
 	PATH="$(deps)/server/bin:$$PATH" python -E -s -m pytest -q tests/server $(ARGS)
 
 soak: configured $(DEPS)/server.stamp
@@ -170,8 +170,8 @@ bench-planner: program $(DEPS)/reference.stamp
 	status=0; for check in $(if $(TANDEM_CORPUS),packing placing) predictions branches; do \
 		$(reference_python) -m bench.$$check || status=1; done; exit $$status
 
-bench-scaling: program
-	"$(PYTHON)" -E -s -m bench.scaling $(ARGS)
+bench-scaling: program python-package
+	"$(deps)/python/bin/python" -E -s -m bench.scaling $(ARGS)
 
 clean:
 	rm -rf build dist

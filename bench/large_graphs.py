@@ -209,6 +209,19 @@ def many_outputs(count: int) -> Graph:
     return graph
 
 
+def many_pairs(count: int) -> Graph:
+    """Each input has an output of its own."""
+    graph = Graph({f"x{index}": ROW for index in range(count)})
+    graph.outputs = [graph.add("Neg", name) for name in graph.inputs]
+    return graph
+
+
+def wide_sum(count: int) -> Graph:
+    graph = Graph({f"x{index}": ROW for index in range(count)})
+    graph.add("Sum", *graph.inputs)
+    return graph
+
+
 def cycle(count: int) -> Graph:
     graph = chain(count)
     graph.nodes[0]["inputs"] = [graph.nodes[-1]["name"]]

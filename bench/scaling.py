@@ -1,4 +1,4 @@
-"""Times the tandem program on graphs of 10,000 and of 100,000 nodes: python -m bench.scaling [CASE...].
+"""Times Tandem's programs on graphs of 10,000 and of 100,000 nodes: python -m bench.scaling [CASE...].
 
 Exits with 1 if a large graph takes over 15 times as long as its small one, or over 10 s. Times are the CPU seconds of
 the whole process, the least of each size's rounds. The stack is small, so that recursion on a graph's depth crashes.
@@ -6,6 +6,7 @@ the whole process, the least of each size's rounds. The stack is small, so that 
 
 import argparse
 import fnmatch
+import os
 import resource
 import subprocess
 import sys
@@ -15,13 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import large_graphs as graphs
-from bench.program import TANDEM, cpu_seconds_of_children
+from bench.program import ROOT, TANDEM, cpu_seconds_of_children
 
 MOST_RATIO = 15
 MOST_SECONDS = 10
 PATIENCE_SECONDS = 30
 STACK_BYTES = 1 << 20
 PLAN = "plan --json"
+BY_NAME = (TANDEM.resolve().with_name("bench_by_name"),)
+IN_PYTHON = (Path(sys.executable), ROOT / "bench" / "by_name.py")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Case:
     write: Callable[[int, Path], None]
     command: str | Callable[[int], str] = PLAN  # What is given besides the model, maybe by the number of nodes.
     refusal: str = ""  # A part of the error, if there should be one.
+    program: tuple[Path, ...] = (TANDEM.resolve(),)
+    is_long: bool = (
+        False  # It has a word for each node. So it gets the usual stack, and 2 MB allow a fifth of the nodes.
+    )
 
 
 def of(family: Callable[..., graphs.Graph], *arguments: object) -> Callable[[int, Path], None]:
@@ -45,6 +52,10 @@ def with_ids(count: int, nodes_per_id: int) -> graphs.Graph:
 
 def rules(count: int) -> str:
     return PLAN + "".join(f" --place n{node}=cpu" for node in range(0, count, 25))
+
+
+def input_files(count: int) -> str:
+    return "run" + "".join(f" --input=x{index}=x.npy" for index in range(count))
 
 
 CASES = {
@@ -82,6 +93,11 @@ CASES = {
     "run-chain": Case(of(graphs.chain), "run --input x.npy"),
     "run-weights": Case(of(graphs.biases), "run --input x.npy"),
     "run-fan": Case(of(graphs.fan), "run --input x.npy"),
+    "run-inputs": Case(of(graphs.wide_sum), input_files, is_long=True),
+    "run-pairs": Case(of(graphs.many_pairs), input_files, is_long=True),
+    "cpp-pairs": Case(of(graphs.many_pairs), "cpp", program=BY_NAME),
+    "c-pairs": Case(of(graphs.many_pairs), "c", program=BY_NAME),
+    "python-pairs": Case(of(graphs.many_pairs), "run", program=IN_PYTHON),
     "check-inputs": Case(of(graphs.many_inputs), "check"),
     "check-stages": Case(of(graphs.stages), "check"),
     "compile": Case(of(in_turns), "compile -o compiled.json"),
@@ -93,8 +109,9 @@ CASES = {
 }
 
 
-def limit_child() -> None:
-    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
+def limit_child(case: Case) -> None:
+    if not case.is_long:
+        resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (PATIENCE_SECONDS, PATIENCE_SECONDS))
 
 
@@ -103,12 +120,13 @@ def seconds_for(case: Case, count: int, folder: Path) -> float:
     verb, *options = (case.command if isinstance(case.command, str) else case.command(count)).split()
     before = cpu_seconds_of_children()
     result = subprocess.run(
-        [TANDEM.resolve(), verb, f"{count}.model", *options],
+        [*case.program, verb, f"{count}.model", *options],
         cwd=folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=limit_child,
+        env=os.environ | {"PYTHONPATH": str(TANDEM.resolve().parents[1] / "python")},
+        preexec_fn=lambda: limit_child(case),
     )
     if result.returncode != (1 if case.refusal else 0) or case.refusal not in result.stderr:
         raise RuntimeError(f"status {result.returncode} with {count} nodes. {result.stderr[:300]}")
@@ -118,6 +136,7 @@ def seconds_for(case: Case, count: int, folder: Path) -> float:
 def measure(name: str, count: int, rounds: int, folder: Path) -> list[str]:
     """Prints a row of the table, and returns the missed targets."""
     case = CASES[name]
+    count //= 5 if case.is_long else 1
     sizes = count // 10, count
     for size in sizes:
         case.write(size, folder / f"{size}.model")
@@ -126,7 +145,8 @@ def measure(name: str, count: int, rounds: int, folder: Path) -> list[str]:
     except RuntimeError as failure:
         return [f"{name}: {failure}"]
     small, large = (min(column) for column in zip(*times, strict=True))
-    print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+    label = f"{name}, with a fifth" if case.is_long else name
+    print(f"| {label} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
     limits = (("times as long", large / small, MOST_RATIO), ("seconds", large, MOST_SECONDS))
     return [f"{name}: {value:.1f} {unit}, over {most}" for unit, value, most in limits if value > most]
 

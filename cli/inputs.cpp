@@ -20,28 +20,23 @@ struct InputFile {
   std::string path;
 };
 
-// Both a name and a path may hold '=', so the model's names decide where the argument splits.
-InputFile parse_argument(const std::vector<InputSpec>& specs, const std::string& argument) {
-  std::optional<InputFile> found;
-  std::vector<std::string> names;
-  for (std::size_t index = 0; index < specs.size(); ++index) {
-    const std::string& name = names.emplace_back(specs[index].name);
-    if (argument.starts_with(name + '=') && (!found || name.size() > specs[found->index].name.size())) {
-      found = InputFile{index, argument.substr(name.size() + 1)};
-    }
+// Both a name and a path may hold '=', so the longest of the model's names decides where the argument splits.
+InputFile parse_argument(const std::vector<InputSpec>& specs, const InputFinder& finder, const std::string& argument) {
+  for (std::size_t end = argument.size(); end-- > 0;) {
+    if (argument[end] != '=') continue;
+    if (const auto index = finder.find(std::string_view(argument).substr(0, end)))
+      return {*index, argument.substr(end + 1)};
   }
-  if (found) return *found;
   if (specs.empty()) throw bad_argument("the model has no inputs", "leave --input out");
 
   const std::size_t equals = argument.find('=');
   std::error_code ignored;
   if (equals != std::string::npos && !std::filesystem::exists(argument, ignored)) {
-    const std::string name = argument.substr(0, equals);
-    throw bad_argument("the model has no input " + quote(name), suggest(name, names));
+    return {finder.index_of(argument.substr(0, equals)), argument.substr(equals + 1)};
   }
   if (specs.size() == 1) return {0, argument};
   throw bad_argument(concat(quote(argument), " does not say which of the ", specs.size(), " inputs it is for"),
-                     concat("write --input ", printable(names.front()), '=', printable(argument)));
+                     concat("write --input ", printable(specs.front().name), '=', printable(argument)));
 }
 
 template <class To, class From>
@@ -99,9 +94,10 @@ TensorType choose_type(const InputSpec& spec) {
 std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std::vector<std::string>& arguments,
                                   MissingInputs missing) {
   std::vector<Tensor> inputs(specs.size());
+  const InputFinder finder(specs);
   Shapes shapes;
   for (const std::string& argument : arguments) {
-    const InputFile file = parse_argument(specs, argument);
+    const InputFile file = parse_argument(specs, finder, argument);
     const InputSpec& spec = specs[file.index];
     Tensor& input = inputs[file.index];
     if (input) throw bad_argument(concat("input ", quote(spec.name), " is given twice"), "keep one of them");

@@ -89,6 +89,7 @@ add_library(soak_leak MODULE EXCLUDE_FROM_ALL tests/server/leak.cpp)
 set_target_properties(soak_leak PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 add_custom_target(python_test_libraries DEPENDS tvm_llvm)
+add_custom_target(server_test_libraries)
 
 if(TANDEM_CUDA)
   include(tests/standins/standins.cmake)

@@ -50,8 +50,13 @@ InputFinder::InputFinder(const std::vector<InputSpec>& specs) {
   for (std::size_t index = 0; index < specs.size(); ++index) indices_.emplace(specs[index].name, index);
 }
 
+std::optional<std::size_t> InputFinder::find(std::string_view name) const {
+  const auto found = indices_.find(name);
+  return found == indices_.end() ? std::nullopt : std::optional(found->second);
+}
+
 std::size_t InputFinder::index_of(const std::string& name) const {
-  if (const auto found = indices_.find(name); found != indices_.end()) return found->second;
+  if (const auto index = find(name)) return *index;
   std::vector<std::string> names(indices_.size());
   for (const auto& [known, index] : indices_) names.at(index) = known;
   throw Error({.code = ErrorCode::invalid_argument,

@@ -22,6 +22,8 @@ class InputFinder {
  public:
   explicit InputFinder(const std::vector<InputSpec>& specs);
 
+  std::optional<std::size_t> find(std::string_view name) const;
+
   // Throws, with a suggestion, if no input has this name.
   std::size_t index_of(const std::string& name) const;
 

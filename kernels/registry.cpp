@@ -6,6 +6,7 @@
 #include "kernels/cpu/threads.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/target.h"
+#include "kernels/fork.h"
 #include "kernels/sim/device.h"
 
 namespace tandem {
@@ -79,6 +80,7 @@ Evaluator make_evaluator(const Options& options) {
 }
 
 std::vector<DeviceStatus> list_devices() {
+  const ForkGuard guard;
   const int threads = thread_count({});
   const SimOptions link;
   std::vector<DeviceStatus> devices = {

@@ -70,6 +70,7 @@ class BudgetFitter {
       const std::size_t flags = arena.device.is_host() ? plan_.fault_count() * sizeof(std::uint32_t) : 0;
       needs[arena.device] = std::max(arena.bytes + flags, bytes_on(occupancy_.arenas, arena.device));
     }
+    needs[host_device] += plan_.output_bytes;
     DeviceBytes weights;
     for (const Buffer& buffer : arrangement.graph.buffers) {
       if (buffer.space != Space::weight) continue;
@@ -196,17 +197,19 @@ class BudgetFitter {
 };
 
 void refuse_if_raised(const DeviceBytes& budgets, DeviceBytes smallest, const Occupancy& occupancy,
-                      const std::string& where) {
+                      std::size_t output_bytes, const std::string& where) {
   std::erase_if(smallest, [&](const auto& entry) { return entry.second == budgets.at(entry.first); });
   if (smallest.empty()) return;
   std::vector<std::string> causes;
   std::vector<std::string> options;
   for (const auto& [device, bytes] : smallest) {
     const std::size_t taken = bytes_on(occupancy.taken, device);
-    causes.push_back(
-        concat("the budget of ", budgets.at(device), " bytes on ", device,
-               " is too small; the smallest that would do is ", bytes, " bytes",
-               taken > 0 ? concat(", with ", taken, " for workspaces, other stages and other Sessions") : ""));
+    std::vector<std::string> shares;
+    if (device.is_host() && output_bytes > 0) shares.push_back(concat(output_bytes, " for outputs"));
+    if (taken > 0) shares.push_back(concat(taken, " for workspaces, other stages and other Sessions"));
+    causes.push_back(concat("the budget of ", budgets.at(device), " bytes on ", device,
+                            " is too small; the smallest that would do is ", bytes, " bytes",
+                            shares.empty() ? "" : ", with ", join(shares, " and ")));
     options.push_back(concat("--budget ", device, '=', bytes));
   }
   throw OverBudget({ErrorCode::out_of_memory, where, join(causes, "; and "),
@@ -238,7 +241,7 @@ void plan_within_budgets(TaskGraph graph, const Placement& placement, const Devi
   const Arrangement arrangement = budgets.empty()
                                       ? arrange(std::move(graph), placement.devices)
                                       : BudgetFitter(std::move(graph), placement, occupancy, plan).fit(smallest);
-  refuse_if_raised(budgets, std::move(smallest), occupancy, where);
+  refuse_if_raised(budgets, std::move(smallest), occupancy, plan.output_bytes, where);
   note_streamed_weights(arrangement.graph, plan);
   write_steps(arrangement.graph, arrangement.schedule, arrangement.memory, plan);
 }

@@ -68,6 +68,7 @@ PlanSummary summarize(const Graph& graph, const Placement& placement, const Stag
       if (weight.device != arena.device) continue;
       (weight.streamed ? device.streamed_bytes : device.weight_bytes) += weight.packing.bytes;
     }
+    if (arena.device.is_host()) device.output_bytes = plan.output_bytes;
     if (budgets.contains(arena.device)) device.budget_bytes = budgets.at(arena.device);
     summary.devices.push_back(device);
   }

@@ -224,6 +224,7 @@ void check_budget(const Plan& plan, DeviceId device, std::size_t budget) {
   for (const Weight& weight : plan.weights) spend(weight.streamed ? host_device : weight.device, weight.packing.bytes);
   for (const PlannedKernel& kernel : plan.kernels) spend(host_device, kernel.fault ? sizeof(std::uint32_t) : 0);
   for (const auto& [where, bytes] : plan.carried_bytes) spend(where, bytes);
+  spend(host_device, plan.output_bytes);
 }
 
 void check_segments(const Plan& plan) {

@@ -38,6 +38,7 @@ Data device_data(const PlanSummary::Device& device) {
             {"arena_bytes", device.arena_bytes},       {"lower_bound_bytes", device.lower_bound_bytes},
             {"streamed_bytes", device.streamed_bytes}, {"estimated", device.estimated}};
   if (device.budget_bytes) data["budget_bytes"] = *device.budget_bytes;
+  data["output_bytes"] = device.budget_bytes ? device.output_bytes : 0;  // Shown only as a share of a budget.
   return data;
 }
 

@@ -69,7 +69,7 @@ std::string memory_section(const PlanSummary& plan) {
   const bool budgeted = std::ranges::any_of(plan.devices, [](auto& device) { return device.budget_bytes.has_value(); });
   Rows rows{{"device", "weights", "arena", "lower bound"}};
   if (budgeted) rows.front().insert(rows.front().end(), {"budget", "streamed"});
-  std::string replanning;
+  std::string remarks;
   for (const auto& device : plan.devices) {
     rows.push_back({describe(device.device), describe_bytes(device.weight_bytes), describe_bytes(device.arena_bytes),
                     describe_bytes(device.lower_bound_bytes)});
@@ -78,9 +78,13 @@ std::string memory_section(const PlanSummary& plan) {
       rows.back().push_back(describe_bytes(device.streamed_bytes));
     }
     if (device.estimated) rows.back().emplace_back("estimated: the device is absent");
-    if (device.replanned_arena_bytes) replanning += describe_replanning(device);
+    if (device.budget_bytes && device.output_bytes > 0) {
+      remarks += concat("Outputs take ", describe_bytes(device.output_bytes), " of the budget on ", device.device,
+                        " in each run, unless the caller gives buffers\n");
+    }
+    if (device.replanned_arena_bytes) remarks += describe_replanning(device);
   }
-  return "Memory\n" + format_table(rows) + replanning;
+  return "Memory\n" + format_table(rows) + remarks;
 }
 
 std::string time_section(const PlanSummary& plan) {

@@ -4,13 +4,13 @@
 #include <chrono>
 
 #include "graph/text.h"
-#include "runtime/cancellation.h"
 
 namespace tandem {
 
 BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources)
     : loaded_(std::move(loaded)),
       resources_(resources),
+      pacer_(plan(), resources),
       events_(plan().event_count),
       fault_flags_(resources.fault_flags(plan())) {
   std::vector<std::size_t> first_slots;
@@ -30,7 +30,7 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resour
 }
 
 void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight) {
-  const auto& [options, observer, stopwatch] = oversight;
+  const auto& [watch, observer, stopwatch] = oversight;
   for (const auto& [slot, region] : patches_) {
     const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
@@ -41,11 +41,8 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight)
       for (const Action& action : steps_) observe(action, observer);
     } else if (stopwatch) {
       for (const Action& action : steps_) time(action, stopwatch);
-    } else if (with_captures_.empty()) {
-      issue(steps_, options);
-      capture_segments();
     } else {
-      issue(with_captures_, options);
+      issue_all(watch);
     }
   } catch (...) {
     resources_.settle();
@@ -100,15 +97,23 @@ Launch BoundPlan::prepare(const Step& step) {
   return [&queue, &event = *event](Addresses) { queue.record(event); };
 }
 
-void BoundPlan::issue(std::span<const Action> actions, const RunOptions& options) const {
-  for (const Action& action : actions) {
-    if (must_end(options)) end_run(options, resources_.program().compiler().graph().source);
-    located([&] { return locate(plan().steps[action.step]); }, [&] { action.issue(action.addresses); });
+void BoundPlan::issue(const Action& action) const {
+  located([&] { return locate(plan().steps[action.step]); }, [&] { action.issue(action.addresses); });
+}
+
+void BoundPlan::issue_all(Watch& watch) {
+  const bool is_paced = pacer_.begin_run(watch.can_end_early());
+  for (const Action& action : is_paced || with_captures_.empty() ? steps_ : with_captures_) {
+    watch.check();
+    issue(action);
+    if (is_paced) located([&] { return locate(plan().steps[action.step]); }, [&] { pacer_.after(action.step); });
   }
+  pacer_.end_run();
+  if (with_captures_.empty()) capture_segments();
 }
 
 void BoundPlan::observe(const Action& action, const Observer& observer) const {
-  issue({&action, 1});
+  issue(action);
   const Step& step = plan().steps[action.step];
   if (step.kind != Step::Kind::launch) return;
   queue_of(step).drain();
@@ -129,7 +134,7 @@ void BoundPlan::time(const Action& action, const Stopwatch& stopwatch) const {
   const Step& step = plan().steps[action.step];
   Queue& queue = queue_of(step);
   const auto start = std::chrono::steady_clock::now();
-  issue({&action, 1});
+  issue(action);
   queue.drain();
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
   if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) stopwatch(plan(), step, taken.count());
@@ -142,7 +147,9 @@ void BoundPlan::capture_segments() {
     for (; next < end; ++next) actions.push_back({std::cref(steps_[next].issue), steps_[next].addresses, next});
   };
   for (const Segment& segment : plan().segments) {
-    const auto enqueue = [&] { issue(std::span(steps_).subspan(segment.first_step, segment.step_count)); };
+    const auto enqueue = [&] {
+      for (const Action& action : std::span(steps_).subspan(segment.first_step, segment.step_count)) issue(action);
+    };
     std::function<void()> replay = queue_of(plan().steps[segment.first_step]).capture(enqueue);
     if (!replay) continue;
     keep_steps_until(segment.first_step);

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <tandem/run_options.h>
-
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/pacer.h"
 #include "runtime/resources.h"
+#include "runtime/watch.h"
 
 namespace tandem {
 
@@ -21,7 +21,7 @@ using Stopwatch = std::function<void(const Plan& plan, const Step& step, double 
 // What may watch a run, or end it early. With an observer or a stopwatch, each kernel ends before the next step is
 // issued.
 struct Oversight {
-  const RunOptions& options;
+  Watch& watch;
   const Observer& observer;
   const Stopwatch& stopwatch;
 };
@@ -62,13 +62,15 @@ class BoundPlan {
   void add_launch_addresses(const Step& step);
   Launch prepare(const Step& step);
 
-  void issue(std::span<const Action> actions, const RunOptions& options = {}) const;
+  void issue(const Action& action) const;
+  void issue_all(Watch& watch);
   void observe(const Action& action, const Observer& observer) const;
   void time(const Action& action, const Stopwatch& stopwatch) const;
   void capture_segments();
 
   std::shared_ptr<const LoadedPlan> loaded_;
   Resources& resources_;
+  Pacer pacer_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::byte*> addresses_;
   std::vector<Patch> patches_;

@@ -33,8 +33,8 @@ CancellationState::Alarm::~Alarm() {
   if (state_ == nullptr) return;
   const std::scoped_lock lock(state_->mutex_);
   Alarm** link = &state_->alarms_;
-  while (*link != this) link = &(*link)->next_;
-  *link = next_;
+  while (*link != this && *link != nullptr) link = &(*link)->next_;
+  if (*link == this) *link = next_;  // A fork empties the list.
 }
 
 void end_run(const RunOptions& options, const std::string& where) {

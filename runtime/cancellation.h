@@ -7,6 +7,8 @@
 #include <mutex>
 #include <string>
 
+#include "kernels/fork.h"
+
 namespace tandem {
 
 // What the copies of a Cancellation share.
@@ -38,6 +40,10 @@ class CancellationState {
   std::atomic<bool> cancelled_ = false;
   std::mutex mutex_;
   Alarm* alarms_ = nullptr;  // Linked through themselves, so that a run allocates nothing.
+  AfterFork after_fork_{[this] {
+    std::construct_at(&mutex_);
+    alarms_ = nullptr;
+  }};
 };
 
 inline bool must_end(const RunOptions& options) {

@@ -109,7 +109,9 @@ Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId
   return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, occupancy, where);
 }
 
-Plan Compiler::plan_from_host(const Shapes& shapes) const { return plan(host_inputs(shapes), first_output_devices()); }
+Plan Compiler::plan_from_host(const Shapes& shapes, const Occupancy& occupancy) const {
+  return plan(host_inputs(shapes), first_output_devices(), 0, occupancy);
+}
 
 std::vector<DeviceId> Compiler::first_output_devices() const {
   const auto callers = static_cast<int>(graph_.inputs.size() + graph_.outputs.size());
@@ -142,6 +144,9 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
     plan.outputs.push_back(output == no_value ? absent_binding(device)
                                               : Binding{typed.values[output].operand.type, device});
     note_if_carried(stage.outputs[index], plan.outputs.back());
+    const bool is_returned = stage.outputs[index] < std::ssize(graph_.inputs) + std::ssize(graph_.outputs);
+    const bool has_buffer = index < occupancy.has_buffer.size() && occupancy.has_buffer[index];
+    if (is_returned && !has_buffer && device.is_host()) plan.output_bytes += plan.outputs.back().type.bytes();
   }
   TaskGraph tasks = lower(std::move(typed), graph, targets_, plan);
   order_pools(tasks);

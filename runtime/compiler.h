@@ -46,7 +46,7 @@ class Compiler {
             const Occupancy& occupancy = {}) const;
 
   // The first stage's plan for a caller whose tensors are all on the host.
-  Plan plan_from_host(const Shapes& shapes = {}) const;
+  Plan plan_from_host(const Shapes& shapes = {}, const Occupancy& occupancy = {}) const;
 
   // A stage's nodes for these inputs, before fusion. See tandem::specialize.
   TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs,

@@ -4,6 +4,7 @@
 
 #include "graph/target.h"
 #include "graph/text.h"
+#include "kernels/fork.h"
 
 namespace tandem {
 namespace {
@@ -19,6 +20,7 @@ Error custom_failure(std::string cause) {
 // Returns what `work` does, and turns whatever it throws into an Error.
 template <class Work>
 auto call_user(std::string_view function, const Work& work) {
+  const ForkWindow window;
   try {
     return work();
   } catch (const Error&) {

@@ -1,6 +1,7 @@
 #include "runtime/dispatcher.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/text.h"
 #include "runtime/cancellation.h"
@@ -11,7 +12,7 @@ namespace {
 constexpr int most_sessions = 1024;
 
 // With an older C library, a wait is timed by the wall clock, which can be set back and which a far deadline overflows.
-constexpr std::chrono::seconds longest_sleep{1};
+constexpr std::chrono::milliseconds longest_sleep{1000};
 
 void check_pool(const PoolOptions& options) {
   if (options.sessions < 0 || options.sessions > most_sessions) {
@@ -28,17 +29,14 @@ void check_pool(const PoolOptions& options) {
 
 }  // namespace
 
-Dispatcher::Seat::Seat(std::shared_ptr<const Program> program, bool has_worker) : executor(std::move(program)) {
-  if (has_worker) worker.emplace();
-}
-
 Dispatcher::Dispatcher(std::shared_ptr<const Program> program, const PoolOptions& options)
     : program_(std::move(program)), max_waiting_(options.max_waiting) {
+  const ForkGuard guard;
   check_pool(options);
   const int threads = thread_count(program_->compiler().options());
   const int wanted = options.sessions > 0 ? options.sessions : std::max(1, thread_count({}) / threads);
   try {
-    for (; limit_ < wanted; ++limit_) seats_.push_back(std::make_unique<Seat>(program_, threads > 1));
+    for (; limit_ < wanted; ++limit_) seats_.push_back(std::make_unique<Seat>(program_));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory || seats_.empty()) throw;
   }
@@ -48,7 +46,7 @@ Dispatcher::Dispatcher(std::shared_ptr<const Program> program, const PoolOptions
 void Dispatcher::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
   int too_many = 0;
   {
-    const Turn turn(*this, options, false);
+    Turn turn(*this, options, false);
     try {
       return turn.run(inputs, outputs, options);
     } catch (const Error& error) {
@@ -56,7 +54,7 @@ void Dispatcher::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, 
       too_many = turn.limit_;
     }
   }
-  const Turn turn(*this, options, true);
+  Turn turn(*this, options, true);
   turn.run(inputs, outputs, options);
   const std::scoped_lock lock(mutex_);
   limit_ = std::clamp(too_many - 1, 1, limit_);
@@ -83,6 +81,21 @@ void Dispatcher::join_queue(Turn& turn) {
                  .mend = "try again later"});
   }
   queue_.insert(turn.alone_ ? queue_.begin() : queue_.end(), &turn);
+  admit();
+}
+
+// A light load never reaches the later seats, so their memory is judged by the runs of the others.
+void Dispatcher::leave(Turn& turn) {
+  if (turn.seat_ == nullptr) {
+    std::erase(queue_, &turn);
+  } else if (turn.seat_->taken) {
+    for (const auto& seat : seats_) {
+      if (turn.has_run_ && !seat->taken) seat->executor.shrink_after(turn.seat_->executor);
+    }
+    turn.seat_->taken = false;
+    --running_;
+    runs_alone_ = false;
+  }
   admit();
 }
 
@@ -116,37 +129,49 @@ void Dispatcher::release_idle_seats() {
   }
 }
 
+// A fork does not wait for the mutex, so the queue may be half changed. It finds each Executor between two steps.
+void Dispatcher::forget_callers() {
+  std::construct_at(&mutex_);
+  std::construct_at(&queue_);
+  for (const auto& seat : seats_) seat->taken = false;
+  running_ = 0;
+  runs_alone_ = false;
+}
+
 Dispatcher::Turn::Turn(Dispatcher& pool, const RunOptions& options, bool alone) : pool_(pool), alone_(alone) {
-  const std::string& source = pool.program_->compiler().graph().source;
-  if (must_end(options)) end_run(options, source);
-  const CancellationState::Alarm alarm(options, pool.mutex_, wake_);
-  std::unique_lock lock(pool.mutex_);
-  pool.join_queue(*this);
-  while (seat_ == nullptr && !must_end(options)) {
-    if (options.deadline) {
-      wake_.wait_until(lock, std::min(*options.deadline, RunOptions::Clock::now() + longest_sleep));
-    } else {
-      wake_.wait(lock);
-    }
+  try {
+    wait_for_seat(options);
+  } catch (...) {
+    const std::scoped_lock lock(pool_.mutex_);
+    pool_.leave(*this);
+    throw;
   }
-  if (seat_ != nullptr) return;
-  std::erase(pool.queue_, this);
-  pool.admit();
-  end_run(options, source);
 }
 
 Dispatcher::Turn::~Turn() {
   const std::scoped_lock lock(pool_.mutex_);
-  seat_->taken = false;
-  --pool_.running_;
-  pool_.runs_alone_ = false;
-  pool_.admit();
+  pool_.leave(*this);
 }
 
-void Dispatcher::Turn::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) const {
-  const auto job = [&] { seat_->executor.run(inputs, outputs, options); };
-  if (seat_->worker) return seat_->worker->call(std::cref(job));
-  job();
+void Dispatcher::Turn::wait_for_seat(const RunOptions& options) {
+  Watch watch(options, pool_.program_->compiler().graph().source);
+  watch.check();
+  const CancellationState::Alarm alarm(options, pool_.mutex_, wake_);
+  std::unique_lock lock(pool_.mutex_);
+  pool_.join_queue(*this);
+  while (seat_ == nullptr) {
+    auto until = RunOptions::Clock::now() + (options.poll ? Watch::poll_interval : longest_sleep);
+    if (options.deadline) until = std::min(until, *options.deadline);
+    wake_.wait_until(lock, until, [&] { return seat_ != nullptr || must_end(options); });
+    lock.unlock();
+    watch.check();
+    lock.lock();
+  }
+}
+
+void Dispatcher::Turn::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  seat_->executor.run(inputs, outputs, options);
+  has_run_ = true;
 }
 
 }  // namespace tandem

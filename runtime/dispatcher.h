@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/fork.h"
 #include "runtime/executor.h"
-#include "runtime/worker.h"
 
 namespace tandem {
 
@@ -27,12 +27,9 @@ class Dispatcher {
 
  private:
   struct Seat {
-    Seat(std::shared_ptr<const Program> program, bool has_worker);
+    explicit Seat(std::shared_ptr<const Program> program) : executor(std::move(program)) {}
 
     Executor executor;
-    // OpenMP keeps a team of threads for each thread that has ever led one, and they spin after their work. So runs on
-    // several threads are led by this one, however many callers there are.
-    std::optional<Worker> worker;
     bool taken = false;
   };
 
@@ -45,23 +42,29 @@ class Dispatcher {
     Turn& operator=(const Turn&) = delete;
     ~Turn();
 
-    void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) const;
+    void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
 
    private:
     friend class Dispatcher;
+
+    void wait_for_seat(const RunOptions& options);
 
     Dispatcher& pool_;
     bool alone_;
     std::condition_variable wake_;
     Seat* seat_ = nullptr;
     int limit_ = 0;  // The pool's, when it got its Seat.
+    bool has_run_ = false;
   };
 
   // These need the mutex.
   void join_queue(Turn& turn);
+  void leave(Turn& turn);
   Seat* seat_for(const Turn& turn) const;
   void admit();
   void release_idle_seats();
+
+  void forget_callers();
 
   std::shared_ptr<const Program> program_;
   std::optional<int> max_waiting_;
@@ -72,6 +75,7 @@ class Dispatcher {
   int limit_ = 0;  // Only this many of the first seats are used.
   int running_ = 0;
   bool runs_alone_ = false;
+  AfterFork after_fork_{[this] { forget_callers(); }};
 };
 
 }  // namespace tandem

@@ -1,9 +1,9 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/text.h"
-#include "runtime/cancellation.h"
 #include "runtime/given_shapes.h"
 
 namespace tandem {
@@ -26,7 +26,11 @@ Executor::Executor(std::shared_ptr<const Program> program)
       resources_(*program_),
       slots_(*program_),
       plans_(program_->compiler().staging().stages.size()) {
+  const ForkGuard guard;
+  program_->refuse_if_inherited();
+  footprints_[host_device] = {};
   for (const DeviceId device : program_->compiler().placement().devices) {
+    footprints_[device] = {};
     if (!device.is_host()) streams_[device] = nullptr;
   }
   if (!program_->fixed_plan()) return;
@@ -34,29 +38,46 @@ Executor::Executor(std::shared_ptr<const Program> program)
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
-  run_stages({inputs, outputs, {options, {}, {}}});
+  run(inputs, outputs, options, {}, {});
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
                    const Stopwatch& stopwatch) {
-  run_stages({inputs, outputs, {{}, observer, stopwatch}});
+  run(inputs, outputs, {}, observer, stopwatch);
 }
 
-void Executor::run_stages(const Run& run) {
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+                   const Observer& observer, const Stopwatch& stopwatch) {
+  const ForkGuard guard;
   const std::string& source = program_->compiler().graph().source;
-  const RunOptions& options = run.oversight.options;
-  located([&] { return source; }, [&] { program_->check_counts(run.inputs, run.outputs); });
-  slots_.bind(run.inputs, run.outputs);
-  for (std::size_t stage = 0; !must_end(options); ++stage) {
-    if (stage == plans_.size()) return;
+  program_->refuse_if_inherited();
+  located([&] { return source; }, [&] { program_->check_counts(inputs, outputs); });
+  slots_.bind(inputs, outputs);
+  Watch watch(options, source);
+  Run run{inputs, outputs, options, {watch, observer, stopwatch}};
+  try {
+    run_stages(run);
+  } catch (...) {
+    slots_.take_back_outputs();
+    throw;
+  }
+  slots_.hand_over_outputs();
+  shrink_after(*this);
+}
+
+void Executor::run_stages(Run& run) {
+  for (auto& [device, footprint] : footprints_) footprint.needed = 0;
+  for (std::size_t stage = 0; stage < plans_.size(); ++stage) {
+    run.oversight.watch.check();
     run_within_budgets(stage, run);
   }
-  end_run(options, source);
+  run.oversight.watch.check();
+  for (auto& [device, footprint] : footprints_) footprint.needed += slots_.usage_on(device).needed;
 }
 
 // Where memory runs out, this Session gives up ever more of what the stage does not need. Running a stage again is
 // safe, as it never writes to its inputs.
-void Executor::run_within_budgets(std::size_t stage, const Run& run) {
+void Executor::run_within_budgets(std::size_t stage, Run& run) {
   constexpr int most_setbacks = 2;
   Claim claim;
   for (int setbacks = 0;;) {
@@ -71,6 +92,8 @@ void Executor::run_within_budgets(std::size_t stage, const Run& run) {
       } else if (++setbacks > most_setbacks) {
         throw;
       }
+      // The planner can name the budget that has room for the outputs.
+      if (slots_.take_refusal() && setbacks == most_setbacks) claim.force = Claim::Force::afresh;
       claim.force = std::max(claim.force, Claim::Force::alone);
       unbind_all();
       resources_.free_arenas();
@@ -81,29 +104,43 @@ void Executor::run_within_budgets(std::size_t stage, const Run& run) {
 }
 
 // False if another Session has evicted the plan.
-bool Executor::try_stage(std::size_t index, const Run& run, Claim& claim) {
-  const Compiler& compiler = program_->compiler();
-  const Stage& stage = compiler.staging().stages[index];
+bool Executor::try_stage(std::size_t index, Run& run, Claim& claim) {
+  const Stage& stage = program_->compiler().staging().stages[index];
   const Tensors given = slots_.inputs_of(stage);
-  const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
-  BoundPlan* plan = find_bound(index, given, devices);
-  std::shared_ptr<const LoadedPlan> loaded;
-  if (plan == nullptr) {
-    located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
-    claim.arenas = resources_.arena_bytes();
-    claim.carried = slots_.carried_bytes(stage);
-    loaded = for_given_shapes([&] { return program_->plan_for(index, given, devices, claim); });
-  }
-  const auto held = (plan != nullptr ? plan->loaded() : *loaded).hold();
+  BoundPlan* plan = find_bound(index, given, slots_.output_devices_of(stage));
+  const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, claim) : nullptr;
+  const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
+  slots_.announce(stage, loaded.plan.outputs, run.options);
+  const auto held = loaded.hold();
   if (!held) {
     if (plan != nullptr) plans_[index].pop_front();
     return false;
   }
-  if (plan == nullptr) plan = &bind(index, loaded);
-  const Tensors results = slots_.outputs_of(stage, plan->loaded().plan);
+  if (plan == nullptr) plan = &bind(index, found);
+  const Tensors results = slots_.outputs_of(stage, loaded.plan);
   follow_streams(run.inputs, run.outputs);
   plan->run(given, results, run.oversight);
+  for (const Arena& arena : loaded.plan.arenas) {
+    std::size_t& needed = footprints_[arena.device].needed;
+    needed = std::max(needed, arena.bytes);
+  }
   return true;
+}
+
+std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run, Claim& claim) {
+  const Compiler& compiler = program_->compiler();
+  const Stage& stage = compiler.staging().stages[index];
+  const Tensors given = slots_.inputs_of(stage);
+  const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
+  if (!std::exchange(run.are_types_checked, true)) {
+    located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
+  }
+  // Planning computes an output that depends only on shapes.
+  if (run.options.check_output) slots_.announce(stage, program_->foresee_outputs(index, given, devices), run.options);
+  claim.arenas = resources_.arena_bytes();
+  claim.carried = slots_.carried_bytes(stage);
+  claim.has_buffer = slots_.buffers_of(stage);
+  return for_given_shapes([&] { return program_->plan_for(index, given, devices, claim); });
 }
 
 void Executor::unbind_all() {
@@ -111,9 +148,27 @@ void Executor::unbind_all() {
 }
 
 void Executor::release_memory() {
+  const ForkGuard guard;
   unbind_all();
   resources_.free_arenas();
   slots_.free_all();
+}
+
+void Executor::shrink_after(const Executor& runner) {
+  const auto needed_on = [&](DeviceId device) { return runner.footprints_.at(device).needed; };
+  bool lets_go = false;
+  for (auto& [device, footprint] : footprints_) {
+    const std::size_t held = resources_.arena_bytes(device) + slots_.usage_on(device).held;
+    lets_go |= footprint.policy.after_run(held, needed_on(device));
+  }
+  if (!lets_go) return;
+  const ForkGuard guard;
+  release_memory();
+  program_->forget_plans([&](const Plan& plan) {
+    return std::ranges::any_of(plan.arenas, [&](const Arena& arena) {
+      return ShrinkPolicy::is_oversized(arena.bytes, needed_on(arena.device));
+    });
+  });
 }
 
 void Executor::use_stream(DeviceId device, void* stream) {

@@ -26,7 +26,10 @@ std::optional<LoadedPlan::Hold> LoadedPlan::hold() const {
 void LoadedPlan::evict() const {
   if (!tenure) return;
   tenure->ended = true;
-  const std::scoped_lock lock(tenure->runs);
+  {
+    const ForkWindow window;
+    const std::scoped_lock until_unused(tenure->runs);
+  }
   weights.clear();
 }
 

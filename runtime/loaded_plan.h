@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/device.h"
+#include "kernels/fork.h"
 #include "planner/plan.h"
 
 namespace tandem {
@@ -20,6 +21,7 @@ struct LoadedPlan {
   struct Tenure {
     std::shared_mutex runs;
     std::atomic<bool> ended = false;
+    AfterFork after_fork{[this] { std::construct_at(&runs); }};
   };
   using Hold = std::shared_lock<std::shared_mutex>;
 
@@ -28,6 +30,8 @@ struct LoadedPlan {
   std::shared_ptr<Tenure> tenure = {};  // Null if it is never evicted.
 
   bool serves(Tensors inputs, std::span<const DeviceId> output_devices) const;
+
+  bool is_evicted() const { return tenure && tenure->ended; }
 
   // Keeps the weights in place while the result lives. Empty if the plan was evicted. Allocates nothing.
   std::optional<Hold> hold() const;

@@ -35,10 +35,18 @@ decltype(auto) with_errors(const Work& work) {
 template <class Load>
 std::shared_ptr<const Program> make_program(const Options& options, const Load& load) {
   return with_errors([&] {
+    const ForkGuard guard;
     Options kept = options;
     kept.weights.clear();  // The graph has its own copies.
     return std::make_shared<Program>(load(), kept);
   });
+}
+
+template <class Report>
+auto report_on(const Program& program, const Report& report) {
+  const ForkGuard guard;
+  program.refuse_if_inherited();
+  return with_errors([&] { return for_given_shapes(report); });
 }
 
 // `runner` is an Executor or a Dispatcher.
@@ -75,15 +83,21 @@ const std::vector<InputSpec>& Model::inputs() const { return program_->compiler(
 const std::vector<std::string>& Model::notes() const { return program_->compiler().placement().notes; }
 
 const std::vector<OutputSpec>& Model::outputs() const {
+  const ForkGuard guard;
   return with_errors([&]() -> const auto& { return program_->outputs(); });
 }
 
 PlanSummary Model::plan(const Shapes& shapes) const {
-  return with_errors([&] { return for_given_shapes([&] { return explain(program_->compiler(), shapes); }); });
+  return report_on(*program_, [&] { return explain(program_->compiler(), shapes); });
 }
 
 std::string Model::plan_html(const Shapes& shapes) const {
-  return with_errors([&] { return for_given_shapes([&] { return page_of(program_->compiler(), shapes); }); });
+  return report_on(*program_, [&] { return page_of(program_->compiler(), shapes); });
+}
+
+void Model::check_devices() const {
+  const ForkGuard guard;
+  with_errors([&] { program_->check_devices(); });
 }
 
 Session::Session(const Model& model)

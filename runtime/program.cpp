@@ -26,6 +26,14 @@ Binding binding_of(const Tensor& tensor, const Stage::Input& input) {
   return binding;
 }
 
+std::vector<Binding> bindings_of(Tensors inputs, const Stage& stage) {
+  std::vector<Binding> bindings;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    bindings.push_back(binding_of(*inputs[index], stage.inputs[index]));
+  }
+  return bindings;
+}
+
 }  // namespace
 
 Program::Program(Graph graph, const Options& options) : Program(compile_to_run(std::move(graph), options)) {}
@@ -36,7 +44,39 @@ Program::Program(Compiler compiler, const Opener& open)
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
   open_devices(open);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
-    fixed_plan_ = plans_.front().emplace_back(load(compiler_.plan_from_host()));
+    fixed_plan_ = plans_.front().emplace_back(load(plan_fixed_shapes()));
+  }
+}
+
+// The caller may yet give buffers for the outputs. If the plan fails even so, the error names a budget for any caller.
+Plan Program::plan_fixed_shapes() const {
+  try {
+    const std::size_t outputs = compiler_.staging().stages.front().outputs.size();
+    return compiler_.plan_from_host({}, {.has_buffer = std::vector(outputs, true)});
+  } catch (const OverBudget&) {
+    if (!compiler_.budgets().contains(host_device)) throw;
+    return compiler_.plan_from_host();
+  }
+}
+
+void Program::refuse_if_inherited() const {
+  if (!is_inherited_) return;
+  for (const auto& [id, device] : devices_) {
+    if (id.type != DeviceType::cuda) continue;
+    throw Error({.code = ErrorCode::device_unavailable,
+                 .where = concat(compiler_.graph().source, ", ", id),
+                 .cause = "the model was loaded before this process was forked, and CUDA does not survive a fork",
+                 .mend = "load GPU models only after the fork, or start the process anew, as with spawn"});
+  }
+}
+
+// A GPU that is lost fails every call.
+void Program::check_devices() const {
+  refuse_if_inherited();
+  try {
+    for (const auto& [id, device] : devices_) device->make_event();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw error.within(compiler_.graph().source);
   }
 }
 
@@ -99,17 +139,13 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
                                                     const Claim& claim) const {
   const std::scoped_lock lock(mutex_);
   auto& plans = plans_[stage];
-  const auto cached =
-      std::ranges::find_if(plans, [&](const auto& plan) { return plan->serves(inputs, output_devices); });
+  const auto cached = find_plan(stage, inputs, output_devices);
   if (cached != plans.end() && claim.force != Claim::Force::afresh) {
     plans.splice(plans.begin(), plans, cached);
     if (claim.force == Claim::Force::alone) evict_all_but(plans.front().get());
     return plans.front();
   }
-  std::vector<Binding> bindings;
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    bindings.push_back(binding_of(*inputs[index], compiler_.staging().stages[stage].inputs[index]));
-  }
+  const std::vector<Binding> bindings = bindings_of(inputs, compiler_.staging().stages[stage]);
   Plan plan = compiler_.plan(bindings, output_devices, stage, occupancy_for(claim));
   std::vector<std::shared_ptr<void>> still_needed;
   if (claim.force != Claim::Force::none) {
@@ -124,8 +160,42 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
   return plans.front();
 }
 
+// A fork can leave an evicted plan in the list.
+Program::Plans::iterator Program::find_plan(std::size_t stage, Tensors inputs,
+                                            std::span<const DeviceId> output_devices) const {
+  return std::ranges::find_if(
+      plans_[stage], [&](const auto& plan) { return !plan->is_evicted() && plan->serves(inputs, output_devices); });
+}
+
+std::vector<Binding> Program::foresee_outputs(std::size_t stage, Tensors inputs,
+                                              std::span<const DeviceId> output_devices) const {
+  constexpr std::int64_t most_folded = 1 << 16;
+  if (const std::scoped_lock lock(mutex_); find_plan(stage, inputs, output_devices) != plans_[stage].end()) return {};
+  const Stage& part = compiler_.staging().stages[stage];
+  std::vector<Binding> outputs;
+  try {
+    const TypedGraph typed = compiler_.specialize(part, bindings_of(inputs, part), most_folded);
+    for (const ValueId output : typed.outputs) {
+      outputs.push_back(output == no_value ? absent_binding(host_device)
+                                           : Binding{typed.values[output].operand.type, host_device});
+    }
+  } catch (const Error&) {
+    return {};  // A shape depends on a large constant, or else planning will meet the same error.
+  }
+  return outputs;
+}
+
+// It is not worth a wait for another thread's planning.
+void Program::forget_plans(const std::function<bool(const Plan&)>& is_unwanted) const {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  for (Plans& plans : plans_) {
+    plans.remove_if([&](const auto& loaded) { return loaded.use_count() == 1 && is_unwanted(loaded->plan); });
+  }
+}
+
 Occupancy Program::occupancy_for(const Claim& claim) const {
-  Occupancy occupancy{.taken = claim.workspaces, .arenas = claim.arenas};
+  Occupancy occupancy{.taken = claim.workspaces, .arenas = claim.arenas, .has_buffer = claim.has_buffer};
   const bool keeps_weights = claim.force == Claim::Force::none;
   if (keeps_weights)
     occupancy.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };

@@ -17,6 +17,14 @@ std::size_t bytes_needed(const Plan& plan, const Arena& arena) {
 
 }  // namespace
 
+Memory allocate_pages(Device& device, std::size_t bytes) {
+  constexpr std::size_t least_returned_bytes = 64 << 10;
+  Memory memory = device.allocate(bytes);
+  if (!device.target().id().is_host() || bytes < least_returned_bytes) return memory;
+  return {memory.get(),
+          [memory, bytes](std::byte* pages) { madvise(pages, bytes - bytes % getpagesize(), MADV_DONTNEED); }};
+}
+
 bool Resources::has_room_for(const Plan& plan, const Arena& arena) const {
   const auto held = arenas_.find(arena.device);
   return held != arenas_.end() && held->second.bytes >= bytes_needed(plan, arena);
@@ -33,7 +41,7 @@ void Resources::make_room_for(const Plan& plan) {
     located([&] { return concat(program_.compiler().graph().source, ", the arena on ", arena.device); },
             [&] {
               const std::size_t bytes = bytes_needed(plan, arena);
-              Allocation allocation{program_.device(arena.device).allocate(bytes), bytes, {}};
+              Allocation allocation{allocate_pages(program_.device(arena.device), bytes), bytes, {}};
               for (const Arena& other : plan.arenas) {
                 if (!arena.device.is_host() || other.device.is_host() || bytes == 0) continue;
                 allocation.pins.push_back(program_.device(other.device).pin(allocation.memory, bytes));
@@ -43,14 +51,9 @@ void Resources::make_room_for(const Plan& plan) {
   }
 }
 
-// The allocator may keep what is freed, so the host's pages are given back to the system first.
-void Resources::free_arenas() {
-  if (const auto host = arenas_.find(host_device); host != arenas_.end()) {
-    Allocation& arena = host->second;
-    arena.pins.clear();
-    madvise(arena.memory.get(), arena.bytes - arena.bytes % getpagesize(), MADV_DONTNEED);
-  }
-  arenas_.clear();
+std::size_t Resources::arena_bytes(DeviceId device) const {
+  const auto held = arenas_.find(device);
+  return held == arenas_.end() ? 0 : held->second.bytes;
 }
 
 DeviceBytes Resources::arena_bytes() const {

@@ -9,7 +9,10 @@
 
 namespace tandem {
 
-// A Session's share of the devices: its queues, and one arena on each that is as large as its largest plan needs.
+// As Device::allocate. The host's pages go back to the system when they are freed, where malloc might keep them.
+Memory allocate_pages(Device& device, std::size_t bytes);
+
+// A Session's share of the devices: its queues, and one arena on each that is as large as its plans need.
 class Resources {
  public:
   explicit Resources(const Program& program) : program_(program) {}
@@ -21,9 +24,10 @@ class Resources {
   // Arenas that must grow are replaced, which ends every address in them.
   void make_room_for(const Plan& plan);
 
-  void free_arenas();
+  void free_arenas() { arenas_.clear(); }
 
   DeviceBytes arena_bytes() const;
+  std::size_t arena_bytes(DeviceId device) const;
 
   // For each device that has refused a workspace since this was last asked, what they all would have come to.
   DeviceBytes take_refused_workspaces();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "runtime/resources.h"
 
 namespace tandem {
 
@@ -13,10 +14,21 @@ Slots::Slots(const Program& program) : program_(program) {
 void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   inputs_ = inputs;
   outputs_ = outputs;
+  lacks_buffer_.clear();
+  for (const Tensor& output : outputs) lacks_buffer_.push_back(!output);
+  charges_.clear();
+  are_overlaps_checked_ = false;
   for (std::size_t slot = 0; slot < callers(); ++slot) {
     located([&] { return concat(program_.compiler().graph().source, ", ", name_of(slot)); },
             [&] { require_aligned(at(slot)); });
   }
+}
+
+void Slots::take_back_outputs() {
+  for (std::size_t slot = inputs_.size(); slot < callers(); ++slot) {
+    if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
+  }
+  charges_.clear();
 }
 
 const Tensor& Slots::at(std::size_t slot) const {
@@ -44,18 +56,34 @@ std::span<const DeviceId> Slots::output_devices_of(const Stage& stage) {
   return stage_devices_;
 }
 
+std::vector<bool> Slots::buffers_of(const Stage& stage) const {
+  std::vector<bool> given;
+  for (const std::size_t slot : stage.outputs) given.push_back(!lacks_buffer(slot));
+  return given;
+}
+
+void Slots::announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const {
+  if (!options.check_output) return;
+  const ForkWindow window;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const std::size_t slot = stage.outputs[index];
+    if (is_output(slot) && !outputs[index].absent) options.check_output(slot - inputs_.size(), outputs[index].type);
+  }
+}
+
 Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
   stage_outputs_.clear();
   for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
     if (slot < callers()) {
-      prepare_output(slot, plan.outputs[index]);
+      check_output(slot, plan.outputs[index]);
     } else {
       prepare_carried(carried_[slot - callers()], plan.outputs[index]);
     }
     stage_outputs_.push_back(&at(slot));
   }
-  refuse_overlaps();
+  if (!std::exchange(are_overlaps_checked_, true)) refuse_overlaps();
+  allocate_outputs(stage, plan);
   return stage_outputs_;
 }
 
@@ -69,12 +97,27 @@ DeviceBytes Slots::carried_bytes(const Stage& stage) const {
   return bytes;
 }
 
+Slots::Usage Slots::usage_on(DeviceId device) const {
+  Usage usage;
+  for (const Carried& carried : carried_) {
+    if (carried.device != device) continue;
+    usage.held += carried.capacity;
+    usage.needed += carried.tensor.bytes();
+  }
+  return usage;
+}
+
 void Slots::free_all() {
+  charges_.clear();
   for (Carried& carried : carried_) carried = {carried.device};
 }
 
 void Slots::free_outputs_of(const Stage& stage) {
-  for (const int slot : stage.outputs) free(slot);
+  for (const std::size_t slot : stage.outputs) {
+    if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
+    free(slot);
+  }
+  charges_.erase(&stage);
 }
 
 void Slots::free_all_but_live_at(std::size_t stage) {
@@ -93,13 +136,31 @@ void Slots::free(std::size_t slot) {
   if (slot >= callers()) carried_[slot - callers()] = {carried_[slot - callers()].device};
 }
 
-void Slots::prepare_output(std::size_t slot, const Binding& binding) {
+void Slots::check_output(std::size_t slot, const Binding& binding) const {
   if (binding.absent) throw bad_argument(slot, "it lies in a branch that is not taken", "pass it through an Either");
-  Tensor& output = outputs_[slot - inputs_.size()];
-  if (!output) output = Tensor(binding.type);
-  if (output.type() == binding.type) return;
+  const Tensor& output = at(slot);
+  if (lacks_buffer(slot) || output.type() == binding.type) return;
   throw bad_argument(slot, concat("it is ", output.type(), ", but the result is ", binding.type),
                      "give a tensor of that type, or leave it to Tandem to allocate");
+}
+
+void Slots::allocate_outputs(const Stage& stage, const Plan& plan) {
+  const auto for_each_missing = [&](const auto& visit) {
+    for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+      if (lacks_buffer(stage.outputs[index])) visit(stage.outputs[index], plan.outputs[index].type);
+    }
+  };
+  if (program_.compiler().budgets().contains(host_device)) {
+    std::size_t bytes = 0;
+    for_each_missing([&](std::size_t /*slot*/, const TensorType& type) { bytes += type.bytes(); });
+    try {
+      if (bytes > 0) charges_[&stage] = program_.counted(host_device)->adopt(nullptr, bytes);
+    } catch (const Error& error) {
+      was_refused_ = true;
+      throw error.within(concat(program_.compiler().graph().source, ", the outputs"));
+    }
+  }
+  for_each_missing([&](std::size_t slot, const TensorType& type) { outputs_[slot - inputs_.size()] = Tensor(type); });
 }
 
 void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
@@ -110,7 +171,7 @@ void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
   if (bytes > carried.capacity ||
       (bytes < carried.capacity && program_.compiler().budgets().contains(carried.device))) {
     carried = {carried.device};
-    carried = {carried.device, program_.device(carried.device).allocate(bytes), bytes};
+    carried = {carried.device, allocate_pages(program_.device(carried.device), bytes), bytes};
   }
   if (binding.absent) return;
   carried.tensor = Tensor(binding.type, carried.memory.get(), {}, carried.device);

@@ -10,8 +10,8 @@
 
 namespace server {
 
-// The requests in progress, from before their bodies are read. Bounds their number, and so their memory, and cancels
-// those whose clients have gone.
+// The requests in progress, from before their bodies are read until their replies are written. Bounds their number, and
+// so their memory, and cancels those whose clients have gone.
 class Admission {
   struct Entry {
     tandem::Cancellation cancellation;

@@ -63,6 +63,15 @@ std::string format_element(T value) {
   }
 }
 
+// A real is at most as long as a sign, its digits, a point and an exponent, and then may get ".0".
+template <class T>
+std::size_t longest_element() {
+  using Limits = std::numeric_limits<T>;
+  if (std::is_floating_point_v<T>)
+    return 2 + Limits::max_digits10 + 2 + std::to_string(Limits::max_exponent10).size() + 2;
+  return std::max(format_element(Limits::min()).size(), format_element(Limits::max()).size());
+}
+
 template <class T>
 std::string what_fits() {
   using Limits = std::numeric_limits<T>;
@@ -143,15 +152,34 @@ tandem::Tensor tensor_from_text(const tandem::TensorType& type, std::string_view
   return tensor;
 }
 
-std::string to_json_array(const tandem::Tensor& tensor) {
-  std::string text = "[";
+std::size_t most_encoded_bytes(const tandem::TensorType& type, bool binary) {
+  if (binary) return type.bytes();
+  std::size_t each = 0;
+  with_elements(tandem::Tensor({type.dtype, {0}}, nullptr),
+                [&]<class T>(std::span<T>) { each = longest_element<T>(); });
+  return (each + 1) * type.count();
+}
+
+void append_json_array(const tandem::Tensor& tensor, std::string& text, const std::function<void()>& checkpoint) {
+  constexpr std::size_t piece = 1 << 15;
+  text += '[';
   with_elements(tensor, [&](auto values) {
-    for (const auto value : values) {
-      if (text.size() > 1) text += ',';
-      text += format_element(value);
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      if (index % piece == 0) checkpoint();
+      if (index > 0) text += ',';
+      text += format_element(values[index]);
     }
   });
-  return std::move(text) + ']';
+  text += ']';
+}
+
+void append_bytes(const tandem::Tensor& tensor, std::string& bytes, const std::function<void()>& checkpoint) {
+  constexpr std::size_t piece = 4 << 20;
+  const std::string_view all(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+  for (std::size_t done = 0; done < all.size(); done += piece) {
+    checkpoint();
+    bytes += all.substr(done, piece);
+  }
 }
 
 }  // namespace server

@@ -3,6 +3,7 @@
 
 #include <tandem/tensor.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -14,7 +15,11 @@ tandem::Tensor tensor_from_bytes(const tandem::TensorType& type, std::string_vie
 // `text` is a "data" array as parse_request_json keeps it: flat, or nested as the shape is.
 tandem::Tensor tensor_from_text(const tandem::TensorType& type, std::string_view text);
 
-// A flat JSON array, with the fewest digits that give each element back.
-std::string to_json_array(const tandem::Tensor& tensor);
+// In JSON, each element counts as the longest of its type.
+std::size_t most_encoded_bytes(const tandem::TensorType& type, bool binary);
+
+// Both call `checkpoint` every few milliseconds. The array is flat, with the fewest digits that give each element back.
+void append_json_array(const tandem::Tensor& tensor, std::string& text, const std::function<void()>& checkpoint);
+void append_bytes(const tandem::Tensor& tensor, std::string& bytes, const std::function<void()>& checkpoint);
 
 }  // namespace server

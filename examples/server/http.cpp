@@ -12,12 +12,17 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <tuple>
+#include <utility>
 
 namespace server {
 namespace {
 
 // Most clients read no answer until they have sent all, so this much beyond the limit is read and thrown away.
 constexpr std::size_t max_discarded_bytes = 256 << 20;
+
+// A reply of up to this size goes into the socket's buffer at once.
+constexpr std::size_t piece_bytes = 64 << 10;
 
 class ThreadPerConnection : public httplib::TaskQueue {
  public:
@@ -109,6 +114,19 @@ void send_and_hang_up(Reply reply, httplib::Response& response) {
   });
 }
 
+// The memory and the place are given up just before the last byte, so a client that has its answer finds them free.
+void send_in_pieces(Reply reply, Clock::time_point deadline, httplib::Response& response) {
+  const auto shared = std::make_shared<Reply>(std::move(reply));
+  const auto write_piece = [shared, deadline](std::size_t offset, std::size_t length, httplib::DataSink& sink) {
+    if (Clock::now() >= deadline || offset + length > shared->body.size()) return false;
+    if (length > 1) return sink.write(&shared->body[offset], std::min(length - 1, piece_bytes));
+    const char last = shared->body[offset];
+    if (offset + 1 == shared->body.size()) std::ignore = std::exchange(*shared, {});
+    return sink.write(&last, 1);
+  };
+  response.set_content_provider(shared->body.size(), shared->content_type, write_piece);
+}
+
 // The usual soft limit is 1024, and each connection is a file.
 void allow_many_files() {
   rlimit files{};
@@ -170,6 +188,8 @@ class HttpServer::Impl {
     // Connections that are kept open must leave room for new ones, such as a health check's.
     if (reply.status < 400 && connections_ > options_.max_connections / 2) response.set_header("Connection", "close");
     if (body.broken()) return send_and_hang_up(std::move(reply), response);
+    if (reply.body.size() > piece_bytes)
+      return send_in_pieces(std::move(reply), Clock::now() + options_.max_pause, response);
     response.set_content(std::move(reply.body), reply.content_type);
   }
 

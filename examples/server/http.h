@@ -35,6 +35,7 @@ struct Reply {
   std::string body;
   std::string content_type = "application/json";
   std::map<std::string, std::string> headers = {};
+  std::shared_ptr<void> held = {};  // Lives until the body has been written, or the client has been cut off.
 };
 
 // Gives each connection a thread, so a request that waits never holds up another.
@@ -44,8 +45,9 @@ class HttpServer {
     std::string host = "127.0.0.1";
     int port = 8000;  // 0 takes a free one.
     std::size_t max_body_bytes = 64 << 20;
-    int max_connections = 1000;         // More wait to be accepted. At most half are kept open between requests.
-    std::chrono::seconds max_pause{5};  // Of a client, within a request or its answer.
+    int max_connections = 1000;  // More wait to be accepted. At most half are kept open between requests.
+    std::chrono::seconds max_pause{
+        5};  // Of a client within a request, and the most that it may take to read an answer.
   };
   using Handler = std::function<Reply(const Request&)>;
 

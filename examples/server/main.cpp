@@ -32,6 +32,12 @@ void add_rules(CLI::App& app, const std::string& name, std::vector<Rule>& rules,
   app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
 }
 
+void add_size(CLI::App& app, const std::string& name, std::size_t& bytes, const std::string& help) {
+  app.add_option(name, bytes, help)
+      ->transform(CLI::AsSizeValue(true))
+      ->check(CLI::Range(std::size_t{1}, std::size_t{1} << 40));
+}
+
 void add_options(CLI::App& app, Settings& settings) {
   auto& [model, service, http] = settings;
   app.add_option("MODEL", service.path, "A Tandem graph, an ONNX file, or a TVM .so or .tar")->required();
@@ -42,9 +48,8 @@ void add_options(CLI::App& app, Settings& settings) {
   app.add_option("--threads", model.threads, "CPU threads for each run; 0 takes all cores")->check(CLI::Range(0, 1024));
   app.add_option("--sessions", service.sessions, "Runs at a time; 0 fills the cores")->check(CLI::Range(0, 1024));
   app.add_option("--queue", service.queue, "Requests that may wait; more get 503")->check(CLI::Range(0, 10'000));
-  app.add_option("--max-request-size", http.max_body_bytes, "Such as 500kB or 64MiB; larger bodies get 413")
-      ->transform(CLI::AsSizeValue(true))
-      ->check(CLI::Range(std::size_t{1}, std::size_t{1} << 40));
+  add_size(app, "--max-request-size", http.max_body_bytes, "Such as 500kB or 64MiB; larger bodies get 413");
+  add_size(app, "--max-reply-size", service.max_reply_bytes, "Of a reply's tensors; a request for more gets 413");
   const auto set_timeout = [&](double seconds) {
     if (!(seconds > 0 && seconds <= 86'400)) throw CLI::ValidationError("--timeout", "give over 0, and at most a day");
     settings.service.timeout = std::chrono::duration<double>(seconds);

@@ -62,16 +62,6 @@ void refuse_other_extensions(const Json& tensor) {
   }
 }
 
-// Puts the tensor's name in front of any error from `work`.
-template <class Work>
-auto about(const std::string& role, const std::string& name, Work work) {
-  try {
-    return work();
-  } catch (const tandem::Error& error) {
-    throw error.within(role + " \"" + name + '"');
-  }
-}
-
 tandem::DType read_datatype(const std::string& name) {
   std::string known;
   for (const auto& [dtype, its_name] : datatypes) {
@@ -124,13 +114,10 @@ std::map<std::string, tandem::Tensor> read_inputs(const Json& message, std::stri
   return inputs;
 }
 
-std::size_t output_index(const std::string& name, const tandem::Model& model) {
+tandem::Error no_such_output(const tandem::Model& model) {
   std::string known;
-  for (std::size_t index = 0; index < model.outputs().size(); ++index) {
-    if (model.outputs()[index].name == name) return index;
-    known += " \"" + model.outputs()[index].name + '"';
-  }
-  throw bad_request("the model has no such output", "ask for any of" + known);
+  for (const tandem::OutputSpec& spec : model.outputs()) known += " \"" + spec.name + '"';
+  return bad_request("the model has no such output", "ask for any of" + known);
 }
 
 std::vector<Inference::Output> read_outputs(const Json& message, const tandem::Model& model) {
@@ -141,13 +128,19 @@ std::vector<Inference::Output> read_outputs(const Json& message, const tandem::M
     for (const tandem::OutputSpec& spec : model.outputs()) outputs.push_back({spec.name, outputs.size(), binary});
     return outputs;
   }
+  std::map<std::string_view, std::size_t> indices;
+  const std::vector<tandem::OutputSpec>& specs = model.outputs();
+  for (std::size_t index = 0; index < specs.size(); ++index) indices.emplace(specs[index].name, index);
+  std::vector<bool> is_wanted(specs.size());
   for (const Json& output : *wanted) {
     const std::string name = field(output, "name", a_string);
     about("output", name, [&] {
       refuse_other_extensions(output);
-      if (std::ranges::count(outputs, name, &Inference::Output::name)) throw bad_request("it is asked for twice");
-      outputs.push_back(
-          {name, output_index(name, model), parameter<bool>(output, "binary_data", a_flag).value_or(binary)});
+      const auto found = indices.find(name);
+      if (found == indices.end()) throw no_such_output(model);
+      if (is_wanted[found->second]) throw bad_request("it is asked for twice");
+      is_wanted[found->second] = true;
+      outputs.push_back({name, found->second, parameter<bool>(output, "binary_data", a_flag).value_or(binary)});
     });
   }
   return outputs;
@@ -167,21 +160,20 @@ std::size_t json_length(const Request& request, std::size_t body_length) {
 // Names and messages need not be valid UTF-8.
 std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-// Adds a field that is already JSON, so that a tensor's elements never become a tree of values.
-std::string dump_with(const Json& object, const std::string& key, const std::string& value) {
+// The object up to the value of one more field, so that a tensor's elements never become a tree of values.
+std::string dump_until(const Json& object, const std::string& key) {
   std::string text = dump(object);
   text.back() = ',';
-  return std::move(text) + '"' + key + "\":" + value + '}';
+  return text + '"' + key + "\":";
 }
 
+// The protocol demands both fields, and has no word for an unknown type or rank.
 Json describe(const tandem::OutputSpec& spec) {
-  Json tensor = {{"name", spec.name}};
-  if (spec.dtype) tensor["datatype"] = datatypes.at(*spec.dtype);
-  if (spec.dims) {
-    tensor["shape"] = Json::array();
-    for (const tandem::Dim& dim : *spec.dims) tensor["shape"].push_back(std::max<std::int64_t>(dim.size, -1));
+  Json shape = Json::array();
+  for (const tandem::Dim& dim : spec.dims.value_or(std::vector<tandem::Dim>(1))) {
+    shape.push_back(std::max<std::int64_t>(dim.size, -1));
   }
-  return tensor;
+  return {{"name", spec.name}, {"datatype", spec.dtype ? datatypes.at(*spec.dtype) : "BYTES"}, {"shape", shape}};
 }
 
 }  // namespace
@@ -202,29 +194,39 @@ Inference read_inference(const Request& request, const tandem::Model& model, Clo
 }
 
 Reply inference_reply(const std::string& model_name, const Inference& inference,
-                      const std::vector<tandem::Tensor>& results) {
-  std::string outputs;
+                      const std::vector<tandem::Tensor>& results, const std::function<void()>& checkpoint) {
+  Json message = {{"model_name", model_name}, {"model_version", model_version}};
+  if (inference.id) message["id"] = *inference.id;
+  Reply reply{.body = dump_until(message, "outputs") + '['};
+  std::string& body = reply.body;
+
+  // A string that grows is there twice for a moment. Pages that stay unused cost nothing.
+  constexpr std::size_t usual_entry_bytes = 256;
+  std::size_t room = body.size();
+  for (const Inference::Output& output : inference.outputs) {
+    room += usual_entry_bytes + most_encoded_bytes(results[output.index].type(), output.binary);
+  }
+  body.reserve(room);
+
   for (const Inference::Output& output : inference.outputs) {
     const tandem::Tensor& tensor = results[output.index];
     Json entry = {{"name", output.name}, {"datatype", datatypes.at(tensor.dtype())}, {"shape", tensor.shape()}};
-    if (!outputs.empty()) outputs += ',';
+    if (body.back() != '[') body += ',';
     if (output.binary) {
       entry["parameters"]["binary_data_size"] = tensor.bytes();
-      outputs += dump(entry);
+      body += dump(entry);
     } else {
-      outputs += dump_with(entry, "data", about("output", output.name, [&] { return to_json_array(tensor); }));
+      body += dump_until(entry, "data");
+      append_json_array(tensor, body, checkpoint);
+      body += '}';
     }
   }
-  Json message = {{"model_name", model_name}, {"model_version", model_version}};
-  if (inference.id) message["id"] = *inference.id;
-
-  Reply reply{.body = dump_with(message, "outputs", '[' + std::move(outputs) + ']')};
+  body += "]}";
   for (const Inference::Output& output : inference.outputs) {
     if (!output.binary) continue;
     reply.content_type = "application/octet-stream";
-    reply.headers.try_emplace(json_length_header, std::to_string(reply.body.size()));
-    const tandem::Tensor& tensor = results[output.index];
-    reply.body.append(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+    reply.headers.try_emplace(json_length_header, std::to_string(body.size()));
+    append_bytes(results[output.index], body, checkpoint);
   }
   return reply;
 }
@@ -245,10 +247,16 @@ Reply model_metadata(const std::string& name, const tandem::Model& model) {
                         {"outputs", outputs}})};
 }
 
-Reply liveness() { return {.body = dump({{"live", true}})}; }
+Reply liveness(const std::optional<std::string>& failure) {
+  if (!failure) return {.body = dump({{"live", true}})};
+  return {.status = 503, .body = dump({{"live", false}, {"error", *failure}})};
+}
 
-Reply readiness(const std::string& model_name, bool ready) {
-  return {.status = ready ? 200 : 503, .body = dump({{"name", model_name}, {"live", true}, {"ready", ready}})};
+Reply readiness(const std::string& model_name, bool is_open, const std::optional<std::string>& failure) {
+  const bool ready = is_open && !failure;
+  Json state = {{"name", model_name}, {"live", !failure}, {"ready", ready}};
+  if (failure) state["error"] = *failure;
+  return {.status = ready ? 200 : 503, .body = dump(state)};
 }
 
 Reply error_reply(int status, const std::string& message) {

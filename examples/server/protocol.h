@@ -4,6 +4,7 @@
 #include <tandem/model.h>
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -31,14 +32,17 @@ struct Inference {
 // Checks the message's form and the outputs' names. It is for the run to check that the inputs suit the model.
 Inference read_inference(const Request& request, const tandem::Model& model, Clock::time_point deadline);
 
-// `results` are all of the model's outputs.
+// `results` are all of the model's outputs. `checkpoint` is called every few milliseconds, and may throw.
 Reply inference_reply(const std::string& model_name, const Inference& inference,
-                      const std::vector<tandem::Tensor>& results);
+                      const std::vector<tandem::Tensor>& results, const std::function<void()>& checkpoint);
 
 Reply server_metadata();
 Reply model_metadata(const std::string& name, const tandem::Model& model);
-Reply liveness();
-Reply readiness(const std::string& model_name, bool ready);
+
+// `failure` is why the model can never run again, if that is so.
+Reply liveness(const std::optional<std::string>& failure);
+Reply readiness(const std::string& model_name, bool is_open, const std::optional<std::string>& failure);
+
 Reply error_reply(int status, const std::string& message);
 
 }  // namespace server

@@ -16,6 +16,16 @@ inline tandem::Error bad_request(std::string cause, std::string mend = {}) {
       {.code = tandem::ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
 }
 
+// Puts the tensor's name in front of any error from `work`.
+template <class Work>
+auto about(const std::string& role, const std::string& name, Work work) {
+  try {
+    return work();
+  } catch (const tandem::Error& error) {
+    throw error.within(role + " \"" + name + '"');
+  }
+}
+
 // A tensor's type may come after its "data", so that array is kept as text, in a binary value: its brackets, and each
 // element as it was written with a comma after it. [[1, 2.50], [true, "NaN"]] becomes [[1,2.50,][true,NaN,]].
 Json parse_request_json(std::string_view text);

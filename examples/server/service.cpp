@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "protocol.h"
+#include "reply_limit.h"
 
 namespace server {
 namespace {
@@ -32,9 +33,9 @@ Service::Service(tandem::Model model, Options options)
       options_(std::move(options)),
       pool_(model_, {.sessions = options_.sessions}),
       admission_(pool_.status().sessions + options_.queue) {
-  const Route ready{"GET", [this](auto&) { return readiness(options_.name, admission_.is_open()); }};
+  const Route ready{"GET", [this](auto&) { return readiness(options_.name, admission_.is_open(), lasting_failure()); }};
   routes_["/v2"] = {"GET", [](auto&) { return server_metadata(); }};
-  routes_["/v2/health/live"] = {"GET", [](auto&) { return liveness(); }};
+  routes_["/v2/health/live"] = {"GET", [this](auto&) { return liveness(lasting_failure()); }};
   routes_["/v2/health/ready"] = ready;
   routes_["/metrics"] = {"GET", [this](auto&) { return metrics(); }};
   const std::string unversioned = "/v2/models/" + options_.name;
@@ -75,13 +76,31 @@ Reply Service::infer(const Request& request) {
 }
 
 Reply Service::try_to_infer(const Request& request, Clock::time_point arrival) {
-  Admission::Ticket ticket(admission_);
+  const auto ticket = std::make_shared<Admission::Ticket>(admission_);
   const Inference inference = read_inference(request, model_, after(arrival, options_.timeout));
-  const auto timeout = std::min(options_.timeout, inference.timeout.value_or(options_.timeout));
+  const auto deadline = after(arrival, std::min(options_.timeout, inference.timeout.value_or(options_.timeout)));
+  const tandem::Cancellation cancellation = ticket->cancel_when(request.client_has_gone);
+  ReplyLimit limit(inference, options_.max_reply_bytes);
+  const auto check_output = [&](std::size_t index, const tandem::TensorType& type) { limit.add(index, type); };
   const std::vector<tandem::Tensor> results =
-      pool_.run(inference.inputs,
-                {.deadline = after(arrival, timeout), .cancellation = ticket.cancel_when(request.client_has_gone)});
-  return inference_reply(options_.name, inference, results);
+      pool_.run(inference.inputs, {.deadline = deadline, .cancellation = cancellation, .check_output = check_output});
+  Reply reply = inference_reply(options_.name, inference, results, [&] {
+    if (cancellation.is_cancelled()) throw Refusal(499, "the client has gone");
+    if (Clock::now() >= deadline)
+      throw Refusal(504, "the deadline passed while the reply was encoded; allow more time, or ask for binary data");
+  });
+  reply.held = ticket;
+  return reply;
+}
+
+// Only a new process gets a lost GPU back, so this fails the check of liveness too.
+std::optional<std::string> Service::lasting_failure() const {
+  try {
+    model_.check_devices();
+    return std::nullopt;
+  } catch (const tandem::Error& error) {
+    return for_clients(error);
+  }
 }
 
 // Clients know the model by its name, and have no business with the server's folders.

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "admission.h"
@@ -22,6 +23,7 @@ class Service {
     int sessions = 0;                             // As in tandem::PoolOptions.
     int queue = 64;                               // The requests that are admitted beyond those.
     std::chrono::duration<double> timeout{30.0};  // From a request's arrival.
+    std::size_t max_reply_bytes = 64 << 20;       // Of the tensors in a reply.
   };
 
   Service(tandem::Model model, Options options);
@@ -42,6 +44,7 @@ class Service {
 
   Reply infer(const Request& request);
   Reply try_to_infer(const Request& request, Clock::time_point arrival);
+  std::optional<std::string> lasting_failure() const;
   std::string for_clients(const tandem::Error& error) const;
   Reply metrics() const;
 

@@ -116,7 +116,8 @@ typedef struct tandem_copy {
 typedef struct tandem_memory {
   DLDevice device;
   size_t weight_bytes;
-  size_t arena_bytes;  // For each session.
+  size_t arena_bytes;   // For each session.
+  size_t output_bytes;  // For each run, unless its outputs are bound.
 } tandem_memory;
 
 TANDEM_API const tandem_node* tandem_plan_node(const tandem_plan* plan, size_t index);

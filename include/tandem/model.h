@@ -42,6 +42,9 @@ class TANDEM_API Model {
   // The plan as one page that needs no other file.
   std::string plan_html(const std::map<std::string, Shape>& shapes = {}) const;
 
+  // Throws if a device of the Model can run nothing more, as a GPU that is lost. Cheap enough for a health check.
+  void check_devices() const;
+
  private:
   friend class Session;
   friend class SessionPool;
@@ -63,10 +66,10 @@ class TANDEM_API Session {
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {});
 
   // Takes both lists in the Model's order. A default-constructed output is allocated; any other is written where it
-  // is and must have the right type. With shapes among the Session's latest 16, Tandem allocates nothing else.
+  // is and must have the right type. In a steady mix of up to 16 shapes, Tandem allocates nothing else.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options = {});
 
-  // Frees the arenas, which the next run allocates again.
+  // Frees the arenas, which the next run allocates again. One that is far too large for recent runs is freed unasked.
   void release_memory();
 
   // Runs that bind memory of this GPU start after the work that is then on `stream`, a cudaStream_t. Until this is

@@ -33,7 +33,8 @@ struct TANDEM_API Remap {
   static Remap parse(std::string_view rule);  // "cuda=sim" keeps each index; "cuda:1=sim:0" moves one device.
 };
 
-// A cap on all that a Model and its Sessions allocate on one device: weights, arenas and workspaces.
+// A cap on all that a Model and its Sessions allocate on one device: weights, arenas, workspaces, and outputs
+// until their run returns.
 struct TANDEM_API Budget {
   DeviceId device;
   std::size_t bytes = 0;

@@ -42,6 +42,7 @@ struct PlanSummary {
     bool estimated = false;                                 // The device is absent, so its figures may differ.
     std::size_t streamed_bytes = 0;  // Of weights that wait on the host, and are not among `weight_bytes`.
     std::optional<std::size_t> budget_bytes = {};
+    std::size_t output_bytes = 0;  // For each run, unless the caller gives buffers. Only the host has any.
   };
 
   std::vector<Node> nodes;  // Every node of the file, in dependency order.

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <tandem/export.h>
+#include <tandem/tensor.h>
 
 #include <chrono>
+#include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -35,6 +38,12 @@ struct RunOptions {
 
   std::optional<Clock::time_point> deadline = {};  // After it, the run throws ErrorCode::deadline_exceeded.
   std::optional<Cancellation> cancellation = {};
+
+  // These two are called on the caller's thread. What they throw ends the run, and reaches the caller.
+  // Between kernels and while the run waits for a Session, about every 50 ms. A shorter run never calls it.
+  std::function<void()> poll = {};
+  // With an output's index and type, before it is allocated or computed. It may be called again for the same output.
+  std::function<void(std::size_t index, const TensorType& type)> check_output = {};
 };
 
 }  // namespace tandem

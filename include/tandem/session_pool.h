@@ -39,7 +39,6 @@ class TANDEM_API SessionPool {
   ~SessionPool();
 
   // As Session::run, once a Session is free. The deadline and the cancellation also end the wait.
-  // The work, custom operators included, may be done on a thread of the pool's.
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {});
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options = {});
 

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -63,7 +64,10 @@ const Driver& load() {
 
 const Driver& driver() {
   static const Driver& loaded = load();
-  return loaded;
+  static const pid_t loader = getpid();
+  if (getpid() == loader) return loaded;
+  throw unavailable("this process was forked from one that had started CUDA, which does not survive a fork",
+                    "fork before any GPU is named or listed, or start the process anew, as with spawn");
 }
 
 }  // namespace tandem::cuda

@@ -37,8 +37,6 @@ Stream::Stream(DeviceId device, const SimOptions& options, std::uint32_t ordinal
     std::seed_seq seeds{static_cast<std::uint32_t>(*seed), static_cast<std::uint32_t>(*seed >> 32),
                         static_cast<std::uint32_t>(device.index), ordinal};
     random_.seed(seeds);
-  } else {
-    worker_ = std::thread([this] { serve(); });
   }
 }
 
@@ -53,6 +51,7 @@ Stream::~Stream() {
 
 std::uint64_t Stream::submit(Command command) {
   Lock lock(mutex_);
+  if (!options_.awkward_seed && !worker_.joinable()) worker_ = std::thread([this] { serve(); });
   if (submitted_ >= ring_size) advance(lock, submitted_ - ring_size + 1);
   ring_[submitted_++ % ring_size] = std::move(command);
   has_work_.notify_one();
@@ -75,12 +74,27 @@ std::exception_ptr Stream::drain() {
 }
 
 void Stream::serve() {
-  Lock lock(mutex_);
-  while (true) {
+  const auto await_command = [this] {
+    Lock lock(mutex_);
     has_work_.wait(lock, [this] { return closing_ || ended_ < submitted_; });
-    if (ended_ == submitted_) return;
+    return ended_ < submitted_;
+  };
+  while (await_command()) {
+    const ForkGuard guard;
+    Lock lock(mutex_);
     run_next(lock);
   }
+}
+
+// The parent's thread and waiters are not here to be ended, so what knows of them is made anew without a destructor.
+void Stream::forget_parent() {
+  std::construct_at(&mutex_);
+  std::construct_at(&has_work_);
+  std::construct_at(&reached_);
+  std::construct_at(&worker_);
+  ended_ = submitted_;
+  running_ = false;
+  failure_ = {};
 }
 
 // A wait names only commands that were submitted before it, so running one never comes back to this loop.
@@ -90,7 +104,12 @@ void Stream::advance(Lock& lock, std::uint64_t count) {
       run_next(lock);
     } else {
       awaited_ = std::min(awaited_, options_.awkward_seed ? ended_ + 1 : count);
-      reached_.wait(lock);
+      {
+        const ForkWindow window;
+        reached_.wait(lock);
+        lock.unlock();
+      }
+      lock.lock();
     }
   }
 }

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "kernels/device.h"
+#include "kernels/fork.h"
 
 namespace tandem::sim {
 
@@ -43,7 +44,7 @@ void copy_over_link(const SimOptions& options, std::byte* to, const std::byte* f
 
 // Runs commands in order, on a thread of its own. With an awkward seed it has no thread: a command runs when someone
 // waits for it or, at random, sooner, so that later work on other streams overtakes it wherever no wait forbids that.
-// After a failure, it skips copies and launches until it is drained.
+// After a failure, it skips copies and launches until it is drained. The child of a fork finds it empty.
 class Stream {
  public:
   // `ordinal` tells the streams of one device apart, so that each has its own awkward order.
@@ -69,6 +70,7 @@ class Stream {
   };
 
   void serve();
+  void forget_parent();
   void advance(Lock& lock, std::uint64_t count);
   void run_next(Lock& lock);
   void copy(const CopyCommand& command) const;
@@ -89,7 +91,8 @@ class Stream {
   Failure failure_;
   std::minstd_rand random_;
   unsigned haste_ = 0;
-  std::thread worker_;
+  std::thread worker_;  // Started by the first command.
+  AfterFork after_fork_{[this] { forget_parent(); }};
 };
 
 }  // namespace tandem::sim

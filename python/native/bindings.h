@@ -9,7 +9,10 @@
 #include <nanobind/stl/vector.h>
 #include <tandem/tandem.h>
 
+#include <functional>
 #include <string_view>
+
+#include "kernels/fork.h"
 
 // The extension module tandem._native, whose contract is python/tandem/_native.pyi.
 namespace tandem::python {
@@ -52,28 +55,22 @@ Tensor tensor_of(const Array& array);
 // A NumPy array that shares the elements. NumPy lacks bfloat16, so that gives an object which offers only DLPack.
 nb::object to_python(const Tensor& tensor);
 
+// For RunOptions::poll: runs Python's signal handlers, and throws what they raise. Empty on all but the main thread,
+// which `find_main_thread` must have been called to find.
+std::function<void()> signal_check();
+void find_main_thread();
+
+// Whether such a handler has called this code, in the middle of a run.
+bool is_in_signal_handler();
+
 // A Model with the pool that runs it.
-class ServedModel {
- public:
-  // `weights` is memory that the Model reads in place.
-  ServedModel(Model model, const PoolOptions& options, std::vector<Array> weights = {});
-  ServedModel(ServedModel&&) noexcept = default;
-  ~ServedModel();
+struct ServedModel {
+  ServedModel(Model loaded, const PoolOptions& options, std::vector<Array> borrowed = {})
+      : weights(std::move(borrowed)), model(std::move(loaded)), pool(model, options) {}
 
-  const Model& model() const { return state_->model; }
-
-  // Throws in a forked process, which has neither the pool's threads nor its devices.
-  SessionPool& pool() const;
-
- private:
-  struct State {
-    std::vector<Array> weights;
-    Model model;
-    SessionPool pool;
-  };
-
-  std::unique_ptr<State> state_;
-  int process_;
+  std::vector<Array> weights;  // Memory that the Model reads in place.
+  Model model;
+  SessionPool pool;
 };
 
 void bind_model(nb::module_& module);

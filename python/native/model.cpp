@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "graph/text.h"
 #include "python/native/bindings.h"
 #include "runtime/explain.h"
@@ -20,14 +18,14 @@ nb::tuple describe(const ServedModel& served) {
   nb::list inputs;
   nb::list outputs;
   nb::list notes;
-  for (const InputSpec& spec : served.model().inputs()) {
+  for (const InputSpec& spec : served.model.inputs()) {
     inputs.append(nb::make_tuple(text(spec.name), to_string(spec.dtype), shape_of(spec.dims)));
   }
-  for (const OutputSpec& spec : served.model().outputs()) {
+  for (const OutputSpec& spec : served.model.outputs()) {
     outputs.append(nb::make_tuple(text(spec.name), spec.dtype ? nb::cast(to_string(*spec.dtype)) : nb::none(),
                                   spec.dims ? nb::object(shape_of(*spec.dims)) : nb::none()));
   }
-  for (const std::string& note : served.model().notes()) notes.append(text(note));
+  for (const std::string& note : served.model.notes()) notes.append(text(note));
   return nb::make_tuple(inputs, outputs, notes);
 }
 
@@ -45,18 +43,22 @@ std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>&
   return tensors;
 }
 
-nb::list run(const ServedModel& served, const nb::list& given, const nb::list& buffers, std::optional<double> seconds,
+nb::list run(ServedModel& served, const nb::list& given, const nb::list& buffers, std::optional<double> seconds,
              const Cancellation* cancellation) {
-  RunOptions options;
+  RunOptions options{.poll = signal_check()};
   if (cancellation != nullptr) options.cancellation = *cancellation;
   if (seconds) {
     options.deadline = RunOptions::Clock::now() +
                        std::chrono::duration_cast<RunOptions::Clock::duration>(std::chrono::duration<double>(*seconds));
   }
   std::vector<Array> held;
-  const std::vector<Tensor> inputs = bind_arrays(given, served.model().inputs(), "input", to_read, held);
-  std::vector<Tensor> outputs = bind_arrays(buffers, served.model().outputs(), "output", to_write, held);
-  without_gil([&] { served.pool().run(inputs, outputs, options); });
+  const std::vector<Tensor> inputs = bind_arrays(given, served.model.inputs(), "input", to_read, held);
+  std::vector<Tensor> outputs = bind_arrays(buffers, served.model.outputs(), "output", to_write, held);
+  without_gil([&] {
+    // The run that the handler has interrupted may have the pool's only Session.
+    if (is_in_signal_handler()) return Session(served.model).run(inputs, outputs, options);
+    served.pool.run(inputs, outputs, options);
+  });
   nb::list results;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     results.append(buffers[index].is_none() ? to_python(outputs[index]) : nb::none());
@@ -72,11 +74,12 @@ struct Report {
 };
 
 nb::tuple plan_model(const ServedModel& served, const Shapes& shapes) {
-  return without_gil([&] { return Report{served.model().plan(shapes), served.model().plan_html(shapes)}; }).as_texts();
+  return without_gil([&] { return Report{served.model.plan(shapes), served.model.plan_html(shapes)}; }).as_texts();
 }
 
 nb::tuple plan_file(const std::filesystem::path& path, const Options& options) {
   const auto report = [&] {
+    const ForkGuard guard;
     const Compiler compiler(load_model(path, options, Purpose::plan), options);
     return Report{explain(compiler), page_of(compiler, {})};
   };
@@ -84,23 +87,6 @@ nb::tuple plan_file(const std::filesystem::path& path, const Options& options) {
 }
 
 }  // namespace
-
-ServedModel::ServedModel(Model model, const PoolOptions& options, std::vector<Array> weights) : process_(getpid()) {
-  SessionPool pool(model, options);
-  state_ = std::make_unique<State>(std::move(weights), std::move(model), std::move(pool));
-}
-
-// A forked process would wait for ever for threads that it does not have.
-ServedModel::~ServedModel() {
-  if (getpid() != process_) std::ignore = state_.release();
-}
-
-SessionPool& ServedModel::pool() const {
-  if (getpid() == process_) return state_->pool;
-  throw Error({.code = ErrorCode::unsupported,
-               .cause = "the model was loaded before this process was forked",
-               .mend = "load it in the process that runs it"});
-}
 
 void bind_model(nb::module_& module) {
   const auto releasing = nb::call_guard<ReleasedGil>();
@@ -112,7 +98,7 @@ void bind_model(nb::module_& module) {
       .def("describe", describe)
       .def("plan", plan_model)
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
-      .def("release_memory", [](const ServedModel& served) { served.pool().release_memory(); }, releasing);
+      .def("release_memory", [](ServedModel& served) { served.pool.release_memory(); }, releasing);
   module.def("plan_file", plan_file);
   module.def("load_file", [](const std::filesystem::path& path, const Options& options, int sessions) {
     return without_gil([&] { return ServedModel(Model::load(path, options), {sessions}); });

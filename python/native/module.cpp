@@ -55,6 +55,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = tandem::version();
   module.def("devices", device_rows);
   nb::class_<tandem::Options>(module, "Options").def(nb::init<>()).def("set", set_from_bytes);
+  find_main_thread();
   bind_model(module);
   bind_tvm(module);
 }

@@ -62,6 +62,7 @@ ServedModel load_graph(const tvm::GraphJson& graph, const tvm::LibraryFile& libr
     artifacts.weights[nb::cast<std::string>(name)] = tensor_of(held.emplace_back(to_read(value)));
   }
   Model model = without_gil([&] {
+    const ForkGuard guard;
     return ModelInternals::of(load_tvm_model(std::move(artifacts), "the graph", options, Purpose::run), options);
   });
   return {std::move(model), {.sessions = 1}, std::move(held)};

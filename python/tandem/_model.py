@@ -38,10 +38,13 @@ class Outputs(tuple[Any, ...]):
     """A run's arrays in the model's order, which can also be had by name. `dict(outputs)` works."""
 
     _names: tuple[str, ...]
+    _positions: dict[str, int]
 
-    def __new__(cls, arrays: Iterable[Any], names: tuple[str, ...]) -> "Outputs":
+    def __new__(
+        cls, arrays: Iterable[Any], names: tuple[str, ...], positions: dict[str, int] | None = None
+    ) -> "Outputs":
         outputs = super().__new__(cls, arrays)
-        outputs._names = names
+        outputs._names, outputs._positions = names, positions or _positions_of(names)
         return outputs
 
     def __getnewargs__(self) -> tuple[Any, ...]:
@@ -51,14 +54,19 @@ class Outputs(tuple[Any, ...]):
         return self._names
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return isinstance(name, str) and name in self._positions
 
     def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)
-        if key not in self._names:
+        if key not in self._positions:
             raise KeyError(f"there is no output {quote(key)}; {suggest(key, self._names)}")
-        return super().__getitem__(self._names.index(key))
+        return super().__getitem__(self._positions[key])
+
+
+def _positions_of(names: Sequence[str]) -> dict[str, int]:
+    """A name that is listed twice has its first position."""
+    return {names[index]: index for index in reversed(range(len(names)))}
 
 
 class Model:
@@ -72,6 +80,7 @@ class Model:
         self.notes = tuple(map(in_keywords, notes))
         self._input_names = {spec.name for spec in self.inputs}
         self._output_names = tuple(spec.name for spec in self.outputs)
+        self._output_positions = _positions_of(self._output_names)
 
     def run(
         self,
@@ -87,6 +96,7 @@ class Model:
 
         `out` has arrays to write outputs into, by name or in order. `timeout` is in seconds, and includes the wait for
         other callers. After a run that failed, the model works as before, and `out` may hold anything.
+        Ctrl-C ends a run on the main thread between two kernels.
         """
         arrays = self._order_inputs(inputs, named)
         buffers = self._order_buffers(out)
@@ -95,7 +105,7 @@ class Model:
         targets = [None if it is None else writable(it, spec) for it, spec in zip(buffers, self.outputs, strict=True)]
         results = self._native.run(arrays, targets, _to_seconds(timeout), cancellation)
         chosen = [result if buffer is None else buffer for result, buffer in zip(results, buffers, strict=True)]
-        return Outputs(chosen, self._output_names)
+        return Outputs(chosen, self._output_names, self._output_positions)
 
     def plan(self, shapes: Shapes | None = None) -> Plan:
         """`shapes` gives the free sizes, by input name."""

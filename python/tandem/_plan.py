@@ -47,6 +47,8 @@ class Plan:
         budget_bytes: int | None = None
         estimated: bool = False
         simulated: bool = False
+        output_bytes: int = 0
+        """For each run at a time, unless `out` gives buffers."""
 
     nodes: tuple[Node, ...]
     copies: tuple[Copy, ...]

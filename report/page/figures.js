@@ -26,16 +26,17 @@ function copiesTile() {
 }
 
 function deviceTile(device) {
-  const used = device.weight_bytes + device.arena_bytes;
+  const used = device.weight_bytes + device.arena_bytes + device.output_bytes;
   const whole = Math.max(1, used, device.budget_bytes ?? 0);
   const part = (kind, bytes) => html("i", { class: kind, style: `width:${(100 * bytes) / whole}%` });
-  const parts = [part("weights", device.weight_bytes), part("values", device.arena_bytes)];
+  const parts = [part("weights", device.weight_bytes), part("values", device.arena_bytes + device.output_bytes)];
   const nodes = data.nodes.filter((node) => node.device === device.name && node.boxes.length > 0);
   return tile(
     [deviceTag(device.name), ` · ${count(nodes.length, "node")}`],
     [sayBytes(used), "budget_bytes" in device && html("small", {}, ` budget ${sayBytes(device.budget_bytes)}`)],
     html("span", { class: `meter ${deviceClass(device.name)}` }, parts),
     `weights ${sayBytes(device.weight_bytes)} · arena ${sayBytes(device.arena_bytes)}`,
+    device.output_bytes > 0 && `outputs ${sayBytes(device.output_bytes)}`,
     device.streamed_bytes > 0 && `${sayBytes(device.streamed_bytes)} streamed from the host's weights`,
     device.estimated && "estimated: the device is absent",
   );

@@ -66,7 +66,8 @@ function drawBuffer(buffer, top, marks) {
 
 // Its height is that of the arena, or of what the budget leaves for it unless that would dwarf it.
 function arenaLanes(device, marks) {
-  const room = device.budget_bytes - device.weight_bytes;
+  const room = device.budget_bytes - device.weight_bytes - device.output_bytes;
+  const others = device.output_bytes > 0 ? "weights and outputs" : "weights";
   const showsRoom = room <= 2 * device.arena_bytes;
   const top = Math.max(device.arena_bytes, showsRoom ? room : 0);
   const line = (kind, bytes) => html("div", { class: `limit ${kind}`, style: `bottom:${percent(bytes, top)}` });
@@ -77,7 +78,7 @@ function arenaLanes(device, marks) {
     deviceTag(device.name, `${sayDevice(device.name)} arena, ${sayBytes(device.arena_bytes)}`),
     key("bound", `lower bound, ${sayBytes(device.lower_bound_bytes)}`),
     "budget_bytes" in device &&
-      key("budget", `budget less weights, ${sayBytes(room)}${showsRoom ? "" : " (far above)"}`),
+      key("budget", `budget less ${others}, ${sayBytes(room)}${showsRoom ? "" : " (far above)"}`),
   );
   const buffers = data.buffers.filter((buffer) => buffer.device === device.name);
   const scale = [sayBytes(top), "offset", "0"].map((text) => html("span", {}, text));

@@ -27,7 +27,7 @@ struct tandem_plan {
       copies.push_back({copy.value.c_str(), to_dl(copy.from), to_dl(copy.to), copy.bytes, name_of(copy.kind)});
     }
     for (const PlanSummary::Device& device : summary.devices) {
-      memories.push_back({to_dl(device.device), device.weight_bytes, device.arena_bytes});
+      memories.push_back({to_dl(device.device), device.weight_bytes, device.arena_bytes, device.output_bytes});
     }
   }
   tandem_plan(const tandem_plan&) = delete;

@@ -15,40 +15,43 @@ using namespace tandem::c;
 namespace {
 
 template <class Spec>
-std::size_t position_of(const char* name, const std::vector<Spec>& specs, const char* role) {
-  const auto found = std::ranges::find(specs, std::string_view(required(name, "name")), &Spec::name);
-  if (found != specs.end()) return found - specs.begin();
+Positions positions_of(const std::vector<Spec>& specs) {
+  Positions positions;
+  for (std::size_t index = 0; index < specs.size(); ++index) positions.emplace(specs[index].name, index);
+  return positions;
+}
+
+std::size_t position_of(const char* name, const Positions& positions, const char* role) {
+  if (const auto found = positions.find(required(name, "name")); found != positions.end()) return found->second;
   std::vector<std::string> known;
-  for (const Spec& spec : specs) known.push_back(spec.name);
+  for (const auto& entry : positions) known.emplace_back(entry.first);
+  std::ranges::sort(known, {}, [&](const std::string& other) { return positions.at(other); });
   throw bad_argument(concat("the model has no ", role, " ", quote(name)), suggest(name, known));
 }
 
-template <class Spec>
-void bind_named(std::vector<Tensor>& bound, const std::vector<Spec>& specs, const char* role, const char* name,
+void bind_named(std::vector<Tensor>& bound, const Positions& positions, const char* role, const char* name,
                 const DLTensor* tensor) {
-  Tensor& place = bound[position_of(name, specs, role)];
+  Tensor& place = bound[position_of(name, positions, role)];
   located([&] { return concat(role, " ", quote(name)); },
           [&] { place = tensor != nullptr ? from_dl(*tensor) : Tensor(); });
-}
-
-bool starts_within(const Tensor& part, const Tensor& whole) {
-  return std::less_equal()(whole.data(), part.data()) && std::less()(part.data(), whole.data() + whole.bytes());
 }
 
 }  // namespace
 
 tandem_request::tandem_request(const Model& model)
     : model_(model),
+      input_positions_(positions_of(model.inputs())),
+      output_positions_(positions_of(model.outputs())),
       inputs_(model.inputs().size()),
       bound_outputs_(model.outputs().size()),
       result_strides_(model.outputs().size()) {}
 
 void tandem_request::bind_input(const char* name, const DLTensor* tensor) {
-  bind_named(inputs_, model_.inputs(), "input", name, tensor);
+  bind_named(inputs_, input_positions_, "input", name, tensor);
 }
 
 void tandem_request::bind_output(const char* name, const DLTensor* tensor) {
-  bind_named(bound_outputs_, model_.outputs(), "output", name, tensor);
+  bind_named(bound_outputs_, output_positions_, "output", name, tensor);
 }
 
 void tandem_request::set_timeout(double seconds) {
@@ -71,14 +74,24 @@ RunOptions tandem_request::begin_run(const Model& model) {
     const InputSpec& spec = model_.inputs()[index];
     throw bad_argument(concat("input ", quote(spec.name)), "it is not bound", concat("bind a tensor of ", spec));
   }
-  std::erase_if(lent_, [&](const Tensor& result) {
-    const auto uses_it = [&](const Tensor& bound) { return starts_within(bound, result); };
-    return std::ranges::none_of(inputs_, uses_it) && std::ranges::none_of(bound_outputs_, uses_it);
-  });
+  free_unbound_results();
   results_ = bound_outputs_;
   RunOptions options{.cancellation = cancellation_};
   if (timeout_) options.deadline = RunOptions::Clock::now() + *timeout_;
   return options;
+}
+
+void tandem_request::free_unbound_results() {
+  if (lent_.empty()) return;
+  std::vector<const std::byte*> starts;
+  for (const auto* bound : {&inputs_, &bound_outputs_}) {
+    for (const Tensor& tensor : *bound) starts.push_back(tensor.data());
+  }
+  std::ranges::sort(starts);
+  std::erase_if(lent_, [&](const Tensor& result) {
+    const auto start = std::ranges::lower_bound(starts, result.data());
+    return start == starts.end() || !std::less()(*start, result.data() + result.bytes());
+  });
 }
 
 void tandem_request::end_run() {
@@ -89,7 +102,7 @@ void tandem_request::end_run() {
 }
 
 std::size_t tandem_request::result_named(const char* name) const {
-  const std::size_t index = position_of(name, model_.outputs(), "output");
+  const std::size_t index = position_of(name, output_positions_, "output");
   if (has_results_) return index;
   throw bad_argument(concat("output ", quote(name)), "the request has not run, or its last run failed",
                      "run it, and check the status");

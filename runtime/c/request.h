@@ -6,7 +6,16 @@
 
 #include <chrono>
 #include <optional>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
+
+namespace tandem::c {
+
+// Of inputs or outputs. A name that is listed twice has its first position.
+using Positions = std::unordered_map<std::string_view, std::size_t>;
+
+}  // namespace tandem::c
 
 struct tandem_request {
   explicit tandem_request(const tandem::Model& model);
@@ -30,9 +39,12 @@ struct tandem_request {
  private:
   tandem::RunOptions begin_run(const tandem::Model& model);
   void end_run();
+  void free_unbound_results();
   std::size_t result_named(const char* name) const;
 
   tandem::Model model_;
+  tandem::c::Positions input_positions_;
+  tandem::c::Positions output_positions_;
   std::vector<tandem::Tensor> inputs_;
   std::vector<tandem::Tensor> bound_outputs_;
   std::vector<tandem::Tensor> results_;

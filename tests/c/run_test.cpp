@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/c/support.h"
+#include "tests/support/child.h"
 
 namespace c_test {
 
@@ -22,6 +23,29 @@ TEST_CASE("runs use the caller's memory where it is") {
   REQUIRE_OK(tandem_request_bind_output(caller.request, "y", nullptr));
   CHECK(caller.answer() == std::vector<float>{36, 4, 9, 16});
   CHECK(y.values[0] == 25);
+}
+
+TEST_CASE("a budget covers the outputs that are not bound") {
+  const Model model = model_of(squares, options_of({{"budget", "cpu=15"}}));
+  Caller caller(model);
+  CHECK_REFUSED(caller.run(), TANDEM_OUT_OF_MEMORY, "--budget cpu:0=16");
+  Rows y{{0, 0, 0, 0}};
+  REQUIRE_OK(tandem_request_bind_output(caller.request, "y", &y.tensor));
+  CHECK(caller.answer() == std::vector<float>{1, 4, 9, 16});
+
+  Plan plan;
+  const tandem_input_shape shape{"x", 2, y.shape.data()};
+  REQUIRE_OK(tandem_plan_create(model_of(squares), &shape, 1, plan.out()));
+  CHECK(tandem_plan_memory(plan, 0)->output_bytes == 16);
+}
+
+TEST_CASE("a session works in the child of a fork") {
+  Caller caller(model_of(squares, options_of({{"device", "sim"}})));
+  Rows y{{0, 0, 0, 0}};
+  REQUIRE_OK(caller.run());
+  REQUIRE_OK(tandem_request_bind_output(caller.request, "y", &y.tensor));
+  CHECK(tandem::test::holds_in_child(
+      [&] { return caller.run() == TANDEM_OK && y.values == std::vector<float>{1, 4, 9, 16}; }));
 }
 
 TEST_CASE("offsets, dense strides and empty tensors are understood") {

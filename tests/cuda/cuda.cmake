@@ -42,6 +42,12 @@ if(TARGET test_onnx)
   tandem_use_standins(test_onnx_cuda 1 TANDEM_TEST_DEVICE=cuda)
 endif()
 
+# The server's tests preload this.
+add_library(break_gpu MODULE EXCLUDE_FROM_ALL tests/server/break_gpu.cpp)
+set_target_properties(break_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+target_link_libraries(break_gpu PRIVATE tandem_internal ${CMAKE_DL_LIBS})
+add_dependencies(server_test_libraries break_gpu standins)
+
 # Catch2 exits with 4 when every case was skipped.
 add_test(NAME test_cuda_hardware COMMAND test_cuda "[cuda],[conformance]")
 set_tests_properties(test_cuda_hardware PROPERTIES SKIP_RETURN_CODE 4)

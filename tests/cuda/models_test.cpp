@@ -8,6 +8,7 @@
 
 #include "graph/text.h"
 #include "tests/cuda/support.h"
+#include "tests/support/child.h"
 #include "tests/support/random_case.h"
 #include "tests/support/split_cases.h"
 
@@ -242,19 +243,64 @@ TEST_CASE("out of memory at load names the bytes needed and free", "[standin]") 
 TEST_CASE("a sticky error retires one GPU, with a message, and spares the rest", "[.sticky]") {
   standin::Controls& controls = standins();
   const Model reference = cpu_sandwich();
-  Session doomed(load(sandwich(cuda1, cuda1)));
-  Session spared(load(sandwich(cuda0, cuda0)));
+  const Model on_doomed = load(sandwich(cuda1, cuda1));
+  const Model on_spared = load(sandwich(cuda0, cuda0));
+  Session doomed(on_doomed);
+  Session spared(on_spared);
   std::mt19937 random;
   const auto run = [&] { solves_sandwich(doomed, reference, 20, random); };
   run();
+  on_doomed.check_devices();
   controls.break_gpu(1);
 
+  const auto check = [&] { on_doomed.check_devices(); };
   const auto load_anew = [] { load(sandwich(cuda1, cuda1), {.shapes = {{"x", {20, 32}}}}); };
-  for (const Error& error : {error_from(run), error_from(run), error_from(load_anew)}) {
+  for (const Error& error : {error_from(run), error_from(run), error_from(load_anew), error_from(check)}) {
     CHECK_THAT(error.what(), ContainsSubstring("cuda:1") && ContainsSubstring("retired") &&
                                  ContainsSubstring("cudaErrorIllegalAddress") && ContainsSubstring("restart"));
   }
+  on_spared.check_devices();
   CHECK(solves_sandwich(spared, reference, 20, random));
+}
+
+TEST_CASE("the child of a fork is told why it has no GPU, leaves CUDA alone, and has the CPU", "[standin][fork]") {
+  standin::Controls& controls = standins();
+  const Model reference = cpu_sandwich();
+  std::optional model = load(sandwich(cuda0, cuda0));
+  std::optional<Session> session(*model);
+  std::mt19937 random;
+  REQUIRE(solves_sandwich(*session, reference, 20, random));
+  const auto is_refused = [](const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      return error.code() == ErrorCode::device_unavailable && error.cause().find("forked") != std::string::npos;
+    }
+    return false;
+  };
+  CHECK(holds_in_child([&] {
+    const int objects = controls.counters().live_objects;
+    const bool all_refused = is_refused([&] { solves_sandwich(*session, reference, 20, random); }) &&
+                             is_refused([&] { const SessionPool pool(*model); }) &&
+                             is_refused([&] { model->check_devices(); }) &&
+                             is_refused([&] { const Program anew(sandwich(cuda0, cuda0).build(), {}); });
+    session.reset();
+    model.reset();
+    Session on_cpu(reference);
+    return all_refused && controls.counters().live_objects == objects && solves_sandwich(on_cpu, reference, 20, random);
+  }));
+  CHECK(solves_sandwich(*session, reference, 20, random));
+}
+
+TEST_CASE("a paced run on a GPU gives the same answer", "[cuda]") {
+  gpus(1);
+  constexpr int length = 40;
+  GraphBuilder file{.inputs = {float_input("y0", {4, 4})}, .outputs = {concat('y', length)}};
+  for (int link = 0; link < length; ++link)
+    file.nodes.push_back({concat('y', link + 1), "Softmax", {concat('y', link)}});
+  Session session(load(file, {.device = cuda0, .threads = 1}));
+  const std::map<std::string, Tensor> inputs{{"y0", Tensor::of({4, 4}, std::vector<float>(16))}};
+  CHECK(floats_of(session.run(inputs, {.cancellation = Cancellation()})[0]) == std::vector<float>(16, 0.25F));
 }
 
 // What the program prints, with these variables in front of it. It must succeed.

@@ -1,10 +1,13 @@
-"""Threads, deadlines, cancellation and forks."""
+"""Threads, deadlines, cancellation, signals and forks."""
 
-import multiprocessing
+import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -94,23 +97,81 @@ assert started.wait(60)
     subprocess.run(command, cwd=ROOT / "build" / "python", check=True, timeout=120)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_process_must_load_its_own_model_and_can():
-    x = LARGE[:256, :256]
-    weight = {"name": "w", "dtype": "float32", "shape": x.shape, "values": x.ravel().tolist()}
-    # Folding the square gives the loading thread OpenMP workers.
-    source = graph({"x": x.shape}, {"square": ("MatMul", "w", "w"), "y": ("MatMul", "x", "square")}, constants=[weight])
-    inherited = [tandem.load(source, threads=2, device=device) for device in ("sim", "cpu")]
-    inherited[0].run(x=x)
+@contextmanager
+def signalled_when(is_time, handler=signal.default_int_handler):
+    """Another thread sends SIGINT to this process once `is_time` holds."""
 
-    def child():
-        with refused("forked", "load it in the process", code="unsupported"):
-            inherited[0].run(x=x)
-        inherited.clear()
-        np.testing.assert_array_equal(tandem.load(source, threads=2).run(x=x)["y"], x)
+    def send():
+        while not is_time():
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
 
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    process.start()
-    process.join(30)
-    assert process.exitcode == 0
-    np.testing.assert_array_equal(inherited[1].run(x=x)["y"], x)
+    before = signal.signal(signal.SIGINT, handler)
+    sender = threading.Thread(target=send, daemon=True)
+    try:
+        sender.start()
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("place", [{}, {"op:MatMul": "sim"}])
+def test_ctrl_c_ends_a_run_before_its_last_kernel(place):
+    model = powers(301, place=place)
+    early, last = np.zeros_like(LARGE), np.zeros_like(LARGE)
+    with signalled_when(lambda: early[-1, -1] == 1), pytest.raises(KeyboardInterrupt):
+        model.run(x=LARGE, out=[early, last])
+    assert not last.any()
+    np.testing.assert_array_equal(model.run(x=SWAP)[1], SWAP)
+
+
+def test_ctrl_c_ends_a_wait_and_spares_the_run_of_another_thread(slow):
+    early, cancellation = np.zeros_like(LARGE), tandem.Cancellation()
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(slow.run, x=LARGE, out={"x1": early}, cancellation=cancellation)
+        while early[-1, -1] == 0 and not run.done():
+            time.sleep(0.001)
+        with pytest.raises(KeyboardInterrupt), signalled_when(lambda: time.sleep(0.1) or True):
+            slow.run(x=SWAP)
+        cancellation.cancel()
+        with refused(code="cancelled"):
+            run.result()
+
+
+def test_a_signal_handler_may_use_the_model_that_it_interrupts(slow):
+    early, cancellation, answers = np.zeros_like(LARGE), tandem.Cancellation(), []
+
+    def handler(*_):
+        answers.append(slow.run(x=SWAP)[1])
+        cancellation.cancel()
+
+    with signalled_when(lambda: early[-1, -1] == 1, handler), refused(code="cancelled"):
+        slow.run(x=LARGE, out={"x1": early}, cancellation=cancellation)
+    np.testing.assert_array_equal(answers, [SWAP])
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_forked_processes_use_their_parents_model_and_exit(device):
+    script = f"""
+import os, signal, sys, threading, numpy, tandem
+model = tandem.load(sys.argv[1] + "/model.json", place="*={device}", threads=2)
+images, expected = (numpy.load(f"{{sys.argv[1]}}/{{name}}.npy") for name in ("images", "probabilities"))
+def check():
+    numpy.testing.assert_allclose(model.run(images=images)[0], expected, atol=1e-4)
+def serve():
+    while True:
+        model.run(images=images)
+for child in range(8):
+    if child == 1:
+        check()
+    if child in (2, 3):
+        threading.Thread(target=serve, daemon=True).start()
+    if (pid := os.fork()) == 0:
+        signal.alarm(60)
+        check()
+        sys.exit()
+    assert os.waitpid(pid, 0)[1] == 0
+check()
+"""
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, DIGITS]
+    subprocess.run(command, cwd=ROOT / "build" / "python", check=True, timeout=120)

@@ -200,3 +200,13 @@ def test_no_array_is_kept_after_a_run(model):
         model.run(x=x, y=Y[:1], out=[total, None])
     gc.collect()
     assert (sys.getrefcount(x), sys.getrefcount(total)) == before
+
+
+def test_a_budget_covers_the_outputs_that_tandem_allocates():
+    x = np.ones((1000, 3), "float32")
+    assert sum_and_difference().plan({"x": x.shape}).devices[0].output_bytes == 2 * x.nbytes
+    model = sum_and_difference(budget={"cpu": 2 * x.nbytes - 1})
+    with refused("24000 for outputs", code="out_of_memory"):
+        model.run(x=x, y=x)
+    kept = [model.run(x=x, y=x, out={"difference": np.empty_like(x)})["sum"] for _ in range(3)]
+    np.testing.assert_array_equal(kept, [2 * x] * 3)

@@ -132,7 +132,7 @@ TEST_CASE("the verifier checks streamed weights and budgets", "[budget]") {
   const auto objection = [](const Plan& plan, const DeviceBytes& budgets = {}) {
     return error_from([&] { verify(plan, budgets); }).cause();
   };
-  const std::size_t on_host = good.arenas[0].bytes + 3 * storey_bytes;
+  const std::size_t on_host = good.arenas[0].bytes + 3 * storey_bytes + 2 * tower_width * sizeof(float);
   verify(good, {{host_device, on_host}, {sim0, good.arenas[1].bytes}});
   CHECK_THAT(objection(good, {{sim0, good.arenas[1].bytes - 1}}), ContainsSubstring("more than the budget"));
   CHECK_THAT(objection(good, {{host_device, on_host - 1}}), ContainsSubstring("more than the budget"));
@@ -182,7 +182,7 @@ TEST_CASE("a Session that does not fit is refused, and the others go on", "[budg
   const GraphBuilder file = encoder(1, 8);
   const Options options{.device = device, .threads = 1};
   const PlanSummary::Device memory = memory_on(device, explain(Compiler(file.build(), options)));
-  const std::size_t budget = memory.weight_bytes + 2 * memory.arena_bytes;
+  const std::size_t budget = memory.weight_bytes + 2 * memory.arena_bytes + memory.output_bytes;
   const Meter meter;
   const auto program = meter.load(file.build(), with_budget(options, device, budget));
 

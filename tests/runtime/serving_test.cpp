@@ -2,11 +2,12 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
-#include <set>
 
+#include "graph/text.h"
 #include "runtime/dispatcher.h"
 #include "runtime/explain.h"
 #include "tests/support/budgets.h"
+#include "tests/support/child.h"
 
 namespace tandem::test {
 namespace {
@@ -23,24 +24,30 @@ void wait_for(const std::function<bool()>& condition) {
 class GatedModel {
  public:
   std::function<void(float x)> at_first = [](float /*x*/) {};
+  std::function<void()> at_inference = [] {};
   std::atomic<int> passed_second = 0;
 
-  Model load(int threads = 1) {
+  Model load(int threads = 1, const std::vector<Budget>& budgets = {}) {
     return Model::from_memory(R"({"format": "tandem-graph", "version": 1, "opset": 21,
-      "inputs": [{"name": "x", "dtype": "float32", "shape": [1]}],
+      "inputs": [{"name": "x", "dtype": "float32", "shape": ["n"]}],
       "nodes": [{"name": "a", "op": "First", "inputs": ["x"]},
                 {"name": "b", "op": "Neg", "inputs": ["a"], "device_type": "sim"},
                 {"name": "y", "op": "Second", "inputs": ["b"]}],
       "outputs": ["y"]})",
                               {},
                               {.threads = threads,
+                               .budgets = budgets,
                                .operators = {gate("First", [this](float x) { at_first(x); }),
                                              gate("Second", [this](float /*x*/) { ++passed_second; })}});
   }
 
  private:
-  static CustomOperator gate(const std::string& name, const std::function<void(float)>& visit) {
-    return {name, [](auto inputs, auto&) { return std::vector{inputs[0]}; },
+  CustomOperator gate(const std::string& name, const std::function<void(float)>& visit) {
+    return {name,
+            [this](auto inputs, auto&) {
+              at_inference();
+              return std::vector{inputs[0]};
+            },
             [visit](std::span<const Tensor> inputs, std::span<const Tensor> outputs, auto&) {
               visit(outputs[0].values<float>()[0] = inputs[0].values<float>()[0]);
             }};
@@ -132,23 +139,152 @@ TEST_CASE("a pool fills the cores, and no more", "[pool][executor]") {
   CHECK(error_from([&] { SessionPool(gated.load(), {.sessions = -1}); }).code() == ErrorCode::invalid_argument);
   CHECK(error_from([&] { SessionPool(gated.load(), {.max_waiting = -1}); }).code() == ErrorCode::invalid_argument);
 
-  std::mutex mutex;
-  std::set<std::thread::id> leaders;
   std::atomic<int> arrived = 0;
+  std::atomic<int> inside = 0;
   gated.at_first = [&](float /*x*/) {
+    if (++inside > 2) throw std::runtime_error("too many");
     ++arrived;
     wait_for([&] { return arrived >= 2; });
-    const std::scoped_lock lock(mutex);
-    leaders.insert(std::this_thread::get_id());
+    --inside;
   };
   SessionPool pool(gated.load(2), {.sessions = 2});
   std::vector<std::future<std::optional<ErrorCode>>> calls;
   for (int caller = 0; caller < 12; ++caller) calls.push_back(start_call(pool, static_cast<float>(caller)));
   for (auto& call : calls) CHECK(call.get() == std::nullopt);
-  CHECK(leaders.size() == 2);
 
   gated.at_first = [](float /*x*/) { throw std::runtime_error("no"); };
   CHECK(start_call(pool, 1).get() == ErrorCode::custom_operator);
+}
+
+TEST_CASE("a run that is cancelled leaves most of an accelerator's kernels undone", "[executor]") {
+  constexpr int length = 50;
+  const Cancellation cancellation;
+  std::atomic<int> launches = 0;
+  const auto choose = [&](const Call& call, DeviceId /*device*/) {
+    KernelChoice choice{.name = "count", .operands = {Read{call.inputs[0].value, {1}}}, .outputs = {{1}}};
+    choice.kernel = [&](Queue& /*queue*/) -> Launch {
+      return [&](Addresses /*addresses*/) {
+        std::this_thread::sleep_for(1ms);
+        if (++launches == 10) cancellation.cancel();
+      };
+    };
+    return choice;
+  };
+  const auto count =
+      std::make_shared<Operator>(Operator{.name = "Count",
+                                          .inputs = {1, 1},
+                                          .outputs = {1, 1},
+                                          .infer = [](const Call& call) { return std::vector{call.inputs[0].type}; },
+                                          .own_kernel = choose});
+  GraphBuilder file{.inputs = {float_input("y0", {1})}, .outputs = {"last"}};
+  const DeviceId second = GENERATE(sim0, sim1);
+  for (int link = 0; link < length; ++link) {
+    file.nodes.push_back({.name = concat('y', link + 1),
+                          .inputs = {concat('y', link)},
+                          .pin = link < length / 2 ? sim0 : second,
+                          .own_operator = count});
+  }
+  file.nodes.push_back({"last", "Neg", {concat('y', length)}});
+  Executor executor(std::make_shared<Program>(file.build(), Options{.threads = 1}));
+  const std::vector inputs{Tensor::of<float>({1}, {1})};
+  std::vector<Tensor> outputs(1);
+  CHECK(error_from([&] { executor.run(inputs, outputs, {.cancellation = cancellation}); }).code() ==
+        ErrorCode::cancelled);
+  CHECK(launches <= 11);
+}
+
+TEST_CASE("what a poll throws ends a wait or a run, and the pool goes on", "[pool][executor]") {
+  struct Interrupt {};
+  const RunOptions interrupted{.poll = [] { throw Interrupt(); }};
+  GatedModel gated;
+  SessionPool pool(gated.load(), {.sessions = 1});
+  std::atomic<bool> open = false;
+  gated.at_first = [&](float /*x*/) { wait_for([&] { return open.load(); }); };
+  auto other = start_call(pool, 1);
+  wait_for([&] { return pool.status().running == 1; });
+  CHECK_THROWS_AS(negated(pool, 2, interrupted), Interrupt);
+  CHECK(pool.status().waiting == 0);
+  open = true;
+  CHECK(other.get() == std::nullopt);
+
+  gated.at_first = [](float /*x*/) { std::this_thread::sleep_for(2 * Watch::poll_interval); };
+  CHECK_THROWS_AS(negated(pool, 3, interrupted), Interrupt);
+  CHECK(gated.passed_second == 1);
+  CHECK(negated(pool, 4) == -4);
+}
+
+TEST_CASE("a child uses a Session and a pool of its parent's, however their other callers are caught", "[fork]") {
+  enum class Caught { never_run, idle, in_kernel, planning };
+  const auto caught = GENERATE(Caught::never_run, Caught::idle, Caught::in_kernel, Caught::planning);
+  GatedModel gated;
+  std::optional model = gated.load(2, GENERATE(std::vector<Budget>{}, std::vector<Budget>{{host_device, 1 << 20}}));
+  std::optional<Session> session(*model);
+  std::optional<SessionPool> pool(std::in_place, *model, PoolOptions{.sessions = 1});
+  const Cancellation cancellation;
+  if (caught == Caught::idle || caught == Caught::in_kernel) CHECK(negated(*session, 1) + negated(*pool, 2) == -3);
+
+  std::atomic<bool> open = false;
+  std::atomic<bool> is_held = false;
+  const auto hold = [&] {
+    is_held = true;
+    wait_for([&] { return open.load(); });
+  };
+  if (caught == Caught::in_kernel) gated.at_first = [&](float /*x*/) { hold(); };
+  if (caught == Caught::planning) gated.at_inference = hold;
+  std::vector<std::future<std::optional<ErrorCode>>> calls;
+  if (caught >= Caught::in_kernel) {
+    for (const float x : {3.0F, 4.0F}) calls.push_back(start_call(*pool, x, {.cancellation = cancellation}));
+    wait_for([&] { return is_held && pool->status().waiting == 1; });
+  }
+
+  const auto works = [&] { return negated(*session, 5) == -5 && negated(*pool, 6) == -6; };
+  CHECK(holds_in_child([&] {
+    open = true;
+    cancellation.cancel();
+    // It is too large for the budget, so it waits for all who hold a plan.
+    try {
+      pool->run({{"x", Tensor::of({1 << 18}, std::vector<float>(1 << 18))}});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory) return false;
+    }
+    const bool all_work = works() && holds_in_child(works);
+    session.reset();
+    pool.reset();
+    model.reset();
+    return all_work;
+  }));
+  open = true;
+  for (auto& call : calls) CHECK(call.get() == std::nullopt);
+  CHECK(works());
+}
+
+TEST_CASE("a child gets right answers while its parent's threads plan, run and evict", "[fork]") {
+  const GraphBuilder file = encoder(1, -1);
+  Options options{.threads = 2};
+  if (GENERATE(false, true)) options = with_budget({.place = {{"op:MatMul", sim0}}, .threads = 2}, sim0, 200'000);
+  Dispatcher pool(std::make_shared<const Program>(file.build(), options), {.sessions = 2});
+  std::mt19937 random;
+  const std::vector inputs{random_floats({5, 64}, random)};
+  const Tensor expected = run_once(file.build(), {.threads = 1, .fuse = false}, inputs)[0];
+
+  std::atomic<bool> done = false;
+  const auto keep_busy = [&](std::int64_t length) {
+    for (std::mt19937 own; !done; length = length % 40 + 1) {
+      std::vector<Tensor> outputs(1);
+      pool.run(std::vector{random_floats({length, 64}, own)}, outputs, {});
+    }
+  };
+  std::vector<std::future<void>> callers;
+  for (const std::int64_t first : {1, 14, 27}) callers.push_back(std::async(std::launch::async, keep_busy, first));
+  for (int child = 0; child < 15; ++child) {
+    CHECK(holds_in_child([&] {
+      std::vector<Tensor> outputs(1);
+      pool.run(inputs, outputs, {});
+      return error_between(outputs[0], expected) <= 1e-4;
+    }));
+  }
+  done = true;
+  for (auto& caller : callers) caller.get();
 }
 
 // Eight threads run an encoder on rows of their own, and each answer is compared with that of one thread alone.
@@ -205,7 +341,7 @@ TEST_CASE("a pool makes do with the Sessions that its budget holds", "[pool][bud
   const GraphBuilder file = encoder(1, is_fixed ? 24 : -1);
   const Options options{.threads = 1};
   const auto memory = memory_on(host_device, explain(Compiler(file.build(), options), {{"x", {24, 64}}}));
-  const std::size_t budget = memory.weight_bytes + room * memory.arena_bytes + memory.arena_bytes / 2;
+  const std::size_t budget = memory.weight_bytes + room * memory.arena_bytes + memory.output_bytes;
   const Meter meter;
   Dispatcher pool(meter.load(file.build(), with_budget(options, host_device, budget)), {.sessions = 4});
   CHECK(pool.status().sessions == (is_fixed ? room : 4));

@@ -5,10 +5,23 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
-from harness import PATIENCE, PROGRAM, answer_on, power_nodes, serving, unit_column, wait_until, write_graph
+from harness import (
+    BUILD,
+    PATIENCE,
+    PROGRAM,
+    answer_on,
+    power_nodes,
+    serving,
+    tensor,
+    unit_column,
+    wait_until,
+    write_graph,
+)
 
 QUICK = {"inputs": [unit_column(4)]}
 ENDLESS = {"inputs": [unit_column(1200)]}  # Over 1 TFLOP, in steps that are short enough to stop between.
@@ -82,6 +95,85 @@ def test_an_upload_may_pause_until_the_deadline(model):
         assert not select.select([connection], [], [], 5.5)[0]  # cpp-httplib alone gives up after 5 seconds.
         connection.sendall(b"}")
         assert_right(answer_on(connection))
+
+
+@pytest.fixture(scope="module")
+def filler(tmp_path_factory):
+    """Its outputs have the sizes that the input "shape" holds: "filled" is the input x over and over, "ones" is 1s."""
+    inputs = [("x", "float32", [1]), ("shape", "int64", [1])]
+    nodes = [("filled", "Expand", "x", "shape"), ("ones", "Expand", "one", "shape")]
+    path = tmp_path_factory.mktemp("m") / "filler.json"
+    return write_graph(path, inputs, nodes, ["filled", "ones"], [("one", np.float32([1]))])
+
+
+def filling(count, *outputs, **parameters):
+    inputs = [tensor("x", "FP32", [1], [0.1234567]), tensor("shape", "INT64", [1], [count])]
+    return {"inputs": inputs, "outputs": [{"name": name} for name in outputs], "parameters": parameters}
+
+
+def status_of(server, body):
+    with server.begin(body) as connection:
+        return int(connection.makefile("rb").readline().split()[1])
+
+
+def test_a_reply_over_the_limit_is_refused(filler):
+    with serving(filler, "--max-reply-size", 7200) as server:
+        assert [status_of(server, filling(count, binary_data_output=True)) for count in (900, 901)] == [200, 413]
+        assert [status_of(server, filling(count, "ones")) for count in (400, 401)] == [200, 413]  # 18 bytes each.
+        assert "--max-reply-size" in server.infer(filling(201))[1]["error"]
+
+
+@pytest.mark.parametrize("output", ["filled", "ones"])
+def test_a_large_reply_is_refused_before_it_is_computed(filler, output):
+    with serving(filler) as server:
+        assert server.infer(filling(100_000_000, output))[0] == 413
+        assert server.memory("VmHWM") < 200e6
+
+
+def test_a_request_keeps_its_place_until_its_reply_is_read(filler):
+    with serving(filler, "--sessions", 1, "--queue", 0) as server:
+        with server.begin(filling(3_000_000, "filled")) as slow:
+            server.wait_for(("tandem_requests_total", "200"), 1)
+            assert server.infer(filling(1))[0] == 503
+            assert answer_on(slow)[1]["outputs"][0]["data"] == [0.1234567] * 3_000_000
+        assert server.infer(filling(1))[0] == 200
+
+
+def test_a_client_that_reads_too_slowly_loses_its_place(filler):
+    with serving(filler, "--timeout", 2) as server, server.begin(filling(8_000_000, binary_data_output=True)) as slow:
+        server.wait_for(("tandem_requests_total", "200"), 1)
+        received = 0
+        while server.metrics()["tandem_requests_in_progress"] == 1:
+            received += len(slow.recv(1 << 16))
+            time.sleep(0.01)  # All would take over 9 seconds.
+        assert received < 32_000_000
+
+
+def test_the_deadline_ends_the_encoding_of_a_reply(filler):
+    with serving(filler, "--max-reply-size", "1GB") as server:
+        # The run takes a tenth of this time, and the encoding ten times as much.
+        assert status_of(server, filling(20_000_000, "filled", timeout=300_000)) == 504
+
+
+@pytest.mark.skipif(not (BUILD / "standins/libcudart.so.13").exists(), reason="this build has no CUDA back end")
+def test_health_fails_once_the_gpu_is_lost():
+    standins = {"LD_LIBRARY_PATH": f"{BUILD}/standins:{BUILD}/lib", "LD_PRELOAD": f"{BUILD}/lib/libbreak_gpu.so"}
+    with serving("examples/server/softmax.json", "--device", "cuda", env=standins) as server:
+        body = {"inputs": [tensor("scores", "FP32", [1, 4], [7] * 4)]}
+        paths = ("/v2/health/live", "/v2/health/ready", "/v2/models/softmax/ready")
+        assert [server.infer(body)[0]] + [server.request("GET", path)[0] for path in paths] == [200] * 4
+        server.request("GET", "/break-gpu")
+        assert server.infer(body)[0] == 500
+        for status, answer in (server.request("GET", path) for path in paths):
+            assert status == 503 and "cuda:0" in answer["error"]
+
+
+def test_metadata_has_a_type_and_a_shape_where_only_a_run_can_tell(tmp_path):
+    inputs = [("x", "float32", ["n"]), ("shape", "int64", ["rank"])]
+    nodes = [("where", "NonZero", "x"), ("reshaped", "Reshape", "x", "shape")]
+    with serving(write_graph(tmp_path / "m.json", inputs, nodes, ["where", "reshaped"])) as server:
+        outputs = server.request("GET", "/v2/models/m")[1]["outputs"]
+    assert [(output["datatype"], output["shape"]) for output in outputs] == [("INT64", [1, -1]), ("FP32", [-1])]
 
 
 def test_metrics_count_requests(model):

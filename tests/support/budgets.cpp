@@ -137,6 +137,7 @@ std::shared_ptr<const Program> Meter::load(const Graph& graph, const Options& op
 }
 
 std::size_t Meter::peak(DeviceId device) const { return record_->peak[device]; }
+std::size_t Meter::now(DeviceId device) const { return record_->now[device]; }
 std::size_t Meter::allocations() const { return record_->allocations; }
 
 Options with_budget(Options options, DeviceId device, std::size_t bytes) {
@@ -177,7 +178,7 @@ DeviceBytes check_smallest_budgets(const RandomCase& given, const std::vector<De
 int check_falling_budgets(const RandomCase& given, DeviceId device) {
   const PlanSummary summary = explain(Compiler(given.file.build(), given.options));
   const PlanSummary::Device unbounded = memory_on(device, summary);
-  const std::size_t all = unbounded.weight_bytes + unbounded.arena_bytes;
+  const std::size_t all = unbounded.weight_bytes + unbounded.arena_bytes + unbounded.output_bytes;
   if (all == 0) return 0;
   const std::size_t least = check_smallest_budgets(given, {device}).at(device);
   CAPTURE(to_string(device), least, all);

@@ -13,6 +13,7 @@ class Meter {
   std::shared_ptr<const Program> load(const Graph& graph, const Options& options) const;
 
   std::size_t peak(DeviceId device) const;
+  std::size_t now(DeviceId device) const;
   std::size_t allocations() const;
 
   struct Record;

@@ -4,6 +4,7 @@
 #include "kernels/cuda/nvidia/context.h"
 
 #include <cudaTypedefs.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <mutex>
@@ -53,6 +54,7 @@ class Contexts {
     pop_(&left);
   }
 
+  const pid_t process = getpid();
   std::shared_mutex releasing;
 
  private:
@@ -84,13 +86,15 @@ DeviceScope::DeviceScope(int ordinal) {
 DeviceScope::~DeviceScope() { Contexts::of_process().leave(callers_mode_); }
 
 // What is freed was made in a DeviceScope, so the contexts are there.
-void release(int ordinal, const std::function<void()>& free) noexcept {
+bool release(int ordinal, const std::function<void()>& free) noexcept {
   Contexts& contexts = Contexts::of_process();
+  if (getpid() != contexts.process) return false;
   const std::lock_guard lock(contexts.releasing);
   cudaStreamCaptureMode callers_mode{};
   const bool entered = contexts.enter(ordinal, callers_mode) == cudaSuccess;
   free();
   if (entered) contexts.leave(callers_mode);
+  return true;
 }
 
 std::shared_lock<std::shared_mutex> hold_releases() { return std::shared_lock(Contexts::of_process().releasing); }

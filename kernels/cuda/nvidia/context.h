@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <new>
 #include <shared_mutex>
+#include <tuple>
 
 #include "kernels/cuda/nvidia/status.h"
 
@@ -23,7 +25,14 @@ class DeviceScope {
 
 // For destructors: calls `free` with the GPU current, retired or not. Freeing may synchronise the whole GPU, which
 // would void a capture on any thread, so this waits for all holders of `hold_releases`. `free` must not call it.
-void release(int ordinal, const std::function<void()>& free) noexcept;
+// In the child of a fork, where CUDA must not be called, it returns false instead.
+bool release(int ordinal, const std::function<void()>& free) noexcept;
 [[nodiscard]] std::shared_lock<std::shared_mutex> hold_releases();
+
+// Keeps what could not be released from ever being destroyed.
+template <class T>
+void abandon(T owner) noexcept {
+  std::ignore = new (std::nothrow) T(std::move(owner));
+}
 
 }  // namespace tandem::cuda

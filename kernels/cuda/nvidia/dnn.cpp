@@ -53,7 +53,7 @@ template <class T>
 std::shared_ptr<T> released_with_gpu(int ordinal, std::shared_ptr<T> object, std::shared_ptr<void> parent = {}) {
   T* const address = object.get();
   return {address, [ordinal, object = std::move(object), parent = std::move(parent)](T* /*address*/) mutable {
-            release(ordinal, [&] { object.reset(); });
+            if (!release(ordinal, [&] { object.reset(); })) abandon(std::move(object));
           }};
 }
 

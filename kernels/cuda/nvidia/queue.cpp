@@ -43,11 +43,12 @@ CudaQueue::CudaQueue(int ordinal) : ordinal_(ordinal), followed_(ordinal) {
 }
 
 CudaQueue::~CudaQueue() {
-  release(ordinal_, [&] {
+  const bool released = release(ordinal_, [&] {
     succeeded(cudaStreamSynchronize(stream_));
     locals_.clear();
     succeeded(cudaStreamDestroy(stream_));
   });
+  if (!released) abandon(std::move(locals_));
 }
 
 void CudaQueue::copy(Location from, Location to, std::size_t bytes) {

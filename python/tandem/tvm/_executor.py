@@ -61,6 +61,8 @@ class Executor:
             self._arguments[name] = new = _Argument(aligned_zeros(shape, dtype), devices[0], f"input {quote(name)}")
             if name in weights:
                 new.become_weight(new._elements, is_set=False)
+        self._names = list(self._arguments)
+        self._indices = {name: index for index, name in enumerate(self._names)}
         self._outputs = [
             NDArray(aligned_zeros(shape, dtype), devices[0], f"output {index}")
             for index, (_, dtype, shape) in enumerate(outputs)
@@ -81,7 +83,7 @@ class Executor:
         return len(self._outputs)
 
     def get_input_index(self, name: str) -> int:
-        return list(self._arguments).index(name) if name in self._arguments else -1
+        return self._indices.get(name, -1)
 
     def get_input_info(self) -> dict[str, dict[str, Any]]:
         inputs = {name: argument for name, argument in self._arguments.items() if name not in self._loaded}
@@ -165,7 +167,7 @@ class Executor:
 
     def _name_of(self, key: Key) -> str:
         if not isinstance(key, str):
-            return list(self._arguments)[_checked_index(key, len(self._arguments), "input")]
+            return self._names[_checked_index(key, len(self._names), "input")]
         if key not in self._arguments:
             raise bad_argument("", f"the model has no input {quote(key)}", suggest(key, self._arguments))
         return key

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tandem {
+
+// Says when a Session should give up its memory on one device: after a row of runs that need far less.
+// Each time that the memory has to grow again the row gets longer, so that sizes which alternate settle.
+class ShrinkPolicy {
+ public:
+  static bool is_oversized(std::size_t held, std::size_t needed) { return needed < held / 2 && held - needed >= slack; }
+
+  // Counts a run. True if the Session should let go now.
+  bool after_run(std::size_t held, std::size_t needed);
+
+ private:
+  static constexpr std::size_t slack = 1 << 20;
+  static constexpr int least_patience = 16;  // A cycle of as many shapes as a Session keeps has a shorter row.
+  static constexpr int most_patience = 64;
+
+  int patience_ = least_patience;
+  int small_runs_ = 0;
+  std::size_t given_up_ = 0;
+};
+
+}  // namespace tandem
