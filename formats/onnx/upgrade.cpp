@@ -139,16 +139,7 @@ void spell_out_sampling(Rewrite& rewrite) {
 }
 
 // The nearest element was found by rounding up on the axes that shrink, as in ONNX's tests and in ONNX Runtime.
-void shrink_first(Rewrite& rewrite) {
-  NodeSpec& node = rewrite.node;
-  if (node.attrs.has("mode") && node.attrs.text("mode") != "nearest") return;
-  const std::vector<std::string> scales_and_one{node.inputs[2],
-                                                rewrite.add_constant("one", Tensor::of<float>({}, {1}))};
-  Attributes upwards = node.attrs;
-  upwards.set("nearest_mode", std::string("ceil"));
-  node.inputs[0] = rewrite.add_node("Resize", {rewrite.data(), "", rewrite.add_node("Min", scales_and_one)}, upwards);
-  node.inputs[2] = rewrite.add_node("Max", scales_and_one);
-}
+void round_by_scale(Rewrite& rewrite) { rewrite.node.attrs.set("nearest_mode", std::string("simple")); }
 
 // These operators took the axis, by default 1, and all later ones together.
 void flatten_around(Rewrite& rewrite) {
@@ -188,7 +179,7 @@ constexpr auto upgrades = std::to_array<Upgrade>({
     {"ReduceSum", 13, axes_to_input},
     {"ReduceSumSquare", 18, axes_to_input},
     {"Resize", 11, spell_out_sampling},
-    {"Resize", 11, shrink_first},
+    {"Resize", 11, round_by_scale},
     {"Slice", 10, ranges_to_inputs},
     {"Softmax", 13, flatten_around},
     {"Split", 13, split_to_input},

@@ -30,7 +30,7 @@ struct ResizedAxis {
 
   double scale() const { return width / from; }
   double unscaled(double position) const { return exact ? position * from / width : settled(position * from / width); }
-  bool changes_nothing() const { return to == from && width == from && start == 0 && end == 1; }
+  bool keeps_extent() const { return to == from && start == 0 && end == 1; }
 };
 
 // Exporters give an empty tensor for an input that they leave out.
@@ -106,7 +106,9 @@ std::vector<ResizedAxis> resized_axes(const Call& call) {
       axes[i].end = region[axes.size() + i];
     }
   }
-  std::erase_if(axes, [](const ResizedAxis& axis) { return axis.changes_nothing(); });
+  // As in PyTorch and ONNX Runtime, which copy the input whatever the scales are.
+  if (call.attrs.text("mode") != "cubic" && std::ranges::all_of(axes, &ResizedAxis::keeps_extent)) return {};
+  std::erase_if(axes, [](const ResizedAxis& axis) { return axis.keeps_extent() && axis.width == axis.from; });
   return axes;
 }
 
@@ -118,8 +120,10 @@ std::optional<double> coordinate_of(std::string_view mode, const ResizedAxis& ax
   if (mode == "tf_half_pixel_for_nn") return axis.unscaled(x + 0.5);
   if (mode == "half_pixel_symmetric") return axis.unscaled(x + 0.5 + (axis.width - axis.to) / 2) - 0.5;
   if (mode == "half_pixel" || (mode == "pytorch_half_pixel" && axis.to > 1)) return axis.unscaled(x + 0.5) - 0.5;
-  if (mode != "tf_crop_and_resize") return axis.to > 1 ? x * last / (axis.width - 1) : 0;
-  const double share = axis.to > 1 ? x / (axis.width - 1) : 0.5;
+  // The output's last element lies on the last one that is read, even if the scale gives a fractional width.
+  const auto last_output = static_cast<double>(axis.to - 1);
+  if (mode != "tf_crop_and_resize") return axis.to > 1 ? x * last / last_output : 0;
+  const double share = axis.to > 1 ? x / last_output : 0.5;
   const double place = settled(std::lerp(axis.start, axis.end, share) * last);
   return place >= 0 && place <= last ? std::optional(place) : std::nullopt;
 }
@@ -135,7 +139,7 @@ Operand nearest_positions(const Call& call, const Composer& compose, const Resiz
   const auto rounded = [&](double x) {
     if (mode == "round_prefer_floor") return std::ceil(x - 0.5);
     if (mode == "round_prefer_ceil") return std::floor(x + 0.5);
-    return mode == "floor" ? std::floor(x) : std::ceil(x);
+    return mode == "ceil" || (mode == "simple" && axis.scale() < 1) ? std::ceil(x) : std::floor(x);
   };
   Operand table = compose.blank({DType::int64, {axis.to}});
   const std::span positions = table.constant.values<std::int64_t>();
@@ -203,7 +207,7 @@ Operand resize_axis(const Call& call, const Composer& compose, Operand x, const 
 
 Replacement expand_resize(const Call& call, Expansion& expansion) {
   require_choice(call, "mode", {"nearest", "linear", "cubic"});
-  require_choice(call, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  require_choice(call, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"});
   require_choice(call, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   require_choice(call, "coordinate_transformation_mode",
                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",

@@ -212,6 +212,11 @@ std::vector<OperatorCase> worked_cases() {
       {"Tile", {row, list({2})}, {reals({2, -1, 4, 2, -1, 4})}},
       {"Trilu", {matrix}, {reals({2, 3}, {1, 2, 3, 0, 5, 6})}},
       {"Resize", {row, {}, reals(Floats{2})}, {reals({2, 2, -1, -1, 4, 4})}},
+      // 3 times 1.9 is 5.7, and the corners are those of 5 elements.
+      {"Resize",
+       {row, {}, reals(Floats{1.9F})},
+       {reals({2, 0.5, -1, 1.5, 4})},
+       {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}}},
       {"Resize", {row, {}, {}, list({6})}, {reals({2, 1.25, -0.25, 0.25, 2.75, 4})}, {{"mode", "linear"}}},
       {"ArgMax", {matrix}, {Tensor::of({1, 3}, Ints{1, 1, 1})}},
       {"ArgMin", {row}, {list({1})}},

@@ -32,7 +32,10 @@ In detail:
   row-major order, so without a reduction the last one wins.
 - `ArgMax` and `ArgMin` choose a NaN if there is one. `TopK` ranks NaN highest, and always sorts.
 - `Resize` allows for the rounding of a float scale, so 10 elements times 0.7 are 7. It rounds interpolated integers
-  to the nearest, saturating. The region of `tf_crop_and_resize` does not change the output's size.
+  to the nearest, saturating. The region of `tf_crop_and_resize` does not change the output's size. `align_corners`
+  and `tf_crop_and_resize` divide by the output's whole length, even where a scale gives a fractional one, and a linear
+  or nearest `Resize` that neither crops nor changes a size is the identity. Both are as in PyTorch and ONNX Runtime,
+  and unlike `onnx.reference`. `nearest_mode=simple` is opset 10's rule: up on an axis that shrinks, and otherwise down.
 - `NonMaxSuppression`, `NonZero` and `TopK` have no GPU kernel: they go to the CPU, unless a pin forbids it.
 - Normalisations sum their statistics, and `Attention` takes its softmax, in float32 or better, whatever `stash_type`
   says.

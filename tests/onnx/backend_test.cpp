@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::size_t selected_count = 1138;
 constexpr int fewest_passes = 1100;
+constexpr const char* wrong_answer = "WRONG ANSWER in ";
 
 // Written out, so that an operator that Tandem loses fails its tests and does not hide them.
 constexpr const char* promised_operators = R"(
@@ -75,9 +76,10 @@ std::vector<OnnxCase> select_cases() {
   return cases;
 }
 
-std::map<std::string, std::string> listed_refusals() {
+// The tests that a file beside this one lists, each with its reason.
+std::map<std::string, std::string> listed_in(const std::string& file) {
   std::map<std::string, std::string> reasons;
-  std::istringstream lines(read_text(TANDEM_TEST_DATA "/../onnx/refused.txt"));
+  std::istringstream lines(read_text(TANDEM_TEST_DATA "/../onnx/" + file));
   for (std::string name, reason; lines >> name >> std::ws && std::getline(lines, reason);) {
     if (name != "#") reasons[name] = reason;
   }
@@ -90,7 +92,7 @@ using Runner = std::function<std::vector<Tensor>(const Graph&, const std::vector
 std::string fault_of(const OnnxCase& test, const std::string& reason, const Runner& run) {
   try {
     const std::string found = difference(run(load_graph(test.model()), test.inputs()), test.outputs(), {});
-    if (!found.empty()) return "WRONG ANSWER in " + found;
+    if (!found.empty()) return wrong_answer + found;
     return reason.empty() ? "" : "it passes, so remove it from refused.txt";
   } catch (const Error& error) {
     const bool as_listed = !reason.empty() && error.cause().find(reason) != std::string::npos;
@@ -102,15 +104,23 @@ std::string fault_of(const OnnxCase& test, const std::string& reason, const Runn
 
 void check_backend(const std::string& title, const Runner& run) {
   static const std::vector<OnnxCase> cases = select_cases();
-  std::map<std::string, std::string> reasons = listed_refusals();
+  std::map<std::string, std::string> reasons = listed_in("refused.txt");
+  std::map<std::string, std::string> differences = listed_in("different.txt");
   std::vector<std::string> faults;
   int passed = 0;
   int refused = 0;
+  int different = 0;
   for (const OnnxCase& test : cases) {
     INFO(test.name());
     const auto listed = reasons.extract(test.name());
     const std::string fault = fault_of(test, listed ? listed.mapped() : "", run);
-    if (fault.empty()) {
+    if (differences.erase(test.name()) > 0) {
+      if (fault.starts_with(wrong_answer)) {
+        ++different;
+      } else {
+        faults.push_back(concat(test.name(), ": it is in different.txt, but ", fault.empty() ? "passes" : fault));
+      }
+    } else if (fault.empty()) {
       ++(listed ? refused : passed);
     } else {
       faults.push_back(concat(test.name(), ": ", fault));
@@ -118,13 +128,14 @@ void check_backend(const std::string& title, const Runner& run) {
   }
   for (const std::string& fault : faults) std::cout << fault << '\n';
   std::cout << concat("ONNX's node tests ", title, ": of ", cases.size(), ", ", passed, " pass, ", refused,
-                      " are refused as listed, and ", faults.size(), " fail\n");
+                      " are refused and ", different, " differ as listed, and ", faults.size(), " fail\n");
   CHECK(faults.empty());
   CHECK_FALSE(cases.empty());
   if (name_filter() != nullptr) return;
   CHECK(cases.size() == selected_count);
   CHECK(passed >= fewest_passes);
   CHECK(reasons.empty());
+  CHECK(differences.empty());
 }
 
 TEST_CASE("ONNX's node tests pass on each device", "[backend][device]") {

@@ -168,6 +168,30 @@ TEST_CASE("Resize takes a scale as it was written, and rounds and saturates inte
   CHECK(Ints(values.begin(), values.end()) == Ints{0, 0, 0, 128, 255, 255, 255, 255});
 }
 
+TEST_CASE("Resize aligns corners by the whole output length, where a scale gives a fractional one") {
+  const Tensor x = flat<float>({0, 10, 40, 90, 160, 250, 360});
+  const std::string mode = GENERATE("nearest", "linear", "cubic");
+  const auto halved = [&](const std::string& transformation, const Tensor& region) {
+    return floats_of(result_of("Resize", {x, region, flat<float>({0.5F})},
+                               {{"mode", mode}, {"coordinate_transformation_mode", transformation}}));
+  };
+  CHECK(halved("align_corners", {}) == Floats{0, 90, 360});
+  CHECK(halved("tf_crop_and_resize", flat<float>({0, 1})) == Floats{0, 90, 360});
+  CHECK(halved("tf_crop_and_resize", flat<float>({1, 0})) == Floats{360, 90, 0});
+}
+
+TEST_CASE("A linear or nearest Resize that changes no size is the identity") {
+  const Floats x{0, 10, 40, 90};
+  const std::string mode = GENERATE("nearest", "linear");
+  const std::string transformation = GENERATE("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric");
+  const Attributes attrs{{"mode", mode}, {"coordinate_transformation_mode", transformation}, {"nearest_mode", "floor"}};
+  CHECK(floats_of(result_of("Resize", {flat(x), {}, flat<float>({1.2F})}, attrs)) == x);
+
+  const Attributes mirror{{"mode", mode}, {"coordinate_transformation_mode", "tf_crop_and_resize"}};
+  CHECK(floats_of(result_of("Resize", {flat(x), flat<float>({1, 0}), flat<float>({1})}, mirror)) ==
+        Floats{90, 40, 10, 0});
+}
+
 TEST_CASE("ConvTranspose and what is fused into it match the definition") {
   const std::int64_t groups = GENERATE(1, 2);
   const std::int64_t extra = GENERATE(0, 2);  // With 2, the output is longer than the patches reach.
