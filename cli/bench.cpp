@@ -11,7 +11,6 @@
 #include "kernels/registry.h"
 #include "report/timing.h"
 #include "runtime/auto_place.h"
-#include "runtime/cost_model.h"
 #include "runtime/loader.h"
 #include "runtime/profiler.h"
 #include "runtime/sweep.h"
@@ -74,7 +73,6 @@ void bench_once(const Request& request) {
     return std::make_shared<const Program>(std::move(graph), given->load_options());
   });
   const Compiler& compiler = benchmark.compiler();
-  cost_model(request.options, compiler.targets());  // A faulty cost file is refused before the wait, not after it.
   note_all(compiler.placement().notes);
   const std::vector<Tensor>& inputs = given->tensors();
   const Timing timing = benchmark.run(request, inputs, request.repeats(usual_repeats));

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "formats/graph_file.h"
 #include "formats/json_tensor.h"
 #include "formats/model_folder.h"
@@ -52,18 +54,24 @@ Dim read_dim(const Json& axis) {
   return {.size = axis.integer(-1)};
 }
 
-InputSpec read_input(const Json& input) {
-  input.allow_keys({"name", "dtype", "shape"});
-  InputSpec spec{.name = input.at("name").text(), .dtype = read_dtype(input)};
-  for (const Json& axis : input.at("shape").items()) spec.dims.push_back(read_dim(axis));
-  return spec;
-}
-
 template <class Read>
 auto read_list(const Json& list, const Read& read) {
   std::vector<decltype(read(list))> values;
   for (const Json& item : list.items()) values.push_back(read(item));
   return values;
+}
+
+InputSpec read_input(const Json& input) {
+  input.allow_keys({"name", "dtype", "shape"});
+  return {input.at("name").text(), read_dtype(input), read_list(input.at("shape"), read_dim)};
+}
+
+OutputSpec read_declared_output(const Json& output) {
+  output.allow_keys({"name", "dtype", "shape"});
+  OutputSpec spec{output.at("name").text()};
+  if (output.find("dtype") != nullptr) spec.dtype = read_dtype(output);
+  if (const Json* shape = output.find("shape")) spec.dims = read_list(*shape, read_dim);
+  return spec;
 }
 
 Attribute read_attribute(const Json& value, AttributeKind kind) {
@@ -161,6 +169,21 @@ std::pair<std::string, Tensor> read_constant(const Json& constant) {
   return {constant.at("name").text(), read_json_tensor(constant)};
 }
 
+// One for a value that is not an output is passed over, so that the outputs can be edited by themselves.
+std::vector<OutputSpec> read_declared_outputs(const Json& document, const std::vector<std::string>& outputs) {
+  std::map<std::string, OutputSpec> by_name;
+  for (const Json& entry : optional_items(document, "declared_outputs")) {
+    const OutputSpec spec =
+        located([&] { return describe("output", entry); }, [&] { return read_declared_output(entry); });
+    if (!by_name.emplace(spec.name, spec).second)
+      throw entry.error(concat(quote(spec.name), " is declared twice"), "remove one");
+  }
+  std::vector<OutputSpec> specs;
+  if (by_name.empty()) return specs;
+  for (const std::string& name : outputs) specs.push_back(by_name[name]);
+  return specs;
+}
+
 std::optional<SafetensorsFile> open_weights(const Json* name, const ModelSource& source) {
   if (source.memory && (name != nullptr || !source.memory->weights.empty())) {
     return SafetensorsFile(MappedFile::borrow(source.weights_for(name != nullptr ? name->text() : "")), "its weights");
@@ -178,8 +201,8 @@ bool is_symbol(std::string_view text) {
 
 GraphBuilder read_graph_file(const Json& document, const ModelSource& source) {
   require_format(document, graph_format, graph_version, "a Tandem graph", "tandem compile");
-  document.allow_keys(
-      {"format", "version", "opset", "weights", "fallback_device", "inputs", "constants", "nodes", "outputs"});
+  document.allow_keys({"format", "version", "opset", "weights", "fallback_device", "inputs", "constants", "nodes",
+                       "outputs", "declared_outputs"});
   check_opset(document.at("opset"));
 
   limits::nodes.require(optional_items(document, "nodes").size());  // Before they take the room.
@@ -189,6 +212,7 @@ GraphBuilder read_graph_file(const Json& document, const ModelSource& source) {
   file.constants = read_entries(document, "constant", read_constant);
   file.nodes = read_entries(document, "node", [&](const Json& node) { return read_node(node, source); });
   file.outputs = read_list(document.at("outputs"), [](const Json& name) { return name.text(); });
+  file.declared_outputs = read_declared_outputs(document, file.outputs);
   if (const Json* device = document.find("fallback_device")) file.fallback_device = read_device(*device);
   if (std::optional<SafetensorsFile> weights = open_weights(document.find("weights"), source)) {
     file.find_weight = [opened = std::move(*weights)](const std::string& tensor) { return opened.find(tensor); };

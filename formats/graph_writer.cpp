@@ -1,3 +1,5 @@
+#include <set>
+
 #include "formats/graph_file.h"
 #include "formats/json_tensor.h"
 #include "formats/safetensors.h"
@@ -70,12 +72,26 @@ std::string spell_node(const Graph& graph, const Node& node) {
   return object(members);
 }
 
-std::string spell_input(const InputSpec& input) {
-  const std::string shape = json_list(input.dims, [](const Dim& dim) {
+std::string spell_tensor(const std::string& name, std::optional<DType> dtype, const std::vector<Dim>& dims) {
+  const std::string shape = json_list(dims, [](const Dim& dim) {
     return dim.size >= 0 ? std::to_string(dim.size) : json_string(dim.symbol.empty() ? "?" : dim.symbol);
   });
-  return object({member("name", json_string(input.name)), member("dtype", json_string(to_string(input.dtype))),
-                 member("shape", shape)});
+  std::vector<std::string> members{member("name", json_string(name))};
+  if (dtype) members.push_back(member("dtype", json_string(to_string(*dtype))));
+  members.push_back(member("shape", shape));
+  return object(members);
+}
+
+// Only those that name a size, since all else is inferred again.
+std::vector<std::string> spell_declared_outputs(const Graph& graph) {
+  std::vector<std::string> entries;
+  std::set<std::string_view> seen;
+  for (const auto& [name, dtype, dims] : graph.declared_outputs) {
+    const bool names_a_size = dims && std::ranges::any_of(*dims, [](const Dim& dim) { return !dim.symbol.empty(); });
+    if (!names_a_size || !seen.insert(name).second) continue;
+    entries.push_back(spell_tensor(name, dtype, *dims));
+  }
+  return entries;
 }
 
 }  // namespace
@@ -90,7 +106,7 @@ std::vector<std::pair<std::string, Tensor>> weights_of(const Graph& graph) {
 
 std::string graph_file_text(const Graph& graph, const std::string& weights_name) {
   std::vector<std::string> inputs;
-  for (const InputSpec& input : graph.input_specs) inputs.push_back(spell_input(input));
+  for (const InputSpec& input : graph.input_specs) inputs.push_back(spell_tensor(input.name, input.dtype, input.dims));
   std::vector<std::string> nodes;
   for (const Node& node : graph.nodes) nodes.push_back(spell_node(graph, node));
 
@@ -108,6 +124,9 @@ std::string graph_file_text(const Graph& graph, const std::string& weights_name)
   }
   lines.push_back(member("nodes", one_per_line(nodes)));
   lines.push_back(member("outputs", spell_names(graph, graph.outputs)));
+  if (const auto declared = spell_declared_outputs(graph); !declared.empty()) {
+    lines.push_back(member("declared_outputs", one_per_line(declared)));
+  }
   return concat("{\n  ", join(lines, ",\n  "), "\n}\n");
 }
 

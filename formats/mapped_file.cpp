@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 
+#include "formats/file_descriptor.h"
 #include "formats/file_kinds.h"
 #include "formats/raw_bytes.h"
 #include "graph/limits.h"
@@ -19,23 +20,14 @@
 namespace tandem {
 namespace {
 
-class Descriptor {
- public:
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  explicit Descriptor(const std::string& path) : number_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (number_ < 0) throw system_failure("read", "check the path and its permissions");
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { ::close(number_); }
+// Without O_NONBLOCK, opening a pipe would wait for a writer.
+FileDescriptor open_to_read(const std::string& path) {
+  const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (number < 0) throw system_failure("read", "check the path and its permissions");
+  return FileDescriptor(number);
+}
 
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
-
-std::size_t regular_file_size(const Descriptor& file) {
+std::size_t regular_file_size(const FileDescriptor& file) {
   struct stat status{};
   if (::fstat(file.number(), &status) != 0) throw system_failure("read", "check the path and its permissions");
   if (S_ISREG(status.st_mode)) return static_cast<std::size_t>(status.st_size);
@@ -47,10 +39,15 @@ std::size_t regular_file_size(const Descriptor& file) {
                .mend = "save its content to a file, and name that"});
 }
 
+struct Mapping {
+  std::string_view bytes = {};
+  Backing backing = Backing::memory;
+};
+
 // Every live mapping. Only their pages can be dropped without loss.
 struct Mappings {
   std::mutex mutex;
-  std::map<const std::byte*, std::size_t> sizes;
+  std::map<const void*, Mapping> by_address;
 };
 
 const std::shared_ptr<Mappings>& live_mappings() {
@@ -58,30 +55,42 @@ const std::shared_ptr<Mappings>& live_mappings() {
   return mappings;
 }
 
-std::shared_ptr<const void> own_mapping(void* address, std::size_t size) {
+std::shared_ptr<const void> own_mapping(void* address, std::size_t size, Backing backing) {
   const std::shared_ptr<Mappings>& live = live_mappings();
   std::shared_ptr<void> owner(address, [live, size](void* mapped) {
     const std::scoped_lock lock(live->mutex);
-    live->sizes.erase(static_cast<std::byte*>(mapped));
+    live->by_address.erase(mapped);
     ::munmap(mapped, size);
   });
   const std::scoped_lock lock(live->mutex);
-  live->sizes[static_cast<std::byte*>(address)] = size;
+  live->by_address[address] = {{static_cast<const char*>(address), size}, backing};
   return owner;
+}
+
+// The mapping that holds the bytes, and so stays while they do. Empty if there is none.
+Mapping mapping_around(std::string_view bytes) {
+  Mappings& live = *live_mappings();
+  const std::scoped_lock lock(live.mutex);
+  const auto after = live.by_address.upper_bound(bytes.data());
+  if (bytes.empty() || after == live.by_address.begin()) return {};
+  const Mapping& before = std::prev(after)->second;
+  return std::less()(bytes.begin(), before.bytes.end()) ? before : Mapping();
 }
 
 }  // namespace
 
-MappedFile::MappedFile(const std::string& path) {
-  const Descriptor file(path);
+MappedFile::MappedFile(const std::string& path) : MappedFile(open_to_read(path), Backing::users_file) {
+  refuse_failed_download(bytes_);
+}
+
+MappedFile::MappedFile(const FileDescriptor& file, Backing backing) {
   const std::size_t size = regular_file_size(file);
   if (size == 0) return;
   limits::file_bytes.require(size);
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) throw system_failure("map", "free some memory, or copy the file to a local disk");
-  mapping_ = own_mapping(address, size);
+  mapping_ = own_mapping(address, size, backing);
   bytes_ = {static_cast<const char*>(address), size};
-  refuse_failed_download(bytes_);
 }
 
 MappedFile MappedFile::borrow(std::string_view bytes) {
@@ -103,18 +112,21 @@ Tensor MappedFile::tensor(const TensorType& type, std::uint64_t offset, std::uin
   return tensor_from_bytes(type, slice(offset, length), mapping_);
 }
 
-// The system maps a file's pages in large runs, so the tensor's neighbours come and go with it.
-void release_mapped_pages(const Tensor& tensor) {
+Backing backing_of(std::string_view bytes) { return mapping_around(bytes).backing; }
+
+// The system maps a file's pages in large runs, so the neighbours come and go too.
+void release_mapped_pages(std::string_view bytes) {
   constexpr std::size_t run = std::size_t{2} << 20;
-  Mappings& live = *live_mappings();
-  const std::scoped_lock lock(live.mutex);
-  const auto after = live.sizes.upper_bound(tensor.data());
-  if (after == live.sizes.begin()) return;
-  const auto& [start, size] = *std::prev(after);
-  const auto offset = reinterpret_cast<std::uintptr_t>(tensor.data()) - reinterpret_cast<std::uintptr_t>(start);
-  if (offset >= size) return;
-  const std::size_t first = offset - offset % run;
-  ::madvise(tensor.data() - (offset - first), std::min(size, offset + tensor.bytes() + run) - first, MADV_DONTNEED);
+  const std::string_view mapping = mapping_around(bytes).bytes;
+  if (mapping.empty()) return;
+  const std::size_t offset = bytes.data() - mapping.data();
+  const std::string_view pages = mapping.substr(offset - offset % run, offset % run + bytes.size() + run);
+  ::madvise(const_cast<char*>(pages.data()), pages.size(), MADV_DONTNEED);
+}
+
+Tensor detached(const Tensor& tensor) {
+  const std::string_view bytes = bytes_of(tensor);
+  return backing_of(bytes) == Backing::users_file ? tensor_from_bytes(tensor.type(), bytes) : tensor;
 }
 
 Error system_failure(std::string_view action, std::string mend) {

@@ -10,11 +10,20 @@
 
 namespace tandem {
 
+class FileDescriptor;
+
+// Where bytes lie. Nobody else can change a private file.
+enum class Backing { memory, users_file, private_file };
+
 // The bytes of a file, mapped read-only. Copies share the mapping. Errors leave it to the caller to name the file.
+// The bytes change when the file does, so nothing that outlives a load may point into a file of the user's.
 class MappedFile {
  public:
   // Refuses what is not a regular file, and what a failed download leaves.
   explicit MappedFile(const std::string& path);
+
+  // Maps an open file, whatever it holds.
+  MappedFile(const FileDescriptor& file, Backing backing);
 
   // Stands for a file with these bytes, which must outlive it. Its tensors are copies.
   static MappedFile borrow(std::string_view bytes);
@@ -34,8 +43,13 @@ class MappedFile {
   std::string_view bytes_;
 };
 
-// Lets go of the memory under a tensor that lies in a mapped file. It is read again if it is needed.
-void release_mapped_pages(const Tensor& tensor);
+Backing backing_of(std::string_view bytes);
+
+// Lets go of the memory under bytes that lie in a mapped file. They are read again if they are needed.
+void release_mapped_pages(std::string_view bytes);
+
+// The tensor, or a copy if it lies in a file of the user's.
+Tensor detached(const Tensor& tensor);
 
 // The failure that errno describes, for an action such as "read".
 Error system_failure(std::string_view action, std::string mend);

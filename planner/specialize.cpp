@@ -20,12 +20,11 @@ bool has_shape_inputs(const Call& call) {
 class Specializer final : public Expansion {
  public:
   Specializer(const Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate,
-              const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded = {})
+              const FoldingAllowance& allowance)
       : graph_(graph),
         placement_(placement),
         targets_(targets),
         evaluate_(evaluate),
-        most_folded_(most_folded),
         allowance_(allowance),
         typed_ids_(graph.values.size(), not_visited) {
     typed_.values.reserve(graph.values.size());
@@ -157,16 +156,14 @@ class Specializer final : public Expansion {
     }
     const std::vector<TensorType> types = call.op->infer(call);
     bool has_elements = false;
-    bool may_fold = !call.op->own_kernel;
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
       if (!call.outputs[i]) continue;
       has_elements |= types.at(i).count() > 0;
-      may_fold &= !most_folded_ || types[i].count() <= *most_folded_;
       call.outputs[i] = make_value(types[i]);
     }
     const DeviceId device = placement_.nodes[origin_].device;
     const bool known =
-        may_fold && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+        !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
     if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
       return call.op->decompose(call, *this);
     }
@@ -221,7 +218,6 @@ class Specializer final : public Expansion {
   const Placement& placement_;
   const Targets& targets_;
   const Evaluator& evaluate_;
-  std::optional<std::int64_t> most_folded_;
   FoldingAllowance allowance_;
   TypedGraph typed_;
   std::vector<ValueId> typed_ids_;                                     // For each of the graph's values.
@@ -249,8 +245,8 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded) {
-  Specializer specializer(graph, placement, targets, evaluate, allowance, most_folded);
+                      const FoldingAllowance& allowance) {
+  Specializer specializer(graph, placement, targets, evaluate, allowance);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();

@@ -67,7 +67,7 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   if (options.place_auto ? !is_pinned : compiler.placement().devices.size() == 1 && !names_a_device) return {};
   if (!is_cheap_to_try(graph)) return {};
 
-  const CostModel costs = cost_model(options, compiler.targets());
+  const CostModel costs = compiler.costs();
   const Plan plan = compiler.plan_from_host(shapes);
   const double ms = predict(plan, costs).latency_ms;
   if (ms < least_ms_to_warn_of) return {};

@@ -15,6 +15,8 @@
 #include "planner/summary.h"
 #include "planner/verifier.h"
 #include "runtime/auto_place.h"
+#include "runtime/cost_model.h"
+#include "runtime/detach.h"
 
 namespace tandem {
 namespace {
@@ -35,6 +37,15 @@ Targets cached_targets(const Options& options) {
 
 void discard_storage_ids(Graph& graph) {
   for (Value& value : graph.values) value.storage_id.reset();
+}
+
+// Its weights were copied as they were read, to memory where that code reads them best.
+bool has_precompiled_host_code(const Graph& graph, const Placement& placement) {
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Operator& op = *graph.nodes[index].op;
+    if (op.own_kernel && !op.custom && placement.nodes[index].device.is_host()) return true;
+  }
+  return false;
 }
 
 std::vector<InputSpec> with_sizes(const Graph& graph, const Shapes& shapes) {
@@ -67,6 +78,22 @@ Compiler::Compiler(Graph graph, const Options& options, const Choices& choices, 
   staging_ = cut_into_stages(graph_, placement_);
 }
 
+void Compiler::leave_files() {
+  costs_ = costs();
+  if (has_precompiled_host_code(graph_, placement_)) return;
+  std::vector<Tensor*> constants;
+  const auto add_those_of = [&](Graph& graph) {
+    for (Value& value : graph.values) {
+      if (value.constant) constants.push_back(&value.constant);
+    }
+  };
+  add_those_of(graph_);
+  for (Stage& stage : staging_.stages) add_those_of(stage.graph);
+  detach_constants(std::move(constants));
+}
+
+CostModel Compiler::costs() const { return costs_ ? *costs_ : cost_model(options_, targets_); }
+
 std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   std::vector<Binding> inputs;
   for (const InputSpec& spec : with_sizes(graph_, shapes)) {
@@ -82,25 +109,11 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs,
-                                std::optional<std::int64_t> most_folded) const {
+TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs) const {
   const auto budget = budgets_.find(host_device);
   return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
                             targets_, evaluate_,
-                            budget == budgets_.end() ? allowance_ : allowance_.within(budget->second), most_folded);
-}
-
-std::vector<std::optional<TensorType>> Compiler::output_types(const Shapes& shapes,
-                                                              std::optional<std::int64_t> most_folded) const {
-  const Stage& stage = staging_.stages.front();
-  const TypedGraph typed = specialize(stage, host_inputs(shapes), most_folded);
-  std::vector<std::optional<TensorType>> types(graph_.outputs.size());
-  for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
-    const std::size_t output = stage.outputs[index] - graph_.inputs.size();
-    if (output >= types.size() || typed.outputs[index] == no_value) continue;
-    types[output] = typed.values[typed.outputs[index]].operand.type;
-  }
-  return types;
+                            budget == budgets_.end() ? allowance_ : allowance_.within(budget->second));
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,

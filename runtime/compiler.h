@@ -11,6 +11,7 @@
 #include "planner/folding_allowance.h"
 #include "planner/placement.h"
 #include "planner/plan.h"
+#include "planner/predict.h"
 #include "planner/stages.h"
 #include "planner/typed_graph.h"
 
@@ -25,9 +26,15 @@ class Compiler {
   // Takes `choices` in place of a search, and `targets`, if given, in place of the devices' own.
   Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets = {});
 
+  // After this, what happens to the model's files and to the cost file changes nothing. Not thread-safe.
+  void leave_files();
+
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
   const DeviceBytes& budgets() const { return budgets_; }
+
+  // From Options::costs, or else estimates.
+  CostModel costs() const;
 
   // With Options::shapes applied to its inputs, and the outputs of folded nodes made constant.
   const Graph& graph() const { return graph_; }
@@ -37,10 +44,6 @@ class Compiler {
   // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
 
-  // The type of each output that the first stage gives. Plans nothing. `most_folded` is as in `specialize`.
-  std::vector<std::optional<TensorType>> output_types(const Shapes& shapes,
-                                                      std::optional<std::int64_t> most_folded) const;
-
   // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,
             const Occupancy& occupancy = {}) const;
@@ -49,8 +52,7 @@ class Compiler {
   Plan plan_from_host(const Shapes& shapes = {}, const Occupancy& occupancy = {}) const;
 
   // A stage's nodes for these inputs, before fusion. See tandem::specialize.
-  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs,
-                        std::optional<std::int64_t> most_folded = {}) const;
+  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs) const;
 
   // Gives every node's device, and the kernels, copies and memory of the first stage.
   PlanSummary summarize(const Plan& from_host) const;
@@ -71,6 +73,7 @@ class Compiler {
   Targets targets_;
   Placement placement_;
   Staging staging_;
+  std::optional<CostModel> costs_;  // Set by leave_files.
 };
 
 }  // namespace tandem

@@ -4,13 +4,12 @@
 
 #include "report/dot.h"
 #include "report/page.h"
-#include "runtime/cost_model.h"
 
 namespace tandem {
 namespace {
 
 PlanSummary explain_plan(const Compiler& compiler, const Plan& from_host) {
-  const CostModel costs = cost_model(compiler.options(), compiler.targets());
+  const CostModel costs = compiler.costs();
   PlanSummary summary = compiler.summarize(from_host);
   summary.predicted_ms = predict(from_host, costs).latency_ms;
   summary.prediction_basis = costs.basis(from_host);
@@ -33,7 +32,7 @@ std::string page_of(const Compiler& compiler, const Shapes& shapes, const Findin
                   .boxes = draw(compiler.graph(), compiler.staging(), plan),
                   .summary = explain_plan(compiler, plan),
                   .plan = plan,
-                  .prediction = predict(plan, cost_model(compiler.options(), compiler.targets())),
+                  .prediction = predict(plan, compiler.costs()),
                   .warnings = findings.warnings,
                   .notes = compiler.placement().notes,
                   .timing = findings.timing,

@@ -6,8 +6,8 @@
 
 namespace tandem {
 
-// Where the inputs' sizes are fixed, the outputs' follow from them. Otherwise they are as the file declares them or,
-// failing that, what stays the same when the free sizes are varied. Of a later stage, only what is declared is known.
-std::vector<OutputSpec> describe_outputs(const Compiler& compiler);
+// What is proved of the outputs, with the file's names for their free sizes. `fixed_plan` is the first stage's plan,
+// or null if an input has a free size.
+std::vector<OutputSpec> describe_outputs(const Compiler& compiler, const Plan* fixed_plan);
 
 }  // namespace tandem

@@ -34,9 +34,15 @@ std::vector<Binding> bindings_of(Tensors inputs, const Stage& stage) {
   return bindings;
 }
 
+Compiler compile_to_keep(Graph graph, const Options& options) {
+  Compiler compiler = compile_to_run(std::move(graph), options);
+  compiler.leave_files();
+  return compiler;
+}
+
 }  // namespace
 
-Program::Program(Graph graph, const Options& options) : Program(compile_to_run(std::move(graph), options)) {}
+Program::Program(Graph graph, const Options& options) : Program(compile_to_keep(std::move(graph), options)) {}
 
 Program::Program(Compiler compiler, const Opener& open)
     : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
@@ -82,7 +88,7 @@ void Program::check_devices() const {
 
 const std::vector<OutputSpec>& Program::outputs() const {
   const std::scoped_lock lock(outputs_mutex_);
-  if (outputs_.empty()) outputs_ = describe_outputs(compiler_);
+  if (outputs_.empty()) outputs_ = describe_outputs(compiler_, fixed_plan_ ? &fixed_plan_->plan : nullptr);
   return outputs_;
 }
 

@@ -44,7 +44,9 @@ class Program {
  public:
   using Opener = std::function<std::shared_ptr<Device>(DeviceId, const Options&)>;
 
+  // It depends on no file afterwards.
   Program(Graph graph, const Options& options);
+
   explicit Program(Compiler compiler, const Opener& open = open_device);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;

@@ -1,14 +1,23 @@
 #include "runtime/weight_store.h"
 
+#include <sys/mman.h>
+
 #include "formats/mapped_file.h"
+#include "formats/raw_bytes.h"
 
 namespace tandem {
 namespace {
 
-constexpr std::size_t least_released_bytes = 64 << 10;
+// One call takes half as long as a fault for each page. It is advice, which Linux before 5.14 declines.
+void populate(const Memory& memory, std::size_t bytes) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  constexpr std::size_t least_bytes = 64 << 10;
+  if (bytes >= least_bytes) madvise(memory.get(), bytes, populate_write);
+}
 
 Memory pack_on_host(const Weight& weight, Device& host) {
   Memory packed = host.allocate(weight.packing.bytes);
+  populate(packed, weight.packing.bytes);
   if (weight.packing.fill) {
     weight.packing.fill(weight.sources, packed.get());
   } else {
@@ -49,8 +58,9 @@ Memory WeightStore::get(const Weight& weight, Device& device, CountedDevice& hos
   if (!stored) {
     entry = stored =
         std::make_shared<Stored>(weight.sources, store_on(device, weight, host), weight.home(), weight.packing.bytes);
-    const Tensor& source = weight.sources.front();
-    if (stored->memory.get() != source.data() && source.bytes() >= least_released_bytes) release_mapped_pages(source);
+    for (const Tensor& source : weight.sources) {
+      if (source.data() != stored->memory.get()) release_mapped_pages(bytes_of(source));
+    }
   }
   return {stored, stored->memory.get()};
 }

@@ -66,13 +66,15 @@ std::vector<InputSpec> read_inputs(const GraphProto& graph, Refusals& refusals) 
 
 GraphBuilder read_onnx_model(const ModelSource& source) {
   ModelProto proto;
-  const bool parsed = source.memory ? parse_proto(source.memory->model, proto) : parse_proto_file(source.path, proto);
+  FiledRawData raw_data;
+  const bool parsed = source.memory ? parse_proto(source.memory->model, proto, &raw_data)
+                                    : parse_proto_file(source.path, proto, &raw_data);
   if (!parsed || !proto.has_graph()) {
     throw Error({.cause = "it is neither a Tandem graph nor an ONNX model, or it is truncated",
                  .mend = "download or export it again"});
   }
   Refusals refusals;
-  TensorProtoReader tensors(source);
+  TensorProtoReader tensors(source, std::move(raw_data));
   GraphBuilder model{.inputs = read_inputs(proto.graph(), refusals)};
   for (const ValueInfoProto& output : proto.graph().output()) {
     model.outputs.push_back(output.name());

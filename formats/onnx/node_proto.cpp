@@ -29,7 +29,7 @@ Attribute read_attribute(AttributeProto& attribute, TensorProtoReader& tensors) 
     case AttributeProto::FLOATS:
       return Floats(attribute.floats().begin(), attribute.floats().end());
     case AttributeProto::TENSOR:
-      return tensors.take(*attribute.mutable_t());
+      return detached(tensors.take(*attribute.mutable_t()));
     default:
       throw unsupported(concat("the attribute ", quote(attribute.name()), " is of type ",
                                lower_case(AttributeProto::AttributeType_Name(attribute.type()))),

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "formats/mapped_file.h"
 
 namespace google::protobuf {
 class Message;
@@ -9,8 +13,20 @@ class Message;
 
 namespace tandem {
 
+// The raw_data of a message's large tensors, which goes straight to a private file and never takes memory. Each of
+// those fields holds a stand-in.
+struct FiledRawData {
+  std::shared_ptr<const MappedFile> file;  // Null if all was parsed as it is.
+
+  std::size_t size() const { return file ? file->bytes().size() : 0; }
+
+  // The bytes that a field stands for, if it is a stand-in.
+  std::optional<std::string_view> find(std::string_view raw_data) const;
+};
+
 // Both are false if the bytes are no such message, and throw before they parse one that is past a limit.
-bool parse_proto(std::string_view bytes, google::protobuf::Message& message);
-bool parse_proto_file(const std::string& path, google::protobuf::Message& message);
+// Without `filed`, the message has all its raw_data.
+bool parse_proto(std::string_view bytes, google::protobuf::Message& message, FiledRawData* filed = nullptr);
+bool parse_proto_file(const std::string& path, google::protobuf::Message& message, FiledRawData* filed = nullptr);
 
 }  // namespace tandem

@@ -93,6 +93,10 @@ Tensor TensorProtoReader::take(TensorProto& proto) {
   const TensorType type{dtype_from_onnx(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
   if (proto.data_location() == TensorProto::EXTERNAL) return map_external(proto, type);
   if (proto.raw_data().empty()) return from_typed_field(proto, type);
+  if (const std::optional<std::string_view> filed = raw_data_.find(proto.raw_data())) {
+    limits::made_bytes(raw_data_.size()).require(filed_bytes_ += filed->size());  // A function may be called often.
+    return tensor_from_bytes(type, *filed, raw_data_.file);
+  }
   const auto bytes = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
   return tensor_from_bytes(type, *bytes, bytes);
 }
@@ -145,9 +149,7 @@ Tensor read_onnx_tensor(const std::string& path) {
     throw Error({.cause = "it is neither a .npy file nor an ONNX tensor, or it is truncated",
                  .mend = "save the tensor with numpy.save, or download it again"});
   }
-  Tensor tensor = TensorProtoReader({.path = path}).take(proto);
-  // The caller may write to it, which a mapping would not allow.
-  return proto.data_location() == TensorProto::EXTERNAL ? tensor_from_bytes(tensor.type(), bytes_of(tensor)) : tensor;
+  return detached(TensorProtoReader({.path = path}).take(proto));
 }
 
 }  // namespace tandem

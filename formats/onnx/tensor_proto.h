@@ -8,6 +8,7 @@
 
 #include "formats/mapped_file.h"
 #include "formats/model_source.h"
+#include "formats/onnx/proto_file.h"
 
 namespace ONNX_NAMESPACE {
 class TensorProto;
@@ -21,7 +22,8 @@ DType dtype_from_onnx(int code);
 // Turns the TensorProtos of one file into tensors.
 class TensorProtoReader {
  public:
-  explicit TensorProtoReader(ModelSource source) : source_(std::move(source)) {}
+  explicit TensorProtoReader(ModelSource source, FiledRawData raw_data = {})
+      : source_(std::move(source)), raw_data_(std::move(raw_data)) {}
 
   // Moves the raw data out of `proto`. External data is mapped, once per file.
   Tensor take(ONNX_NAMESPACE::TensorProto& proto);
@@ -35,6 +37,8 @@ class TensorProtoReader {
   const MappedFile& external_memory(const std::string& location);
 
   ModelSource source_;
+  FiledRawData raw_data_;
+  std::uint64_t filed_bytes_ = 0;  // Of the tensors that were taken from it.
   std::map<std::string, MappedFile> external_files_;
   std::uint64_t external_bytes_ = 0;  // Of those files.
   std::uint64_t taken_bytes_ = 0;     // Of the tensors in them.

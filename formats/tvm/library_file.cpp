@@ -1,6 +1,7 @@
 #include "formats/tvm/library_file.h"
 
 #include <cctype>
+#include <cstdlib>
 #include <cstring>
 
 #include "formats/file_kinds.h"
@@ -81,6 +82,18 @@ LibraryFile::LibraryFile(Bytes bytes, const std::string& name) : bytes_(std::mov
     embedded_ = read_embedded(blob);
     break;  // A library has one, and any number of symbols could name it.
   }
+  leave_file();
+}
+
+// The embedded modules have been read. Their place in the copy is never touched, and so takes no memory.
+void LibraryFile::leave_file() {
+  const std::string_view file = bytes_.view;
+  const std::shared_ptr<char> copy(static_cast<char*>(std::calloc(file.size(), 1)), std::free);
+  if (!copy) throw std::bad_alloc();
+  const auto in_copy = [&](std::string_view part) { return copy.get() + (part.data() - file.data()); };
+  for (const std::string_view part : around_blob(file)) part.copy(in_copy(part), part.size());
+  if (blob_.data() != nullptr) blob_ = {in_copy(blob_), blob_.size()};
+  bytes_ = {{copy.get(), file.size()}, copy};
 }
 
 Bytes LibraryFile::contents(std::size_t section) const {

@@ -12,7 +12,7 @@
 
 namespace tandem::tvm {
 
-// A kernel library, read as data: none of its code runs here.
+// A kernel library, read as data: none of its code runs here. It keeps a copy of the bytes that it needs.
 class LibraryFile {
  public:
   // Refuses all but a 64-bit ELF shared object, and says how to link an archive. `name` is for that command.
@@ -46,6 +46,8 @@ class LibraryFile {
 
     bool is_function() const { return entry.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(entry.st_info) == STT_FUNC; }
   };
+
+  void leave_file();
 
   // The address in the image, and the name there.
   std::map<std::uint64_t, std::string> find_names(std::string_view prefix) const;

@@ -40,7 +40,7 @@ Weights gather(const std::map<std::string, Record>& records) {
   for (const auto& [name, record] : records) {
     const auto& [type, data] = record;
     data.copy(next, data.size());
-    release_mapped_pages(Tensor({DType::uint8, {std::ssize(data)}}, const_cast<char*>(data.data())));
+    release_mapped_pages(data);
     weights[name] = located([&] { return concat("weight ", quote(name)); },
                             [&] { return tensor_from_bytes(type, {next, data.size()}, block); });
     next += room_for(record);

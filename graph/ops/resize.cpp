@@ -1,5 +1,7 @@
 // Resize goes axis by axis, through a table of the input positions that each output position reads.
 
+#include "graph/ops/resize.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -41,11 +43,7 @@ bool has_elements_at(const Call& call, std::size_t input) {
 std::vector<double> finite_reals_of(const Call& call, std::size_t input, std::size_t length) {
   require_type(call, input, Domain::floating);
   require_shape(call, input, {static_cast<std::int64_t>(length)});
-  const Tensor& given = call.inputs[input].constant;
-  const auto widen = [](auto values) { return std::vector<double>(values.begin(), values.end()); };
-  std::vector<double> values = given.dtype() == DType::float64
-                                   ? widen(given.values<double>())
-                                   : widen(convert_reals(given, DType::float32).values<float>());
+  std::vector<double> values = doubles_of(call.inputs[input].constant);
   if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) return values;
   throw Error({.cause = concat("input ", input, " holds an infinity or NaN"), .mend = "give finite numbers"});
 }
@@ -59,12 +57,16 @@ void scale_axis(ResizedAxis& axis, double scale, double rounding) {
   axis.to = static_cast<std::int64_t>(axis.width + rounding);
 }
 
+void apply_scale(ResizedAxis& axis, double scale) {
+  if (!std::isnormal(scale) || scale < 0) {
+    throw Error({.cause = concat("a scale is ", scale), .mend = "make it positive"});
+  }
+  scale_axis(axis, scale, 0);
+}
+
 void resize_by_scales(const Call& call, std::vector<ResizedAxis>& axes) {
   const std::vector<double> scales = finite_reals_of(call, 2, axes.size());
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (scales[i] <= 0) throw Error({.cause = concat("a scale is ", scales[i]), .mend = "make it positive"});
-    scale_axis(axes[i], scales[i], 0);
-  }
+  for (std::size_t i = 0; i < axes.size(); ++i) apply_scale(axes[i], scales[i]);
 }
 
 void resize_to_sizes(const Call& call, std::vector<ResizedAxis>& axes) {
@@ -106,9 +108,11 @@ std::vector<ResizedAxis> resized_axes(const Call& call) {
       axes[i].end = region[axes.size() + i];
     }
   }
-  // As in PyTorch and ONNX Runtime, which copy the input whatever the scales are.
+  // Whatever the scales are, PyTorch and ONNX Runtime copy an input that keeps its shape, and antialias no axis that
+  // keeps its size.
   if (call.attrs.text("mode") != "cubic" && std::ranges::all_of(axes, &ResizedAxis::keeps_extent)) return {};
-  std::erase_if(axes, [](const ResizedAxis& axis) { return axis.keeps_extent() && axis.width == axis.from; });
+  const bool antialias = call.attrs.flag("antialias");
+  std::erase_if(axes, [&](const ResizedAxis& it) { return it.keeps_extent() && (antialias || it.width == it.from); });
   return axes;
 }
 
@@ -240,6 +244,18 @@ Types infer_resample(const Call& call) {
 }
 
 }  // namespace
+
+std::vector<double> doubles_of(const Tensor& tensor) {
+  const auto widen = [](auto values) { return std::vector<double>(values.begin(), values.end()); };
+  return tensor.dtype() == DType::float64 ? widen(tensor.values<double>())
+                                          : widen(convert_reals(tensor, DType::float32).values<float>());
+}
+
+std::int64_t resized_length(std::int64_t length, double scale) {
+  ResizedAxis axis{.from = length};
+  apply_scale(axis, scale);
+  return axis.to;
+}
 
 std::vector<Operator> resize_operators() {
   return {

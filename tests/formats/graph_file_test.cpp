@@ -66,6 +66,24 @@ Tensor constant(const std::string& dtype, const std::string& shape, const std::s
       *Json::parse(concat(R"({"dtype":")", dtype, R"(","shape":)", shape, R"(,"values":)", values, '}')));
 }
 
+TEST_CASE_METHOD(GraphFolder, "declared outputs are matched by name, and written back if they name a size") {
+  const auto declaring = [&](const std::string& entries) {
+    return load(
+        replaced(clean, R"("outputs": ["y", "low"])", R"("outputs": ["y", "low"], "declared_outputs": )" + entries));
+  };
+  const Graph graph = declaring(R"([{"name": "low", "shape": ["rows", null, 2]}, {"name": "leak", "shape": ["n"]},
+                                    {"name": "y", "dtype": "float32"}])");
+  CHECK(graph.declared_outputs.at(0).dtype == DType::float32);
+  CHECK(graph.declared_outputs.at(1).dims == std::vector<Dim>{{-1, "rows"}, {}, {2}});
+  CHECK(graph_file_text(graph, "w").ends_with(R"("outputs": ["y", "low"],
+  "declared_outputs": [
+    {"name": "low", "shape": ["rows", "?", 2]}
+  ]
+}
+)"));
+  check_refusal([&] { declaring(R"([{"name": "y"}, {"name": "y"}])"); }, {"declared_outputs[1]", "twice", "remove"});
+}
+
 TEST_CASE_METHOD(GraphFolder, "every part of a graph file reaches the graph, and is written back") {
   const Graph graph = load(clean);
   CHECK(graph.fallback_device == DeviceId{DeviceType::sim, 1});

@@ -34,8 +34,9 @@ In detail:
 - `Resize` allows for the rounding of a float scale, so 10 elements times 0.7 are 7. It rounds interpolated integers
   to the nearest, saturating. The region of `tf_crop_and_resize` does not change the output's size. `align_corners`
   and `tf_crop_and_resize` divide by the output's whole length, even where a scale gives a fractional one, and a linear
-  or nearest `Resize` that neither crops nor changes a size is the identity. Both are as in PyTorch and ONNX Runtime,
-  and unlike `onnx.reference`. `nearest_mode=simple` is opset 10's rule: up on an axis that shrinks, and otherwise down.
+  or nearest `Resize` that neither crops nor changes a size is the identity, as is each such axis under
+  `antialias`. All this is as in ONNX Runtime and PyTorch, and unlike `onnx.reference`. `nearest_mode=simple` is opset
+  10's rule: up on an axis that shrinks, and otherwise down.
 - `NonMaxSuppression`, `NonZero` and `TopK` have no GPU kernel: they go to the CPU, unless a pin forbids it.
 - Normalisations sum their statistics, and `Attention` takes its softmax, in float32 or better, whatever `stash_type`
   says.

@@ -14,6 +14,7 @@
 
 #include "formats/model_file.h"
 #include "graph/text.h"
+#include "runtime/output_specs.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"
 
@@ -149,6 +150,82 @@ TEST_CASE("ONNX's node tests pass when they are folded", "[backend][folded]") {
   check_backend("folded", [](const Graph& graph, const std::vector<Tensor>& inputs) {
     return run_once(with_constant_inputs(graph, inputs), {.threads = 1}, {});
   });
+}
+
+// The graph with constants for the inputs that decide a shape.
+Graph with_known_shapes(Graph graph, const std::vector<Tensor>& inputs) {
+  std::set<ValueId> deciding;
+  for (const Node& node : graph.nodes) {
+    for (const std::size_t index : node.op->shape_inputs) {
+      if (index < node.inputs.size()) deciding.insert(node.inputs[index]);
+    }
+  }
+  for (std::ptrdiff_t index = std::ssize(inputs); index-- > 0;) {
+    if (!deciding.contains(graph.inputs[index])) continue;
+    graph.values[graph.inputs[index]].constant = inputs[index];
+    graph.inputs.erase(graph.inputs.begin() + index);
+    graph.input_specs.erase(graph.input_specs.begin() + index);
+  }
+  return graph;
+}
+
+// `n` is the value of the one free size of the inputs.
+bool is_true_of(const OutputSpec& spec, const TensorType& type, std::int64_t n) {
+  const auto fits = [&](const Dim& dim, std::int64_t size) {
+    return dim.size >= 0 ? dim.size == size : dim.symbol != "n" || size == n;
+  };
+  return spec.dtype == type.dtype && (!spec.dims || std::ranges::equal(*spec.dims, type.shape, fits));
+}
+
+// Frees every axis of this size, and compares what is then claimed with the types that other sizes give.
+void check_claims(Graph graph, std::int64_t freed) {
+  for (InputSpec& spec : graph.input_specs) std::ranges::replace(spec.dims, Dim{freed}, Dim{-1, "n"});
+  const Compiler compiler(graph, {.threads = 1});
+  if (compiler.staging().stages.size() > 1) return;
+  const std::vector<OutputSpec> specs = describe_outputs(compiler, nullptr);
+  for (const std::int64_t n : Ints{0, 1, 2, freed, freed + 1, 4 * freed}) {
+    std::vector<Binding> inputs;
+    for (const InputSpec& spec : graph.input_specs) {
+      Shape& shape = inputs.emplace_back(TensorType{spec.dtype}).type.shape;
+      for (const Dim& dim : spec.dims) shape.push_back(dim.size < 0 ? n : dim.size);
+    }
+    TypedGraph typed;
+    try {
+      typed = compiler.specialize(compiler.staging().stages[0], inputs);
+    } catch (const Error&) {
+      continue;  // The model does not take this size.
+    }
+    for (std::size_t index = 0; index < specs.size(); ++index) {
+      CAPTURE(freed, n, index);
+      CHECK(is_true_of(specs[index], typed.values[typed.outputs[index]].operand.type, n));
+    }
+  }
+}
+
+TEST_CASE("what is proved of the outputs of ONNX's node tests is true at other sizes", "[backend][symbolic]") {
+  const std::map<std::string, std::string> refused = listed_in("refused.txt");
+  for (const OnnxCase& test : select_cases()) {
+    if (refused.contains(test.name())) continue;
+    INFO(test.name());
+    Graph graph = with_known_shapes(load_graph(test.model()), test.inputs());
+    graph.declared_outputs.clear();
+
+    // With fixed inputs, the rules leave open only what depends on the data, or on an aspect ratio.
+    const Compiler compiler(graph, {.threads = 1});
+    const std::vector<OutputSpec> specs = describe_outputs(compiler, nullptr);
+    const std::vector<Tensor> expected = test.outputs();
+    const bool is_open = compiler.staging().stages.size() > 1 || test.name().find("sizes_not_") != std::string::npos;
+    for (std::size_t index = 0; index < specs.size(); ++index) {
+      CHECK(is_true_of(specs[index], expected[index].type(), -1));
+      CHECK((specs[index].dims && (is_open || std::ranges::count(*specs[index].dims, -1, &Dim::size) == 0)));
+    }
+
+    std::set<std::int64_t> sizes;
+    for (const InputSpec& spec : graph.input_specs) {
+      for (const Dim& dim : spec.dims) sizes.insert(dim.size);
+    }
+    for (const std::int64_t size : sizes) check_claims(graph, size);
+  }
 }
 
 TEST_CASE("ONNX's node tests pass after they are compiled", "[backend][compiled]") {

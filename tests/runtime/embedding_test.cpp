@@ -104,7 +104,7 @@ TEST_CASE("outputs are described as far as they are known", "[embedding]") {
   CHECK(described(R"(["n", 3])", node("ArgMax", R"("axis": 1)")) == "int64[n,1]");
   CHECK(described(R"([1, 2, "n"])", node("MaxPool", R"("kernel_shape": [1], "strides": [500])")) == "float32[1,2,?]");
   CHECK(described(R"(["n", 3])", node("Squeeze")) == "float32");
-  CHECK(described("[3]", node("NonZero")) == "unknown");
+  CHECK(described("[3]", node("NonZero")) == "int64[1,?]");
 }
 
 TEST_CASE("a size that is cut or rounded is not described as fixed, or as the input's", "[embedding]") {

@@ -192,6 +192,13 @@ TEST_CASE("A linear or nearest Resize that changes no size is the identity") {
         Floats{90, 40, 10, 0});
 }
 
+TEST_CASE("Resize antialiases no axis that keeps its size") {
+  const Tensor rows = Tensor::of<float>({2, 4}, {0, 10, 40, 90, 0, 10, 40, 90});
+  const Attributes attrs{{"mode", std::string(GENERATE("linear", "cubic"))}, {"antialias", 1}};
+  const Tensor y = result_of("Resize", {rows, {}, flat<float>({0.5F, 1.2F})}, attrs);
+  CHECK(error_between(y, Tensor::of<float>({1, 4}, {0, 10, 40, 90})) < 1e-6);
+}
+
 TEST_CASE("ConvTranspose and what is fused into it match the definition") {
   const std::int64_t groups = GENERATE(1, 2);
   const std::int64_t extra = GENERATE(0, 2);  // With 2, the output is longer than the patches reach.

@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 
+#include "formats/model_file.h"
 #include "graph/half.h"
 #include "graph/text.h"
 #include "kernels/tvm/services.h"
@@ -52,6 +53,28 @@ TEST_CASE("a library from each of TVM's generators runs") {
   const auto [build, factor] = GENERATE(table<std::string, float>({{"llvm", 2}, {"c", 3}, {"system", 4}}));
   const Options options{.storage = GENERATE(Storage::keep, Storage::replan), .threads = GENERATE(1, 3)};
   CHECK(result_of(load_with(sum_graph(), tvm_library(build), options)) == sum_result(factor));
+}
+
+TEST_CASE("a TVM model, and a library that waits to be loaded, depend on no file") {
+  const Scratch scratch;
+  const std::string code = read_text(tvm_library("llvm"));
+  const std::string params = tvm_params(sum_weights());
+  const std::map<std::string, std::string> files{
+      {"graph.json", sum_graph()},
+      {"lib.so", code},
+      {"model.params", params},
+      {"model.so", tvm_library_with({tvm_factory(sum_graph(), sum_weights())})},
+      {"model.tar", tar_of({{"mod.json", sum_graph()}, {"mod.params", params}, {"mod.so", code}})}};
+  for (const auto& [name, content] : files) scratch.write(name, content);
+  const Options apart{.params = scratch.path("model.params"), .lib = scratch.path("lib.so")};
+  const std::vector models{Model::load(scratch.path("graph.json"), apart), Model::load(scratch.path("model.so")),
+                           Model::load(scratch.path("model.tar"))};
+  auto waiting = std::get<tvm::Artifacts>(read_model({.path = scratch.path("model.so")}));
+
+  for (const auto& [name, content] : files) scratch.write(name, std::string(content.size(), '\0'));
+  for (const Model& model : models) CHECK(result_of(model) == sum_result(2));
+  const Graph late = load_tvm_model(std::move(waiting), "late", {}, Purpose::run);
+  CHECK(floats_of(run_once(late, {}, {sum_input()}).at(0)) == sum_result(2));
 }
 
 TEST_CASE("a whole model loads from export_library's .so and from tvmc's .tar, and only under such a name") {

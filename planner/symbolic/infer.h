@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/target.h"
+#include "planner/symbolic/facts.h"
+
+namespace tandem::symbolic {
+
+struct Inference {
+  std::vector<Facts> outputs;
+
+  // The name of each free size of the inputs, by its symbol. It may be empty. Later symbols are sizes within the graph.
+  std::vector<std::string> names;
+};
+
+// Symbolic shape inference: what holds for the graph's outputs in every run that succeeds, whatever its free sizes.
+Inference infer_outputs(const Graph& graph, const Evaluator& evaluate);
+
+}  // namespace tandem::symbolic
