@@ -1,4 +1,4 @@
-"""Times every operator beside ONNX Runtime, and exits with 1 if one is over 3 times slower or answers differently."""
+"""Times every operator beside ONNX Runtime, and exits with 1 if one is slow, wrong or far from its prediction."""
 
 import argparse
 import math
@@ -20,6 +20,8 @@ from bench.operators_rows import all_rows
 from bench.program import ROOT
 
 MOST_RATIO = 3
+MOST_MISPRICING = 10  # Of a time over its prediction, without a cost file.
+CALL_SECONDS = 2e-5  # What a call from Python may add to a prediction.
 TURN_SECONDS = 0.002
 # Of an output's largest value. ONNX Runtime's sums and functions are the less exact.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "bfloat16": 2e-2}
@@ -32,17 +34,26 @@ class Result:
     row: Row
     seconds: float
     peer_seconds: float
+    predicted_seconds: float
     agrees: bool
 
     @property
     def ratio(self) -> float:
         return self.seconds / self.peer_seconds
 
+    @property
+    def mispricing(self) -> float:
+        return self.seconds / (self.predicted_seconds + CALL_SECONDS)
+
+    @property
+    def verdict(self) -> str:
+        if not self.agrees:
+            return "WRONG"
+        return "SLOW" if self.ratio > MOST_RATIO else "MISPRICED" if self.mispricing > MOST_MISPRICING else ""
+
     def __str__(self) -> str:
-        verdict = "  WRONG" if not self.agrees else "  SLOW" if self.ratio > MOST_RATIO else ""
-        return (
-            f"{self.row.name:<64}{1e6 * self.seconds:>10.0f}{1e6 * self.peer_seconds:>14.0f}{self.ratio:>8.2f}{verdict}"
-        )
+        times = f"{1e6 * self.seconds:>10.0f}{1e6 * self.predicted_seconds:>11.0f}{1e6 * self.peer_seconds:>14.0f}"
+        return f"{self.row.name:<64}{times}{self.ratio:>8.2f}  {self.verdict}".rstrip()
 
 
 def documented_operators() -> set[str]:
@@ -50,7 +61,8 @@ def documented_operators() -> set[str]:
     return set(re.findall(r"^\| (\w+) \| (?:elementwise|kernel|view|rewritten) \|", page, re.MULTILINE))
 
 
-def start_tandem(row: Row, threads: int) -> Run:
+def start_tandem(row: Row, threads: int) -> tuple[Run, float]:
+    """With the predicted seconds of a run."""
     content, arrays = make_model(row, for_peer=False)
     model = tandem.load(content, device="cpu", threads=threads)
     feeds: dict[str, Any] = dict(arrays)
@@ -60,7 +72,7 @@ def start_tandem(row: Row, threads: int) -> Run:
 
             torch.set_num_threads(1)
             feeds[spec.name] = torch.from_numpy(arrays[spec.name]).bfloat16()
-    return lambda: model.run(feeds)
+    return lambda: model.run(feeds), model.plan().predicted_ms / 1e3
 
 
 def start_peer(row: Row, threads: int) -> Run | None:
@@ -111,11 +123,11 @@ def measure(row: Row, threads: int, turns: int) -> Result | None:
     peer = start_peer(row, threads)
     if not peer:
         return None
-    own = start_tandem(row, threads)
+    own, predicted_seconds = start_tandem(row, threads)
     agrees = all(agree(row, output, expected) for output, expected in zip(own(), peer(), strict=True))
     clock = time.thread_time if threads == 1 else time.perf_counter  # CPU time suffers less from other processes.
     seconds, peer_seconds = least_seconds([own, peer], turns, clock)
-    return Result(row, seconds, peer_seconds, agrees)
+    return Result(row, seconds, peer_seconds, predicted_seconds, agrees)
 
 
 def main() -> None:
@@ -127,7 +139,7 @@ def main() -> None:
 
     rows = all_rows()
     chosen = [row for row in rows if re.search(args.pattern, row.name)]
-    print(f"{'Row':<64}{'Tandem, µs':>10}{'ONNX Runtime':>14}{'Ratio':>8}")
+    print(f"{'Row':<64}{'Tandem, µs':>10}{'Predicted':>11}{'ONNX Runtime':>14}{'Ratio':>8}")
     results = []
     for row in chosen:
         if result := measure(row, args.threads, args.turns):
@@ -142,7 +154,7 @@ def main() -> None:
     print(*sorted(results, key=lambda result: -result.ratio)[:10], sep="\n")
     covered = {row.op for row in (rows if args.pattern else [result.row for result in results])}
     missed = [f"{op} has no row" for op in sorted(documented_operators() - covered)]
-    missed += [str(result) for result in results if result.ratio > MOST_RATIO or not result.agrees]
+    missed += [str(result) for result in results if result.verdict]
     if missed:
         sys.exit("\n".join(["\nMissed targets:", *missed]))
     print(f"\nEvery row agrees, and none is over {MOST_RATIO} times ONNX Runtime's time.")

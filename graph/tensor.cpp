@@ -36,7 +36,7 @@ constexpr std::array<DTypeFacts, 13> dtypes{{
     {DType::uint64, "uint64", 8, false},
 }};
 
-constexpr std::align_val_t host_alignment{128};  // The most that precompiled kernels assume.
+constexpr std::size_t host_alignment = 128;  // The most that precompiled kernels assume.
 
 const DTypeFacts& facts_of(DType dtype) {
   for (const DTypeFacts& facts : dtypes) {
@@ -103,14 +103,16 @@ std::string to_string(const InputSpec& spec) {
 }
 
 Tensor::Tensor(TensorType type) : type_(std::move(type)), defined_(true) {
-  void* memory = ::operator new(type_.bytes(), host_alignment, std::nothrow);
+  // glibc cannot reuse a freed block for an aligned one of the same size, so each run's outputs would be new pages.
+  std::size_t room = type_.bytes() + host_alignment;
+  void* memory = ::operator new(room, std::nothrow);
   if (memory == nullptr) {
     throw Error({.code = ErrorCode::out_of_memory,
                  .cause = concat("cannot allocate ", type_.bytes(), " bytes for a tensor of ", type_),
                  .mend = "use smaller shapes, or free some memory"});
   }
-  owner_ = std::shared_ptr<void>(memory, [](void* owned) { ::operator delete(owned, host_alignment); });
-  data_ = static_cast<std::byte*>(memory);
+  owner_ = std::shared_ptr<void>(memory, [](void* owned) { ::operator delete(owned); });
+  data_ = static_cast<std::byte*>(std::align(host_alignment, type_.bytes(), memory, room));
 }
 
 Tensor::Tensor(TensorType type, void* data, std::shared_ptr<const void> owner, DeviceId device)

@@ -5,6 +5,7 @@
 
 #include "graph/abridged.h"
 #include "graph/inputs.h"
+#include "graph/reals.h"
 #include "graph/text.h"
 
 namespace tandem {
@@ -20,11 +21,12 @@ bool has_shape_inputs(const Call& call) {
 class Specializer final : public Expansion {
  public:
   Specializer(const Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate,
-              const FoldingAllowance& allowance)
+              const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded = {})
       : graph_(graph),
         placement_(placement),
         targets_(targets),
         evaluate_(evaluate),
+        most_folded_(most_folded),
         allowance_(allowance),
         typed_ids_(graph.values.size(), not_visited) {
     typed_.values.reserve(graph.values.size());
@@ -156,17 +158,20 @@ class Specializer final : public Expansion {
     }
     const std::vector<TensorType> types = call.op->infer(call);
     bool has_elements = false;
+    bool may_fold = !call.op->own_kernel;
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
       if (!call.outputs[i]) continue;
       has_elements |= types.at(i).count() > 0;
+      may_fold &= !most_folded_ || types[i].count() <= *most_folded_;
       call.outputs[i] = make_value(types[i]);
     }
     const DeviceId device = placement_.nodes[origin_].device;
     const bool known =
-        !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+        may_fold && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
     if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
       return call.op->decompose(call, *this);
     }
+    if (has_elements && known && folds_in_float32(call)) return fold_in_float32(std::move(call));
     if (!has_elements || known) return fold(std::move(call), has_elements);
     typed_.nodes.push_back({.origins = {origin_}, .device = device});
     return typed_.nodes.back().calls.emplace_back(std::move(call)).outputs;
@@ -197,6 +202,34 @@ class Specializer final : public Expansion {
     return std::move(call.outputs);
   }
 
+  // As in a run, 16-bit arithmetic is not rounded between two nodes.
+  bool folds_in_float32(const Call& call) const {
+    if (call.is("Cast") || !is_half(call.outputs.front().dtype())) return false;
+    return call.op->elementwise || call.op->name.starts_with("Reduce") ||
+           std::ranges::any_of(call.inputs, [&](const Operand& input) { return unrounded_.contains(input.value); });
+  }
+
+  std::vector<Operand> fold_in_float32(Call call) {
+    std::vector<Operand> outputs = call.outputs;
+    for (Operand& input : call.inputs) {
+      if (!is_half(input.dtype())) continue;
+      const auto found = unrounded_.find(input.value);
+      input = found != unrounded_.end() ? found->second : constant(convert_reals(input.constant, DType::float32));
+    }
+    for (Operand& output : call.outputs) {
+      if (is_half(output.dtype())) output = make_value({DType::float32, output.shape()});
+    }
+    const std::vector<Operand> results = fold(std::move(call), true);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      Operand& output = outputs[i];
+      if (!output) continue;
+      if (is_half(output.dtype())) unrounded_[output.value] = results[i];
+      output.constant = convert_reals(results[i].constant, output.dtype());
+      typed_.values[output.value].operand = output;
+    }
+    return outputs;
+  }
+
   // Views of views share one owner: a chain of owners would be destroyed by recursion.
   Tensor evaluate_view(const Call& call, std::size_t output) {
     const Tensor& source = call.inputs.front().constant;
@@ -218,10 +251,12 @@ class Specializer final : public Expansion {
   const Placement& placement_;
   const Targets& targets_;
   const Evaluator& evaluate_;
+  std::optional<std::int64_t> most_folded_;
   FoldingAllowance allowance_;
   TypedGraph typed_;
   std::vector<ValueId> typed_ids_;                                     // For each of the graph's values.
   std::unordered_map<ValueId, std::shared_ptr<const Tensor>> owners_;  // Of constants that are or have views.
+  std::unordered_map<ValueId, Operand> unrounded_;                     // The float32 form of each folded 16-bit value.
   int origin_ = no_node;
 };
 
@@ -245,8 +280,8 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingAllowance& allowance) {
-  Specializer specializer(graph, placement, targets, evaluate, allowance);
+                      const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded) {
+  Specializer specializer(graph, placement, targets, evaluate, allowance, most_folded);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();

@@ -109,11 +109,12 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs) const {
+TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs,
+                                std::optional<std::int64_t> most_folded) const {
   const auto budget = budgets_.find(host_device);
   return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
                             targets_, evaluate_,
-                            budget == budgets_.end() ? allowance_ : allowance_.within(budget->second));
+                            budget == budgets_.end() ? allowance_ : allowance_.within(budget->second), most_folded);
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,

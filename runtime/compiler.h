@@ -52,7 +52,8 @@ class Compiler {
   Plan plan_from_host(const Shapes& shapes = {}, const Occupancy& occupancy = {}) const;
 
   // A stage's nodes for these inputs, before fusion. See tandem::specialize.
-  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs) const;
+  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs,
+                        std::optional<std::int64_t> most_folded = {}) const;
 
   // Gives every node's device, and the kernels, copies and memory of the first stage.
   PlanSummary summarize(const Plan& from_host) const;

@@ -38,7 +38,7 @@ bool is_raw_data(const FieldDescriptor& field) {
 
 std::string varint(std::uint32_t number) {
   std::string bytes(CodedOutputStream::VarintSize32(number), '\0');
-  CodedOutputStream::WriteVarint32ToArray(number, reinterpret_cast<std::uint8_t*>(bytes.data()));
+  std::ignore = CodedOutputStream::WriteVarint32ToArray(number, reinterpret_cast<std::uint8_t*>(bytes.data()));
   return bytes;
 }
 

@@ -172,6 +172,12 @@ Operand blind_queries(const Composer& make, const Operand& bias) {
   return none ? Operand() : blind;
 }
 
+// Whether a bias is the same for all heads and queries.
+bool is_one_row(Shape bias) {
+  bias.insert(bias.begin(), 4 - bias.size(), 1);
+  return bias[1] == 1 && bias[2] == 1;
+}
+
 // Holds the queries and the values. Every kernel takes the softmax in float32 or better.
 DType common_type(const Call& call) {
   const DType queries = call.inputs[query_slot].dtype();
@@ -193,9 +199,15 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
 
   const DType dtype = common_type(call);
   const Shape& shape = queries.shape();
-  Operands inputs{make.cast(queries, dtype), repeat_heads(make, make.cast(keys, dtype), shape[1]),
-                  repeat_heads(make, make.cast(values, dtype), shape[1])};
   const Operand bias = total_bias(call, make, {dtype, {shape[0], shape[1], shape[2], keys.shape()[2]}});
+  // Where all queries have one mask, those of a group of heads are taken as one head's, and the keys are not repeated.
+  const bool groups_queries =
+      keys.shape()[1] != shape[1] && !call.has_output(scores_output) && (!bias || is_one_row(bias.shape()));
+  const std::int64_t heads = groups_queries ? keys.shape()[1] : shape[1];
+  const Shape query_shape = groups_queries ? Shape{shape[0], heads, shape[1] / heads * shape[2], shape[3]} : shape;
+  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape),
+                  repeat_heads(make, make.cast(keys, dtype), heads),
+                  repeat_heads(make, make.cast(values, dtype), heads)};
   if (bias) inputs.push_back(bias);
   const Operand blind =
       call.has_input(mask_slot) || call.has_input(lengths_slot) ? blind_queries(make, bias) : Operand();
@@ -216,6 +228,7 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
   } else {
     y = zeroed(make("DotProductAttention", inputs, {{"scale", scale}}));
   }
+  y = make.reshape(y, {shape[0], shape[1], shape[2], values.shape()[3]});
   if (call.inputs[query_slot].rank() == 3) {
     y = make.reshape(make.transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * values.shape()[3]});
   }

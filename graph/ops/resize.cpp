@@ -227,8 +227,11 @@ Replacement expand_resize(const Call& call, Expansion& expansion) {
                  .mend = "keep an empty axis empty"});
   }
 
-  // What shrinks goes first, and then the innermost axis, whose elements cost the most.
-  std::ranges::sort(axes, {}, [](const ResizedAxis& axis) { return std::pair(axis.to >= axis.from, -axis.axis); });
+  // The innermost axis costs the most for each element, so it goes where the tensor is smallest.
+  std::ranges::sort(axes, {}, [](const ResizedAxis& axis) {
+    const bool grows = axis.to >= axis.from;
+    return std::pair(grows, grows ? -axis.axis : axis.axis);
+  });
   const bool fits_float = result.dtype == DType::float32 || size_of(result.dtype) <= 2;
   const DType arithmetic = fits_float ? DType::float32 : DType::float64;
   for (const ResizedAxis& axis : axes) {

@@ -53,20 +53,32 @@ Replacement expand_rotary_embedding(const Call& call, Expansion& expansion) {
     const Operand angles = angles_for(call, make, input, {x.shape()[0], x.shape()[3 - head_axis], pairs});
     return make("Unsqueeze", {angles, make.list({head_axis})});
   };
-  const Operand cos = table(1);
-  const Operand sin = table(2);
+  const Operand y = make("RotatePairs", {x, table(1), table(2)}, {{"interleaved", call.attrs.integer("interleaved")}});
+  return Operands{make.reshape(y, call.inputs[0].shape())};
+}
 
-  const bool interleaved = call.attrs.flag("interleaved");
-  const Operand a = interleaved ? make.slice(x, 3, 0, turned, 2) : make.slice(x, 3, 0, pairs);
-  const Operand b = interleaved ? make.slice(x, 3, 1, turned, 2) : make.slice(x, 3, pairs, turned);
-  Operands parts{make("Sub", {make("Mul", {a, cos}), make("Mul", {b, sin})}),
-                 make("Add", {make("Mul", {a, sin}), make("Mul", {b, cos})})};
-  if (interleaved) {
-    for (Operand& part : parts) part = make("Unsqueeze", {part, make.list({4})});
-    parts = {make.reshape(make("Concat", parts, {{"axis", 4}}), {x.shape()[0], x.shape()[1], x.shape()[2], turned})};
-  }
-  if (turned < depth) parts.push_back(make.slice(x, 3, turned, depth));
-  return Operands{make.reshape(make("Concat", parts, {{"axis", 3}}), call.inputs[0].shape())};
+// A pair (a, b) becomes (a, b) * (cos, cos) + (b, a) * (-sin, sin). Its two members get an axis of their own.
+Operands decompose_rotation(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Operand& x = call.inputs[0];
+  const Operand& cos = call.inputs[1];
+  const Operand& sin = call.inputs[2];
+  const std::int64_t pairs = cos.shape()[3];
+  const int member_axis = call.attrs.flag("interleaved") ? 4 : 3;
+  const auto for_members = [&](const Operand& first, const Operand& second) {
+    const Operand axes = make.list({member_axis});
+    return make("Concat", {make("Unsqueeze", {first, axes}), make("Unsqueeze", {second, axes})},
+                {{"axis", member_axis}});
+  };
+  Shape shape{x.shape()[0], x.shape()[1], x.shape()[2], pairs, pairs};
+  shape[member_axis] = 2;
+  const Operand paired = make.reshape(make.slice(x, 3, 0, 2 * pairs), shape);
+  const Operand swapped = make.slice(paired, member_axis, 1, -3, -1);
+  const Operand sum = make("Add", {make("Mul", {paired, for_members(cos, cos)}),
+                                   make("Mul", {swapped, for_members(make("Neg", {sin}), sin)})});
+  const Operand turned = make.reshape(sum, {shape[0], shape[1], shape[2], 2 * pairs});
+  if (turned.shape() == x.shape()) return {turned};
+  return {make("Concat", {turned, make.slice(x, 3, 2 * pairs, x.shape()[3])}, {{"axis", 3}})};
 }
 
 }  // namespace
@@ -76,7 +88,15 @@ std::vector<Operator> rotary_operators() {
            .inputs = {3, 4},
            .attributes = {integer("interleaved", 0), integer("rotary_embedding_dim", 0),
                           optional("num_heads", AttributeKind::integer)},
-           .expand = expand_rotary_embedding}};
+           .expand = expand_rotary_embedding},
+          // Turns the first pairs of the last of four axes. The cosines and sines have one element for each pair there,
+          // and broadcast along the other axes.
+          {.name = "RotatePairs",
+           .inputs = {3, 3},
+           .attributes = {integer("interleaved", 0)},
+           .infer = [](const Call& call) { return Types{call.inputs[0].type}; },
+           .decompose = decompose_rotation,
+           .internal = true}};
 }
 
 }  // namespace tandem::ops

@@ -16,6 +16,5 @@ std::optional<KernelChoice> choose_convolution(const Group& group, int threads);
 std::optional<KernelChoice> choose_matmul(const Group& group, int threads);
 std::optional<KernelChoice> choose_pooling(const Group& group, int threads);
 std::optional<KernelChoice> choose_selection(const Group& group, int threads);
-std::optional<KernelChoice> choose_reorder(const Group& group, int threads);
 
 }  // namespace tandem::cpu

@@ -1,3 +1,4 @@
+#include "graph/operations.h"
 #include "graph/text.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/onednn_kernel.h"
@@ -65,7 +66,13 @@ std::optional<KernelChoice> choose_with(const Call& call, const Epilogue& epilog
   const Place left = builder.read(call.inputs[0], a_strides);
   const Place right = packs ? builder.pack(call.inputs[1], epilogue.folding, channel_axis, desc_of(b), weights)
                             : builder.read(call.inputs[1], b_strides);
-  return builder.finish("onednn:matmul", primitive, {{DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}}, epilogue);
+  KernelChoice choice =
+      builder.finish("onednn:matmul", primitive, {{DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}}, epilogue);
+  constexpr double flops_to_start_a_matrix = 10000;
+  const double matrices =
+      static_cast<double>(TensorType{.shape = {output.shape.begin(), output.shape.end() - 2}}.count());
+  choice.slowdown += flops_to_start_a_matrix * matrices / operations_of(call);
+  return choice;
 }
 
 // As it lies if possible, which saves a copy.

@@ -1,11 +1,13 @@
-// Pooling over channels-last images. oneDNN's drops NaN, and cannot give minus infinity as a maximum.
+// Pooling over channels-last tensors. oneDNN's drops NaN, and cannot give minus infinity as a maximum.
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "graph/ops/axes.h"
 #include "graph/ops/window.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/portable_loops.h"
 #include "kernels/cpu/tuning.h"
 
@@ -13,70 +15,99 @@ namespace tandem::cpu {
 namespace {
 
 constexpr std::int64_t least_channels = 8;  // Fewer do not fill the vectors.
-constexpr std::int64_t channel_block = 128;
+constexpr std::int64_t channel_block = 32;  // Their totals stay in registers.
 
-// The elements of one window along one axis.
+// The elements of one window along one axis. Places count floats.
 struct Taps {
   std::int64_t first = 0;
-  std::int64_t count = 0;
-  std::int64_t divisor = 0;
+  std::int64_t step = 0;
+  std::int64_t count = 1;
+  std::int64_t divisor = 1;
 };
 
 struct Pool {
   std::int64_t images = 0;
   std::int64_t channels = 0;
-  Strides strides;  // Of the input.
-  Ints dilations;
-  std::vector<Taps> rows;  // One for each of the output's.
-  std::vector<Taps> columns;
+  std::int64_t image_stride = 0;
+  std::array<std::vector<Taps>, 3> windows = {{{Taps()}, {Taps()}, {Taps()}}};  // For each output along each axis.
   int threads = 1;
 };
 
 struct Maximum {
   using Total = float;
   static constexpr Total start = -std::numeric_limits<float>::infinity();
-  static Total add(Total total, float x) { return x > total || std::isnan(x) ? x : total; }
-  static float finish(Total total, double /*share*/) { return total; }
+  static Total add(Total total, float x) { return portable::maximum(x, total); }
+  static float finish(Total total, double /*count*/) { return total; }
+};
+
+// For a window so small that a float's rounding does no harm. The scale keeps the sum from overflowing.
+struct SmallMean {
+  using Total = float;
+  static constexpr int most_taps = 64;
+  static constexpr Total start = 0;
+  static Total add(Total total, float x) { return total + x * (1.0F / most_taps); }
+  static float finish(Total total, double count) { return total / (static_cast<float>(count) / most_taps); }
 };
 
 struct Mean {
   using Total = double;
   static constexpr Total start = 0;
   static Total add(Total total, float x) { return total + x; }
-  static float finish(Total total, double share) { return static_cast<float>(total * share); }
+  static float finish(Total total, double count) { return static_cast<float>(total / count); }
 };
 
-template <class Rule>
-void pool_window(const Pool& pool, const Taps& rows, const Taps& columns, const float* image, float* output,
-                 std::int64_t channels) {
+template <class Rule, class Count>
+void pool_window(const Taps& z, const Taps& y, const Taps& x, const float* corner, double divisor, float* output,
+                 Count channels) {
   std::array<typename Rule::Total, channel_block> totals;
-  std::fill_n(totals.begin(), channels, Rule::start);
-  for (std::int64_t i = 0; i < rows.count; ++i) {
-    for (std::int64_t j = 0; j < columns.count; ++j) {
-      const float* pixel = image + (rows.first + i * pool.dilations[0]) * pool.strides[2] +
-                           (columns.first + j * pool.dilations[1]) * pool.strides[3];
-      for (std::int64_t c = 0; c < channels; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
+  totals.fill(Rule::start);
+  for (std::int64_t k = 0; k < z.count; ++k) {
+    for (std::int64_t i = 0; i < y.count; ++i) {
+      for (std::int64_t j = 0; j < x.count; ++j) {
+        const float* pixel = corner + k * z.step + i * y.step + j * x.step;
+#pragma omp simd
+        for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
+      }
     }
   }
-  const double share = 1 / (static_cast<double>(rows.divisor) * static_cast<double>(columns.divisor));
-  for (std::int64_t c = 0; c < channels; ++c) output[c] = Rule::finish(totals[c], share);
+#pragma omp simd
+  for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) output[c] = Rule::finish(totals[c], divisor);
+}
+
+// The range counts the output's pixels.
+template <class Rule>
+void pool_pixels(const Pool& pool, const float* input, float* output, std::int64_t begin, std::int64_t end) {
+  const auto& [planes, rows, columns] = pool.windows;
+  for (std::int64_t pixel = begin; pixel < end;) {
+    const std::int64_t row = pixel / std::ssize(columns);
+    const std::int64_t plane = row / std::ssize(rows);
+    const Taps& z = planes[plane % planes.size()];
+    const Taps& y = rows[row % rows.size()];
+    const float* line = input + plane / std::ssize(planes) * pool.image_stride + z.first + y.first;
+    for (std::size_t column = pixel % columns.size(); column < columns.size() && pixel < end; ++column, ++pixel) {
+      const Taps& x = columns[column];
+      const double divisor =
+          static_cast<double>(z.divisor) * static_cast<double>(y.divisor) * static_cast<double>(x.divisor);
+      std::int64_t c = 0;
+      const auto take = [&](auto count) {
+        for (; count > 0 && c + count <= pool.channels; c += count) {
+          pool_window<Rule>(z, y, x, line + x.first + c, divisor, output + pixel * pool.channels + c, count);
+        }
+      };
+      take(std::integral_constant<std::int64_t, channel_block>());
+      take(std::integral_constant<std::int64_t, least_channels>());
+      take(pool.channels - c);
+    }
+  }
 }
 
 template <class Rule>
 void run(const Pool& pool, const float* input, float* output) {
-  const std::int64_t height = std::ssize(pool.rows);
-  const std::int64_t width = std::ssize(pool.columns);
-  const std::int64_t blocks = (pool.channels + channel_block - 1) / channel_block;
-  const int threads = pool.images * pool.strides[0] > 32768 ? pool.threads : 1;
-  portable::share_out(pool.images * height * blocks, threads, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t index = begin; index < end; ++index) {
-      const std::int64_t row = index / blocks;
-      const std::int64_t c = index % blocks * channel_block;
-      for (std::int64_t x = 0; x < width; ++x) {
-        pool_window<Rule>(pool, pool.rows[row % height], pool.columns[x], input + row / height * pool.strides[0] + c,
-                          output + (row * width + x) * pool.channels + c, std::min(channel_block, pool.channels - c));
-      }
-    }
+  std::int64_t pixels = pool.images;
+  for (const std::vector<Taps>& axis : pool.windows) pixels *= std::ssize(axis);
+  const int threads = pool.images * pool.image_stride > 32768 ? pool.threads : 1;
+  portable::share_out(pixels, threads, [&](std::int64_t begin, std::int64_t end) {
+    portable::vectorized([&] { pool_pixels<Rule>(pool, input, output, begin, end); });
   });
 }
 
@@ -85,6 +116,7 @@ struct PoolAxis {
   Window window;
   std::size_t axis = 0;
   std::int64_t size = 0;
+  std::int64_t stride = 0;
   bool counts_padding = false;
 
   Taps at(std::int64_t index) const {
@@ -94,7 +126,8 @@ struct PoolAxis {
       return std::clamp<std::int64_t>((end - start + step - 1) / step, 0, window.kernel[axis]);
     };
     const std::int64_t count = taps_before(size) - taps_before(0);
-    return {start + taps_before(0) * step, count, counts_padding ? taps_before(size + window.pads_end[axis]) : count};
+    return {(start + taps_before(0) * step) * stride, step * stride, count,
+            counts_padding ? taps_before(size + window.pads_end[axis]) : count};
   }
 
   // Unless the taps can step over the whole input, a window misses it only at either end.
@@ -114,7 +147,7 @@ struct PoolAxis {
 std::optional<Window> window_for(const Call& call) {
   if (call.is("MaxPool") || call.is("AveragePool")) return window_of(call);
   const Shape& shape = call.inputs[0].shape();
-  if ((!call.is("ReduceMax") && !call.is("ReduceMean")) || reduced_axes(call) != Ints{2, 3} ||
+  if ((!call.is("ReduceMax") && !call.is("ReduceMean")) || shape.size() != 4 || reduced_axes(call) != Ints{2, 3} ||
       !same_layout(shape, call.inputs[0].layout.strides, channels_last(shape))) {
     return std::nullopt;
   }
@@ -134,28 +167,38 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
   if (group.size() != 1 || !call.has_input(0) || call.has_output(1)) return std::nullopt;
   const Operand& input = call.inputs[0];
   const Shape& shape = input.shape();
-  if (input.dtype() != DType::float32 || input.rank() != 4 || shape[1] < least_channels) return std::nullopt;
+  if (input.dtype() != DType::float32 || input.rank() < 3 || input.rank() > 5 || shape[1] < least_channels)
+    return std::nullopt;
+  const Strides strides = channels_last(shape);
+  // Along one axis, the portable kernel's runs are long enough.
+  if (input.rank() == 3 && !same_layout(shape, input.layout.strides, strides)) return std::nullopt;
   const std::optional<Window> window = window_for(call);
   if (!window || std::ranges::max(window->output) > longest_listed_axis) return std::nullopt;
 
   const bool counts_padding = call.is("AveragePool") && call.attrs.flag("count_include_pad");
-  const PoolAxis down{*window, 0, shape[2], counts_padding};
-  const PoolAxis across{*window, 1, shape[3], counts_padding};
+  std::vector<PoolAxis> axes;
+  for (std::size_t axis = 0; axis + 2 < shape.size(); ++axis) {
+    axes.push_back({*window, axis, shape[axis + 2], strides[axis + 2], counts_padding});
+  }
   // What a window with no elements gives is the portable kernel's to say.
-  if (down.may_have_empty_window() || across.may_have_empty_window()) return std::nullopt;
+  if (std::ranges::any_of(axes, &PoolAxis::may_have_empty_window)) return std::nullopt;
 
-  const auto function = call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum> : run<Mean>;
-  const auto kernel = [shape, down, across, threads, function](Queue& /*queue*/) -> Launch {
-    Pool pool{shape[0], shape[1], channels_last(shape), down.window.dilations, down.all(), across.all(), threads};
+  const double taps = std::accumulate(window->kernel.begin(), window->kernel.end(), 1.0, std::multiplies());
+  const auto mean = taps <= SmallMean::most_taps ? run<SmallMean> : run<Mean>;
+  const auto function = call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum> : mean;
+  const auto kernel = [shape, strides, axes, threads, function](Queue& /*queue*/) -> Launch {
+    Pool pool{.images = shape[0], .channels = shape[1], .image_stride = strides[0], .threads = threads};
+    std::ranges::transform(axes, pool.windows.end() - std::ssize(axes), &PoolAxis::all);
     return [pool = std::move(pool), function](Addresses addresses) {
       function(pool, reinterpret_cast<const float*>(addresses[0]), reinterpret_cast<float*>(addresses[1]));
     };
   };
   KernelChoice choice{.name = "cpu:pool",
-                      .operands = {Read{.value = input.value, .strides = channels_last(shape)}},
+                      .operands = {Read{.value = input.value, .strides = strides}},
                       .outputs = {channels_last(call.outputs[0].shape())},
                       .kernel = kernel};
   choice.outputs.resize(call.outputs.size());
+  choice.slowdown = 30;  // Each input is read by a few windows, with one addition for each load.
   return choice;
 }
 

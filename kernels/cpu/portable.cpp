@@ -11,6 +11,20 @@ namespace {
 // Below this many operations, waking other threads costs more than they save.
 constexpr portable::Index least_shared_work = 1 << 15;
 
+template <class T, class... Others>
+constexpr bool is_any_of = (std::is_same_v<T, Others> || ...);
+
+// Fitted to the operator benchmark: whole vectors, single elements, or a call for each element.
+double flops_of_step(const portable::Functor& functor) {
+  using namespace portable;
+  return std::visit(
+      []<class F>(const F&) {
+        if constexpr (is_any_of<F, portable::MatrixProduct, Convolution, OverlapAdd>) return 200.0;
+        return is_any_of<F, Chain, Reduce, Pool> ? 8.0 : 30.0;
+      },
+      functor);
+}
+
 void run(const std::vector<portable::Pass>& passes, Addresses addresses, int threads) {
   for (const portable::Pass& pass : passes) {
     const int used = pass.count < least_shared_work / pass.cost ? 1 : threads;
@@ -26,6 +40,7 @@ Support choose_portable(const Group& group, int threads) {
   auto answer = portable::plan(group);
   auto* plan = std::get_if<portable::Plan>(&answer);
   if (plan == nullptr) return std::get<Refusal>(std::move(answer));
+  plan->choice.slowdown = portable::slowdown_of(*plan, group, flops_of_step);
   const auto passes = std::make_shared<const std::vector<portable::Pass>>(std::move(plan->passes));
   plan->choice.kernel = [passes, threads](Queue& /*queue*/) -> Launch {
     if (const auto* chain = passes->size() == 1 ? std::get_if<portable::Chain>(&passes->front().functor) : nullptr) {

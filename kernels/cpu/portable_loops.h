@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/portable/plan.h"
@@ -29,7 +30,14 @@ void run_each_index(const F& functor, Index count, int threads) {
 // The copy that most of these loops come down to. The two ranges do not overlap.
 template <class T>
 void copy_run(T* to, Index to_stride, const T* from, Index from_stride, Index length) {
-  if (to_stride == 1 && from_stride == 1) {
+  constexpr Index piece = 32 / sizeof(T);
+  if (to_stride == 1 && from_stride == 1 && length >= piece) {
+    // memcpy is slow to start, and on AMD's processors ten times slower at some distances between its two ranges.
+    for (Index i = 0; i < length; i += piece) {
+      const Index first = std::min(i, length - piece);
+      std::memcpy(to + first, from + first, piece * sizeof(T));
+    }
+  } else if (to_stride == 1 && from_stride == 1) {
     std::copy_n(from, length, to);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, length, T{*from});

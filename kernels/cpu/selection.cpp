@@ -36,6 +36,7 @@ struct Selecting {
 KernelChoice selecting_kernel(std::string name, const Call& call, std::size_t workspace_bytes,
                               std::function<void(const Selecting&)> work) {
   KernelChoice choice{.name = std::move(name), .workspace_bytes = workspace_bytes};
+  choice.slowdown = 100;  // Each element is compared by itself.
   Selecting unbound{};
   for (int index = 0; index < std::ssize(call.inputs); ++index) {
     const Operand& input = call.inputs[index];
@@ -132,7 +133,9 @@ KernelChoice choose_top_k(const Call& call, int threads) {
                  .k = call.outputs[0].shape()[axis],
                  .flip = call.attrs.flag("largest") ? UINT64_MAX : 0,
                  .parts = static_cast<int>(parts)};
-  return selecting_kernel("host:top_k", call, parts * top.k * sizeof(Ranked), top);
+  KernelChoice choice = selecting_kernel("host:top_k", call, parts * top.k * sizeof(Ranked), top);
+  choice.slowdown *= std::log2(2 * static_cast<double>(top.k));
+  return choice;
 }
 
 // Lists the places of the flags that are set, and returns how many there are.
@@ -267,7 +270,9 @@ KernelChoice choose_suppression(const Call& call) {
   const Suppression suppression{scores[0], scores[1], scores[2], call.outputs[0].shape()[0],
                                 call.attrs.flag("center_point_box")};
   const std::size_t workspace_bytes = suppression.rows > 0 ? scores[2] * (sizeof(Ranked) + sizeof(Box)) : 0;
-  return selecting_kernel("host:suppression", call, workspace_bytes, suppression);
+  KernelChoice choice = selecting_kernel("host:suppression", call, workspace_bytes, suppression);
+  choice.slowdown *= static_cast<double>(scores[1]);  // Each class goes through the boxes.
+  return choice;
 }
 
 }  // namespace

@@ -12,10 +12,10 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd, tiled::choose_product,
-                                     tiled::choose_gathered, tiled::choose_affine,   tiled::choose_attention,
-                                     tiled::choose_rowwise};
-constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection, choose_reorder};
+constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd,     tiled::choose_product,
+                                     tiled::choose_gathered, tiled::choose_affine,       tiled::choose_attention,
+                                     tiled::choose_rowwise,  tiled::choose_depthwise_1d, tiled::choose_rotation};
+constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection};
 
 // The call as it will be once the planner has retyped it.
 Call in_single_precision(Call call) {
@@ -51,7 +51,8 @@ class HostTarget final : public Target {
 
   bool keeps_whole(const Call& given) const override {
     const Call call = in_single_precision(given);
-    return (tuning_.routines != nullptr && tiled::keeps_attention(call)) || choose_convolution({call}, tuning_.threads);
+    return (tuning_.routines != nullptr && (tiled::keeps_attention(call) || tiled::keeps_rotation(call))) ||
+           choose_convolution({call}, tuning_.threads);
   }
 
   bool fuses(const Group& group) const override {

@@ -13,6 +13,9 @@ namespace {
 // In order of preference. The portable kernels take whatever these leave, but no fused group of theirs.
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_attention};
 
+// An estimate, from the index arithmetic and the untiled load that each step has.
+constexpr double flops_of_portable_step = 20;
+
 class GpuTarget final : public Target {
  public:
   GpuTarget(DeviceId id, Precision precision, std::shared_ptr<const Vendor> vendor)
@@ -40,6 +43,7 @@ class GpuTarget final : public Target {
     auto answer = portable::plan(group);
     auto* plan = std::get_if<portable::Plan>(&answer);
     if (plan == nullptr) return std::get<Refusal>(std::move(answer));
+    plan->choice.slowdown = portable::slowdown_of(*plan, group, [](const auto&) { return flops_of_portable_step; });
     plan->choice.kernel = vendor_->prepare(plan->passes);
     return std::move(plan->choice);
   }

@@ -141,7 +141,7 @@ TANDEM_PORTABLE T gelu_by_tanh(T a) {
 template <class T>
 TANDEM_PORTABLE T round_down(T a) {
   const T nearest = nearest_integer(a);
-  return nearest > a ? nearest - 1 : nearest;
+  return nearest - (nearest > a ? T{1} : T{0});
 }
 
 }  // namespace tandem::portable

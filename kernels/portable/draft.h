@@ -7,6 +7,9 @@
 
 namespace tandem::portable {
 
+// Of a function such as exp, in additions.
+inline constexpr Index library_function_cost = 16;
+
 // An Array with its shape, while a plan is drafted.
 struct View {
   Array array;

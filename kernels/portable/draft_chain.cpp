@@ -14,9 +14,6 @@
 namespace tandem::portable {
 namespace {
 
-// In additions.
-constexpr Index library_function_cost = 16;
-
 class ChainWriter {
  public:
   ChainWriter(Draft& draft, View output, DType arithmetic) : draft_(draft), output_(std::move(output)) {
@@ -47,7 +44,9 @@ class ChainWriter {
 
   void append(const Instruction& instruction) {
     chain_.instructions[chain_.length++] = instruction;
-    cost_ += is_slow(instruction.opcode) ? library_function_cost : 1;
+    const bool divides_integers = instruction.opcode == Opcode::divide && !is_floating(chain_.arithmetic);
+    const Index function_cost = chain_.arithmetic == DType::float64 ? 4 * library_function_cost : library_function_cost;
+    cost_ += is_slow(instruction.opcode) || divides_integers ? function_cost : 1;
   }
 
   void narrow_result(DType dtype) { chain_.instructions[chain_.length - 1].narrows_to = dtype; }
@@ -74,14 +73,18 @@ void append_batch_normalization(Draft& draft, ChainWriter& chain, const Call& ca
   factor.append({Opcode::divide, {factor.input(draft.read(call.inputs[1])), previous}});
   factor.finish();
 
+  const View shifts = draft.scratch(per_channel, {1});
+  ChainWriter shift(draft, shifts, per_channel.dtype);
+  shift.append({Opcode::multiply, {shift.input(draft.read(call.inputs[3])), shift.input(factors)}});
+  shift.append({Opcode::subtract, {shift.input(draft.read(call.inputs[2])), previous}});
+  shift.finish();
+
   const auto along_channels = [&](const View& view) {
     Shape shape(x.rank() - 1, 1);
     shape[0] = view.shape[0];
     return chain.input(view.part(shape, Strides(shape.size(), view.strides[0])));
   };
-  chain.append({Opcode::subtract, {chain.input(x), along_channels(draft.read(call.inputs[3]))}});
-  chain.append({Opcode::multiply, {previous, along_channels(factors)}});
-  chain.append({Opcode::add, {previous, along_channels(draft.read(call.inputs[2]))}});
+  chain.append({Opcode::multiply_add, {chain.input(x), along_channels(factors), along_channels(shifts)}});
 }
 
 // The peak is kept apart from the rest of the logarithm, which a large peak would otherwise swallow.
@@ -116,8 +119,9 @@ void append_layer_normalization(Draft& draft, ChainWriter& chain, const Call& ca
     chain.append({Opcode::subtract, {chain.input(x), chain.input(means)}});
     chain.append({Opcode::multiply, {previous, chain.input(factors)}});
   }
-  chain.append({Opcode::multiply, {previous, chain.input(call.inputs[1])}});
-  if (call.has_input(2)) chain.append({Opcode::add, {previous, chain.input(call.inputs[2])}});
+  const std::uint8_t scale = chain.input(call.inputs[1]);
+  chain.append(call.has_input(2) ? Instruction{Opcode::multiply_add, {previous, scale, chain.input(call.inputs[2])}}
+                                 : Instruction{Opcode::multiply, {previous, scale}});
 }
 
 // A normalisation, and the most that it puts at the head of a chain.
@@ -129,8 +133,8 @@ struct Head {
 };
 
 constexpr auto heads = std::to_array<Head>({
-    {"BatchNormalization", append_batch_normalization, 4, 3},
-    {"LayerNormalization", append_layer_normalization, 5, 4},
+    {"BatchNormalization", append_batch_normalization, 3, 1},
+    {"LayerNormalization", append_layer_normalization, 5, 3},
     {"LogSoftmax", append_softmax, 3, 2},
     {"RMSNormalization", append_layer_normalization, 3, 2},
     {"Softmax", append_softmax, 3, 3},

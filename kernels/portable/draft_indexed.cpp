@@ -81,14 +81,54 @@ Ints colliding_axes(const Call& call, const Lookup& lookup) {
   return are_distinct_tuples(call.inputs[1].constant, lookup) ? Ints() : axis_range(0, call.inputs[1].rank() - 1);
 }
 
+// A list in which place i holds first + i / repeats * step, as those of a nearest Resize by a whole factor do.
+struct Progression {
+  Index first;
+  Index step;
+  Index repeats;
+};
+
+std::optional<Progression> progression_of(const Tensor& indices, Index axis_size) {
+  if (!indices || indices.shape().size() != 1 || indices.dtype() != DType::int64) return std::nullopt;
+  const std::span list = indices.values<Index>();
+  if (std::ranges::any_of(list, [&](Index index) { return index < 0 || index >= axis_size; })) return std::nullopt;
+  const Index repeats = std::ranges::find_if(list, [&](Index index) { return index != list[0]; }) - list.begin();
+  if (std::ssize(list) % repeats != 0) return std::nullopt;
+  const Index step = repeats < std::ssize(list) ? list[repeats] - list[0] : 0;
+  for (Index i = 0; i < std::ssize(list); ++i) {
+    if (list[i] != list[0] + i / repeats * step) return std::nullopt;
+  }
+  return Progression{list[0], step, repeats};
+}
+
+// The repeats become an axis of their own, after the last.
+void add_progression(Draft& draft, const View& input, const View& output, int axis, const Progression& progression) {
+  Shape shape = output.shape;
+  Strides from = input.strides;
+  Strides to = output.strides;
+  shape.push_back(progression.repeats);
+  from.push_back(0);
+  to.push_back(to[axis]);
+  shape[axis] /= progression.repeats;
+  from[axis] *= progression.step;
+  to[axis] *= progression.repeats;
+  add_move(draft, input.part(shape, from, progression.first * input.strides[axis]), output.part(shape, to));
+}
+
 }  // namespace
 
 void draft_gather(Draft& draft, const Call& call) {
   const View input = draft.read(call.inputs[0]);
-  const View indices = draft.read(call.inputs[1]);
   const Shape& shape = call.outputs[0].shape();
-  const bool keeps_axes = call.is("Gather") && indices.shape.size() == 1;
+  const bool keeps_axes = call.is("Gather") && call.inputs[1].rank() == 1;
   const View output = draft.write(0, keeps_axes ? strides_following({call.inputs[0]}, shape) : row_major(shape));
+  if (keeps_axes && std::ssize(shape) < max_rank) {
+    const int axis = axis_of(call);
+    if (const std::optional<Progression> progression = progression_of(call.inputs[1].constant, input.shape[axis])) {
+      return add_progression(draft, input, output, axis, *progression);
+    }
+  }
+  const View indices = draft.read(call.inputs[1]);
   const auto index = call.is("Gather") ? index_slices : call.is("GatherND") ? index_tuples : index_elements;
   const Indexing indexing = index(draft, call, input, indices);
   draft.add(Gather{{{output.array, input.array, indices.array, indexing.fault}},
@@ -121,7 +161,7 @@ void draft_scatter(Draft& draft, const Call& call) {
                         updates.count() / lanes.count(),
                         indexing.lookup,
                         kinds.at(call.attrs.text("reduction"))};
-  draft.add(scatter, lanes.count(), scatter.steps);
+  draft.add(scatter, lanes.count(), scatter.steps * (scatter.kind == replace ? 1 : 4));
 }
 
 void draft_resample(Draft& draft, const Call& call) {

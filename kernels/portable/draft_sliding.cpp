@@ -120,7 +120,7 @@ void draft_pool(Draft& draft, const Call& call) {
     pool.plane_indices = along(output, 0, {strides[0], strides[1]});
     pool.index_strides = spatial(strides);
   }
-  draft.add(pool, output.count(), taps_of(pool));
+  draft.add(pool, output.count(), taps_of(pool) * (call.has_output(1) ? library_function_cost : 1));
 }
 
 }  // namespace tandem::portable

@@ -65,7 +65,7 @@ void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const Vie
                       kind,
                       arithmetic,
                       epsilon};
-  draft.add(reduce, output.count(), row.count());
+  draft.add(reduce, output.count(), row.count() * (kind >= Reduce::Kind::log_sum_exp ? library_function_cost : 1));
 }
 
 void draft_reduction(Draft& draft, const Call& call) {

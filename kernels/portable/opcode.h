@@ -11,6 +11,7 @@ enum class Opcode : std::uint8_t {
   add,
   subtract,
   multiply,
+  multiply_add,
   divide,
   square,
   cube,
@@ -147,6 +148,8 @@ template <class T>
       return subtract(a, b);
     case Opcode::multiply:
       return multiply(a, b);
+    case Opcode::multiply_add:
+      return add(multiply(a, b), c);
     case Opcode::divide:
       return divide(a, b);
     case Opcode::square:

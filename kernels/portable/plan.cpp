@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "graph/operations.h"
 #include "graph/text.h"
 #include "kernels/portable/draft.h"
 
@@ -49,6 +50,16 @@ const Family* family_of(const Operator& op) {
 }  // namespace
 
 bool implements(const Operator& op) { return starts_chain(op) || family_of(op) != nullptr; }
+
+double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_of) {
+  double flops = 0;
+  for (const Pass& pass : plan.passes) {
+    flops += static_cast<double>(pass.count) * static_cast<double>(pass.cost) * flops_of(pass.functor);
+  }
+  double operations = 0;
+  for (const Call& call : group) operations += operations_of(call);
+  return operations > 0 ? flops / operations : 1;
+}
 
 std::variant<Plan, Refusal> plan(const Group& group) {
   const Operator& op = *group.front().op;

@@ -38,6 +38,10 @@ bool fuses(const Group& group);
 // Takes its inputs as they lie, so it never asks for a reorder.
 std::variant<Plan, Refusal> plan(const Group& group);
 
+// For KernelChoice::slowdown. `flops_of` gives the operations that a device's tuned product does in the time of one
+// unit of a pass's cost.
+double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_of);
+
 // The functor with its arrays pointing at the memory of one launch.
 template <class F>
 F bind(F functor, Addresses addresses) {

@@ -58,7 +58,7 @@ TEST_CASE("fp16 leaves alone what it would harm, what it would not speed up, and
 TEST_CASE("a plan in fp16 names each node's own kernel, and not a cast beside it", "[cuda]") {
   const GraphBuilder file{.inputs = {float_input("x", {1, 8, 4, 4})},
                           .constants = {{"w", Tensor::of({8, 8, 1, 1}, Floats(64, 1))}},
-                          .nodes = {{"c", "Conv", {"x", "w"}}, {"y", "Relu", {"c"}}},
+                          .nodes = {{"c", "Conv", {"x", "w"}}, {"y", "Tanh", {"c"}}},
                           .outputs = {"y"}};
   gpus(1);
   const PlanSummary plan = load(file, {.device = cuda0, .precision = Precision::fp16}).plan();

@@ -261,8 +261,11 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
       resources.make_room_for(damaged->plan);
       CAPTURE(name, index);
       const auto run = [&] {
+        const RunOptions options;
+        const std::string where;
+        Watch watch(options, where);
         error_from(
-            [&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {{}, {}, {}}); });
+            [&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {watch, {}, {}}); });
       };
       CHECK_THAT(join(controls.violations_during(run)), ContainsSubstring("races with"));
       ++caught;

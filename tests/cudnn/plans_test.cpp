@@ -93,7 +93,7 @@ Call attention(DType dtype, std::int64_t depth, const std::optional<Shape>& mask
   };
   const Shape shape{2, 12, 128, depth};
   return {find_operator("DotProductAttention"),
-          {{"scale", 0.125F}},
+          {{"scale", 0.125F}, {"zero_nan_rows", std::int64_t{0}}},
           {operand(0, shape), operand(1, shape), operand(2, shape), mask ? operand(3, *mask) : Operand()},
           {operand(4, shape)}};
 }

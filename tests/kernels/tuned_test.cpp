@@ -404,7 +404,6 @@ TEST_CASE("a mean over a channels-last image is a pool") {
 
 TEST_CASE("reorders move every element unchanged") {
   Bench bench(without_own_kernels);
-  int tuned = 0;
   for (int trial = 0; trial < 60; ++trial) {
     Operand x = bench.variable({bench.draw(1, 2), bench.draw(3, 19), bench.draw(20, 30), 37});
     std::ranges::copy(std::array{quiet_nan, infinity, -infinity}, bench.values(x).begin());
@@ -412,10 +411,8 @@ TEST_CASE("reorders move every element unchanged") {
     const Strides to = trial % 2 == 0 ? channels_last(x.shape()) : row_major(x.shape());
     CAPTURE(x.shape(), x.layout.strides, to);
     const Doubles expected(bench.values(x).begin(), bench.values(x).end());
-    tuned += static_cast<int>(
-        Chain{bench, {bench.call("Reorder", {x}, {{"strides", to}})}, expected}.check("onednn:reorder"));
+    CHECK(Chain{bench, {bench.call("Reorder", {x}, {{"strides", to}})}, expected}.check("portable:reorder"));
   }
-  CHECK(tuned >= 15);
 }
 
 TEST_CASE("the evaluator gives row-major results from tuned and tiny calls") {

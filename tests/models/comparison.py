@@ -6,13 +6,14 @@ import onnxruntime
 from bench.program import TANDEM, output_of
 
 TOLERANCE = 1e-4
+HALF_TOLERANCE = 1e-2  # Each engine rounds to float16, which has 11 bits, at other places.
 
 
 def reference_outputs(file, inputs):
     return onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]).run(None, inputs)
 
 
-def check_outputs(file, options, inputs, expected_outputs, folder):
+def check_outputs(file, options, inputs, expected_outputs, folder, tolerance=TOLERANCE):
     for name, value in inputs.items():
         np.save(folder / f"{name}.npy", value)
         options = [*options, "--input", f"{name}={folder / name}.npy"]
@@ -22,4 +23,4 @@ def check_outputs(file, options, inputs, expected_outputs, folder):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         error = np.abs(actual - expected).max() / np.abs(expected).max()
         print(f"relative error {error:.1e}")
-        assert error <= TOLERANCE
+        assert error <= tolerance

@@ -9,7 +9,7 @@ import pytest
 
 from bench.models import MODELS
 from bench.program import TANDEM, output_of, plan
-from tests.models.comparison import check_outputs, reference_outputs
+from tests.models.comparison import HALF_TOLERANCE, TOLERANCE, check_outputs, reference_outputs
 
 DEVICES = ["cpu:0", "sim:0", "sim:1"]
 HEAVY_OPERATORS = ("Conv", "Gemm", "MatMul")
@@ -42,7 +42,8 @@ def check(model, options, devices, folder, file=None):
     file = file or model.onnx_file()
     actual = {node["name"]: node["device"] for node in planned_nodes(model, file, options)}
     assert {name: actual[name] for name in devices} == devices
-    check_outputs(file, options, model.sample_inputs(), expected_outputs(model), folder)
+    tolerance = HALF_TOLERANCE if model.source == "float16" else TOLERANCE
+    check_outputs(file, options, model.sample_inputs(), expected_outputs(model), folder, tolerance)
 
 
 def heavy_work_on_sim(model):

@@ -214,7 +214,7 @@ TEST_CASE("what is proved of the outputs of ONNX's node tests is true at other s
     const Compiler compiler(graph, {.threads = 1});
     const std::vector<OutputSpec> specs = describe_outputs(compiler, nullptr);
     const std::vector<Tensor> expected = test.outputs();
-    const bool is_open = compiler.staging().stages.size() > 1 || test.name().find("sizes_not_") != std::string::npos;
+    const bool is_open = compiler.staging().stages.size() > 1 || test.name().find("_nearest_not_") != std::string::npos;
     for (std::size_t index = 0; index < specs.size(); ++index) {
       CHECK(is_true_of(specs[index], expected[index].type(), -1));
       CHECK((specs[index].dims && (is_open || std::ranges::count(*specs[index].dims, -1, &Dim::size) == 0)));

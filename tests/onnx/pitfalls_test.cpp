@@ -24,7 +24,7 @@ void check_every_way(const Graph& graph, const std::vector<Tensor>& inputs, cons
   const Options options{.device = sim0, .threads = 1};
   save_graph(Compiler(graph, options).precompiled(), scratch.path("compiled.json"));
   const Graph compiled = load_graph(scratch.path("compiled.json"));
-  CHECK(difference(run_once(compiled, {.threads = 1}, inputs), expected, split_tolerance) == no_difference);
+  CHECK(difference(run_once(compiled, {.threads = 1}, inputs), expected, split_tolerance(expected)) == no_difference);
 }
 
 template <class Proto>

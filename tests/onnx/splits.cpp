@@ -44,8 +44,8 @@ void check_runs(const Graph& graph, const Options& options, const std::vector<Te
   const std::vector<Tensor> callers = spoilt(expected);
   std::vector<Tensor> bound = callers;
   executor.run(given, bound);
-  REQUIRE(difference(fresh, expected, split_tolerance) == no_difference);
-  REQUIRE(difference(callers, expected, split_tolerance) == no_difference);
+  REQUIRE(difference(fresh, expected, split_tolerance(expected)) == no_difference);
+  REQUIRE(difference(callers, expected, split_tolerance(expected)) == no_difference);
   REQUIRE(difference(given, inputs, {0, 0}) == no_difference);
 }
 

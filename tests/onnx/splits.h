@@ -7,7 +7,10 @@
 
 namespace tandem::test {
 
-inline constexpr Tolerance split_tolerance{.relative = 1e-3, .absolute = 1e-5};
+inline Tolerance split_tolerance(const std::vector<Tensor>& expected) {
+  const bool is_half = !expected.empty() && expected.front().dtype() == DType::float16;
+  return is_half ? Tolerance{.relative = 5e-3, .absolute = 5e-3} : Tolerance{.relative = 1e-3, .absolute = 1e-5};
+}
 
 // Checks a graph under each split between the CPU and an accelerator, or a seeded sample of `most_splits`. Each
 // Session runs twice, first into new tensors and then into the caller's, and must leave its inputs as they were.

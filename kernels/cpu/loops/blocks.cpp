@@ -11,12 +11,18 @@ void for_each_run(const Walk& walk, Index begin, Index length, const Visit& visi
     const Index index = begin + done;
     const Index run = std::min(walk.run(index), length - done);
     Index rows = 1;
+    Index planes = 1;
     if (run == walk.sizes[0].value && walk.rank > 1) {
-      const Index rows_left = walk.sizes[1].value - walk.sizes[1].remainder(walk.sizes[0].divide(index));
-      rows = std::min(rows_left, walk.sizes[0].divide(length - done));
+      const Index row = walk.sizes[0].divide(index);
+      const Index whole_rows = walk.sizes[0].divide(length - done);
+      rows = std::min(walk.sizes[1].value - walk.sizes[1].remainder(row), whole_rows);
+      if (rows == walk.sizes[1].value && walk.rank > 2) {
+        planes = std::min(walk.sizes[2].value - walk.sizes[2].remainder(walk.sizes[1].divide(row)),
+                          walk.sizes[1].divide(whole_rows));
+      }
     }
-    visit(done, walk(index), run, rows);
-    done += run * rows;
+    for (Index place = walk(index); planes > 0; --planes, place += walk.strides[2], done += run * rows)
+      visit(done, place, run, rows);
   }
 }
 
@@ -81,6 +87,12 @@ const void* fetch_run(const Array& array, Index first, Index stride, Index lengt
     if (array.dtype == to) return array.at(first);
     convert_block(array.dtype, array.at(first), to, buffer, length);
     return buffer;
+  }
+  if (stride == 0 && array.dtype != to) {
+    alignas(8) std::byte one[8];
+    convert_block(array.dtype, array.at(first), to, one, 1);
+    const Array converted{.data = one, .dtype = to, .element_bytes = static_cast<std::uint8_t>(size_of(to))};
+    return fetch_run(converted, 0, 0, length, to, buffer);
   }
   return gather_as(array, length, to, buffer, [&]<class Bits>(Bits* target, Index done, Index part) {
     gather_rows(target, array.as<Bits>() + first + done * stride, stride, part, 0, 1);

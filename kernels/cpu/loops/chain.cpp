@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "graph/reals.h"
 #include "kernels/cpu/loops/blocks.h"
 #include "kernels/cpu/loops/functions.h"
 
@@ -25,6 +26,11 @@ void apply_to_block(const Instruction& instruction, const T* const* blocks, T* o
   const auto defined = [=, alpha = instruction.alpha, beta = instruction.beta](Index i) {
     return apply(opcode, a[i], b[i], c[i], alpha, beta);
   };
+  if constexpr (opcode == Opcode::power) {
+    if (all_lanes(length, [=](Index i) { return b[i] == 2; })) {
+      return apply_to_block<T, Opcode::square>(instruction, blocks, out, length);
+    }
+  }
   using Quick = Shortcut<T, opcode>;
   if constexpr (requires { Quick::value; }) {
     if (take_shortcut<Quick>(a, b, out, length)) return;
@@ -51,6 +57,40 @@ void narrow_block(DType dtype, const T* from, T* to, Index length) {
   convert_block(dtype, narrowed, dtype_of<T>(), to, length);
 }
 
+// Keeps blocks within the long runs of broadcast inputs, so that they are read in place, or fetched only once.
+class Runs {
+ public:
+  explicit Runs(const Chain& chain) : chain_(chain) {}
+
+  Index cut(Index first, Index length) const {
+    constexpr Index long_run = 512;
+    for (int k = 1; k < max_arrays && chain_.arrays[k]; ++k) {
+      const Walk& walk = chain_.walks[k - 1];
+      if (walk.sizes[0].value >= long_run) length = std::min(length, walk.run(first));
+    }
+    return length;
+  }
+
+  // Whether this block of an array is a part of the one that was last fetched. If not, it must now be fetched.
+  bool repeats(int array, Index first, Index length) {
+    const Walk& walk = chain_.walks[array - 1];
+    Run& last = fetched_[array];
+    const Run next{walk(first), walk.run(first) >= length ? length : 0};
+    if (next.length > 0 && next.place == last.place && next.length <= last.length) return true;
+    last = next;
+    return false;
+  }
+
+ private:
+  struct Run {
+    Index place = 0;
+    Index length = 0;  // 0 if the block is not one run.
+  };
+
+  const Chain& chain_;
+  Run fetched_[max_arrays];
+};
+
 template <class T>
 void run_blocks(const Chain& chain, Index begin, Index end) {
   const Array& output = chain.arrays[0];
@@ -58,11 +98,12 @@ void run_blocks(const Chain& chain, Index begin, Index end) {
   alignas(64) T buffers[max_arrays][block_length<T>];
   const T* blocks[max_arrays] = {buffers[previous]};
   std::fill_n(buffers[previous], std::min(block_length<T>, end - begin), 0);  // Unused operands point here.
-  for (Index first = begin; first < end; first += block_length<T>) {
-    const Index length = std::min(block_length<T>, end - first);
+  Runs runs(chain);
+  for (Index first = begin, length = 0; first < end; first += length) {
+    length = runs.cut(first, std::min(block_length<T>, end - first));
     for (int k = 1; k < max_arrays && chain.arrays[k]; ++k) {
-      const Walk& walk = chain.walks[k - 1];
-      if (first == begin || !is_constant(walk)) blocks[k] = fetch(chain.arrays[k], 0, walk, first, length, buffers[k]);
+      if (!runs.repeats(k, first, length))
+        blocks[k] = fetch(chain.arrays[k], 0, chain.walks[k - 1], first, length, buffers[k]);
     }
     for (int step = 0; step < chain.length; ++step) {
       const Instruction& instruction = chain.instructions[step];
@@ -85,6 +126,47 @@ void run_cast(const Chain& chain, Index begin, Index end) {
     const Index length = std::min(block_bytes, end - first);
     put_run(output, first, 1, length, output.dtype,
             fetch(chain.arrays[1], 0, chain.walks[0], first, length, output.dtype, output.at(first)));
+  }
+}
+
+// The one instruction of a chain on dense 16-bit reals, if it needs only their bits. Otherwise null.
+const Instruction* bit_test_of(const Chain& chain) {
+  const Array& input = chain.arrays[1];
+  if (!is_half(input.dtype) || chain.arrays[2] || chain.walks[0].rank != 1 || chain.walks[0].strides[0] != 1)
+    return nullptr;
+  const Instruction* test = nullptr;
+  for (const Instruction& each : std::span(chain.instructions, chain.length)) {
+    if (each.narrows_to != DType::float32 || (test != nullptr && each.opcode != Opcode::copy)) return nullptr;
+    if (each.opcode != Opcode::copy) test = &each;
+  }
+  if (test == nullptr) return nullptr;
+  if (test->opcode == Opcode::sign) return chain.arrays[0].dtype == input.dtype ? test : nullptr;
+  return test->opcode == Opcode::is_nan || test->opcode == Opcode::is_infinite ? test : nullptr;
+}
+
+void run_bit_test(const Chain& chain, Index begin, Index end) {
+  const auto map_to = [&, from = chain.arrays[1].as<std::uint16_t>() + begin]<class To>(To, auto function) {
+    To* to = chain.arrays[0].as<To>() + begin;
+    for_each_lane(end - begin, [=](Index i) { to[i] = static_cast<To>(function(from[i], from[i] & 0x7fff)); });
+  };
+  const auto bits_of = chain.arrays[1].dtype == DType::float16 ? to_float16 : to_bfloat16;
+  const std::uint16_t infinity = bits_of(INFINITY);
+  const Instruction& test = *bit_test_of(chain);
+  if (test.opcode == Opcode::sign) {
+    map_to(std::uint16_t{}, [infinity, one = bits_of(1)](std::uint16_t bits, std::uint16_t size) {
+      return size == 0 || size > infinity ? bits : bits - size + one;
+    });
+  } else if (test.opcode == Opcode::is_nan) {
+    map_to(std::uint8_t{}, [infinity](std::uint16_t /*bits*/, std::uint16_t size) { return size > infinity; });
+  } else {
+    const auto minus_infinity = bits_of(-INFINITY);
+    // An infinity that is not looked for is given the other's place.
+    const std::uint16_t first = test.alpha != 0 ? minus_infinity : infinity;
+    const std::uint16_t second = test.beta != 0 ? infinity : minus_infinity;
+    const int detects = test.alpha != 0 || test.beta != 0 ? 1 : 0;
+    map_to(std::uint8_t{}, [=](std::uint16_t bits, std::uint16_t /*size*/) {
+      return (int{bits == first} | int{bits == second}) & detects;
+    });
   }
 }
 
@@ -130,7 +212,10 @@ Launch direct_launch(const Chain& chain, Index count) {
 
 void run_on_host(const Chain& chain, Index count, int threads) {
   const bool casts = chain.length == 1 && chain.instructions[0].opcode == Opcode::copy;
-  const auto loop = casts ? run_cast : with_lanes(lane_type_of(chain), []<class T>(T) { return &run_blocks<T>; });
+  const auto loop = casts ? run_cast
+                    : bit_test_of(chain) != nullptr
+                        ? run_bit_test
+                        : with_lanes(lane_type_of(chain), []<class T>(T) { return &run_blocks<T>; });
   share_out(count, threads, [&](Index begin, Index end) { loop(chain, begin, end); });
 }
 

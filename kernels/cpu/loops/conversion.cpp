@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "graph/reals.h"
 #include "kernels/cpu/loops/blocks.h"
 
 #ifdef TANDEM_AVX2
@@ -56,8 +57,6 @@ void narrow_reals(DType dtype, const float* from, std::uint16_t* to, Index lengt
 #endif
   for (; i < length; ++i) to[i] = to_float16(from[i]);
 }
-
-bool is_short_real(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 
 // One of the two types is a 16-bit real.
 void convert_through_floats(DType from, const std::byte* source, DType to, std::byte* target, Index length) {
@@ -130,7 +129,7 @@ void convert_block(DType from, const void* source, DType to, void* target, Index
     if (source != target) std::memcpy(target, source, length * size_of(to));
     return;
   }
-  switch (is_short_real(to) ? to : from) {
+  switch (is_half(to) ? to : from) {
     case DType::float16:
     case DType::bfloat16:
       return convert_through_floats(from, static_cast<const std::byte*>(source), to, static_cast<std::byte*>(target),

@@ -2,8 +2,8 @@
 
 #include "kernels/portable/opcode.h"
 
-// Functions of a float that the C library would not let a loop vectorise. They have no branches, and work in double to
-// nine digits or more, so that a result is all but always the nearest float.
+// Functions that the C library would not let a loop vectorise. They have no branches. Those of a float work in double
+// to nine digits or more, so that a result is all but always the nearest float.
 namespace tandem::portable {
 
 // Adding this to a number below 2^51 rounds it, and leaves the integer in the low bits.
@@ -79,6 +79,32 @@ struct Shortcut<float, Opcode::power> {
   // Every test is made, as a loop with no branches needs.
   static bool serves(float a, float b) { return (int{a > 0} & int{a < INFINITY} & int{std::fabs(b) < INFINITY}) != 0; }
   static float value(float a, float b) { return ordinary_power(a, b); }
+};
+
+// The quotient of two such integers is so far from the next one that a double's rounding cannot reach it.
+template <class T>
+  requires(std::is_integral_v<T> && sizeof(T) <= 4)
+struct Shortcut<T, Opcode::divide> {
+  static bool serves(T /*a*/, T b) { return b > 0; }
+  static T value(T a, T b) { return static_cast<T>(static_cast<std::int32_t>(static_cast<double>(a) / b)); }
+};
+
+// By e^r - 1 for a small r, to within a few units of the last place.
+template <>
+struct Shortcut<double, Opcode::tanh> {
+  static bool serves(double a, double /*b*/) { return std::fabs(a) < 256; }
+  static double value(double a, double /*b*/) {
+    const double power = -2 * std::fabs(a);
+    const double shifted = power * (1 / ln_two) + wide_rounder;
+    const double twos = shifted - wide_rounder;
+    const double r = (power - twos * 0x1.62e42feep-1) - twos * 0x1.a39ef35793c76p-33;  // ln 2 in two parts.
+    const double excess = r + r * r *
+                                  polynomial(r, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320.,
+                                             1 / 362880., 1 / 3628800., 1 / 39916800., 1 / 479001600., 1 / 6227020800.);
+    const auto scale = same_bits<double>((same_bits<std::uint64_t>(shifted) + 1023) << 52);
+    const double less = scale * excess + (scale - 1);
+    return std::copysign(less / (less + 2), a);
+  }
 };
 
 }  // namespace tandem::portable

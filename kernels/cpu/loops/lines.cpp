@@ -93,22 +93,31 @@ void accumulate_along(const RunningSum& sum, Index begin, Index end) {
   }
 }
 
-template <class T>
+template <class Lane>
 void accumulate_across(const RunningSum& sum, Index line, Index end) {
-  T buffer[lines_per_block];
-  T block[lines_per_block];
-  T* totals = block;
+  using Total = std::conditional_t<std::is_floating_point_v<Lane>, double, Lane>;
+  const Array& output = sum.arrays[RunningSum::output];
+  const Index apart = sum.output_lines.strides[0];
+  const bool is_direct = output.dtype == dtype_of<Lane>() && apart == 1;
+  Lane buffer[lines_per_block];
+  Lane block[lines_per_block];
+  Total all_totals[lines_per_block];
+  Total* totals = all_totals;
   while (line < end) {
     const Index lines = std::min({lines_per_block, sum.output_lines.run(line), end - line});
     std::fill_n(totals, lines, 0);
     for (Index step = 0; step < sum.length; ++step) {
+      const Index place = sum.output_lines(line) + step * sum.output_stride;
+      Lane* sums = is_direct ? output.as<Lane>() + place : block;
       if (const Index term = sum.exclusive ? step - 1 : step; term >= 0) {
-        const T* terms =
+        const Lane* terms =
             fetch(sum.arrays[RunningSum::input], term * sum.input_stride, sum.input_lines, line, lines, buffer);
-        for_each_lane(lines, [=](Index i) { totals[i] = add(totals[i], terms[i]); });
+        for_each_lane(lines,
+                      [=](Index i) { sums[i] = static_cast<Lane>(totals[i] = add<Total>(totals[i], terms[i])); });
+      } else {
+        std::fill_n(sums, lines, 0);
       }
-      put_run(sum.arrays[RunningSum::output], sum.output_lines(line) + step * sum.output_stride,
-              sum.output_lines.strides[0], lines, totals);
+      if (!is_direct) put_run(output, place, apart, lines, sums);
     }
     line += lines;
   }
@@ -134,8 +143,9 @@ void run_on_host(const Extremum& search, Index count, int threads) {
 
 void run_on_host(const RunningSum& sum, Index count, int threads) {
   const bool across = suits_going_across(sum.output_lines.sizes[0].value, sum.length, sum.output_stride);
-  const auto loop_in = [&]<class T>(T) { return across ? &accumulate_across<T> : &accumulate_along<T>; };
-  const auto loop = is_floating(sum.arrays[RunningSum::input].dtype) ? loop_in(double{}) : loop_in(Index{});
+  const DType dtype = sum.arrays[RunningSum::input].dtype;
+  const auto along = is_floating(dtype) ? &accumulate_along<double> : &accumulate_along<Index>;
+  const auto loop = across ? with_lanes(dtype, []<class T>(T) { return &accumulate_across<T>; }) : along;
   share_out(count, threads, [&](Index begin, Index end) { loop(sum, begin, end); });
 }
 

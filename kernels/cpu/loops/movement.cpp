@@ -1,7 +1,9 @@
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/portable_loops.h"
 
 namespace tandem::portable {
@@ -42,43 +44,69 @@ int closest_axis(const Walk& walk) {
 // Every architecture's baseline has vectors of this many bytes.
 constexpr std::size_t shuffled_bytes = 16;
 
-// Transposes a square whose rows each fill a vector, by interleaving its upper and lower halves again and again.
-template <class Bits, std::size_t... lane>
-void transpose_square(Bits* to, Index to_stride, const Bits* from, Index from_stride, std::index_sequence<lane...>) {
-  using Vector [[gnu::vector_size(shuffled_bytes)]] = Bits;
-  constexpr Index side = sizeof...(lane);
+// Transposes one or two squares, one below the other, whose rows each fill `shuffled_bytes`. It interleaves the upper
+// and lower halves of each again and again.
+template <class Bits, std::size_t... row, std::size_t... lane>
+void transpose_squares(Bits* to, Index to_stride, const Bits* from, Index from_stride, std::index_sequence<row...>,
+                       std::index_sequence<lane...>) {
+  constexpr Index side = sizeof...(row);
+  constexpr Index lanes = sizeof...(lane);
+  using Row [[gnu::vector_size(shuffled_bytes)]] = Bits;
+  using Vector [[gnu::vector_size(lanes * sizeof(Bits))]] = Bits;
+  Row upper[side];
+  Row lower[side];
+  (std::memcpy(&upper[row], from + Index{row} * from_stride, shuffled_bytes), ...);
+  (std::memcpy(&lower[row], from + (Index{row} + lanes - side) * from_stride, shuffled_bytes), ...);
   Vector rows[side];
-  (std::memcpy(&rows[lane], from + Index{lane} * from_stride, shuffled_bytes), ...);
+#pragma GCC unroll 16
+  for (Index i = 0; i < side; ++i) rows[i] = __builtin_shufflevector(upper[i], lower[i], lane...);
 #pragma GCC unroll 4
   for (Index done = 1; done < side; done *= 2) {
-    const Vector old[] = {rows[lane]...};
+    const Vector old[] = {rows[row]...};
 #pragma GCC unroll 8
     for (Index i = 0; i < side / 2; ++i) {
-      rows[2 * i] = __builtin_shufflevector(old[i], old[i + side / 2], (lane / 2 + lane % 2 * side)...);
-      rows[2 * i + 1] = __builtin_shufflevector(old[i], old[i + side / 2], (side / 2 + lane / 2 + lane % 2 * side)...);
+      const Vector& a = old[i];
+      const Vector& b = old[i + side / 2];
+      rows[2 * i] = __builtin_shufflevector(a, b, (lane / side * side + lane % side / 2 + lane % 2 * lanes)...);
+      rows[2 * i + 1] =
+          __builtin_shufflevector(a, b, (lane / side * side + (side + lane % side) / 2 + lane % 2 * lanes)...);
     }
   }
-  (std::memcpy(to + Index{lane} * to_stride, &rows[lane], shuffled_bytes), ...);
+  (std::memcpy(to + Index{row} * to_stride, &rows[row], sizeof(Vector)), ...);
+}
+
+// The last squares overlap those before them.
+template <Index squares, class Bits>
+void transpose_tile(Bits* to, Index to_stride, const Bits* from, Index from_stride, Index rows, Index columns) {
+  constexpr Index side = shuffled_bytes / sizeof(Bits);
+  for (Index next_row = 0; next_row < rows; next_row += side) {
+    for (Index next_column = 0; next_column < columns; next_column += squares * side) {
+      const Index row = std::min(next_row, rows - side);
+      const Index column = std::min(next_column, columns - squares * side);
+      transpose_squares(to + row * to_stride + column, to_stride, from + row + column * from_stride, from_stride,
+                        std::make_index_sequence<side>(), std::make_index_sequence<squares * side>());
+    }
+  }
 }
 
 template <class Bits>
 void move_tile(Bits* to, const Bits* from, const Side& outer, Index rows, const Side& inner, Index columns) {
   constexpr Index side = shuffled_bytes / sizeof(Bits);
+  if (rows == 2 && outer.from_stride == 0 && outer.to_stride == 1 && inner.from_stride == 1 && inner.to_stride == 2) {
+    return for_each_lane(columns, [=](Index i) { to[2 * i] = to[2 * i + 1] = from[i]; });  // As an upsampling does.
+  }
   if (inner.to_stride != 1 || outer.from_stride != 1 || std::min(rows, columns) < side) {
     for (Index row = 0; row < rows; ++row) {
       copy_run(to + row * outer.to_stride, inner.to_stride, from + row * outer.from_stride, inner.from_stride, columns);
     }
     return;
   }
-  // The last squares overlap those before them.
-  for (Index next_row = 0; next_row < rows; next_row += side) {
-    for (Index next_column = 0; next_column < columns; next_column += side) {
-      const Index row = std::min(next_row, rows - side);
-      const Index column = std::min(next_column, columns - side);
-      transpose_square(to + row * outer.to_stride + column, outer.to_stride, from + row + column * inner.from_stride,
-                       inner.from_stride, std::make_index_sequence<side>());
-    }
+#ifdef TANDEM_AVX2
+  if (has_avx2 && columns >= 2 * side) {
+    return with_avx2([=] { transpose_tile<2>(to, outer.to_stride, from, inner.from_stride, rows, columns); });
   }
+#endif
+  transpose_tile<1>(to, outer.to_stride, from, inner.from_stride, rows, columns);
 }
 
 template <class Bits>
@@ -86,8 +114,11 @@ void move_tiles(const Move& move, Index count, int threads) {
   Walk to = move.to;
   Walk from = move.from;
   Side inner = take_axis(to, from, 0);
-  Side outer = take_axis(to, from, closest_axis(from));
   const bool plain = inner.to_stride == 1 && (inner.from_stride == 1 || inner.from_stride == 0);
+  const int closest = closest_axis(from);
+  // Whole runs need no neighbours, and a tile of few is not worth its arithmetic.
+  const bool has_few_rows = plain && from.sizes[closest].value < tile_side / 4 && closest + 1 < from.rank;
+  Side outer = take_axis(to, from, has_few_rows ? closest + 1 : closest);
   const Index area = plain ? piece_elements : tile_side * tile_side;
   inner.tile = std::min(inner.size, plain ? area : std::max(tile_side, area / outer.size));
   outer.tile = std::min(outer.size, area / inner.tile);
@@ -107,9 +138,32 @@ void move_tiles(const Move& move, Index count, int threads) {
   });
 }
 
+// The same move with the elements of each short run joined into one, if they can be.
+std::optional<Move> with_joined_runs(Move move) {
+  const Index run = move.to.sizes[0].value;
+  const Index bytes = run * move.arrays[Move::output].element_bytes;
+  if (run == 1 || bytes > 8 || !std::has_single_bit(static_cast<std::size_t>(bytes))) return std::nullopt;
+  if (move.to.strides[0] != 1 || move.from.strides[0] != 1) return std::nullopt;
+  take_axis(move.to, move.from, 0);
+  for (Walk* walk : {&move.to, &move.from}) {
+    for (Index& stride : walk->strides) {
+      if (stride % run != 0) return std::nullopt;
+      stride /= run;
+    }
+  }
+  for (Array* array : {&move.arrays[Move::output], &move.arrays[Move::input]}) {
+    if (reinterpret_cast<std::uintptr_t>(array->data) % bytes != 0) return std::nullopt;
+    array->element_bytes = static_cast<std::uint8_t>(bytes);
+  }
+  return move;
+}
+
 }  // namespace
 
 void run_on_host(const Move& move, Index count, int threads) {
+  if (const std::optional<Move> joined = with_joined_runs(move)) {
+    return run_on_host(*joined, count / move.to.sizes[0].value, threads);
+  }
   with_element_bits(move.arrays[Move::output], [&]<class Bits>(Bits) { move_tiles<Bits>(move, count, threads); });
 }
 

@@ -118,7 +118,9 @@ struct Batch {
     const Stretch outputs{reduce.kept, first, length};
     const Stretch terms{reduce.reduced, 0, reduce.terms};
     const bool across = goes_across();
-    for_each_tile(reduce.arrays[Reduce::input], rule.lanes, across ? terms : outputs, across ? outputs : terms,
+    Array input = reduce.arrays[Reduce::input];
+    if (rule.lanes == DType::uint8) input.dtype = DType::uint8;  // The extreme of bools is that of their bytes.
+    for_each_tile(input, rule.lanes, across ? terms : outputs, across ? outputs : terms,
                   [&](const Tile& tile, Index row, Index column) {
                     const Index output = across ? column : row;
                     (across ? rule.across : rule.along)(tile, centres + output, totals + output);

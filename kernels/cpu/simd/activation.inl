@@ -99,7 +99,7 @@ HWY_INLINE void along_row(Index length, const Work& work) {
 
 // A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout. Each step goes through a few
 // rows, so that none waits for the one before it.
-template <bool Flushes>
+template <bool Flushes, bool Logarithm = false>
 HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length) {
   constexpr Index together = 8;
   const Vector lowest = all(-INFINITY);
@@ -122,12 +122,14 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
         const auto negligible = hn::Lt(below, all(Flushes ? -70 : -104));
         const Vector power = hn::IfThenZeroElse(negligible, Flushes ? bounded_exp(below) : hn::Exp(floats, below));
         total = hn::Add(total, with_nan_of(below, power));
-        store(power, to + row * length + i, count);
+        store(Logarithm ? below : power, to + row * length + i, count);
       });
-      shares[row] = hn::Div(all(1), hn::SumOfLanes(floats, total));
+      shares[row] =
+          Logarithm ? all(std::log(hn::ReduceSum(floats, total))) : hn::Div(all(1), hn::SumOfLanes(floats, total));
     }
     for (Index row = 0; row < few; ++row) {
-      map_rows(to + row * length, 0, 1, length, [share = shares[row]](Vector x) HWY_ATTR { return hn::Mul(x, share); });
+      map_rows(to + row * length, 0, 1, length,
+               [share = shares[row]](Vector x) HWY_ATTR { return Logarithm ? hn::Sub(x, share) : hn::Mul(x, share); });
     }
   }
 }

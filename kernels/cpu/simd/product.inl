@@ -36,13 +36,35 @@ HWY_INLINE void for_each_panel(Index whole_depth, Index columns, Index first_col
   }
 }
 
+// Writes four rows of a whole panel from a matrix whose columns are contiguous.
+HWY_INLINE void transpose_four_rows(const float* from, Index column_stride, float* to) {
+  const hn::Full128<float> four;
+  for (Index j = 0; j < panel; j += 4, from += 4 * column_stride, to += 4) {
+    const auto column = [&](Index i) HWY_ATTR { return hn::LoadU(four, from + i * column_stride); };
+    const auto left_top = hn::InterleaveLower(four, column(0), column(1));
+    const auto left_bottom = hn::InterleaveUpper(four, column(0), column(1));
+    const auto right_top = hn::InterleaveLower(four, column(2), column(3));
+    const auto right_bottom = hn::InterleaveUpper(four, column(2), column(3));
+    hn::StoreU(hn::ConcatLowerLower(four, right_top, left_top), four, to);
+    hn::StoreU(hn::ConcatUpperUpper(four, right_top, left_top), four, to + panel);
+    hn::StoreU(hn::ConcatLowerLower(four, right_bottom, left_bottom), four, to + 2 * panel);
+    hn::StoreU(hn::ConcatUpperUpper(four, right_bottom, left_bottom), four, to + 3 * panel);
+  }
+}
+
 template <class T>
 void pack(const Matrix<T>& weights, T* packed) {
   for_each_panel(weights.depth, weights.columns, 0, weights.columns, [&](const PanelPlace& place) HWY_ATTR {
     const auto [offset, first, depth, column, count, width] = place;
     const T* from = weights.data + first * weights.depth_stride + column * weights.column_stride;
     T* to = packed + offset;
-    for (Index k = 0; k < depth; ++k, from += weights.depth_stride, to += width) {
+    Index k = 0;
+    if constexpr (std::is_same_v<T, float>) {
+      for (; weights.depth_stride == 1 && count == panel && k + 4 <= depth; k += 4, from += 4, to += 4 * panel) {
+        transpose_four_rows(from, weights.column_stride, to);
+      }
+    }
+    for (; k < depth; ++k, from += weights.depth_stride, to += width) {
       if (weights.column_stride == 1 && count == panel) {
         std::memcpy(to, from, panel * sizeof(T));
       } else {
@@ -77,19 +99,23 @@ void combine_panel(std::span<const Term> terms, Index depth, Index columns, Inde
 
 constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
 
+template <class Half>
+HWY_INLINE Vector load_widened(const std::uint16_t* from) {
+  // Where Highway has no instruction for float16, it reads infinity and NaN as numbers.
+  if constexpr (std::is_same_v<Half, hwy::float16_t> && !converts_float16) {
+    float widened[lanes];
+    for (Index i = 0; i < lanes; ++i) widened[i] = from_float16(from[i]);
+    return load(widened);
+  } else {
+    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Floats>(), from);
+    return hn::PromoteTo(floats, hn::BitCast(hn::Rebind<Half, Floats>(), bits));
+  }
+}
+
 // `count` is whole vectors.
 template <class Half>
-void widen_panel(const std::byte* from, Index count, float* to) {
-  const hn::Rebind<std::uint16_t, Floats> bits;
-  const auto* halves = reinterpret_cast<const std::uint16_t*>(from);
-  // Where Highway has no instruction for float16, it reads infinity and NaN as numbers.
-  if (std::is_same_v<Half, hwy::float16_t> && !converts_float16) {
-    for (Index i = 0; i < count; ++i) to[i] = from_float16(halves[i]);
-    return;
-  }
-  _Pragma("GCC unroll 4") for (Index i = 0; i < count; i += lanes) {
-    store(hn::PromoteTo(floats, hn::BitCast(hn::Rebind<Half, Floats>(), hn::LoadU(bits, halves + i))), to + i);
-  }
+void widen_panel(const std::uint16_t* from, Index count, float* to) {
+  for (Index i = 0; i < count; i += lanes) store(load_widened<Half>(from + i), to + i);
 }
 
 // What the tiles of one panel and one block of depth share. Rows count from the product's first.
@@ -106,6 +132,7 @@ struct Panel {
   float high;
   std::uintptr_t ahead;  // Weights to fetch meanwhile, `ahead_step` bytes for each step in depth.
   Index ahead_step;
+  const std::uint16_t* halves;  // The weights in 16 bits, for a tile that widens them into `b`.
 };
 
 template <int Rows, int Vectors, bool Whole>
@@ -134,7 +161,7 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, In
   each([&](Vector& sum, int r, int v) HWY_ATTR { store(sum, c + r * c_stride + v * lanes, count(v)); });
 }
 
-template <int Rows, int Vectors, bool Whole>
+template <int Rows, int Vectors, bool Whole, class Weight = float>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_row) {
   std::uintptr_t ahead = panel.ahead;
   const Index ahead_step = panel.ahead_step;
@@ -148,6 +175,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
       if (panel.addend != nullptr) __builtin_prefetch(panel.addend + (row + r) * panel.addend_stride);
     }
     const float* b = panel.b;
+    const std::uint16_t* halves = panel.halves;
     for (const Strip& strip : panel.a) {
       const Index stride = strip.stride;
       const float* a = strip.data + row * stride;
@@ -156,7 +184,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
         __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         Vector weights[Vectors];
         TANDEM_UNROLLED
-        for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
+        for (int v = 0; v < Vectors; ++v) {
+          if constexpr (std::is_same_v<Weight, float>) {
+            weights[v] = load(b + v * lanes);
+          } else {
+            weights[v] = load_widened<Weight>(halves);
+            store(weights[v], const_cast<float*>(b) + v * lanes);
+            halves += lanes;
+          }
+        }
         TANDEM_UNROLLED
         for (int r = 0; r < Rows; ++r) {
           const Vector x = all(a[r * stride]);
@@ -172,10 +208,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
 
 using TileFunction = void (*)(Panel&, Index row, Index end_row);
 
-template <int Vectors, bool Whole>
+template <int Vectors, bool Whole, class Weight = float>
 constexpr std::array<TileFunction, tile_rows> tiles_of_width = {
-    multiply_tiles<1, Vectors, Whole>, multiply_tiles<2, Vectors, Whole>, multiply_tiles<3, Vectors, Whole>,
-    multiply_tiles<4, Vectors, Whole>, multiply_tiles<5, Vectors, Whole>, multiply_tiles<6, Vectors, Whole>};
+    multiply_tiles<1, Vectors, Whole, Weight>, multiply_tiles<2, Vectors, Whole, Weight>,
+    multiply_tiles<3, Vectors, Whole, Weight>, multiply_tiles<4, Vectors, Whole, Weight>,
+    multiply_tiles<5, Vectors, Whole, Weight>, multiply_tiles<6, Vectors, Whole, Weight>};
 
 // Indexed by the number of rows, less one.
 template <int Vectors = tile_vectors>
@@ -214,13 +251,26 @@ std::span<const Strip> cut(std::span<const Strip> strips, Index first, Index dep
   return {parts, part};
 }
 
-// 16-bit weights are widened a panel at a time, which all the rows then share.
+// Fills `work.b` from 16-bit weights, and returns the first row that is still to do. For a whole panel the first tile
+// does so as it goes, which hides the time.
+template <class Half>
+Index widen_for_tiles(Panel& work, Index depth, const RowTiles& tiles) {
+  if (work.columns < panel) {
+    widen_panel<Half>(work.halves, depth * round_up(work.columns, lanes), const_cast<float*>(work.b));
+    return tiles.first;
+  }
+  const Index height = tiles.first_low > tiles.first ? tiles.height + 1 : tiles.height;
+  tiles_of_width<tile_vectors, true, Half>[height - 1](work, tiles.first, tiles.first + height);
+  return tiles.first + height;
+}
+
 void multiply_rows(const Product& product, Index whole_depth, Index block, const RowTiles& tiles) {
   const Finish& finish = product.finish;
   const Clamp clamp(finish.activation);
   const bool widens = product.b_type != DType::float32;
-  const auto widen = product.b_type == DType::float16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
-  HWY_ALIGN float widened[most_block_depth * panel];
+  const auto widen =
+      product.b_type == DType::float16 ? widen_for_tiles<hwy::float16_t> : widen_for_tiles<hwy::bfloat16_t>;
+  alignas(64) float widened[most_block_depth * panel];
   const Index element = widens ? sizeof(std::uint16_t) : sizeof(float);
   const auto* const b = static_cast<const std::byte*>(product.b);
   const Index padded = round_up(product.columns, lanes);
@@ -244,15 +294,16 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
       const std::byte* weights = b + (k * padded + column * depth) * element;
       work.c = product.c + column;
       work.columns = std::min(panel, product.end_column - column);
-      if (widens) widen(weights, depth * round_up(work.columns, lanes), widened);
+      work.halves = reinterpret_cast<const std::uint16_t*>(weights);
       work.b = widens ? widened : reinterpret_cast<const float*>(weights);
       work.bias = last && finish.bias != nullptr ? finish.bias + column : nullptr;
       work.addend = addend != nullptr ? addend + column : nullptr;
       work.ahead = reinterpret_cast<std::uintptr_t>(
           column + panel < product.end_column ? weights + panel * depth * element : next_block);
       const auto& functions = tiles_for(work.columns);
-      if (tiles.first_low > tiles.first) functions[tiles.height](work, tiles.first, tiles.first_low);
-      functions[tiles.height - 1](work, tiles.first_low, tiles.end);
+      const Index row = widens ? widen(work, depth, tiles) : tiles.first;
+      if (tiles.first_low > row) functions[tiles.height](work, row, tiles.first_low);
+      functions[tiles.height - 1](work, std::max(row, tiles.first_low), tiles.end);
       if (!last || clamp.other == nullptr) continue;
       activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
                     work.columns);

@@ -46,6 +46,7 @@ constexpr Routines routines{.lanes = lanes,
                             .least_energy = least_energy,
                             .activate = activate_rows,
                             .softmax = softmax<false>,
+                            .log_softmax = softmax<false, true>,
                             .flushing_softmax = softmax<true>,
                             .normalize = normalize<true>,
                             .normalize_rms = normalize<false>};

@@ -163,6 +163,7 @@ struct Routines {
 
   // Each of these takes rows of `length` that lie end to end, and may work in place.
   void (*softmax)(const float* from, float* to, Index rows, Index length);
+  void (*log_softmax)(const float* from, float* to, Index rows, Index length);
   // Gives 0 for shares below 4e-31. They would soon be subnormal, which makes later products slow.
   void (*flushing_softmax)(const float* from, float* to, Index rows, Index length);
   using Normalize = void (*)(const float* from, float* to, Index rows, Index length, const float* scale,

@@ -1,5 +1,6 @@
-// A batch normalisation over channels-last pixels is a depthwise convolution with one tap.
+// Batch normalisation with constant statistics. Over channels-last pixels it is a depthwise convolution with one tap.
 
+#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/tiled/join.h"
 #include "kernels/cpu/tiled/tiled.h"
 
@@ -28,6 +29,46 @@ bool fills_vectors(const Joined& joined, const Tuning& tuning) {
                              [&](const Operand& part) { return part.shape()[1] >= tuning.routines->lanes; });
 }
 
+Slot add_scales(KernelChoice& choice, const Call& call, const Epilogue& epilogue) {
+  const Index channels = epilogue.folding.channels;
+  return add_weights(choice, call.inputs[1], epilogue.folding, "scales", channels,
+                     [channels](const float*, const float* folded, float* to) { std::copy_n(folded, channels, to); });
+}
+
+// For a row-major input, in which each channel is a plane.
+std::optional<KernelChoice> choose_planar_affine(const Group& group, const Tuning& tuning) {
+  constexpr Index least_area = 32;
+  const std::optional<Epilogue> epilogue = match_affine(group);
+  if (!epilogue) return std::nullopt;
+  const Operand& input = group.front().inputs[0];
+  const Strides strides = row_major(input.shape());
+  const Index area = strides[1];
+  if (area < least_area || !same_layout(input.shape(), input.layout.strides, strides)) return std::nullopt;
+
+  KernelChoice choice{.name = "tiled:affine", .outputs = {strides}};
+  const Slot source = add_read(choice, input, strides, true);
+  const Slot scales = add_scales(choice, group.front(), *epilogue);
+  const Tail tail(choice, *epilogue, {}, false);
+  const Index channels = epilogue->folding.channels;
+  const Index planes = input.type.count() / area;
+  const int threads = threads_for(8 * static_cast<double>(planes * area), planes, tuning.threads);
+  choice.kernel = stateless([=, activate = tuning.routines->activate](Addresses addresses) {
+    parallel_for(threads, [&](int thread) {
+      const simd::Finish finish = tail.at(addresses, 0, 0);
+      const Range own = share_of(planes, thread, threads);
+      for (Index plane = own.begin; plane < own.end; ++plane) {
+        const float* from = floats_at(addresses, source) + plane * area;
+        float* to = output_of(addresses) + plane * area;
+        const float scale = floats_at(addresses, scales)[plane % channels];
+        const float shift = finish.bias[plane % channels];
+        portable::for_each_lane(area, [=](Index i) { to[i] = from[i] * scale + shift; });
+        if (finish.activation != nullptr) activate(*finish.activation, to, 0, 1, area);
+      }
+    });
+  });
+  return choice;
+}
+
 }  // namespace
 
 bool fuses_affine(const Group& group, const Tuning& tuning) {
@@ -36,6 +77,7 @@ bool fuses_affine(const Group& group, const Tuning& tuning) {
 }
 
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning) {
+  if (std::optional<KernelChoice> choice = choose_planar_affine(group, tuning)) return choice;
   const std::optional<Joined> joined = group.size() > 1 ? split_join(group) : std::nullopt;
   const std::optional<Epilogue> epilogue = joined ? match_affine(joined->rest) : std::nullopt;
   if (!epilogue || !fills_vectors(*joined, tuning)) return std::nullopt;
@@ -49,9 +91,7 @@ std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuni
   const Index channels = epilogue->folding.channels;
   KernelChoice choice{.name = "tiled:affine", .outputs = {channels_last(call.outputs[0].shape())}};
   const std::vector<Part> parts = read_parts(choice, joined->parts);
-  const Slot scales =
-      add_weights(choice, call.inputs[1], epilogue->folding, "scales", channels,
-                  [channels](const float*, const float* folded, float* to) { std::copy_n(folded, channels, to); });
+  const Slot scales = add_scales(choice, call, *epilogue);
   const Tail tail(choice, *epilogue, {}, false);
   const Index pixels = call.outputs[0].type.count() / channels;
   const int threads = threads_for(8 * static_cast<double>(pixels * channels), pixels, tuning.threads);

@@ -293,7 +293,9 @@ std::optional<KernelChoice> choose_general(const Group& group, const Tuning& tun
   const auto uses = [](Index count) { return static_cast<double>(std::min(count, block_side)); };
   const double filling =
       4 * static_cast<double>(tuning.routines->lanes) * (1 / uses(product.rows) + 1 / uses(product.columns));
-  choice.slowdown = ((reals ? 2 : 10) + filling) * tuning.threads / threads;
+  constexpr double flops_to_start_a_block = 20000;
+  const double starting = flops_to_start_a_block * static_cast<double>(product.blocks()) / work;
+  choice.slowdown = ((reals ? 2 : 10) + filling + starting) * tuning.threads / threads;
   return choice;
 }
 

@@ -89,6 +89,16 @@ Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& fo
                      routines.packed_count(depth, filters), pack);
 }
 
+Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const Folding& folding) {
+  const Index channels = weights.shape()[0];
+  const Index area = weights.type.count() / channels;
+  return add_weights(choice, weights, folding, "by tap", channels * area,
+                     [=](const float* from, const float* scales, float* to) {
+                       for (Index i = 0; i < channels * area; ++i)
+                         to[i % area * channels + i / area] = from[i] * scales[i / area];
+                     });
+}
+
 std::optional<Epilogue> own_epilogue(const Group& group) {
   const Call& head = group.front();
   if (head.outputs[0].dtype() != DType::float32 || !head.has_input(1) || !head.inputs[1].constant ||

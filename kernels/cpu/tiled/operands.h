@@ -45,6 +45,9 @@ Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::W
 // As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
 Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines);
 
+// The filters of a depthwise convolution: for each tap, one weight per channel.
+Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const Folding& folding);
+
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.
 std::optional<Epilogue> own_epilogue(const Group& group);
 

@@ -8,25 +8,6 @@ namespace {
 constexpr Index most_stem_channels = 4;
 static_assert(most_window_side <= simd::most_strips);
 
-// Output pixels in a row whose windows have the same taps inside the image.
-struct Run {
-  Range pixels;
-  Range taps;
-};
-
-std::vector<Run> runs_along(const Slide& slide, Index outputs) {
-  std::vector<Run> runs;
-  for (Index x = 0; x < outputs; ++x) {
-    Range taps{0, slide.kernel};
-    while (taps.size() > 0 && !slide.holds(slide.place(x, taps.begin))) ++taps.begin;
-    while (taps.size() > 0 && !slide.holds(slide.place(x, taps.end - 1))) --taps.end;
-    if (runs.empty() || runs.back().taps.begin != taps.begin || runs.back().taps.end != taps.end)
-      runs.push_back({{x, x}, taps});
-    ++runs.back().pixels.end;
-  }
-  return runs;
-}
-
 bool has_empty_windows(const Call& call) {
   const auto along = [&](int axis) {
     return std::ranges::any_of(runs_along(slide_of(call, axis), call.outputs[0].shape()[2 + axis]),
@@ -68,14 +49,9 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
   const Index width = layer.call.outputs[0].shape()[3];
   const Slide down = slide_of(layer.call, 0);
   const Slide across = slide_of(layer.call, 1);
-  const Index area = down.kernel * across.kernel;
-  const auto by_tap = [=](const float* from, const float* scales, float* to) {
-    for (Index i = 0; i < channels * area; ++i) to[i % area * channels + i / area] = from[i] * scales[i / area];
-  };
-  const Slot slot =
-      layer.kind == RowLayer::Kind::max_pool
-          ? no_slot
-          : add_weights(choice, layer.call.inputs[1], layer.epilogue.folding, "by tap", channels * area, by_tap);
+  const Slot slot = layer.kind == RowLayer::Kind::max_pool
+                        ? no_slot
+                        : add_depthwise_filters(choice, layer.call.inputs[1], layer.epilogue.folding);
   const Tail tail(choice, layer.epilogue, {}, false);
   if (slot != no_slot && shares_loads(across, width)) {
     return {down, width * channels, [=, &routines](const RowWork& work) {

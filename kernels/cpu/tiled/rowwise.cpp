@@ -24,6 +24,8 @@ Kernel by_rows(const Operand& input, Index length, int most_threads, Work work) 
   });
 }
 
+bool is_softmax(const Call& call) { return call.is("Softmax") || call.is("LogSoftmax"); }
+
 Shape normalized_shape(const Call& call) {
   const Shape& shape = call.inputs[0].shape();
   return {shape.begin() + axis_of(call), shape.end()};
@@ -41,9 +43,8 @@ std::optional<KernelChoice> choose_softmax(const Call& call, const Tuning& tunin
   add_read(choice, input, strides, true);
   choice.kernel =
       by_rows(input, length, tuning.threads,
-              [length, softmax = tuning.routines->softmax](Addresses, const float* from, float* to, Index rows) {
-                softmax(from, to, rows, length);
-              });
+              [length, softmax = call.is("Softmax") ? tuning.routines->softmax : tuning.routines->log_softmax](
+                  Addresses, const float* from, float* to, Index rows) { softmax(from, to, rows, length); });
   return choice;
 }
 
@@ -67,7 +68,7 @@ KernelChoice choose_normalization(const Call& call, const Tuning& tuning) {
 
 bool is_rowwise(const Call& call) {
   if (call.outputs[0].dtype() != DType::float32) return false;
-  if (call.is("Softmax")) return call.inputs[0].shape()[axis_of(call)] >= least_row_length;
+  if (is_softmax(call)) return call.inputs[0].shape()[axis_of(call)] >= least_row_length;
   if ((!call.is("LayerNormalization") && !call.is("RMSNormalization")) || call.inputs[0].dtype() != DType::float32) {
     return false;
   }
@@ -79,7 +80,7 @@ bool is_rowwise(const Call& call) {
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning) {
   const Call& call = group.front();
   if (group.size() != 1 || !is_rowwise(call)) return std::nullopt;
-  return call.is("Softmax") ? choose_softmax(call, tuning) : choose_normalization(call, tuning);
+  return is_softmax(call) ? choose_softmax(call, tuning) : choose_normalization(call, tuning);
 }
 
 }  // namespace tandem::cpu::tiled

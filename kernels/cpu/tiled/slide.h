@@ -24,4 +24,23 @@ inline Slide slide_of(const Call& call, int axis) {
           window.pads_begin[axis]};
 }
 
+// Output pixels in a row whose windows have the same taps inside the image.
+struct Run {
+  Range pixels;
+  Range taps;
+};
+
+inline std::vector<Run> runs_along(const Slide& slide, Index outputs) {
+  std::vector<Run> runs;
+  for (Index x = 0; x < outputs; ++x) {
+    Range taps{0, slide.kernel};
+    while (taps.size() > 0 && !slide.holds(slide.place(x, taps.begin))) ++taps.begin;
+    while (taps.size() > 0 && !slide.holds(slide.place(x, taps.end - 1))) --taps.end;
+    if (runs.empty() || runs.back().taps.begin != taps.begin || runs.back().taps.end != taps.end)
+      runs.push_back({{x, x}, taps});
+    ++runs.back().pixels.end;
+  }
+  return runs;
+}
+
 }  // namespace tandem::cpu::tiled

@@ -18,6 +18,8 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
 // Convolutions that step over pixels, whose windows are gathered into the rows of a matrix.
 std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning);
 
+std::optional<KernelChoice> choose_depthwise_1d(const Group& group, const Tuning& tuning);
+
 // Convolutions and pools that pass rows to each other, with no whole image between them.
 bool fuses_pipeline(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
@@ -29,7 +31,10 @@ std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuni
 bool keeps_attention(const Call& call);
 std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
 
-// Softmax, LayerNormalization and RMSNormalization.
+bool keeps_rotation(const Call& call);
+std::optional<KernelChoice> choose_rotation(const Group& group, const Tuning& tuning);
+
+// Softmax, LogSoftmax, LayerNormalization and RMSNormalization.
 bool is_rowwise(const Call& call);
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);
 

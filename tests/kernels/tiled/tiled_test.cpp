@@ -98,6 +98,37 @@ TEST_CASE("own products, with every size of tile and several blocks of depth and
   }
 }
 
+TEST_CASE("depthwise convolutions along one axis, with long windows") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::int64_t channels = bench.draw(16, 40);
+    Layers layers{bench, bench.variable({bench.draw(1, 2), channels, bench.draw(70, 300)})};
+    layers.then("Conv", {bench.constant({channels, 1, bench.draw(1, 31)}), bench.constant({channels})},
+                {{"group", channels},
+                 {"pads", Ints{bench.draw(0, 33), bench.draw(0, 15)}},
+                 {"strides", Ints{bench.draw(1, 3)}},
+                 {"dilations", Ints{bench.draw(1, 2)}}});
+    layers.maybe_activate();
+    CHECK(layers.check() == "tiled:depthwise");
+  }
+}
+
+TEST_CASE("batch normalisation of planes, and the logarithm of softmax") {
+  Bench bench(each_tuning());
+  for (const bool rectifies : {false, true}) {
+    Layers layers{bench, bench.variable({2, 5, 7, 9})};
+    layers.then("BatchNormalization",
+                {bench.constant({5}), bench.constant({5}), bench.constant({5}), bench.constant({5}, 0.5, 2)});
+    if (rectifies) layers.then("Relu");
+    CHECK(layers.check() == "tiled:affine");
+  }
+  Layers layers{bench, bench.variable({11, 37})};
+  bench.values(layers.last)[3] = -INFINITY;
+  bench.values(layers.last)[40] = NAN;
+  layers.then("LogSoftmax");
+  CHECK(layers.check() == "tiled:softmax");
+}
+
 TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
   const cpu::Tuning tuning = each_tuning();
   INFO(tuning.routines->instruction_set);
@@ -116,10 +147,10 @@ TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
 }
 
 // Each output is judged by the size of its own window's values, which is all that the direct sum's rounding depends on.
-void require_right_for_each_window(Layers& layers) {
+// Returns the name of the kernel.
+std::string require_right_for_each_window(Layers& layers) {
   Bench& bench = layers.bench;
   const KernelChoice choice = bench.choose(layers.group);
-  REQUIRE(choice.name.starts_with("tiled:winograd"));
   const std::vector<float> actual = bench.run(layers.group, choice, true);
   const std::vector<double> expected = bench.run_plainly(layers.group);
   const Operand& input = layers.group[0].inputs[0];
@@ -137,12 +168,14 @@ void require_right_for_each_window(Layers& layers) {
     if (std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) < 1e-3 * scale[i % scale.size()]) continue;
     FAIL("element " << i << " is " << actual[i] << ", not " << expected[i]);
   }
+  return choice.name;
 }
 
 TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winograd whose windows hold them") {
   Bench bench(each_tuning());
   for (const float no_data : {300.0F, -9999.0F, 1e20F, -1e38F, INFINITY, NAN}) {
-    for (const std::int64_t side : {6, 14}) {
+    std::map<std::string, int> kernels;
+    for (const std::int64_t side : {4, 5, 6, 14, 16}) {
       CAPTURE(no_data, side);
       Layers layers{bench, bench.variable({1, 19, side, side})};
       const std::span<float> values = bench.values(layers.last);
@@ -151,12 +184,14 @@ TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winogra
       for (std::int64_t i = 0; i < std::ssize(values); ++i) {
         if (i / side % side < masked && i % side <= masked) values[i] = no_data;
       }
-      layers.then("Conv", {bench.constant({35, 19, 3, 3}, -0.05F, 0.05F), bench.constant({35})},
+      layers.then("Conv", {bench.constant({61, 19, 3, 3}, -0.05F, 0.05F), bench.constant({61})},
                   {{"pads", Ints(4, 1)}});
       layers.maybe_add_residual();
       layers.maybe_activate();
-      require_right_for_each_window(layers);
+      ++kernels[require_right_for_each_window(layers)];
     }
+    CHECK(kernels["tiled:winograd2"] > 0);
+    CHECK(kernels["tiled:winograd4"] > 0);
   }
 }
 
