@@ -6,7 +6,8 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # One library per floor, so that a floor and its tests link without the floors above it.
-tandem_add_floor(graph)
+tandem_add_floor(base LINKS Threads::Threads)
+tandem_add_floor(graph USES base)
 tandem_add_floor(formats USES graph LINKS nlohmann_json::nlohmann_json EXCLUDE "^formats/onnx/")
 tandem_add_floor(planner USES graph)
 tandem_add_floor(kernels USES graph LINKS tandem_onednn hwy::hwy Threads::Threads ${CMAKE_DL_LIBS}

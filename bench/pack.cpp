@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "graph/order.h"
+#include "base/order.h"
 #include "planner/search/search.h"
 
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/elements.h"
 #include "cli/inputs.h"
 #include "formats/model_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 #include "runtime/executor.h"
 

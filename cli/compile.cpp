@@ -4,7 +4,7 @@
 #include "cli/console.h"
 #include "cli/destinations.h"
 #include "formats/model_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/compiler.h"
 #include "runtime/loader.h"
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 
 namespace tandem {

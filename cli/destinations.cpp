@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "formats/file_transaction.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

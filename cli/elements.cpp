@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "graph/half.h"
+#include "base/half.h"
 
 namespace tandem {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "cli/console.h"
 #include "cli/elements.h"
-#include "graph/bad_argument.h"
+#include "base/bad_argument.h"
 #include "graph/inputs.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -6,8 +6,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "formats/option_text.h"
-#include "graph/bad_argument.h"
-#include "graph/text.h"
+#include "base/bad_argument.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -5,7 +5,7 @@
 #include "cli/progress.h"
 #include "formats/costs_file.h"
 #include "formats/file_transaction.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 #include "runtime/loader.h"
 #include "runtime/measure_costs.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

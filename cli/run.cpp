@@ -7,7 +7,7 @@
 #include "cli/elements.h"
 #include "cli/inputs.h"
 #include "formats/npy.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"

@@ -20,8 +20,8 @@ target_link_libraries(fuzzer PRIVATE tandem_fuzzing)
 if(TANDEM_SANITIZE MATCHES "fuzzer")
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   # One campaign reports all the undefined behaviour that it meets. The checks that are left out are dear, and ASan sees
-  # their faults. The macro scales down graph/limits.h.
-  foreach(floor graph formats planner kernels report runtime)
+  # their faults. The macro scales down base/limits.h.
+  foreach(floor base graph formats planner kernels report runtime)
     target_compile_options(tandem_${floor} PRIVATE
       -fsanitize-recover=undefined -fno-sanitize=null,object-size,vptr,function)
     target_compile_definitions(tandem_${floor} PUBLIC FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)

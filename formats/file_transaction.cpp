@@ -11,7 +11,7 @@
 #include <random>
 
 #include "formats/mapped_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

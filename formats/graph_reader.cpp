@@ -4,7 +4,7 @@
 #include "formats/json_tensor.h"
 #include "formats/model_folder.h"
 #include "formats/safetensors.h"
-#include "graph/limits.h"
+#include "base/limits.h"
 
 namespace tandem {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "formats/json.h"
 #include "formats/unicode.h"
-#include "graph/abridged.h"
-#include "graph/limits.h"
+#include "base/abridged.h"
+#include "base/limits.h"
 
 namespace tandem {
 

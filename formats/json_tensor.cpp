@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "formats/raw_bytes.h"
-#include "graph/half.h"
+#include "base/half.h"
 
 namespace tandem {
 namespace {

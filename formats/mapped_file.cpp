@@ -14,8 +14,8 @@
 #include "formats/file_descriptor.h"
 #include "formats/file_kinds.h"
 #include "formats/raw_bytes.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

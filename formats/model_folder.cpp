@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,6 +1,6 @@
 #include "formats/model_source.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "formats/raw_bytes.h"
-#include "graph/layout.h"
-#include "graph/limits.h"
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/layout.h"
+#include "base/limits.h"
+#include "base/reals.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

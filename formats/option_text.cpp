@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include "graph/limits.h"
+#include "base/limits.h"
 
 namespace tandem {
 namespace {

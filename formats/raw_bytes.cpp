@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

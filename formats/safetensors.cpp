@@ -6,7 +6,7 @@
 #include "formats/file_kinds.h"
 #include "formats/json.h"
 #include "formats/raw_bytes.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

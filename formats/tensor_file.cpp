@@ -3,7 +3,7 @@
 #include "formats/file_kinds.h"
 #include "formats/npy.h"
 #include "formats/onnx/onnx.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

@@ -1,7 +1,7 @@
 #ifndef TANDEM_WITH_ONNX
 
 #include "formats/onnx/onnx.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

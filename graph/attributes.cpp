@@ -3,7 +3,7 @@
 #include <array>
 
 #include "graph/operator.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "graph/inputs.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

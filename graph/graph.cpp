@@ -1,6 +1,6 @@
 #include "graph/graph.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

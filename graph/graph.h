@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "graph/operator.h"
-#include "graph/order.h"
+#include "base/order.h"
 
 namespace tandem {
 

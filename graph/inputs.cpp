@@ -1,6 +1,6 @@
 #include "graph/inputs.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

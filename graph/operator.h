@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/layout.h"
+#include "base/layout.h"
 
 namespace tandem {
 

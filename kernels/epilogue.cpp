@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

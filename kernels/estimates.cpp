@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/registry.h"
 

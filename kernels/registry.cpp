@@ -1,12 +1,12 @@
 #include "kernels/registry.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/evaluate.h"
-#include "kernels/cpu/threads.h"
+#include "base/threads/cores.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/target.h"
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 #include "kernels/sim/device.h"
 
 namespace tandem {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "graph/target.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

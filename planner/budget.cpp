@@ -1,6 +1,6 @@
 #include "planner/budget.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/steps.h"
 #include "planner/streaming.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/limits.h"
-#include "graph/operations.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "graph/flops.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

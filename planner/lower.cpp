@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "graph/operations.h"
-#include "graph/text.h"
+#include "graph/flops.h"
+#include "base/text.h"
 #include "planner/task_builder.h"
 
 namespace tandem {

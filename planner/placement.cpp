@@ -6,8 +6,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "planner/rule_matcher.h"
 
 namespace tandem {

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "planner/retyper.h"
 
 namespace tandem {

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <memory>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

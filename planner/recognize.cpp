@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "graph/ops/axes.h"
-#include "graph/reals.h"
+#include "base/reals.h"
 
 namespace tandem {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "graph/abridged.h"
+#include "base/abridged.h"
 #include "graph/inputs.h"
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

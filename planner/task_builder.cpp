@@ -1,6 +1,6 @@
 #include "planner/task_builder.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,6 +1,6 @@
 #include "planner/tasks.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/pack.h"
 
 namespace tandem {

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

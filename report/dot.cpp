@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/abridged.h"
-#include "graph/text.h"
+#include "base/abridged.h"
+#include "base/text.h"
 #include "report/words.h"
 
 namespace tandem {

@@ -4,7 +4,7 @@
 #include <array>
 #include <map>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/json_object.h"
 #include "report/words.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 
 namespace tandem {

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 
 namespace tandem {

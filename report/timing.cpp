@@ -1,6 +1,6 @@
 #include "report/timing.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "report/words.h"
 
 namespace tandem {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <functional>
 
-#include "graph/abridged.h"
-#include "graph/text.h"
+#include "base/abridged.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/registry.h"
 #include "report/words.h"
 #include "runtime/cost_model.h"

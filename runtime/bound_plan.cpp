@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

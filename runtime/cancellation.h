@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 
 namespace tandem {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/registry.h"
 #include "planner/fuse.h"
 #include "planner/lower.h"

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "formats/costs_file.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "kernels/estimates.h"
 
 namespace tandem {

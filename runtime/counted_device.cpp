@@ -1,6 +1,6 @@
 #include "runtime/counted_device.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 

@@ -3,8 +3,8 @@
 #include <cxxabi.h>
 
 #include "graph/target.h"
-#include "graph/text.h"
-#include "kernels/fork.h"
+#include "base/text.h"
+#include "base/threads/fork.h"
 
 namespace tandem {
 namespace {

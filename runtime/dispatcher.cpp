@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/cancellation.h"
 
 namespace tandem {

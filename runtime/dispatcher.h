@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 #include "runtime/executor.h"
 
 namespace tandem {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/given_shapes.h"
 
 namespace tandem {

@@ -1,7 +1,7 @@
 #include "runtime/given_weights.h"
 
 #include "formats/raw_bytes.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

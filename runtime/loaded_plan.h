@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/device.h"
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 #include "planner/plan.h"
 
 namespace tandem {

@@ -2,7 +2,7 @@
 
 #include "formats/model_file.h"
 #include "formats/tvm/translate.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/registry.h"
 #include "kernels/tvm/kernel.h"
 #include "runtime/custom_operators.h"

@@ -6,7 +6,7 @@
 #include <list>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/estimates.h"
 #include "report/timing.h"
 #include "runtime/cost_model.h"

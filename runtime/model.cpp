@@ -3,7 +3,7 @@
 
 #include <system_error>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/dispatcher.h"
 #include "runtime/executor.h"
 #include "runtime/explain.h"

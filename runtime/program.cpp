@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/bad_argument.h"
-#include "graph/text.h"
+#include "base/bad_argument.h"
+#include "base/text.h"
 #include "runtime/auto_place.h"
 #include "runtime/output_specs.h"
 

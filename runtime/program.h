@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 #include "kernels/registry.h"
 #include "runtime/compiler.h"
 #include "runtime/counted_device.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

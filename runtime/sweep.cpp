@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/cut_points.h"
 #include "report/timing.h"
 #include "report/words.h"

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 #include "runtime/cancellation.h"
 
 namespace tandem {

@@ -8,8 +8,8 @@
 #include "formats/onnx/node_proto.h"
 #include "formats/onnx/unique_names.h"
 #include "formats/onnx/upgrade.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -9,7 +9,7 @@
 #include "formats/onnx/proto_file.h"
 #include "formats/onnx/refusals.h"
 #include "formats/onnx/tensor_proto.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -6,7 +6,7 @@
 #include "formats/graph_file.h"
 #include "formats/onnx/refusals.h"
 #include "formats/onnx/upgrade.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -15,7 +15,7 @@
 
 #include "formats/private_file.h"
 #include "formats/raw_bytes.h"
-#include "graph/limits.h"
+#include "base/limits.h"
 
 namespace tandem {
 namespace {

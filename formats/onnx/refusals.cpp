@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

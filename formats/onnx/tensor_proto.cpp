@@ -10,8 +10,8 @@
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/proto_file.h"
 #include "formats/raw_bytes.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

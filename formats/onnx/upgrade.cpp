@@ -4,7 +4,7 @@
 
 #include "formats/graph_file.h"
 #include "formats/onnx/refusals.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

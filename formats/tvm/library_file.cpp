@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "formats/file_kinds.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem::tvm {
 namespace {

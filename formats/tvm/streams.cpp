@@ -7,8 +7,8 @@
 #include "formats/file_kinds.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
-#include "graph/text.h"
-#include "graph/type_code.h"
+#include "base/text.h"
+#include "base/type_code.h"
 
 namespace tandem::tvm {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "formats/mapped_file.h"
 #include "formats/tvm/weight_names.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem::tvm {
 namespace {

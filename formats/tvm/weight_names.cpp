@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::tvm {
 namespace {

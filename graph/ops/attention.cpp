@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "graph/ops/composer.h"
-#include "graph/reals.h"
+#include "base/reals.h"
 
 namespace tandem::ops {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "graph/ops/axes.h"
 #include "graph/ops/composer.h"
-#include "graph/reals.h"
+#include "base/reals.h"
 
 namespace tandem::ops {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/operator.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 // The words that operators are defined in.
 namespace tandem::ops {

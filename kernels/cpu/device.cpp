@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::cpu {
 namespace {

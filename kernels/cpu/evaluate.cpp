@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::cpu {
 namespace {

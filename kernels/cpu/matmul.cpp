@@ -1,5 +1,5 @@
-#include "graph/operations.h"
-#include "graph/text.h"
+#include "graph/flops.h"
+#include "base/text.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/onednn_kernel.h"
 #include "kernels/matrix_product.h"

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/onednn_threads.h"
 
 namespace tandem::cpu::onednn {

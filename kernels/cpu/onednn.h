@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/layout.h"
+#include "base/layout.h"
 #include "kernels/epilogue.h"
 
 // Owning handles on oneDNN's objects, always for float32 on the CPU.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/simd/routines.h"
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 namespace tandem::cpu::onednn {
 namespace {

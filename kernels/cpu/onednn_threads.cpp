@@ -8,7 +8,7 @@
 
 #include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
 
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 namespace tandem::cpu::onednn {
 namespace {

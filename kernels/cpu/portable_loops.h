@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "kernels/portable/plan.h"
 
 // How the host goes through a pass. Any functor can be called index by index; those with a loop in loops/ go through

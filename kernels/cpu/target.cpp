@@ -1,6 +1,6 @@
 #include <array>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/portable.h"

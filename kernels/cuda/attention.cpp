@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cuda/dnn_call.h"
 
 namespace tandem::cuda {

@@ -1,6 +1,6 @@
 // Convolution through cuDNN.
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/dnn_call.h"
 #include "kernels/epilogue.h"
 #include "kernels/store_reals.h"

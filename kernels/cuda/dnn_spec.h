@@ -6,7 +6,7 @@
 #include <optional>
 #include <variant>
 
-#include "graph/layout.h"
+#include "base/layout.h"
 
 // Work for cuDNN, as plain data. Sums are in float32, whatever the tensors' type.
 namespace tandem::cuda {

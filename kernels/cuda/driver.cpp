@@ -8,7 +8,7 @@
 
 #include <filesystem>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/layout.h"
+#include "base/layout.h"
 
 // Work for cuBLASLt, as plain data. Sums are in float32, or in float64 for that type.
 namespace tandem::cuda {

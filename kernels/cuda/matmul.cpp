@@ -1,6 +1,6 @@
 // Gemm and MatMul through cuBLASLt.
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/gemm_layout.h"
 #include "kernels/epilogue.h"

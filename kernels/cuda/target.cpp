@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/families.h"
 #include "kernels/portable/plan.h"
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "graph/half.h"
+#include "base/half.h"
 
 namespace tandem::portable {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "graph/ops/axes.h"
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/portable/draft.h"
 #include "kernels/portable/instruction.h"
 

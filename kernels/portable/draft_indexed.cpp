@@ -2,7 +2,7 @@
 #include <map>
 
 #include "graph/ops/axes.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/portable/draft.h"
 
 namespace tandem::portable {

@@ -2,8 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "graph/operations.h"
-#include "graph/text.h"
+#include "graph/flops.h"
+#include "base/text.h"
 #include "kernels/portable/draft.h"
 
 namespace tandem::portable {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::portable {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/layout.h"
+#include "base/layout.h"
 #include "kernels/portable/array.h"
 
 // Before a loop that is short or branchy. nvcc would unroll it, which costs build time and registers for nothing.

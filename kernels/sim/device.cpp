@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/device.h"
 #include "kernels/sim/memory.h"
 #include "kernels/sim/stream.h"

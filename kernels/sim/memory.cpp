@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::sim {
 namespace {

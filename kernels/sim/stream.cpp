@@ -7,7 +7,7 @@
 #include <limits>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/sim/memory.h"
 
 namespace tandem::sim {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "kernels/device.h"
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 
 namespace tandem::sim {
 

@@ -1,6 +1,6 @@
 #include "kernels/tvm/convention.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::tvm {
 namespace {

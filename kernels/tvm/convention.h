@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "graph/type_code.h"
+#include "base/type_code.h"
 
 // How TVM's generated code, of versions 0.5 to 0.19, calls and is called.
 namespace tandem::tvm {

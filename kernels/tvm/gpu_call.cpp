@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::tvm {
 namespace {

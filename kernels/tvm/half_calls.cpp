@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/half.h"
+#include "base/half.h"
 
 namespace tandem::tvm {
 

@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/tvm/gpu_call.h"
 
 namespace tandem::tvm {

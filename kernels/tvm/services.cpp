@@ -5,9 +5,9 @@
 #include <thread>
 #include <utility>
 
-#include "graph/half.h"
-#include "graph/text.h"
-#include "kernels/cpu/thread_pool.h"
+#include "base/half.h"
+#include "base/text.h"
+#include "base/threads/thread_pool.h"
 #include "kernels/tvm/half_calls.h"
 #include "kernels/tvm/sort.h"
 

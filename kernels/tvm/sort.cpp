@@ -3,8 +3,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "graph/half.h"
-#include "graph/text.h"
+#include "base/half.h"
+#include "base/text.h"
 #include "kernels/sort_key.h"
 
 namespace tandem::tvm {

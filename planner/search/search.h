@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/order.h"
+#include "base/order.h"
 #include "planner/search/problem.h"
 
 namespace tandem::search {

@@ -6,7 +6,7 @@
 #include <map>
 #include <stdexcept>
 
-#include "graph/limits.h"
+#include "base/limits.h"
 #include "graph/ops/rules.h"
 
 namespace tandem::symbolic {

@@ -1,7 +1,7 @@
-#include "graph/bad_argument.h"
-#include "graph/layout.h"
-#include "graph/text.h"
-#include "graph/type_code.h"
+#include "base/bad_argument.h"
+#include "base/layout.h"
+#include "base/text.h"
+#include "base/type_code.h"
 #include "python/native/bindings.h"
 
 namespace tandem::python {

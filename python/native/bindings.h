@@ -12,7 +12,7 @@
 #include <functional>
 #include <string_view>
 
-#include "kernels/fork.h"
+#include "base/threads/fork.h"
 
 // The extension module tandem._native, whose contract is python/tandem/_native.pyi.
 namespace tandem::python {

@@ -1,4 +1,4 @@
-#include "graph/text.h"
+#include "base/text.h"
 #include "python/native/bindings.h"
 #include "runtime/explain.h"
 #include "runtime/loader.h"

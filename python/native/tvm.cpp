@@ -1,6 +1,6 @@
 #include "formats/json.h"
 #include "formats/tvm/weight_names.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "python/native/bindings.h"
 #include "runtime/loader.h"
 #include "runtime/program.h"

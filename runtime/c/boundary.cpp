@@ -5,7 +5,7 @@
 #include <exception>
 #include <new>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::c {
 namespace {

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "graph/bad_argument.h"
+#include "base/bad_argument.h"
 
 namespace tandem::c {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/layout.h"
-#include "graph/text.h"
-#include "graph/type_code.h"
+#include "base/layout.h"
+#include "base/text.h"
+#include "base/type_code.h"
 #include "runtime/c/boundary.h"
 
 namespace tandem::c {

@@ -7,7 +7,7 @@
 #include <exception>
 #include <memory_resource>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/c/boundary.h"
 #include "runtime/c/dl_tensor.h"
 #include "runtime/c/handles.h"

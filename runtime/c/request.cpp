@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/c/boundary.h"
 #include "runtime/c/dl_tensor.h"
 #include "runtime/c/handles.h"

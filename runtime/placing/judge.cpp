@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/budget.h"
 #include "planner/pack.h"
 #include "planner/search/search.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/search/search.h"
 #include "runtime/cost_model.h"
 #include "runtime/trial.h"

@@ -6,8 +6,8 @@
 #include <tuple>
 #include <utility>
 
-#include "graph/operations.h"
-#include "graph/text.h"
+#include "graph/flops.h"
+#include "base/text.h"
 #include "kernels/registry.h"
 #include "runtime/trial.h"
 

@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <optional>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 // Calls the real program, and writes the files that several tests give it.

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/conformance/operator_cases.h"
 #include "tests/conformance/subjects.h"
 #include "tests/support/harness.h"

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 #include "tests/conformance/subjects.h"
 #include "tests/support/harness.h"
 

@@ -4,8 +4,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 #include "runtime/executor.h"
 #include "tests/cuda/support.h"
 

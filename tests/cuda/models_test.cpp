@@ -6,7 +6,7 @@
 #include <future>
 #include <thread>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/cuda/support.h"
 #include "tests/support/child.h"
 #include "tests/support/random_case.h"

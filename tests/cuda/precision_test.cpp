@@ -4,7 +4,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/registry.h"
 #include "tests/cuda/support.h"
 #include "tests/support/random_case.h"

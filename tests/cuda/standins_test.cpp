@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "formats/model_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/portable/movement.h"
 #include "tests/cuda/support.h"
 #include "tests/support/reachability.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::test {
 namespace {

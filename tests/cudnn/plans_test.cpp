@@ -8,7 +8,7 @@
 #include <set>
 
 #include "graph/inputs.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/dnn_spec.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/nvidia/dnn.h"

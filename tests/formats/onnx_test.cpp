@@ -5,7 +5,7 @@
 
 #include "formats/model_file.h"
 #include "formats/onnx/refusals.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/formats/support.h"
 
 #ifdef TANDEM_WITH_ONNX

@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <ctime>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/support/tvm_files.h"

@@ -9,7 +9,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/fuzz/json_mutations.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);

@@ -6,7 +6,7 @@
 #include <iterator>
 
 #include "graph/operator.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

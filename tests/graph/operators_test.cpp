@@ -2,7 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "graph/ops/window.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/graph/calls.h"
 
 namespace tandem::test {

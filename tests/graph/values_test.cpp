@@ -6,8 +6,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
-#include "graph/half.h"
-#include "graph/text.h"
+#include "base/half.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

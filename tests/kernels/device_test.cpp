@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "kernels/cpu/threads.h"
+#include "base/threads/cores.h"
 #include "tests/kernels/bench.h"
 #include "tests/kernels/rig.h"
 

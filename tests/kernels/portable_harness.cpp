@@ -4,7 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/portable.h"
 #include "kernels/device.h"
 #include "kernels/portable/plan.h"

@@ -1,4 +1,4 @@
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/cpu/thread_pool.h"
-#include "kernels/cpu/threads.h"
+#include "base/threads/thread_pool.h"
+#include "base/threads/cores.h"
 #include "tests/kernels/bench.h"
 
 namespace tandem::test {

@@ -13,7 +13,7 @@
 #include <sstream>
 
 #include "formats/model_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/output_specs.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"

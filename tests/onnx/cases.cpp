@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 
 namespace tandem::test {
 namespace {

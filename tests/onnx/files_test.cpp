@@ -13,7 +13,7 @@
 #include "formats/model_file.h"
 #include "formats/private_file.h"
 #include "formats/raw_bytes.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"
 

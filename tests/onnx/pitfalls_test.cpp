@@ -6,7 +6,7 @@
 
 #include "formats/model_file.h"
 #include "formats/onnx/tensor_proto.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/onnx/splits.h"
 #include "tests/support/harness.h"
 

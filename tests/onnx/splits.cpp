@@ -2,7 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

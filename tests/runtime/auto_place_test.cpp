@@ -4,7 +4,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/budget.h"
 #include "runtime/cost_model.h"
 #include "runtime/explain.h"

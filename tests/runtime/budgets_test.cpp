@@ -5,7 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "planner/verifier.h"
 #include "runtime/explain.h"
 #include "tests/support/reachability.h"

@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/cost_model.h"
 #include "runtime/explain.h"
 #include "runtime/measure_costs.h"

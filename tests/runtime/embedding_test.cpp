@@ -2,7 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/tvm_files.h"
 
 // Models in memory, the weights and operators that a caller gives, and what a Model tells of itself.

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/graph/calls.h"
 #include "tests/support/harness.h"
 

@@ -7,7 +7,7 @@
 #include <future>
 #include <numeric>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

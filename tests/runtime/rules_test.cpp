@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/explain.h"
 #include "tests/support/harness.h"
 #include "tests/support/reachability.h"

@@ -3,7 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/dispatcher.h"
 #include "runtime/explain.h"
 #include "tests/support/budgets.h"

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/explain.h"
 
 namespace tandem::test {

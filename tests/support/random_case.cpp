@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/explain.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_graph.h"

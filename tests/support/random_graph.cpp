@@ -6,7 +6,7 @@
 #include <numeric>
 #include <set>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

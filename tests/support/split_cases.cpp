@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/loader.h"
 #include "tests/support/budgets.h"
 #include "tests/support/tvm_files.h"

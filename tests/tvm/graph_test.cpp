@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "formats/model_file.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/explain.h"
 #include "runtime/loader.h"
 #include "tests/support/tvm_files.h"

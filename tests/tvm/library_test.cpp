@@ -4,8 +4,8 @@
 #include <future>
 
 #include "formats/model_file.h"
-#include "graph/half.h"
-#include "graph/text.h"
+#include "base/half.h"
+#include "base/text.h"
 #include "kernels/tvm/services.h"
 #include "runtime/explain.h"
 #include "runtime/loader.h"

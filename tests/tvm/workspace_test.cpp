@@ -2,7 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/tvm/pool.h"
 #include "tests/support/tvm_files.h"
 

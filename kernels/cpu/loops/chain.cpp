@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cpu/loops/blocks.h"
 #include "kernels/cpu/loops/functions.h"
 

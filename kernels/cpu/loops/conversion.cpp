@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cpu/loops/blocks.h"
 
 #ifdef TANDEM_AVX2

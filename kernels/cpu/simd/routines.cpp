@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "graph/half.h"
+#include "base/half.h"
 
 // Beside the architecture's baseline. Vectors of unknown length cannot be kept in arrays, so SVE is left out too.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))

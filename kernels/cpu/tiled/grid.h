@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "kernels/cpu/simd/routines.h"
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 // How work is shared between threads.
 namespace tandem::cpu::tiled {

@@ -1,7 +1,7 @@
 #include "kernels/cpu/tiled/operands.h"
 
-#include "graph/reals.h"
-#include "graph/text.h"
+#include "base/reals.h"
+#include "base/text.h"
 
 namespace tandem::cpu::tiled {
 namespace {

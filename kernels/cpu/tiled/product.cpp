@@ -1,5 +1,5 @@
 #include "graph/ops/window.h"
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cpu/tiled/join.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "graph/ops/window.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"
 

@@ -8,7 +8,7 @@
 #include <array>
 #include <span>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/gemm_spec.h"
 #include "kernels/cuda/nvidia/queue.h"
 

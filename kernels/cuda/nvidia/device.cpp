@@ -5,7 +5,7 @@
 #include <mutex>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/nvidia/queue.h"
 
 namespace tandem::cuda {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/nvidia/dnn_frontend.h"
 #include "kernels/cuda/nvidia/queue.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/nvidia/queue.h"
 
 namespace tandem::cuda {

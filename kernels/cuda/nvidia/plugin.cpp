@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/nvidia/blas.h"
 #include "kernels/cuda/nvidia/device.h"

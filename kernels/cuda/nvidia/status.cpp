@@ -9,7 +9,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::cuda {
 namespace {

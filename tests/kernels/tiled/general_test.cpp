@@ -5,7 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <random>
 
-#include "graph/reals.h"
+#include "base/reals.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/evaluate.h"
 #include "kernels/portable/array.h"

@@ -1,4 +1,4 @@
-#include "graph/half.h"
+#include "base/half.h"
 #include "tests/standins/cudnn/plan.h"
 #include "tests/standins/handles.h"
 

@@ -5,10 +5,10 @@
 #include <new>
 #include <utility>
 
-#include "graph/bad_argument.h"
+#include "base/bad_argument.h"
 #include "graph/inputs.h"
-#include "graph/limits.h"
-#include "graph/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,4 +1,4 @@
-#include "graph/text.h"
+#include "base/text.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "graph/abridged.h"
+#include "base/abridged.h"
 
 namespace tandem {
 namespace {

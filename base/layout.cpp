@@ -1,4 +1,4 @@
-#include "graph/layout.h"
+#include "base/layout.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "kernels/cpu/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 #include <pthread.h>
 
@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "kernels/cpu/threads.h"
+#include "base/threads/cores.h"
 
 namespace tandem::cpu {
 namespace {

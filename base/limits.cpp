@@ -1,6 +1,6 @@
-#include "graph/limits.h"
+#include "base/limits.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem::limits {
 

@@ -1,10 +1,10 @@
-#include "graph/reals.h"
+#include "base/reals.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "graph/half.h"
-#include "graph/text.h"
+#include "base/half.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

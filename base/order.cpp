@@ -1,4 +1,4 @@
-#include "graph/order.h"
+#include "base/order.h"
 
 #include <algorithm>
 #include <functional>

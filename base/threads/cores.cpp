@@ -1,4 +1,4 @@
-#include "kernels/cpu/threads.h"
+#include "base/threads/cores.h"
 
 #include <sched.h>
 

@@ -1,6 +1,6 @@
-#include "graph/type_code.h"
+#include "base/type_code.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/abridged.h"
+#include "base/abridged.h"
 
 namespace tandem {
 

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {

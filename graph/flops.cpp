@@ -1,4 +1,4 @@
-#include "graph/operations.h"
+#include "graph/flops.h"
 
 #include <algorithm>
 
