@@ -1,6 +1,6 @@
 // Puts the packer that plans models to a file of buffers: see docs/performance.md.
 
-#include "planner/pack.h"
+#include "planner/memory/packing/pack.h"
 
 #include <algorithm>
 #include <charconv>

@@ -11,7 +11,7 @@
 #include <stdexcept>
 
 #include "base/order.h"
-#include "planner/search/search.h"
+#include "planner/placement/search/search.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 #include "planner/plan.h"
-#include "planner/stages.h"
+#include "planner/placement/stages.h"
 
 namespace tandem {
 

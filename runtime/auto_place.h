@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/inputs.h"
-#include "planner/placement.h"
+#include "planner/placement/placement.h"
 
 namespace tandem {
 

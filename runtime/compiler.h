@@ -7,13 +7,13 @@
 
 #include "graph/graph.h"
 #include "graph/inputs.h"
-#include "planner/budget.h"
-#include "planner/folding_allowance.h"
-#include "planner/placement.h"
+#include "planner/memory/budget.h"
+#include "planner/rewrite/folding_limit.h"
+#include "planner/placement/placement.h"
 #include "planner/plan.h"
 #include "planner/predict.h"
-#include "planner/stages.h"
-#include "planner/typed_graph.h"
+#include "planner/placement/stages.h"
+#include "planner/rewrite/typed_graph.h"
 
 namespace tandem {
 

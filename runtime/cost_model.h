@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "planner/placement.h"
+#include "planner/placement/placement.h"
 #include "planner/predict.h"
 
 namespace tandem {

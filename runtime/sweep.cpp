@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "planner/cut_points.h"
+#include "planner/placement/cut_points.h"
 #include "report/timing.h"
 #include "report/words.h"
 #include "runtime/cost_model.h"

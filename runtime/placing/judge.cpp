@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/text.h"
-#include "planner/budget.h"
-#include "planner/pack.h"
-#include "planner/search/search.h"
+#include "planner/memory/budget.h"
+#include "planner/memory/packing/pack.h"
+#include "planner/placement/search/search.h"
 #include "runtime/placing/reasons.h"
 #include "runtime/trial.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/placement.h"
+#include "planner/placement/placement.h"
 
 namespace tandem::placing {
 

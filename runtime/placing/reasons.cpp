@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "planner/search/tally.h"
+#include "planner/placement/search/incremental_cost.h"
 #include "report/words.h"
 
 namespace tandem::placing {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "planner/search/search.h"
+#include "planner/placement/search/search.h"
 #include "runtime/cost_model.h"
 #include "runtime/trial.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/search/problem.h"
+#include "planner/placement/search/problem.h"
 #include "runtime/placing/subject.h"
 
 namespace tandem::placing {

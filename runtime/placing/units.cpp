@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "planner/budget.h"
+#include "planner/memory/budget.h"
 
 namespace tandem::placing {
 namespace {

@@ -1,4 +1,4 @@
-#include "planner/precision.h"
+#include "planner/rewrite/precision.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_range.hpp>

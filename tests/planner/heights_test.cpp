@@ -1,4 +1,4 @@
-#include "planner/heights.h"
+#include "planner/memory/range_max_tree.h"
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>

@@ -1,11 +1,11 @@
-#include "planner/pack.h"
+#include "planner/memory/packing/pack.h"
 
 #include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <map>
 #include <random>
 
-#include "planner/packing/search.h"
+#include "planner/memory/packing/search.h"
 
 using namespace tandem;
 

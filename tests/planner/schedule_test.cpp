@@ -1,9 +1,9 @@
-#include "planner/schedule.h"
+#include "planner/schedule/schedule.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
-#include "planner/memory.h"
+#include "planner/memory/memory.h"
 
 using namespace tandem;
 

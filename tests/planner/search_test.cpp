@@ -1,4 +1,4 @@
-#include "planner/search/search.h"
+#include "planner/placement/search/search.h"
 
 #include <algorithm>
 #include <catch2/catch_approx.hpp>
@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "planner/search/simulator.h"
+#include "planner/placement/search/simulator.h"
 
 namespace tandem::search {
 namespace {

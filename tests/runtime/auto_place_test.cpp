@@ -5,7 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "planner/budget.h"
+#include "planner/memory/budget.h"
 #include "runtime/cost_model.h"
 #include "runtime/explain.h"
 #include "tests/support/budgets.h"

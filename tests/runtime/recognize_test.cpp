@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "kernels/registry.h"
-#include "planner/recognize.h"
+#include "planner/rewrite/recognize.h"
 #include "runtime/explain.h"
 #include "tests/support/harness.h"
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include <functional>
+
+#include "planner/placement/placement.h"
+#include "planner/plan.h"
+
+namespace tandem {
+
+struct TaskGraph;
+
+inline std::size_t bytes_on(const DeviceBytes& bytes, DeviceId device) {
+  return bytes.contains(device) ? bytes.at(device) : 0;
+}
+
+// After the remaps. The last budget for a device decides.
+DeviceBytes budgets_of(const Options& options);
+
+// What a new plan finds on the devices. By default, nothing.
+struct Occupancy {
+  DeviceBytes taken = {};   // By all but the arenas that it will use, the values that it carries, and its outputs.
+  DeviceBytes arenas = {};  // Those arenas, which the plan may grow but not shrink.
+  std::vector<bool> has_buffer = {};  // For each output, whether the caller gives its memory. Empty if for none.
+  // Whether a weight is among `taken` already: in pinned host memory if `streamed`, and otherwise on its device.
+  std::function<bool(const Weight&, bool streamed)> has = [](const Weight&, bool) { return false; };
+};
+
+// The error for a plan that does not fit, however its weights are streamed.
+class OverBudget : public Error {
+ public:
+  OverBudget(Fields fields, DeviceBytes least) : Error(std::move(fields)), smallest(std::move(least)) {}
+
+  DeviceBytes smallest;  // For each device whose budget is too small, the least that will do.
+};
+
+// Schedules and packs the tasks, and writes the plan's steps. It streams as few weights as it can to keep the budgets.
+// The kernels' nodes are those of `placement`. Throws OverBudget, located at `where`.
+void plan_within_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
+                         const Occupancy& occupancy, const std::string& where, Plan& plan);
+
+}  // namespace tandem

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "planner/schedule/schedule.h"
+#include "planner/schedule/tasks.h"
+
+namespace tandem {
+
+struct MemoryPlan {
+  std::vector<Arena> arenas;
+  std::vector<Region> buffers;  // Where each of TaskGraph::buffers lies.
+};
+
+// Packs one arena for each of `devices`, which are sorted. Buffers of a pool share one block, and so do the input and
+// output of a task that works in place.
+MemoryPlan plan_memory(const TaskGraph& graph, const Schedule& schedule, const std::vector<DeviceId>& devices);
+
+}  // namespace tandem

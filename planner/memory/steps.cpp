@@ -1,0 +1,69 @@
+#include "planner/memory/steps.h"
+
+#include <map>
+
+namespace tandem {
+namespace {
+
+Region region_of(const Use& use, const MemoryPlan& memory) {
+  Region region = memory.buffers[use.buffer];
+  region.offset += use.offset;
+  region.bytes = use.bytes;
+  region.first_element = use.first_element;
+  region.may_overwrite = use.may_overwrite;
+  return region;
+}
+
+Step step_of(const Task& task, int queue, const MemoryPlan& memory) {
+  Step step{.kind = task.kind, .queue = queue, .index = task.index};
+  for (const Use& read : task.reads) step.reads.push_back(region_of(read, memory));
+  for (const Use& write : task.writes) step.writes.push_back(region_of(write, memory));
+  if (task.workspace) step.workspace = region_of(*task.workspace, memory);
+  return step;
+}
+
+// An event for each task that something waits for.
+std::map<int, int> number_events(const Schedule& schedule) {
+  std::map<int, int> events;
+  const auto add = [&](const std::vector<int>& tasks) {
+    for (const int task : tasks) events.try_emplace(task, static_cast<int>(events.size()));
+  };
+  for (const ScheduledTask& task : schedule.tasks) add(task.waits);
+  add(schedule.final_waits);
+  return events;
+}
+
+std::vector<Segment> find_segments(const std::vector<Step>& steps) {
+  std::vector<Segment> segments;
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const Step& step = steps[index];
+    if (step.kind != Step::Kind::launch || step.queue == 0) continue;
+    const bool continues = index > 0 && steps[index - 1].kind == step.kind && steps[index - 1].queue == step.queue;
+    if (!continues) segments.push_back({.first_step = index});
+    ++segments.back().step_count;
+  }
+  return segments;
+}
+
+}  // namespace
+
+void write_steps(const TaskGraph& graph, const Schedule& schedule, const MemoryPlan& memory, Plan& plan) {
+  const std::map<int, int> events = number_events(schedule);
+  const auto add_waits = [&](int queue, const std::vector<int>& tasks) {
+    for (const int task : tasks) plan.steps.push_back({Step::Kind::wait, queue, events.at(task)});
+  };
+  for (const int index : schedule.order) {
+    const int queue = schedule.tasks[index].queue;
+    add_waits(queue, schedule.tasks[index].waits);
+    plan.steps.push_back(step_of(graph.tasks[index], queue, memory));
+    if (events.contains(index)) plan.steps.push_back({Step::Kind::record, queue, events.at(index)});
+  }
+  add_waits(0, schedule.final_waits);
+
+  plan.queues = schedule.queues;
+  plan.arenas = memory.arenas;
+  plan.event_count = static_cast<int>(events.size());
+  plan.segments = find_segments(plan.steps);
+}
+
+}  // namespace tandem

@@ -1,0 +1,91 @@
+#include "planner/placement/search/incremental_cost.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tandem::search {
+
+Tally::Tally(const Problem& problem, Seating seating)
+    : problem_(&problem),
+      seating_(std::move(seating)),
+      flows_into_(problem.nodes.size()),
+      flows_from_(problem.nodes.size()),
+      readers_(problem.flows.size() * problem.devices.size()),
+      devices_(problem.devices.size()) {
+  for (int flow = 0; flow < std::ssize(problem.flows); ++flow) {
+    for (const int reader : problem.flows[flow].readers) flows_into_[reader].push_back(flow);
+  }
+  for (int device = 0; device < problem.device_count(); ++device) {
+    if (problem.devices[device].budget == unlimited) continue;
+    devices_[device].holders.resize(problem.weight_bytes.size());
+    devices_[device].passing.resize(2 * problem.nodes.size());
+  }
+  // Each copy is first counted by its readers alone.
+  for (int node = 0; node < problem.node_count(); ++node) count(node, 1);
+  for (int flow = 0; flow < std::ssize(problem.flows); ++flow) flows_from_[problem.flows[flow].writer].push_back(flow);
+}
+
+void Tally::move(int node, Seat seat) {
+  count(node, -1);
+  seating_[node] = seat;
+  count(node, 1);
+}
+
+double Tally::serial_ms() const {
+  double ms = copy_ms_;
+  for (const Load& load : devices_) ms += load.busy_ms;
+  return ms;
+}
+
+std::size_t Tally::passing_bytes(int device) const {
+  return devices_[device].passing.empty() ? 0 : devices_[device].passing[1];
+}
+
+std::size_t Tally::excess_bytes(int device) const {
+  const std::size_t bytes = resident_bytes(device) + passing_bytes(device);
+  return bytes - std::min(bytes, problem_->devices[device].budget);
+}
+
+std::size_t Tally::excess_bytes() const {
+  std::size_t bytes = 0;
+  for (int device = 0; device < problem_->device_count(); ++device) bytes += excess_bytes(device);
+  return bytes;
+}
+
+void Tally::count(int node, int sign) {
+  const Problem& problem = *problem_;
+  const auto [device, streams] = seating_[node];
+  devices_[device].busy_ms += sign * problem.nodes[node][device].ms;
+  double ms = streams ? problem.stream_ms(node, device) : 0;
+  for (const int index : flows_into_[node]) {
+    const Flow& flow = problem.flows[index];
+    int& readers = readers_[index * problem.device_count() + device];
+    readers += sign;
+    const bool is_only_reader = readers == (sign > 0 ? 1 : 0);
+    if (is_only_reader) ms += problem.copy_ms(flow, seating_[flow.writer].device, device);
+  }
+  for (const int index : flows_from_[node]) {
+    for (int to = 0; to < problem.device_count(); ++to) {
+      if (is_read_on(index, to)) ms += problem.copy_ms(problem.flows[index], device, to);
+    }
+  }
+  copy_ms_ += sign * ms;
+  if (problem.devices[device].budget != unlimited) count_memory(node, sign);
+}
+
+void Tally::count_memory(int node, int sign) {
+  const auto [device, streams] = seating_[node];
+  Load& load = devices_[device];
+  std::size_t largest = sign > 0 ? problem_->passing_bytes(node, device, streams) : 0;
+  for (std::size_t at = seating_.size() + node; at > 0 && load.passing[at] != largest; at /= 2) {
+    load.passing[at] = largest;
+    largest = std::max(largest, load.passing[at ^ 1]);
+  }
+  if (streams) return;
+  for (const int weight : problem_->nodes[node][device].weights) {
+    if (sign > 0 && load.holders[weight]++ == 0) load.resident_bytes += problem_->weight_bytes[weight];
+    if (sign < 0 && --load.holders[weight] == 0) load.resident_bytes -= problem_->weight_bytes[weight];
+  }
+}
+
+}  // namespace tandem::search

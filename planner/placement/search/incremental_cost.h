@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "planner/placement/search/problem.h"
+
+namespace tandem::search {
+
+// A seating with its sums of time and memory, which it keeps up to date as nodes move.
+class Tally {
+ public:
+  Tally(const Problem& problem, Seating seating);
+
+  // The problem must allow the seat.
+  void move(int node, Seat seat);
+
+  const Problem& problem() const { return *problem_; }
+  const Seating& seating() const { return seating_; }
+  const std::vector<int>& flows_into(int node) const { return flows_into_[node]; }
+  const std::vector<int>& flows_from(int node) const { return flows_from_[node]; }
+  bool is_read_on(int flow, int device) const { return readers_[flow * problem_->device_count() + device] > 0; }
+
+  // The latency if nothing overlaps.
+  double serial_ms() const;
+  double busy_ms(int device) const { return devices_[device].busy_ms; }
+
+  // These two count only on a device with a budget.
+  std::size_t resident_bytes(int device) const { return devices_[device].resident_bytes; }
+  std::size_t passing_bytes(int device) const;
+
+  // By how much the budgets are exceeded.
+  std::size_t excess_bytes(int device) const;
+  std::size_t excess_bytes() const;
+
+ private:
+  struct Load {
+    double busy_ms = 0;
+    std::size_t resident_bytes = 0;
+    std::vector<int> holders;          // For each weight, the nodes that keep it resident.
+    std::vector<std::size_t> passing;  // A tree of maxima: the root is at 1, and the leaves are the nodes'.
+  };
+
+  // Adds a node's share with a `sign` of 1, and takes it away with -1.
+  void count(int node, int sign);
+  void count_memory(int node, int sign);
+
+  const Problem* problem_;
+  Seating seating_;
+  std::vector<std::vector<int>> flows_into_;
+  std::vector<std::vector<int>> flows_from_;
+  std::vector<int> readers_;  // For each flow and device.
+  std::vector<Load> devices_;
+  double copy_ms_ = 0;
+};
+
+}  // namespace tandem::search

@@ -1,0 +1,149 @@
+#include "planner/placement/search/search.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "planner/placement/search/anneal.h"
+#include "planner/placement/search/cut.h"
+
+namespace tandem::search {
+namespace {
+
+constexpr std::int64_t most_cutting_work = 200'000'000;
+
+// Hot walks from each start in turn find regions, and cooler ones then polish the best.
+constexpr double exploring_heat = 0.1;
+constexpr std::array polishing_heats{3e-2, 5e-3, 5e-4};
+constexpr std::int64_t walk_work_per_pair = 100;  // Of nodes.
+constexpr std::int64_t least_simulations = 16;    // A walk that can afford fewer gets nowhere.
+
+struct Effort {
+  bool overlap;
+  std::size_t hot_walks;
+  std::int64_t most_walk_work;
+};
+constexpr Effort serial_effort{false, 15, 400'000};
+constexpr Effort overlap_effort{true, 4, 600'000};
+
+class Searcher {
+ public:
+  explicit Searcher(const Problem& problem) : problem_(problem) {
+    for (int device = 0; device < problem.device_count(); ++device) starts_.push_back(all_on(problem, device));
+  }
+
+  Seating with_overlap(const Seating& start) && {
+    starts_.push_back(start);
+    return improve(overlap_effort);
+  }
+
+  Seating in_turn() && {
+    // A cut between two devices does not depend on where it starts.
+    const int cuts = problem_.device_count() == 2 ? 1 : problem_.device_count();
+    for (int device = 0; device < cuts; ++device) starts_.push_back(cut(problem_, starts_[device], 0, cutting_work_));
+    const bool is_over_budget = !std::all_of(starts_.end() - cuts, starts_.end(), [&](auto& it) { return fits(it); });
+    if (is_over_budget) price_memory();
+    return is_over_budget || problem_.device_count() > 2 ? improve(serial_effort) : best_start(false).seating;
+  }
+
+ private:
+  bool fits(const Seating& seating) const { return Tally(problem_, seating).excess_bytes() == 0; }
+
+  // Finds the price of a byte at which the cut begins to fit. Alike layers all leave at that one price, so the best
+  // seatings lie between the cuts just above it and just below.
+  void price_memory() {
+    double low = 1e-18;
+    double high = 1e3;
+    Seating rich = starts_.back();
+    Seating lean = cut(problem_, rich, high, cutting_work_);
+    while (high > 1.001 * low && cutting_work_ > 0) {
+      const double price = std::sqrt(low * high);
+      Seating trial = cut(problem_, lean, price, cutting_work_);
+      const bool is_enough = fits(trial);
+      (is_enough ? high : low) = price;
+      (is_enough ? lean : rich) = std::move(trial);
+    }
+    starts_.push_back(best_splice(lean, rich));
+    starts_.push_back(best_splice(rich, lean));
+  }
+
+  // Of the seatings that begin as `head` and end as `tail`.
+  Seating best_splice(const Seating& head, Seating tail) const {
+    Tally tally(problem_, tail);
+    std::pair best{Score{tally.excess_bytes(), tally.serial_ms()}, 0};
+    for (int node = 0; node < problem_.node_count(); ++node) {
+      tally.move(node, head[node]);
+      best = std::min(best, {{tally.excess_bytes(), tally.serial_ms()}, node + 1});
+    }
+    std::copy_n(head.begin(), best.second, tail.begin());
+    return tail;
+  }
+
+  Scored best_start(bool overlap) const {
+    std::vector<Scored> scored;
+    for (const Seating& start : starts_) scored.push_back(anneal(problem_, start, {.overlap = overlap}));
+    return std::ranges::min(scored, {}, &Scored::score);
+  }
+
+  Seating improve(const Effort& effort) const {
+    const std::int64_t count = problem_.node_count();
+    const std::int64_t work = std::min(walk_work_per_pair * count * count, effort.most_walk_work);
+    std::uint64_t seed = 0;
+    const auto walk = [&](const Seating& start, double heat) {
+      return anneal(problem_, start, {effort.overlap, heat, work, seed++});
+    };
+    Scored best = best_start(effort.overlap);
+    if (effort.overlap && work < least_simulations * count) return best.seating;
+    for (std::size_t round = 0; round < effort.hot_walks; ++round) {
+      Scored found = walk(starts_[starts_.size() - 1 - round % starts_.size()], exploring_heat);
+      if (found.score < best.score) best = std::move(found);
+    }
+    for (const double heat : polishing_heats) best = walk(best.seating, heat);
+    return best.seating;
+  }
+
+  const Problem& problem_;
+  std::vector<Seating> starts_;
+  std::int64_t cutting_work_ = most_cutting_work;
+};
+
+}  // namespace
+
+std::vector<int> branch_by_branch(const Dependencies& dependencies) {
+  const int count = static_cast<int>(dependencies.size());
+  std::vector<bool> is_needed(count);
+  for (const std::vector<int>& earlier : dependencies) {
+    for (const int item : earlier) is_needed[item] = true;
+  }
+  std::vector<int> order;
+  std::vector<bool> is_seen(count);
+  std::vector<std::pair<int, std::size_t>> path;  // Items, each with the number of its dependencies that were tried.
+  for (int last = 0; last < count; ++last) {
+    if (!is_needed[last]) path.emplace_back(last, 0);
+    while (!path.empty()) {
+      auto& [item, tried] = path.back();
+      if (tried == dependencies[item].size()) {
+        order.push_back(item);
+        path.pop_back();
+      } else if (const int next = dependencies[item][tried++]; !is_seen[next]) {
+        is_seen[next] = true;
+        path.emplace_back(next, 0);
+      }
+    }
+  }
+  return order;
+}
+
+Seating all_on(const Problem& problem, int device) {
+  Seating seating(problem.nodes.size(), {device});
+  for (int node = 0; node < problem.node_count(); ++node) {
+    for (int other = 0; !problem.allows(node, seating[node].device); ++other) seating[node].device = other;
+  }
+  return seating;
+}
+
+Seating find_seating(const Problem& problem) { return Searcher(problem).in_turn(); }
+
+Seating exploit_overlap(const Problem& problem, const Seating& start) { return Searcher(problem).with_overlap(start); }
+
+}  // namespace tandem::search

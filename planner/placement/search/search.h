@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/order.h"
+#include "planner/placement/search/problem.h"
+
+namespace tandem::search {
+
+// A dependency order in which each branch is one run, as the search likes it. It takes an item's dependencies in the
+// order given, and the items that nothing depends on by number. There must be no cycle.
+std::vector<int> branch_by_branch(const Dependencies& dependencies);
+
+// Every node that may run on `device` there, and the others on the first device that they may.
+Seating all_on(const Problem& problem, int device);
+
+// The seating with the least sum of times that it finds within the budgets, or else the one that exceeds them least. It
+// is never worse than any `all_on`, and exact for two devices if no budget binds. It is seeded and bounded by work, so
+// a problem always gets the same answer.
+Seating find_seating(const Problem& problem);
+
+// The same for devices and links that work at the same time. It is also never worse than `start`.
+Seating exploit_overlap(const Problem& problem, const Seating& start);
+
+}  // namespace tandem::search

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "planner/placement/placement.h"
+
+namespace tandem {
+
+// A part of a graph whose shapes all follow from its inputs' types, and from the elements of those that decide shapes.
+struct Stage {
+  struct Input {
+    int slot = 0;
+    bool decides_shapes =
+        false;  // Then it is on the host, and a plan holds only for the elements that it was made for.
+  };
+
+  Graph graph;
+  Placement placement;
+  std::vector<int> origins;   // For each node, the one in the whole graph that it stands for.
+  std::vector<Input> inputs;  // One for each of graph.inputs.
+  std::vector<int> outputs;   // The slot of each of graph.outputs.
+};
+
+// Slots number the tensors of a run: the whole graph's inputs, then its outputs, then those carried between stages.
+struct Staging {
+  std::vector<Stage> stages;      // The first takes exactly the whole graph's inputs, and none of them decides shapes.
+  std::vector<DeviceId> carried;  // Where each carried tensor waits.
+};
+
+// Cuts wherever a shape depends on a value that is known only in a run. Each node goes to the earliest stage that it
+// can.
+Staging cut_into_stages(const Graph& graph, const Placement& placement);
+
+}  // namespace tandem

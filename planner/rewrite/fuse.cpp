@@ -1,0 +1,60 @@
+#include "planner/rewrite/fuse.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tandem {
+namespace {
+
+constexpr int several_nodes = -2;
+
+// For each value, the one node that reads it, or a negative number.
+std::vector<int> sole_readers(const TypedGraph& graph) {
+  std::vector<int> reader(graph.values.size(), no_node);
+  for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
+    for (const Operand& input : graph.nodes[index].calls.front().inputs) {
+      if (!input) continue;
+      int& sole = reader[input.value];
+      sole = sole == no_node || sole == index ? index : several_nodes;
+    }
+  }
+  for (const ValueId output : graph.outputs) {
+    if (output != no_value) reader[output] = several_nodes;
+  }
+  return reader;
+}
+
+// Moves the calls of `chain` to the front of `node` if the target wants them together.
+bool absorb(TypedNode& node, TypedNode& chain, const Target& target) {
+  chain.calls.push_back(std::move(node.calls.front()));
+  if (!target.fuses(chain.calls)) {
+    node.calls.front() = std::move(chain.calls.back());
+    chain.calls.pop_back();
+    return false;
+  }
+  chain.origins.push_back(node.origins.front());
+  chain.absorbed.insert(chain.absorbed.end(), node.absorbed.begin(), node.absorbed.end());
+  node = std::exchange(chain, {});
+  return true;
+}
+
+}  // namespace
+
+void fuse(TypedGraph& graph, const Targets& targets) {
+  const std::vector<int> reader = sole_readers(graph);
+  std::vector<std::vector<int>> chains_into(graph.nodes.size());
+  for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
+    TypedNode& node = graph.nodes[index];
+    if (!node.needs_kernel() || node.calls.front().op->own_kernel) continue;
+    // The latest chain goes first: the node's other operands are ready by then, so nothing is put off.
+    for (auto chain = chains_into[index].rbegin(); chain != chains_into[index].rend(); ++chain) {
+      if (absorb(node, graph.nodes[*chain], targets(node.device))) break;
+    }
+    const std::vector<Operand>& outputs = node.calls.back().outputs;
+    const int next = outputs.size() == 1 ? reader[outputs.front().value] : no_node;
+    if (next >= 0 && graph.nodes[next].device == node.device) chains_into[next].push_back(index);
+  }
+  std::erase_if(graph.nodes, [](const TypedNode& node) { return node.calls.empty(); });
+}
+
+}  // namespace tandem

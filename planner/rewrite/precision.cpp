@@ -1,0 +1,129 @@
+#include "planner/rewrite/precision.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "base/reals.h"
+#include "planner/rewrite/retyper.h"
+
+namespace tandem {
+namespace {
+
+constexpr auto heavy_operators =
+    std::to_array<std::string_view>({"Conv", "ConvTranspose", "DotProductAttention", "Gemm", "MatMul"});
+
+// None of these sums many terms in its operands' type, or magnifies a rounding as Exp and Pow do.
+constexpr auto light_operators =
+    std::to_array<std::string_view>({"Add", "AveragePool", "BatchNormalization", "Clip", "Concat", "Gelu",
+                                     "HardSigmoid", "HardSwish", "LayerNormalization", "LeakyRelu", "MaxPool", "Mul",
+                                     "RMSNormalization", "ReduceMean", "Relu", "Sigmoid", "Swish", "Tanh"});
+
+// From moderate values, these make ones that float16 cannot hold.
+constexpr auto magnifying_operators = std::to_array<std::string_view>(
+    {"CumSum", "Exp", "Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"});
+
+// Their inputs and outputs must have one type, as must those of a view.
+constexpr auto moving_operators = std::to_array<std::string_view>(
+    {"Concat", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Trilu"});
+
+bool is_among(std::span<const std::string_view> names, const Call& call) {
+  return std::ranges::find(names, call.op->name) != names.end();
+}
+
+bool is_activation(const Operand& operand) { return operand && !operand.constant && operand.dtype() == DType::float32; }
+
+bool suits_half(const Call& call, const Retyper& retyper) {
+  if (call.outputs.empty() || !is_activation(call.outputs.front())) return false;
+  if (!is_among(heavy_operators, call)) {
+    if (!call.op->view && !is_among(light_operators, call)) return false;
+    const auto needs_cast = [&](const Operand& in) {
+      return is_activation(in) ? !retyper.twin_device(in) : in.constant && call.is("Concat");
+    };
+    if (std::ranges::any_of(call.inputs, needs_cast)) return false;
+  }
+  return std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+}
+
+bool has_half_outputs(const TypedNode& node) {
+  const Call& call = node.calls.front();
+  const auto fits = [](const Operand& output) { return !output || is_half(output.dtype()); };
+  return !node.landing_pool && !call.op->own_kernel && !call.is("Cast") && std::ranges::all_of(call.outputs, fits);
+}
+
+class Widener {
+ public:
+  Widener(TypedGraph& graph, const Targets& targets) : retyper_(graph, DType::float32), targets_(targets) {}
+
+  void run() {
+    for (TypedNode& node : retyper_.nodes()) {
+      if (has_half_outputs(node)) {
+        add(std::move(node));
+      } else {
+        retyper_.keep(std::move(node));
+      }
+    }
+    retyper_.finish();
+  }
+
+ private:
+  void add(TypedNode node) {
+    const Call& call = node.calls.front();
+    const auto is_magnified = [&](const Operand& operand) { return magnified_.contains(operand.value); };
+    // Other values cross a link in 16 bits.
+    const auto reads_twin = [&, device = node.device](const Operand& input) {
+      return retyper_.twin_device(input) == device || is_magnified(input);
+    };
+    const bool moves = call.op->view || is_among(moving_operators, call);
+    const bool squares = call.is("Mul") && call.inputs[0].value == call.inputs[1].value;
+    const bool magnifies = squares || is_among(magnifying_operators, call) ||
+                           (!is_among(heavy_operators, call) && std::ranges::any_of(call.inputs, is_magnified));
+    const bool widens =
+        moves ? mostly_moves_twins(call, reads_twin) : magnifies || targets_(node.device).prefers_single();
+    if (!widens) return retyper_.keep(std::move(node));
+
+    for (const Operand& output : call.outputs) {
+      if (output && magnifies) magnified_.insert(output.value);
+    }
+    const auto changes = [moves](const Operand& operand) {
+      return is_half(operand.dtype()) && (moves || !operand.constant);
+    };
+    retyper_.retype(std::move(node), changes, reads_twin);
+  }
+
+  // A table or a cache stays in 16 bits.
+  static bool mostly_moves_twins(const Call& call, const Retyper::Filter& reads_twin) {
+    std::int64_t surplus = 0;
+    for (const Operand& input : call.inputs) {
+      if (input && is_half(input.dtype())) surplus += reads_twin(input) ? input.type.count() : -input.type.count();
+    }
+    return surplus > 0;
+  }
+
+  Retyper retyper_;
+  const Targets& targets_;
+  std::set<ValueId> magnified_;  // Values that may be out of float16's range.
+};
+
+}  // namespace
+
+void use_single_precision(TypedGraph& graph, const Targets& targets) {
+  if (std::ranges::any_of(graph.nodes, has_half_outputs)) Widener(graph, targets).run();
+}
+
+void use_half_precision(TypedGraph& graph, const Targets& targets) {
+  const auto prefers_half = [&](const TypedNode& node) { return targets(node.device).prefers_half(); };
+  if (std::ranges::none_of(graph.nodes, prefers_half)) return;
+  Retyper retyper(graph, DType::float16);
+  for (TypedNode& node : retyper.nodes()) {
+    if (prefers_half(node) && suits_half(node.calls.front(), retyper)) {
+      retyper.retype(std::move(node), is_activation, is_activation);
+    } else {
+      retyper.keep(std::move(node));
+    }
+  }
+  retyper.finish();
+}
+
+}  // namespace tandem

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "planner/rewrite/folding_limit.h"
+#include "planner/placement/placement.h"
+#include "planner/plan.h"
+#include "planner/rewrite/typed_graph.h"
+
+namespace tandem {
+
+// Makes constant the outputs of each folded node that needs no size which the inputs leave free.
+void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate);
+
+// Infers, expands and folds the nodes of one stage in `order`, for these inputs.
+// A result of more than `most_folded` elements is left for the run, so no shape may depend on it.
+TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
+                      const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
+                      const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded = {});
+
+}  // namespace tandem

@@ -1,0 +1,234 @@
+#include "planner/schedule/task_builder.h"
+
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr int no_task = -1;
+
+QueueId copy_queue(DeviceId from, DeviceId to) {
+  if (from == to) return {to, QueueRole::compute};
+  return to.is_host() ? QueueId{from, QueueRole::download} : QueueId{to, QueueRole::upload};
+}
+
+}  // namespace
+
+TaskBuilder::TaskBuilder(const TypedGraph& graph, const Targets& targets, Plan& plan)
+    : graph_(graph), targets_(targets), plan_(plan), instances_(graph.values.size()), is_input_(graph.values.size()) {
+  for (int index = 0; index < static_cast<int>(graph.inputs.size()); ++index) bind_input(index);
+}
+
+Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::int64_t> pool) {
+  const Shape& shape = type_of(value).shape;
+  if (graph_.values[value].operand.constant) return store_constant({value, row_major(shape)}, device);
+  if (const Instance* present = find_on(value, device)) return *present;
+
+  DeviceId source = device_of(instances_[value].front());
+  if (!source.is_host() && !device.is_host() && !targets_(device).copies_directly_from(source)) source = host_device;
+  // A copy moves one range of bytes, and asking for any alignment keeps that out of the caller's memory.
+  const Strides dense = dense_like(shape, bring(value, source).layout.strides);
+  const std::size_t alignment = std::max<std::size_t>(2, size_of(type_of(value).dtype));
+  const Instance from = provide({value, dense, alignment}, source);
+  add_instance(value, copy(value, from, add_arena_buffer(value, device, pool)));
+  return instances_[value].back();
+}
+
+Instance TaskBuilder::provide(const Read& read, DeviceId device) {
+  if (graph_.values[read.value].operand.constant) return store_constant(read, device);
+  const Instance present = bring(read.value, device);
+  std::vector<Instance>& instances = instances_[read.value];
+  auto found =
+      std::ranges::find_if(instances, [&](auto& it) { return device_of(it) == device && satisfies(it, read); });
+  if (found == instances.end()) {
+    instances.push_back(reorder(read.value, present, read.strides, add_arena_buffer(read.value, device)));
+    found = instances.end() - 1;
+  }
+  tasks_.buffers[found->buffer].stays_in_arena |= read.alignment > 1;
+  return *found;
+}
+
+void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs,
+                         PlannedKernel kernel) {
+  Task task;
+  for (const auto& operand : choice.operands) {
+    if (const auto* packed = std::get_if<Packed>(&operand)) {
+      task.reads.push_back(whole(store_weight(*packed, device)));
+      continue;
+    }
+    const Read& read = std::get<Read>(operand);
+    const Instance instance = provide(read, device);
+    task.reads.push_back(use_of(read.value, instance));
+    task.reads.back().may_overwrite = read.may_overwrite && outputs.front() &&
+                                      task.reads.back().bytes == outputs.front().type.bytes() &&
+                                      is_whole(read.value, instance, read.strides);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    kernel.results.emplace_back();
+    if (!outputs[i]) continue;
+    const TypedValue& value = graph_.values[outputs[i].value];
+    const int buffer = add_arena_buffer(outputs[i].value, device, value.pool);
+    add_instance(outputs[i].value, {buffer, {choice.outputs.at(i)}});
+    task.writes.push_back(whole(buffer));
+    kernel.results.back() = {value.in_file ? value.name : "", outputs[i].type, choice.outputs[i]};
+  }
+  add_launch(std::move(choice), device, std::move(task), std::move(kernel));
+}
+
+TaskGraph TaskBuilder::finish() && {
+  // All copies come first, because their ends cannot be the caller's memory.
+  returning_outputs_ = true;
+  for (std::size_t index = 0; index < graph_.outputs.size(); ++index) {
+    if (plan_.outputs[index].type.count() > 0) bring(graph_.outputs[index], plan_.outputs[index].device);
+  }
+  for (int index = 0; index < static_cast<int>(graph_.outputs.size()); ++index) bind_output(index);
+  return std::move(tasks_);
+}
+
+const Instance* TaskBuilder::find_on(ValueId value, DeviceId device) const {
+  const auto found = std::ranges::find(instances_[value], device, [&](const Instance& it) { return device_of(it); });
+  return found == instances_[value].end() ? nullptr : &*found;
+}
+
+bool TaskBuilder::satisfies(const Instance& instance, const Read& read) const {
+  const TensorType& type = type_of(read.value);
+  if (!same_layout(type.shape, instance.layout.strides, read.strides)) return false;
+  if (read.alignment <= 1) return true;
+  const std::size_t offset = static_cast<std::size_t>(instance.layout.offset) * size_of(type.dtype);
+  return tasks_.buffers[instance.buffer].space == Space::arena && offset % read.alignment == 0;
+}
+
+bool TaskBuilder::is_whole(ValueId value, const Instance& instance, const Strides& strides) const {
+  const TensorType& type = type_of(value);
+  const Buffer& buffer = tasks_.buffers[instance.buffer];
+  return buffer.space == Space::arena && buffer.bytes == type.bytes() && is_dense(type.shape, strides) &&
+         same_layout(type.shape, instance.layout.strides, strides);
+}
+
+Use TaskBuilder::use_of(ValueId value, const Instance& instance) const {
+  const TensorType& type = type_of(value);
+  if (type.count() == 0) return {.buffer = instance.buffer};
+  std::int64_t lowest = instance.layout.offset;
+  std::int64_t highest = lowest;
+  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+    const std::int64_t reach = (type.shape[axis] - 1) * instance.layout.strides[axis];
+    (reach < 0 ? lowest : highest) += reach;
+  }
+  const auto bytes = [&](std::int64_t elements) { return static_cast<std::size_t>(elements) * size_of(type.dtype); };
+  return {instance.buffer, bytes(lowest), bytes(highest - lowest + 1), bytes(instance.layout.offset - lowest)};
+}
+
+int TaskBuilder::add_buffer(const Buffer& buffer) {
+  tasks_.buffers.push_back(buffer);
+  writers_.push_back(no_task);
+  return static_cast<int>(tasks_.buffers.size()) - 1;
+}
+
+int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> pool) {
+  return add_buffer({.device = device, .bytes = type_of(value).bytes(), .pool = pool});
+}
+
+int TaskBuilder::store_weight(const Packed& packing, DeviceId device) {
+  const auto [entry, is_new] = weights_.try_emplace({packing.sources, packing.form, device});
+  if (!is_new) return entry->second;
+  Weight weight{.name = graph_.values[packing.sources.at(0)].name, .device = device, .packing = packing};
+  for (const ValueId source : packing.sources) weight.sources.push_back(graph_.values[source].operand.constant);
+  entry->second = add_buffer({device, packing.bytes, Space::weight, static_cast<int>(plan_.weights.size())});
+  plan_.weights.push_back(std::move(weight));
+  return entry->second;
+}
+
+Instance TaskBuilder::store_constant(const Read& read, DeviceId device) {
+  const TensorType& type = type_of(read.value);
+  Packed packing{.sources = {read.value}, .form = "as given", .bytes = type.bytes()};
+  // The host reads a constant where it was loaded, which is aligned only for its elements.
+  if (!same_layout(type.shape, read.strides, row_major(type.shape)) || (device.is_host() && read.alignment > 1)) {
+    packing.form = concat("strides ", read.strides);
+    packing.fill = [strides = read.strides](std::span<const Tensor> sources, std::byte* packed) {
+      copy_strided(sources[0].type(), sources[0].data(), row_major(sources[0].shape()), packed, strides);
+    };
+  }
+  return {store_weight(packing, device), {read.strides}};
+}
+
+void TaskBuilder::add_task(Task task) {
+  for (const Use& read : task.reads) {
+    if (writers_[read.buffer] != no_task) task.after.push_back(writers_[read.buffer]);
+  }
+  for (const Use& write : task.writes) writers_[write.buffer] = static_cast<int>(tasks_.tasks.size());
+  tasks_.tasks.push_back(std::move(task));
+}
+
+void TaskBuilder::add_launch(KernelChoice choice, DeviceId device, Task task, PlannedKernel kernel) {
+  task.queue = {device, QueueRole::compute};
+  task.index = static_cast<int>(plan_.kernels.size());
+  if (choice.workspace_bytes > 0) task.workspace = whole(add_buffer({device, choice.workspace_bytes}));
+  kernel.name = std::move(choice.name);
+  kernel.slowdown = choice.slowdown;
+  kernel.fault = std::move(choice.fault);
+  kernel.kernel = std::move(choice.kernel);
+  plan_.kernels.push_back(std::move(kernel));
+  add_task(std::move(task));
+}
+
+Instance TaskBuilder::reorder(ValueId value, const Instance& from, const Strides& strides, int buffer) {
+  const DeviceId device = device_of(from);
+  const TensorType& type = type_of(value);
+  const Call call{.op = find_operator("Reorder"),
+                  .attrs = {{"strides", strides}},
+                  .inputs = {{.value = value, .type = type, .layout = from.layout}},
+                  .outputs = {{.value = static_cast<ValueId>(graph_.values.size()), .type = type}}};
+  Support support = targets_(device).choose({call});
+  if (const auto* refusal = std::get_if<Refusal>(&support)) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat(device, " cannot reorder ", quote(graph_.values[value].name), ": ", refusal->reason),
+                 .mend = "use a tensor of lower rank"});
+  }
+  add_launch(std::get<KernelChoice>(std::move(support)), device,
+             {.reads = {use_of(value, from)}, .writes = {whole(buffer)}}, {.results = {Result{"", type, strides}}});
+  return {buffer, {strides}};
+}
+
+Instance TaskBuilder::copy(ValueId value, const Instance& from, int buffer) {
+  tasks_.buffers[buffer].stays_in_arena = true;
+  add_task({.kind = Step::Kind::copy,
+            .queue = copy_queue(device_of(from), tasks_.buffers[buffer].device),
+            .index = static_cast<int>(plan_.transfers.size()),
+            .reads = {use_of(value, from)},
+            .writes = {whole(buffer)}});
+  plan_.transfers.push_back({graph_.values[value].name, is_input_[value], returning_outputs_});
+  return {buffer, {from.layout.strides}};
+}
+
+// Kernels of an accelerator never see the caller's addresses, so that their launches can be captured.
+void TaskBuilder::bind_input(int index) {
+  const ValueId value = graph_.inputs[index];
+  const auto& [type, device, elements, absent] = plan_.inputs[index];
+  if (type.count() == 0 || elements) return;
+  is_input_[value] = true;
+  const Instance given{add_buffer({device, type.bytes(), Space::input, index}), {row_major(type.shape)}};
+  add_instance(value, device.is_host() ? given : copy(value, given, add_arena_buffer(value, device)));
+}
+
+void TaskBuilder::bind_output(int index) {
+  const ValueId value = graph_.outputs[index];
+  const TensorType& type = plan_.outputs[index].type;
+  const DeviceId device = plan_.outputs[index].device;
+  if (type.count() == 0) return;
+  const Strides strides = row_major(type.shape);
+  const Buffer binding{device, type.bytes(), Space::output, index};
+  if (!device.is_host()) {
+    const Instance ready = provide({value, strides}, device);
+    copy(value, ready, add_buffer(binding));
+    return;
+  }
+  const Instance present = bring(value, device);
+  Buffer& buffer = tasks_.buffers[present.buffer];
+  if (is_whole(value, present, strides) && !buffer.pool && !buffer.stays_in_arena) {
+    buffer = binding;
+  } else {
+    reorder(value, present, strides, add_buffer(binding));
+  }
+}
+
+}  // namespace tandem
