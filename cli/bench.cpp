@@ -10,11 +10,11 @@
 #include "cli/progress.h"
 #include "kernels/registry.h"
 #include "report/timing.h"
-#include "runtime/auto_place.h"
-#include "runtime/loader.h"
-#include "runtime/profiler.h"
-#include "runtime/sweep.h"
-#include "runtime/trial.h"
+#include "runtime/auto_place/auto_place.h"
+#include "runtime/compile/loader.h"
+#include "runtime/measure/profiler.h"
+#include "runtime/measure/sweep.h"
+#include "runtime/auto_place/trial.h"
 
 namespace tandem {
 namespace {

@@ -11,7 +11,7 @@
 #include "formats/model_file.h"
 #include "base/text.h"
 #include "report/words.h"
-#include "runtime/executor.h"
+#include "runtime/execute/executor.h"
 
 namespace tandem {
 namespace {

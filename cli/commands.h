@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/stopwatch.h"
+#include "runtime/measure/stopwatch.h"
 
 namespace tandem {
 

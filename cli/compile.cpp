@@ -5,8 +5,8 @@
 #include "cli/destinations.h"
 #include "formats/model_file.h"
 #include "base/text.h"
-#include "runtime/compiler.h"
-#include "runtime/loader.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/compile/loader.h"
 
 namespace tandem {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 
 namespace tandem {
 

@@ -2,9 +2,9 @@
 #include "cli/console.h"
 #include "cli/destinations.h"
 #include "cli/pictures.h"
-#include "runtime/auto_place.h"
-#include "runtime/explain.h"
-#include "runtime/loader.h"
+#include "runtime/auto_place/auto_place.h"
+#include "runtime/measure/explain.h"
+#include "runtime/compile/loader.h"
 
 namespace tandem {
 

@@ -7,8 +7,8 @@
 #include "formats/file_transaction.h"
 #include "base/text.h"
 #include "report/words.h"
-#include "runtime/loader.h"
-#include "runtime/measure_costs.h"
+#include "runtime/compile/loader.h"
+#include "runtime/measure/measure_costs.h"
 
 namespace tandem {
 namespace {

@@ -9,8 +9,8 @@
 #include "formats/npy.h"
 #include "base/text.h"
 #include "report/words.h"
-#include "runtime/executor.h"
-#include "runtime/loader.h"
+#include "runtime/execute/executor.h"
+#include "runtime/compile/loader.h"
 
 namespace tandem {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "python/native/bindings.h"
-#include "runtime/explain.h"
-#include "runtime/loader.h"
+#include "runtime/measure/explain.h"
+#include "runtime/compile/loader.h"
 
 namespace tandem::python {
 namespace {

@@ -2,8 +2,8 @@
 #include "formats/tvm/weight_names.h"
 #include "base/text.h"
 #include "python/native/bindings.h"
-#include "runtime/loader.h"
-#include "runtime/program.h"
+#include "runtime/compile/loader.h"
+#include "runtime/execute/program.h"
 
 namespace tandem {
 

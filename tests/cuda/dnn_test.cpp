@@ -6,7 +6,7 @@
 
 #include "base/reals.h"
 #include "base/text.h"
-#include "runtime/executor.h"
+#include "runtime/execute/executor.h"
 #include "tests/cuda/support.h"
 
 namespace tandem::test {

@@ -87,7 +87,7 @@ class Floors(unittest.TestCase):
             ("graph/a.cpp", '#include "planner/plan.h"', "planner/ is not below graph/"),
             ("planner/a.cpp", '#include "kernels/device.h"', "kernels/ is not below planner/"),
             ("kernels/a.cpp", "#  include <planner/plan.h>", "planner/ is not below kernels/"),
-            ("report/a.cpp", '#include "runtime/program.h"', "runtime/ is not below report/"),
+            ("report/a.cpp", '#include "runtime/execute/program.h"', "runtime/ is not below report/"),
             ("include/tandem/a.h", '#include "graph/graph.h"', "graph/ is not below include/"),
             ("python/a.cpp", '#include "cli/console.h"', "cli/ is not below python/"),
             ("examples/a.cpp", '#include "graph/graph.h"', "only the public headers"),

@@ -14,7 +14,7 @@
 
 #include "formats/model_file.h"
 #include "base/text.h"
-#include "runtime/output_specs.h"
+#include "runtime/compile/output_specs.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/auto_place.h"
+#include "runtime/auto_place/auto_place.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "planner/memory/budget.h"
-#include "runtime/cost_model.h"
-#include "runtime/explain.h"
+#include "runtime/compile/cost_model.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/budgets.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_case.h"

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "planner/verifier.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/reachability.h"
 
 namespace tandem::test {

@@ -3,10 +3,10 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "runtime/cost_model.h"
-#include "runtime/explain.h"
-#include "runtime/measure_costs.h"
-#include "runtime/sweep.h"
+#include "runtime/compile/cost_model.h"
+#include "runtime/measure/explain.h"
+#include "runtime/measure/measure_costs.h"
+#include "runtime/measure/sweep.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test::costs_test {

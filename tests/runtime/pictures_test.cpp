@@ -5,8 +5,8 @@
 
 #include "report/dot.h"
 #include "report/page.h"
-#include "runtime/cost_model.h"
-#include "runtime/explain.h"
+#include "runtime/compile/cost_model.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

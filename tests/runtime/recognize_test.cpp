@@ -4,7 +4,7 @@
 
 #include "kernels/registry.h"
 #include "planner/rewrite/recognize.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 #include "tests/support/reachability.h"
 

@@ -4,8 +4,8 @@
 #include <future>
 
 #include "base/text.h"
-#include "runtime/dispatcher.h"
-#include "runtime/explain.h"
+#include "runtime/serve/dispatcher.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/budgets.h"
 #include "tests/support/child.h"
 

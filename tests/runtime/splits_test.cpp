@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/model_file.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 #include "tests/support/split_cases.h"
 

@@ -3,7 +3,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {

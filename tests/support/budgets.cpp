@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 
 namespace tandem::test {
 

@@ -2,7 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "runtime/dispatcher.h"
+#include "runtime/serve/dispatcher.h"
 
 namespace tandem::test {
 namespace {

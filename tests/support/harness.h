@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "runtime/executor.h"
+#include "runtime/execute/executor.h"
 
 namespace tandem::test {
 

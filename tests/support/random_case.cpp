@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "runtime/explain.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_graph.h"
 

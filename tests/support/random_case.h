@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
 
 namespace tandem::test {
 

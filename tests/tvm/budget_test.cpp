@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "base/text.h"
-#include "runtime/loader.h"
+#include "runtime/compile/loader.h"
 #include "tests/support/budgets.h"
 #include "tests/support/tvm_files.h"
 

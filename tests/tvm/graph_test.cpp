@@ -6,8 +6,8 @@
 
 #include "formats/model_file.h"
 #include "base/text.h"
-#include "runtime/explain.h"
-#include "runtime/loader.h"
+#include "runtime/measure/explain.h"
+#include "runtime/compile/loader.h"
 #include "tests/support/tvm_files.h"
 
 namespace tandem::test {

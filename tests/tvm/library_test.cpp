@@ -7,8 +7,8 @@
 #include "base/half.h"
 #include "base/text.h"
 #include "kernels/tvm/services.h"
-#include "runtime/explain.h"
-#include "runtime/loader.h"
+#include "runtime/measure/explain.h"
+#include "runtime/compile/loader.h"
 #include "tests/support/tvm_files.h"
 
 namespace tandem::test {

@@ -1,0 +1,114 @@
+#include "runtime/auto_place/fused_groups.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "planner/memory/budget.h"
+
+namespace tandem::placing {
+namespace {
+
+void keep_each_once(std::vector<int>& items) {
+  std::ranges::sort(items);
+  items.erase(std::ranges::unique(items).begin(), items.end());
+}
+
+bool could_fuse(const Survey::Node& a, const Survey::Node& b) {
+  const auto is_barred = [](const search::Work& work) { return work.ms == search::barred; };
+  return std::ranges::equal(a.work, b.work, {}, is_barred, is_barred) &&
+         std::ranges::find_first_of(a.fused_with, b.fused_with) != a.fused_with.end();
+}
+
+// For each node, the last of its group. A node joins only a group that has all its readers, so groups form no cycle.
+std::vector<int> ends_of_groups(const Survey& survey) {
+  std::vector<std::vector<int>> readers(survey.nodes.size());
+  for (const search::Flow& flow : survey.flows) {
+    for (const int reader : flow.readers) {
+      if (flow.writer != no_node && flow.writer != reader) readers[flow.writer].push_back(reader);
+    }
+  }
+  std::vector<int> ends(survey.nodes.size());
+  for (int node = static_cast<int>(ends.size()) - 1; node >= 0; --node) {
+    const auto joins = [&](int reader) {
+      return reader != no_node && ends[reader] == ends[readers[node].front()] &&
+             could_fuse(survey.nodes[node], survey.nodes[reader]);
+    };
+    const bool is_inner = !readers[node].empty() && std::ranges::all_of(readers[node], joins);
+    ends[node] = is_inner ? ends[readers[node].front()] : node;
+  }
+  return ends;
+}
+
+// Besides the copy itself, the host issues about three steps for it, and two queues have to wake.
+search::Link link_between(const CostModel& costs, DeviceId from, DeviceId to) {
+  constexpr std::size_t many_bytes = std::size_t{1} << 30;
+  const double latency = costs.copy_ms(from, to, 0);
+  double overhead_us = 0;
+  for (const DeviceId end : {from, to}) {
+    if (!end.is_host()) overhead_us += 3 * costs.device(end).issue_us + 2 * costs.device(end).wake_us;
+  }
+  return {latency + overhead_us / 1e3, (costs.copy_ms(from, to, many_bytes) - latency) / many_bytes};
+}
+
+std::vector<search::Device> describe_devices(const Subject& subject, const std::vector<DeviceId>& ids) {
+  const DeviceBytes budgets = budgets_of(subject.options);
+  std::vector<search::Device> devices;
+  for (const DeviceId from : ids) {
+    search::Device& device = devices.emplace_back();
+    for (const DeviceId to : ids) device.links.push_back(link_between(subject.costs, from, to));
+    if (!budgets.contains(from)) continue;
+    device.budget = budgets.at(from);
+    device.may_stream = !from.is_host();
+  }
+  return devices;
+}
+
+void add_work(search::Work& sum, const search::Work& part) {
+  sum.ms += part.ms;
+  sum.working_bytes = std::max(sum.working_bytes, part.working_bytes);
+  sum.weights.insert(sum.weights.end(), part.weights.begin(), part.weights.end());
+  keep_each_once(sum.weights);
+}
+
+}  // namespace
+
+Units form_units(const Subject& subject, const Survey& survey) {
+  const std::vector<int> ends = ends_of_groups(survey);
+  const int count = static_cast<int>(ends.size());
+  Units units{.problem = {.weight_bytes = survey.weight_bytes, .devices = describe_devices(subject, survey.devices)},
+              .of_node = std::vector<int>(count),
+              .heads = {no_node}};
+  for (int node = 0; node < count; ++node) {
+    if (!survey.nodes[node].active || ends[node] != node) continue;
+    units.of_node[node] = static_cast<int>(units.heads.size());
+    units.heads.push_back(node);
+  }
+  units.heads.push_back(no_node);
+
+  search::Problem& problem = units.problem;
+  problem.nodes.assign(units.heads.size(), std::vector<search::Work>(survey.devices.size(), {.ms = 0}));
+  for (int device = 1; device < problem.device_count(); ++device) {
+    problem.nodes.front()[device].ms = problem.nodes.back()[device].ms = search::barred;
+  }
+  for (int node = count - 1; node >= 0; --node) {
+    const Survey::Node& member = survey.nodes[node];
+    if (!member.active) continue;
+    const int unit = units.of_node[node] = units.of_node[ends[node]];
+    if (member.operations >= survey.nodes[units.heads[unit]].operations) units.heads[unit] = node;
+    for (int device = 0; device < problem.device_count(); ++device)
+      add_work(problem.nodes[unit][device], member.work[device]);
+  }
+
+  for (search::Flow flow : survey.flows) {
+    flow.writer = flow.writer == no_node ? 0 : units.of_node[flow.writer];
+    for (int& reader : flow.readers) reader = reader == no_node ? problem.node_count() - 1 : units.of_node[reader];
+    keep_each_once(flow.readers);
+    std::erase(flow.readers, flow.writer);
+    if (!flow.readers.empty()) problem.flows.push_back(std::move(flow));
+  }
+  std::ranges::stable_sort(problem.flows, {},
+                           [](const search::Flow& flow) { return std::tie(flow.writer, flow.readers, flow.bytes); });
+  return units;
+}
+
+}  // namespace tandem::placing

@@ -1,0 +1,220 @@
+#include "runtime/auto_place/node_costs.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "graph/flops.h"
+#include "base/text.h"
+#include "kernels/registry.h"
+#include "runtime/auto_place/trial.h"
+
+namespace tandem::placing {
+namespace {
+
+// The first stage before fusion, with the origins of the whole graph.
+TypedGraph unfused(const Compiler& compiler) {
+  const Stage& stage = compiler.staging().stages.front();
+  TypedGraph typed = compiler.specialize(stage, compiler.host_inputs());
+  for (TypedNode& node : typed.nodes) node.origins.front() = stage.origins[node.origins.front()];
+  return typed;
+}
+
+std::size_t arena_bytes_touched(const Step& step) {
+  std::map<std::size_t, std::size_t> by_offset{{step.workspace.offset, step.workspace.bytes}};
+  for (const auto* regions : {&step.reads, &step.writes}) {
+    for (const Region& region : *regions) {
+      if (region.space == Space::arena) by_offset[region.offset] = std::max(by_offset[region.offset], region.bytes);
+    }
+  }
+  std::size_t bytes = 0;
+  for (const auto& [offset, size] : by_offset) bytes += size;
+  return bytes;
+}
+
+class Surveyor {
+ public:
+  Surveyor(const Subject& subject, const std::vector<DeviceId>& candidates)
+      : subject_(subject), candidates_(candidates), open_(open_nodes(subject.sorted, subject.unbounded)) {}
+
+  Survey run(std::vector<std::string>& notes) && {
+    const Trial on_host(subject_.sorted, subject_.unbounded, all_nodes_on(open_, host_device, "auto"));
+    list_nodes(on_host.compiler);
+    trace_flows(unfused(on_host.compiler));
+    time_nodes(on_host, host_device);
+    for (const DeviceId device : candidates_) {
+      if (device.is_host()) continue;
+      try {
+        time_nodes(trial_on(device), device);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::unsupported) throw;
+        notes.push_back(concat("--place auto leaves out ", device, ": ", error.where(), ": ", error.cause()));
+      }
+    }
+    if (std::ranges::count(candidates_, host_device) == 0) bar_host();
+    return std::move(survey_);
+  }
+
+ private:
+  using Works = std::vector<search::Work>;  // For each node, on the device that a trial gives it.
+
+  int index_of(DeviceId device) const {
+    return static_cast<int>(std::ranges::find(survey_.devices, device) - survey_.devices.begin());
+  }
+
+  void list_nodes(const Compiler& compiler) {
+    std::set<DeviceId> devices(candidates_.begin(), candidates_.end());
+    devices.insert(compiler.placement().devices.begin(), compiler.placement().devices.end());
+    survey_.devices.assign(devices.begin(), devices.end());
+    for (std::size_t node = 0; node < open_.size(); ++node) {
+      survey_.nodes.push_back({.open = open_[node],
+                               .late = true,
+                               .home = compiler.placement().nodes[node].device,
+                               .work = std::vector<search::Work>(devices.size())});
+    }
+    for (const int node : compiler.staging().stages.front().origins) survey_.nodes[node].late = false;
+  }
+
+  void trace_flows(const TypedGraph& typed) {
+    std::vector<search::Flow> flows;
+    for (const TypedValue& value : typed.values) flows.push_back({no_node, {}, value.operand.type.bytes()});
+    for (const TypedNode& node : typed.nodes) {
+      const int origin = node.origins.front();
+      const Call& call = node.calls.front();
+      survey_.nodes[origin].active = true;
+      survey_.nodes[origin].operations += node.needs_kernel() ? operations_of(call) : 0;
+      for (const Operand& input : call.inputs) {
+        if (input && !input.constant) flows[input.value].readers.push_back(origin);
+      }
+      for (const Operand& output : call.outputs) {
+        if (output) flows[output.value].writer = origin;
+      }
+    }
+    for (const ValueId output : typed.outputs) {
+      if (output != no_value) flows[output].readers.push_back(no_node);
+    }
+    std::erase_if(flows, [](const search::Flow& flow) { return flow.readers.empty(); });
+    survey_.flows = std::move(flows);
+  }
+
+  // With every open node on the device, but those that it refuses.
+  Trial trial_on(DeviceId device) const {
+    Choices choices = all_nodes_on(open_, device, "auto");
+    try {
+      return {subject_.sorted, subject_.unbounded, choices};
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+    }
+    const Compiler compiler(subject_.sorted, subject_.unbounded, choices);
+    for (TypedNode& node : unfused(compiler).nodes) {
+      if (!node.needs_kernel() || node.device != device || !open_[node.origins.front()]) continue;
+      for (Operand& input : node.calls.front().inputs) input.layout = {row_major(input.shape())};
+      const Support support = compiler.targets()(device).choose(node.calls);
+      if (const auto* refusal = std::get_if<Refusal>(&support)) {
+        choices[node.origins.front()] = {host_device, concat(device, " cannot run it: ", refusal->reason)};
+      }
+    }
+    return {subject_.sorted, subject_.unbounded, choices};
+  }
+
+  void time_nodes(const Trial& trial, DeviceId device) {
+    Works works = share_out(trial.plan);
+    for (std::size_t index = 0; index < works.size(); ++index) {
+      Survey::Node& node = survey_.nodes[index];
+      const NodePlacement& placed = trial.compiler.placement().nodes[index];
+      if (node.active && (device.is_host() || placed.device == device)) {
+        node.work[index_of(placed.device)] = std::move(works[index]);
+      } else if (node.active && node.open) {
+        node.refusal = placed.reason;
+      }
+    }
+  }
+
+  // A reorder counts for the next kernel on its device, or else for the one before.
+  static std::vector<std::pair<const Step*, const PlannedKernel*>> launches_and_owners(const Plan& plan) {
+    std::vector<std::pair<const Step*, const PlannedKernel*>> launches;
+    std::map<int, std::vector<const Step*>> unowned;  // By queue.
+    std::map<int, const PlannedKernel*> latest;
+    for (const Step& step : plan.steps) {
+      if (step.kind != Step::Kind::launch) continue;
+      unowned[step.queue].push_back(&step);
+      if (plan.kernels[step.index].nodes.empty()) continue;
+      latest[step.queue] = &plan.kernels[step.index];
+      for (const Step* launch : std::exchange(unowned[step.queue], {}))
+        launches.emplace_back(launch, latest[step.queue]);
+    }
+    for (const auto& [queue, owner] : latest) {
+      for (const Step* launch : unowned[queue]) launches.emplace_back(launch, owner);
+    }
+    return launches;
+  }
+
+  // The nodes of a kernel share its time by their operations, and the heaviest takes its memory.
+  Works share_out(const Plan& plan) {
+    Works works(survey_.nodes.size(), {.ms = 0});
+    const auto load = [&](int node) { return 1 + survey_.nodes[node].operations; };
+    for (const auto& [step, owner] : launches_and_owners(plan)) {
+      const double ms = subject_.costs.step_ms(plan, *step);
+      double total = 0;
+      for (const int node : owner->nodes) total += load(node);
+      for (const int node : owner->nodes) {
+        works[node].ms += ms * load(node) / total;
+        survey_.nodes[node].fused_with.push_back(owner->nodes.back());
+      }
+      search::Work& heaviest = works[std::ranges::max(owner->nodes, {}, load)];
+      heaviest.working_bytes = std::max(heaviest.working_bytes, arena_bytes_touched(*step));
+      for (const Region& read : step->reads) {
+        if (read.space == Space::weight) heaviest.weights.push_back(weight_id(plan.weights[read.index]));
+      }
+    }
+    scale_to_arenas(plan, works);
+    return works;
+  }
+
+  // An arena also holds the values that wait for later readers, so the largest need is made to equal it.
+  void scale_to_arenas(const Plan& plan, Works& works) const {
+    for (const Arena& arena : plan.arenas) {
+      std::set<int> there;
+      for (const Step& step : plan.steps) {
+        if (step.kind != Step::Kind::launch || plan.queues[step.queue].device != arena.device) continue;
+        there.insert(plan.kernels[step.index].nodes.begin(), plan.kernels[step.index].nodes.end());
+      }
+      std::size_t largest = 1;
+      for (const int node : there) largest = std::max(largest, works[node].working_bytes);
+      const double scale = std::max(1.0, static_cast<double>(arena.bytes) / static_cast<double>(largest));
+      for (const int node : there) {
+        works[node].working_bytes = static_cast<std::size_t>(scale * static_cast<double>(works[node].working_bytes));
+      }
+    }
+  }
+
+  int weight_id(const Weight& weight) {
+    const auto [entry, is_new] = weight_ids_.try_emplace(
+        {weight.name, weight.packing.form, weight.packing.bytes, weight.device}, static_cast<int>(weight_ids_.size()));
+    if (is_new) survey_.weight_bytes.push_back(weight.packing.bytes);
+    return entry->second;
+  }
+
+  void bar_host() {
+    const auto is_allowed = [](const search::Work& work) { return work.ms != search::barred; };
+    for (Survey::Node& node : survey_.nodes) {
+      if (std::ranges::count_if(node.work, is_allowed) > 1) node.work[search::host] = {};
+    }
+  }
+
+  const Subject& subject_;
+  const std::vector<DeviceId>& candidates_;
+  std::vector<bool> open_;
+  Survey survey_;
+  std::map<std::tuple<std::string, std::string, std::size_t, DeviceId>, int> weight_ids_;
+};
+
+}  // namespace
+
+Survey survey(const Subject& subject, const std::vector<DeviceId>& candidates, std::vector<std::string>& notes) {
+  return Surveyor(subject, candidates).run(notes);
+}
+
+}  // namespace tandem::placing

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planner/placement/search/problem.h"
+#include "runtime/auto_place/search_input.h"
+
+namespace tandem::placing {
+
+// What the nodes of Subject::sorted take on each device, learnt from one plan for each.
+struct Survey {
+  struct Node {
+    bool open = false;    // The search may move it.
+    bool late = false;    // It belongs to a later stage, so its sizes are not known.
+    bool active = false;  // It is a view or has a kernel. Otherwise it is folded, unused, or hands its input on.
+    DeviceId home;        // Where it is when the open nodes are on the host.
+    double operations = 0;
+    std::vector<search::Work> work;  // On each device.
+    std::vector<int> fused_with;     // The last node of each kernel that it is in.
+    std::string refusal;             // Why a device cannot run it, if one cannot.
+  };
+
+  std::vector<DeviceId> devices;  // The host first.
+  std::vector<Node> nodes;
+  std::vector<search::Flow> flows;  // Between nodes, with no_node for the caller. A reader may be repeated.
+  std::vector<std::size_t> weight_bytes;
+};
+
+// Open nodes may go to any of `candidates` that can run them, and else to the host. Notes a device that it gives up.
+Survey survey(const Subject& subject, const std::vector<DeviceId>& candidates, std::vector<std::string>& notes);
+
+}  // namespace tandem::placing

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planner/predict.h"
+#include "runtime/compile/compiler.h"
+
+namespace tandem::placing {
+
+// A model made ready for many trials.
+struct Subject {
+  Graph graph;      // Folded, in the file's order.
+  Options options;  // With every size fixed.
+  CostModel costs;
+
+  // The same in an order that depends only on edges and names, to be planned with no storage id and no budget.
+  Graph sorted;
+  Options unbounded;
+  std::vector<int> origins;  // For each node of `sorted`, the one of `graph`.
+
+  Choices in_file_order(const Choices& of_sorted) const;
+};
+
+// Notes the sizes that it assumes.
+Subject prepare(const Graph& graph, const Options& options, std::vector<std::string>& notes);
+
+}  // namespace tandem::placing

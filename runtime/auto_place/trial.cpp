@@ -1,0 +1,59 @@
+#include "runtime/auto_place/trial.h"
+
+#include <algorithm>
+
+namespace tandem {
+
+bool is_cheap_to_try(const Graph& graph) {
+  constexpr int most_nodes_on_trial = 8'000;
+  return std::ranges::count(graph.foldable_nodes(), false) <= most_nodes_on_trial;
+}
+
+Choices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason) {
+  Choices choices(open.size());
+  for (std::size_t node = 0; node < open.size(); ++node) {
+    if (open[node]) choices[node] = {device, reason};
+  }
+  return choices;
+}
+
+Graph without_pins(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (!node.op->own_kernel) node.pin.reset();
+    if (node.is_copy()) node = {node.name, find_operator("Identity"), {}, node.inputs, node.outputs};
+  }
+  return graph;
+}
+
+Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut) {
+  graph = without_pins(std::move(graph));
+  Choices choices;
+  for (Node& node : graph.nodes) {
+    const DeviceId device = choices.size() < cut ? first : host_device;
+    choices.emplace_back(NodePlacement{device, "on trial"});
+    if (node.pin && remapped(*node.pin, options.remap).type == device.type) node.pin.reset();
+  }
+  options.place.clear();
+  options.place_auto = false;
+  options.storage = Storage::replan;
+  return {std::move(graph), options, choices};
+}
+
+Compiler compile_on(const Graph& graph, const Options& options, DeviceId device) {
+  return compile_cut(graph, options, device, graph.nodes.size());
+}
+
+Shapes shapes_of(const Graph& graph, std::span<const Tensor> inputs) {
+  Shapes shapes;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    shapes[graph.input_specs[index].name] = inputs[index].shape();
+  }
+  return shapes;
+}
+
+bool can_run(const Compiler& compiler) {
+  return std::ranges::none_of(compiler.placement().devices,
+                              [&](DeviceId id) { return compiler.targets()(id).estimated(); });
+}
+
+}  // namespace tandem

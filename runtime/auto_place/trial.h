@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/compile/compiler.h"
+
+// Placements that are tried for the sake of comparison.
+namespace tandem {
+
+// A placement as the real planner plans it, for a caller on the host.
+struct Trial {
+  Trial(const Graph& graph, const Options& options, const Choices& choices)
+      : compiler(graph, options, choices), plan(compiler.plan_from_host()) {}
+
+  Compiler compiler;
+  Plan plan;
+};
+
+// Whether it is small enough to be planned a dozen times over for a comparison. Folded nodes do not count.
+bool is_cheap_to_try(const Graph& graph);
+
+Choices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason);
+
+// Also without what its Copy nodes demand. Precompiled nodes keep their pins.
+Graph without_pins(Graph graph);
+
+// Puts the first `cut` nodes on `first` and the others on the CPU, whatever the pins and copies say. Budgets still
+// hold. A node stays off a device that has no kernel for it, and a precompiled one stays on its type of device.
+Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut);
+
+Compiler compile_on(const Graph& graph, const Options& options, DeviceId device);
+
+// The shapes of a run's inputs, by name.
+Shapes shapes_of(const Graph& graph, std::span<const Tensor> inputs);
+
+// Whether every device that it uses is present.
+bool can_run(const Compiler& compiler);
+
+}  // namespace tandem

@@ -1,0 +1,163 @@
+#include "runtime/execute/bound_plan.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/text.h"
+
+namespace tandem {
+
+BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources)
+    : loaded_(std::move(loaded)),
+      resources_(resources),
+      pacer_(plan(), resources),
+      events_(plan().event_count),
+      fault_flags_(resources.fault_flags(plan())) {
+  std::vector<std::size_t> first_slots;
+  for (const Step& step : plan().steps) {
+    first_slots.push_back(addresses_.size());
+    for (const Region& read : step.reads) add_address(read);
+    if (step.kind == Step::Kind::copy) add_address(step.writes.front());
+    if (step.kind == Step::Kind::launch) add_launch_addresses(step);
+  }
+  first_slots.push_back(addresses_.size());
+
+  for (std::size_t index = 0; index < plan().steps.size(); ++index) {
+    const Step& step = plan().steps[index];
+    const Addresses own(addresses_.data() + first_slots[index], first_slots[index + 1] - first_slots[index]);
+    steps_.push_back({located([&] { return locate(step); }, [&] { return prepare(step); }), own, index});
+  }
+}
+
+void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight) {
+  const auto& [watch, observer, stopwatch] = oversight;
+  for (const auto& [slot, region] : patches_) {
+    const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
+    addresses_[slot] = tensor.data() + region.offset + region.first_element;
+  }
+  std::ranges::fill(fault_flags_, 0);
+  try {
+    if (observer) {
+      for (const Action& action : steps_) observe(action, observer);
+    } else if (stopwatch) {
+      for (const Action& action : steps_) time(action, stopwatch);
+    } else {
+      issue_all(watch);
+    }
+  } catch (...) {
+    resources_.settle();
+    throw;
+  }
+  for (std::size_t index = 0; index < faults_.size(); ++index) {
+    if (fault_flags_[index] != 0) throw Error(*faults_[index]);
+  }
+}
+
+std::string BoundPlan::locate(const Step& step) const {
+  const Graph& graph = resources_.program().compiler().graph();
+  if (step.kind != Step::Kind::launch || plan().kernels[step.index].nodes.empty()) return graph.source;
+  return graph.locate(graph.nodes[plan().kernels[step.index].nodes.front()]);
+}
+
+void BoundPlan::add_address(const Region& region) {
+  const std::size_t offset = region.offset + region.first_element;
+  if (region.space == Space::arena) {
+    addresses_.push_back(resources_.arena(plan().device_of(region)) + offset);
+  } else if (region.space == Space::weight) {
+    addresses_.push_back(loaded_->weights[region.index].get() + offset);
+  } else {
+    patches_.push_back({addresses_.size(), region});
+    addresses_.push_back(nullptr);
+  }
+}
+
+void BoundPlan::add_launch_addresses(const Step& step) {
+  const auto add_optional = [&](const Region* region) {
+    if (region != nullptr) return add_address(*region);
+    addresses_.push_back(nullptr);
+  };
+  const PlannedKernel& kernel = plan().kernels[step.index];
+  const Region* write = step.writes.data();
+  for (const auto& result : kernel.results) add_optional(result ? write++ : nullptr);
+  add_optional(step.workspace.bytes > 0 ? &step.workspace : nullptr);
+  addresses_.push_back(kernel.fault ? reinterpret_cast<std::byte*>(&fault_flags_[faults_.size()]) : nullptr);
+  if (kernel.fault) faults_.push_back(&*kernel.fault);
+}
+
+Launch BoundPlan::prepare(const Step& step) {
+  Queue& queue = queue_of(step);
+  if (step.kind == Step::Kind::launch) return plan().kernels[step.index].kernel(queue);
+  if (step.kind == Step::Kind::copy) {
+    return [&queue, from = plan().device_of(step.reads.front()), to = plan().device_of(step.writes.front()),
+            bytes = step.reads.front().bytes](Addresses ends) { queue.copy({from, ends[0]}, {to, ends[1]}, bytes); };
+  }
+  std::unique_ptr<Event>& event = events_[step.index];
+  if (step.kind == Step::Kind::wait) return [&queue, &event = *event](Addresses) { queue.wait(event); };
+  event = resources_.program().device(plan().queues[step.queue].device).make_event();
+  return [&queue, &event = *event](Addresses) { queue.record(event); };
+}
+
+void BoundPlan::issue(const Action& action) const {
+  located([&] { return locate(plan().steps[action.step]); }, [&] { action.issue(action.addresses); });
+}
+
+void BoundPlan::issue_all(Watch& watch) {
+  const bool is_paced = pacer_.begin_run(watch.can_end_early());
+  for (const Action& action : is_paced || with_captures_.empty() ? steps_ : with_captures_) {
+    watch.check();
+    issue(action);
+    if (is_paced) located([&] { return locate(plan().steps[action.step]); }, [&] { pacer_.after(action.step); });
+  }
+  pacer_.end_run();
+  if (with_captures_.empty()) capture_segments();
+}
+
+void BoundPlan::observe(const Action& action, const Observer& observer) const {
+  issue(action);
+  const Step& step = plan().steps[action.step];
+  if (step.kind != Step::Kind::launch) return;
+  queue_of(step).drain();
+  const PlannedKernel& kernel = plan().kernels[step.index];
+  Device& device = resources_.program().device(plan().queues[step.queue].device);
+  for (std::size_t index = 0; index < kernel.results.size(); ++index) {
+    const std::optional<Result>& result = kernel.results[index];
+    if (!result) continue;
+    const Tensor as_written(result->type);
+    device.read(as_written.data(), action.addresses[step.reads.size() + index], as_written.bytes());
+    const Tensor in_order(result->type);
+    copy_strided(result->type, as_written.data(), result->strides, in_order.data(), row_major(in_order.shape()));
+    observer(kernel, result->name, in_order);
+  }
+}
+
+void BoundPlan::time(const Action& action, const Stopwatch& stopwatch) const {
+  const Step& step = plan().steps[action.step];
+  Queue& queue = queue_of(step);
+  const auto start = std::chrono::steady_clock::now();
+  issue(action);
+  queue.drain();
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) stopwatch(plan(), step, taken.count());
+}
+
+void BoundPlan::capture_segments() {
+  std::vector<Action> actions;
+  std::size_t next = 0;
+  const auto keep_steps_until = [&](std::size_t end) {
+    for (; next < end; ++next) actions.push_back({std::cref(steps_[next].issue), steps_[next].addresses, next});
+  };
+  for (const Segment& segment : plan().segments) {
+    const auto enqueue = [&] {
+      for (const Action& action : std::span(steps_).subspan(segment.first_step, segment.step_count)) issue(action);
+    };
+    std::function<void()> replay = queue_of(plan().steps[segment.first_step]).capture(enqueue);
+    if (!replay) continue;
+    keep_steps_until(segment.first_step);
+    actions.push_back({[replay = std::move(replay)](Addresses) { replay(); }, {}, next});
+    next += segment.step_count;
+  }
+  keep_steps_until(steps_.size());
+  with_captures_ = std::move(actions);
+}
+
+}  // namespace tandem

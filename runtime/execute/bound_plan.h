@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/execute/queue_throttle.h"
+#include "runtime/execute/session_resources.h"
+#include "runtime/execute/interrupts.h"
+
+namespace tandem {
+
+// Sees each value that a kernel writes, as a row-major host tensor. One that is not in the file has no name.
+using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
+
+// Is told how long each launch and copy took.
+using Stopwatch = std::function<void(const Plan& plan, const Step& step, double ms)>;
+
+// What may watch a run, or end it early. With an observer or a stopwatch, each kernel ends before the next step is
+// issued.
+struct Oversight {
+  Watch& watch;
+  const Observer& observer;
+  const Stopwatch& stopwatch;
+};
+
+// A plan with every address, queue and event of one Session worked out, so that a run is a flat loop.
+// It must not outlive the arenas that it was bound to.
+class BoundPlan {
+ public:
+  BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources);
+  BoundPlan(const BoundPlan&) = delete;
+  BoundPlan& operator=(const BoundPlan&) = delete;
+  ~BoundPlan() = default;
+
+  const LoadedPlan& loaded() const { return *loaded_; }
+
+  // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
+  void run(Tensors inputs, Tensors outputs, const Oversight& oversight);
+
+ private:
+  // A step, or a captured segment that stands for several.
+  struct Action {
+    Launch issue;
+    Addresses addresses;
+    std::size_t step = 0;
+  };
+
+  // An address that lies in the caller's memory.
+  struct Patch {
+    std::size_t slot;
+    Region region;
+  };
+
+  const Plan& plan() const { return loaded_->plan; }
+  Queue& queue_of(const Step& step) const { return resources_.queue(plan().queues[step.queue]); }
+  std::string locate(const Step& step) const;
+
+  void add_address(const Region& region);
+  void add_launch_addresses(const Step& step);
+  Launch prepare(const Step& step);
+
+  void issue(const Action& action) const;
+  void issue_all(Watch& watch);
+  void observe(const Action& action, const Observer& observer) const;
+  void time(const Action& action, const Stopwatch& stopwatch) const;
+  void capture_segments();
+
+  std::shared_ptr<const LoadedPlan> loaded_;
+  Resources& resources_;
+  Pacer pacer_;
+  std::vector<std::unique_ptr<Event>> events_;
+  std::vector<std::byte*> addresses_;
+  std::vector<Patch> patches_;
+  std::span<std::uint32_t> fault_flags_;
+  std::vector<const Error::Fields*> faults_;  // One for each flag.
+  std::vector<Action> steps_;
+  std::vector<Action> with_captures_;  // Made after the first run, when the libraries have set themselves up.
+};
+
+}  // namespace tandem

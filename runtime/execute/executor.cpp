@@ -1,0 +1,212 @@
+#include "runtime/execute/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "runtime/compile/given_shapes.h"
+
+namespace tandem {
+namespace {
+
+// Whether any figure rose.
+bool raise_to(DeviceBytes& figures, const DeviceBytes& floors) {
+  bool rose = false;
+  for (const auto& [device, floor] : floors) {
+    rose |= floor > figures[device];
+    figures[device] = std::max(figures[device], floor);
+  }
+  return rose;
+}
+
+}  // namespace
+
+Executor::Executor(std::shared_ptr<const Program> program)
+    : program_(std::move(program)),
+      resources_(*program_),
+      slots_(*program_),
+      plans_(program_->compiler().staging().stages.size()) {
+  const ForkGuard guard;
+  program_->refuse_if_inherited();
+  footprints_[host_device] = {};
+  for (const DeviceId device : program_->compiler().placement().devices) {
+    footprints_[device] = {};
+    if (!device.is_host()) streams_[device] = nullptr;
+  }
+  if (!program_->fixed_plan()) return;
+  if (const auto held = program_->fixed_plan()->hold()) bind(0, program_->fixed_plan());
+}
+
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  run(inputs, outputs, options, {}, {});
+}
+
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
+                   const Stopwatch& stopwatch) {
+  run(inputs, outputs, {}, observer, stopwatch);
+}
+
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+                   const Observer& observer, const Stopwatch& stopwatch) {
+  const ForkGuard guard;
+  const std::string& source = program_->compiler().graph().source;
+  program_->refuse_if_inherited();
+  located([&] { return source; }, [&] { program_->check_counts(inputs, outputs); });
+  slots_.bind(inputs, outputs);
+  Watch watch(options, source);
+  Run run{inputs, outputs, options, {watch, observer, stopwatch}};
+  try {
+    run_stages(run);
+  } catch (...) {
+    slots_.take_back_outputs();
+    throw;
+  }
+  slots_.hand_over_outputs();
+  shrink_after(*this);
+}
+
+void Executor::run_stages(Run& run) {
+  for (auto& [device, footprint] : footprints_) footprint.needed = 0;
+  for (std::size_t stage = 0; stage < plans_.size(); ++stage) {
+    run.oversight.watch.check();
+    run_within_budgets(stage, run);
+  }
+  run.oversight.watch.check();
+  for (auto& [device, footprint] : footprints_) footprint.needed += slots_.usage_on(device).needed;
+}
+
+// Where memory runs out, this Session gives up ever more of what the stage does not need. Running a stage again is
+// safe, as it never writes to its inputs.
+void Executor::run_within_budgets(std::size_t stage, Run& run) {
+  constexpr int most_setbacks = 2;
+  Claim claim;
+  for (int setbacks = 0;;) {
+    try {
+      if (try_stage(stage, run, claim)) return;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || program_->compiler().budgets().empty()) throw;
+      const DeviceBytes refused = resources_.take_refused_workspaces();
+      // The first refusal may come from what earlier runs left behind.
+      if (setbacks > 0 && raise_to(claim.workspaces, refused)) {
+        claim.force = Claim::Force::afresh;
+      } else if (++setbacks > most_setbacks) {
+        throw;
+      }
+      // The planner can name the budget that has room for the outputs.
+      if (slots_.take_refusal() && setbacks == most_setbacks) claim.force = Claim::Force::afresh;
+      claim.force = std::max(claim.force, Claim::Force::alone);
+      unbind_all();
+      resources_.free_arenas();
+      slots_.free_outputs_of(program_->compiler().staging().stages[stage]);
+      if (setbacks == most_setbacks) slots_.free_all_but_live_at(stage);
+    }
+  }
+}
+
+// False if another Session has evicted the plan.
+bool Executor::try_stage(std::size_t index, Run& run, Claim& claim) {
+  const Stage& stage = program_->compiler().staging().stages[index];
+  const Tensors given = slots_.inputs_of(stage);
+  BoundPlan* plan = find_bound(index, given, slots_.output_devices_of(stage));
+  const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, claim) : nullptr;
+  const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
+  slots_.announce(stage, loaded.plan.outputs, run.options);
+  const auto held = loaded.hold();
+  if (!held) {
+    if (plan != nullptr) plans_[index].pop_front();
+    return false;
+  }
+  if (plan == nullptr) plan = &bind(index, found);
+  const Tensors results = slots_.outputs_of(stage, loaded.plan);
+  follow_streams(run.inputs, run.outputs);
+  plan->run(given, results, run.oversight);
+  for (const Arena& arena : loaded.plan.arenas) {
+    std::size_t& needed = footprints_[arena.device].needed;
+    needed = std::max(needed, arena.bytes);
+  }
+  return true;
+}
+
+std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run, Claim& claim) {
+  const Compiler& compiler = program_->compiler();
+  const Stage& stage = compiler.staging().stages[index];
+  const Tensors given = slots_.inputs_of(stage);
+  const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
+  if (!std::exchange(run.are_types_checked, true)) {
+    located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
+  }
+  // Planning computes an output that depends only on shapes.
+  if (run.options.check_output) slots_.announce(stage, program_->foresee_outputs(index, given, devices), run.options);
+  claim.arenas = resources_.arena_bytes();
+  claim.carried = slots_.carried_bytes(stage);
+  claim.has_buffer = slots_.buffers_of(stage);
+  return for_given_shapes([&] { return program_->plan_for(index, given, devices, claim); });
+}
+
+void Executor::unbind_all() {
+  for (std::list<BoundPlan>& plans : plans_) plans.clear();
+}
+
+void Executor::release_memory() {
+  const ForkGuard guard;
+  unbind_all();
+  resources_.free_arenas();
+  slots_.free_all();
+}
+
+void Executor::shrink_after(const Executor& runner) {
+  const auto needed_on = [&](DeviceId device) { return runner.footprints_.at(device).needed; };
+  bool lets_go = false;
+  for (auto& [device, footprint] : footprints_) {
+    const std::size_t held = resources_.arena_bytes(device) + slots_.usage_on(device).held;
+    lets_go |= footprint.policy.after_run(held, needed_on(device));
+  }
+  if (!lets_go) return;
+  const ForkGuard guard;
+  release_memory();
+  program_->forget_plans([&](const Plan& plan) {
+    return std::ranges::any_of(plan.arenas, [&](const Arena& arena) {
+      return ShrinkPolicy::is_oversized(arena.bytes, needed_on(arena.device));
+    });
+  });
+}
+
+void Executor::use_stream(DeviceId device, void* stream) {
+  if (!streams_.contains(device)) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .where = program_->compiler().graph().source,
+                 .cause = concat("a stream was given for ", device, ", which is not an accelerator of this model"),
+                 .mend = "name a GPU that the model runs on"});
+  }
+  streams_[device] = stream;
+}
+
+// Only a device's compute queue touches the caller's memory there.
+void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  for (const auto& [device, stream] : streams_) {
+    if (std::ranges::count(inputs, device, &Tensor::device) + std::ranges::count(outputs, device, &Tensor::device) >
+        0) {
+      resources_.queue({device, QueueRole::compute}).follow(stream);
+    }
+  }
+}
+
+BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded) {
+  if (!resources_.has_room_for(loaded->plan)) {
+    unbind_all();
+    resources_.make_room_for(loaded->plan);
+  }
+  if (plans_[stage].size() == most_cached_plans) plans_[stage].pop_back();
+  return plans_[stage].emplace_front(std::move(loaded), resources_);
+}
+
+BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) {
+  std::list<BoundPlan>& plans = plans_[stage];
+  const auto bound =
+      std::ranges::find_if(plans, [&](auto& plan) { return plan.loaded().serves(inputs, output_devices); });
+  if (bound == plans.end()) return nullptr;
+  plans.splice(plans.begin(), plans, bound);
+  return &plans.front();
+}
+
+}  // namespace tandem

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/execute/bound_plan.h"
+#include "runtime/execute/program.h"
+#include "runtime/execute/session_resources.h"
+#include "runtime/execute/shrink_policy.h"
+#include "runtime/execute/run_tensors.h"
+
+namespace tandem {
+
+// What a Session is: arenas, queues, and plans bound to their addresses.
+class Executor {
+ public:
+  explicit Executor(std::shared_ptr<const Program> program);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() { closing_.emplace(); }
+
+  const Program& program() const { return *program_; }
+
+  // As Session::run.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
+           const Stopwatch& stopwatch = {});
+
+  void release_memory();
+  void use_stream(DeviceId device, void* stream);
+
+  // Counts the latest run of `runner`, which has the same Program, towards giving up memory that is far too large.
+  // Its own runs count by themselves.
+  void shrink_after(const Executor& runner);
+
+ private:
+  // The arguments of a run.
+  struct Run {
+    std::span<const Tensor> inputs;
+    std::span<Tensor> outputs;
+    const RunOptions& options;
+    Oversight oversight;
+    bool are_types_checked = false;
+  };
+
+  // Of the arena and the carried values on one device.
+  struct Footprint {
+    std::size_t needed = 0;  // By the latest run.
+    ShrinkPolicy policy = {};
+  };
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+           const Observer& observer, const Stopwatch& stopwatch);
+  void run_stages(Run& run);
+  void run_within_budgets(std::size_t stage, Run& run);
+  bool try_stage(std::size_t stage, Run& run, Claim& claim);
+  std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Run& run, Claim& claim);
+  void unbind_all();
+  BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
+  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
+  void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+
+  std::optional<ForkGuard> closing_;  // Lasts while the members below are destroyed.
+  std::shared_ptr<const Program> program_;
+  Resources resources_;
+  Slots slots_;
+  std::vector<std::list<BoundPlan>> plans_;  // For each stage, the latest used first.
+  std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
+  std::map<DeviceId, Footprint> footprints_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,36 @@
+#include "runtime/execute/loaded_plan.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace tandem {
+
+bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices) const {
+  const auto fits = [](const Tensor* tensor, const Binding& binding) {
+    if (!*tensor || binding.absent) return !*tensor && binding.absent;
+    return tensor->type() == binding.type && tensor->device() == binding.device &&
+           std::equal(tensor->data(), tensor->data() + binding.elements.bytes(), binding.elements.data());
+  };
+  return std::ranges::equal(inputs, plan.inputs, fits) &&
+         std::ranges::equal(output_devices, plan.outputs, {}, {}, &Binding::device);
+}
+
+std::optional<LoadedPlan::Hold> LoadedPlan::hold() const {
+  if (!tenure) return Hold();
+  Hold held(tenure->runs);
+  if (tenure->ended) return std::nullopt;
+  return held;
+}
+
+// New runs are turned away first, so that they cannot keep it waiting.
+void LoadedPlan::evict() const {
+  if (!tenure) return;
+  tenure->ended = true;
+  {
+    const ForkWindow window;
+    const std::scoped_lock until_unused(tenure->runs);
+  }
+  weights.clear();
+}
+
+}  // namespace tandem

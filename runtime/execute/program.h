@@ -1,0 +1,113 @@
+#pragma once
+
+#include <tandem/options.h>
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/threads/fork.h"
+#include "kernels/registry.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/execute/counted_device.h"
+#include "runtime/execute/loaded_plan.h"
+#include "runtime/execute/weight_store.h"
+
+namespace tandem {
+
+// For each stage, by a Model and by each of its Sessions.
+inline constexpr std::size_t most_cached_plans = 16;
+
+// What a Session brings to the budgets when it asks for a plan, and how far it may go to get one.
+struct Claim {
+  enum class Force {
+    none,    // The plan must fit beside the others, whose weights it may use.
+    alone,   // All other plans are evicted.
+    afresh,  // So is a plan for these shapes, since it left too little room for workspaces.
+  };
+
+  Force force = Force::none;
+  DeviceBytes workspaces = {};        // Room to leave for precompiled code.
+  DeviceBytes arenas = {};            // Those that the Session holds.
+  DeviceBytes carried = {};           // What it holds for the stage's inputs and outputs.
+  std::vector<bool> has_buffer = {};  // As in Occupancy.
+};
+
+// What a Model is: a placed graph, its open devices, their weights, and plans for each stage's recent shapes.
+// Safe to share between threads.
+class Program {
+ public:
+  using Opener = std::function<std::shared_ptr<Device>(DeviceId, const Options&)>;
+
+  // It depends on no file afterwards.
+  Program(Graph graph, const Options& options);
+
+  explicit Program(Compiler compiler, const Opener& open = open_device);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() { closing_.emplace(); }
+
+  const Compiler& compiler() const { return compiler_; }
+  const std::vector<std::string>& output_names() const { return output_names_; }
+  const std::vector<OutputSpec>& outputs() const;  // Worked out when first asked for.
+  const std::shared_ptr<CountedDevice>& counted(DeviceId id) const { return devices_.at(id); }
+  Device& device(DeviceId id) const { return *counted(id); }
+
+  // The first stage's plan, which was made at load, if no input has a free size. It may be evicted.
+  const std::shared_ptr<const LoadedPlan>& fixed_plan() const { return fixed_plan_; }
+
+  // Throws if it uses a GPU, and was loaded before this process was forked.
+  void refuse_if_inherited() const;
+
+  // As Model::check_devices.
+  void check_devices() const;
+
+  // Each throws unless the caller's tensors suit the model. The first allocates nothing.
+  void check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  void check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+
+  // Finds or makes a stage's plan. If none fits, no plan is evicted.
+  std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
+                                             std::span<const DeviceId> output_devices, const Claim& claim = {}) const;
+
+  // The stage's outputs, found with no more than a little work on constants. Empty if that cannot tell, or if a plan is
+  // at hand that can.
+  std::vector<Binding> foresee_outputs(std::size_t stage, Tensors inputs,
+                                       std::span<const DeviceId> output_devices) const;
+
+  // Drops the plans that no Session uses and that `is_unwanted`, and so the constants that were made for them.
+  void forget_plans(const std::function<bool(const Plan&)>& is_unwanted) const;
+
+ private:
+  using Plans = std::list<std::shared_ptr<const LoadedPlan>>;  // The latest used first.
+
+  Plan plan_fixed_shapes() const;
+  Plans::iterator find_plan(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) const;
+  void open_devices(const Opener& open);
+  Occupancy occupancy_for(const Claim& claim) const;
+  void evict_all_but(const LoadedPlan* kept) const;
+  std::shared_ptr<const LoadedPlan> load(Plan plan) const;
+
+  std::optional<ForkGuard> closing_;  // Lasts while the members below are destroyed.
+  Compiler compiler_;
+  std::vector<std::string> output_names_;
+  std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
+  std::shared_ptr<const LoadedPlan> fixed_plan_;
+
+  mutable ForkSafeMutex outputs_mutex_;
+  mutable std::vector<OutputSpec> outputs_;
+
+  mutable ForkSafeMutex mutex_;
+  mutable WeightStore weights_;
+  mutable std::vector<Plans> plans_;  // For each stage.
+
+  bool is_inherited_ = false;
+  AfterFork after_fork_{[this] { is_inherited_ = true; }};
+};
+
+}  // namespace tandem

@@ -1,0 +1,210 @@
+#include "runtime/execute/run_tensors.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "runtime/execute/session_resources.h"
+
+namespace tandem {
+
+Slots::Slots(const Program& program) : program_(program) {
+  for (const DeviceId device : program.compiler().staging().carried) carried_.push_back({device});
+}
+
+void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  inputs_ = inputs;
+  outputs_ = outputs;
+  lacks_buffer_.clear();
+  for (const Tensor& output : outputs) lacks_buffer_.push_back(!output);
+  charges_.clear();
+  are_overlaps_checked_ = false;
+  for (std::size_t slot = 0; slot < callers(); ++slot) {
+    located([&] { return concat(program_.compiler().graph().source, ", ", name_of(slot)); },
+            [&] { require_aligned(at(slot)); });
+  }
+}
+
+void Slots::take_back_outputs() {
+  for (std::size_t slot = inputs_.size(); slot < callers(); ++slot) {
+    if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
+  }
+  charges_.clear();
+}
+
+const Tensor& Slots::at(std::size_t slot) const {
+  if (slot < inputs_.size()) return inputs_[slot];
+  return slot < callers() ? outputs_[slot - inputs_.size()] : carried_[slot - callers()].tensor;
+}
+
+Tensors Slots::inputs_of(const Stage& stage) {
+  stage_inputs_.clear();
+  for (const Stage::Input& input : stage.inputs) {
+    const Tensor& tensor = at(input.slot);
+    if (input.decides_shapes && !tensor.device().is_host()) {
+      throw bad_argument(input.slot, concat("it decides a shape, but is on ", tensor.device()), "give it on the host");
+    }
+    stage_inputs_.push_back(&tensor);
+  }
+  return stage_inputs_;
+}
+
+std::span<const DeviceId> Slots::output_devices_of(const Stage& stage) {
+  stage_devices_.clear();
+  for (const std::size_t slot : stage.outputs) {
+    stage_devices_.push_back(slot < callers() ? at(slot).device() : carried_[slot - callers()].device);
+  }
+  return stage_devices_;
+}
+
+std::vector<bool> Slots::buffers_of(const Stage& stage) const {
+  std::vector<bool> given;
+  for (const std::size_t slot : stage.outputs) given.push_back(!lacks_buffer(slot));
+  return given;
+}
+
+void Slots::announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const {
+  if (!options.check_output) return;
+  const ForkWindow window;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const std::size_t slot = stage.outputs[index];
+    if (is_output(slot) && !outputs[index].absent) options.check_output(slot - inputs_.size(), outputs[index].type);
+  }
+}
+
+Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
+  stage_outputs_.clear();
+  for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+    const std::size_t slot = stage.outputs[index];
+    if (slot < callers()) {
+      check_output(slot, plan.outputs[index]);
+    } else {
+      prepare_carried(carried_[slot - callers()], plan.outputs[index]);
+    }
+    stage_outputs_.push_back(&at(slot));
+  }
+  if (!std::exchange(are_overlaps_checked_, true)) refuse_overlaps();
+  allocate_outputs(stage, plan);
+  return stage_outputs_;
+}
+
+DeviceBytes Slots::carried_bytes(const Stage& stage) const {
+  DeviceBytes bytes;
+  const auto add = [&](std::size_t slot) {
+    if (slot >= callers()) bytes[carried_[slot - callers()].device] += carried_[slot - callers()].capacity;
+  };
+  for (const Stage::Input& input : stage.inputs) add(input.slot);
+  std::ranges::for_each(stage.outputs, add);
+  return bytes;
+}
+
+Slots::Usage Slots::usage_on(DeviceId device) const {
+  Usage usage;
+  for (const Carried& carried : carried_) {
+    if (carried.device != device) continue;
+    usage.held += carried.capacity;
+    usage.needed += carried.tensor.bytes();
+  }
+  return usage;
+}
+
+void Slots::free_all() {
+  charges_.clear();
+  for (Carried& carried : carried_) carried = {carried.device};
+}
+
+void Slots::free_outputs_of(const Stage& stage) {
+  for (const std::size_t slot : stage.outputs) {
+    if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
+    free(slot);
+  }
+  charges_.erase(&stage);
+}
+
+void Slots::free_all_but_live_at(std::size_t stage) {
+  const std::span<const Stage> remaining = std::span(program_.compiler().staging().stages).subspan(stage);
+  std::vector<bool> is_read(callers() + carried_.size());
+  for (const Stage& later : remaining) {
+    free_outputs_of(later);
+    for (const Stage::Input& input : later.inputs) is_read[input.slot] = true;
+  }
+  for (std::size_t slot = 0; slot < is_read.size(); ++slot) {
+    if (!is_read[slot]) free(slot);
+  }
+}
+
+void Slots::free(std::size_t slot) {
+  if (slot >= callers()) carried_[slot - callers()] = {carried_[slot - callers()].device};
+}
+
+void Slots::check_output(std::size_t slot, const Binding& binding) const {
+  if (binding.absent) throw bad_argument(slot, "it lies in a branch that is not taken", "pass it through an Either");
+  const Tensor& output = at(slot);
+  if (lacks_buffer(slot) || output.type() == binding.type) return;
+  throw bad_argument(slot, concat("it is ", output.type(), ", but the result is ", binding.type),
+                     "give a tensor of that type, or leave it to Tandem to allocate");
+}
+
+void Slots::allocate_outputs(const Stage& stage, const Plan& plan) {
+  const auto for_each_missing = [&](const auto& visit) {
+    for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+      if (lacks_buffer(stage.outputs[index])) visit(stage.outputs[index], plan.outputs[index].type);
+    }
+  };
+  if (program_.compiler().budgets().contains(host_device)) {
+    std::size_t bytes = 0;
+    for_each_missing([&](std::size_t /*slot*/, const TensorType& type) { bytes += type.bytes(); });
+    try {
+      if (bytes > 0) charges_[&stage] = program_.counted(host_device)->adopt(nullptr, bytes);
+    } catch (const Error& error) {
+      was_refused_ = true;
+      throw error.within(concat(program_.compiler().graph().source, ", the outputs"));
+    }
+  }
+  for_each_missing([&](std::size_t slot, const TensorType& type) { outputs_[slot - inputs_.size()] = Tensor(type); });
+}
+
+void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
+  if (carried.tensor && !binding.absent && carried.tensor.type() == binding.type) return;
+  carried.tensor = {};
+  const std::size_t bytes = binding.type.bytes();
+  // Plans count on no spare bytes under a budget.
+  if (bytes > carried.capacity ||
+      (bytes < carried.capacity && program_.compiler().budgets().contains(carried.device))) {
+    carried = {carried.device};
+    carried = {carried.device, allocate_pages(program_.device(carried.device), bytes), bytes};
+  }
+  if (binding.absent) return;
+  carried.tensor = Tensor(binding.type, carried.memory.get(), {}, carried.device);
+}
+
+// Inputs may share memory with each other; an output shares it with nothing.
+void Slots::refuse_overlaps() {
+  extents_.clear();
+  for (std::size_t slot = 0; slot < callers(); ++slot) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(at(slot).data());
+    if (const std::size_t bytes = at(slot).bytes(); bytes > 0) extents_.push_back({begin, begin + bytes, slot});
+  }
+  std::ranges::sort(extents_, {}, &Extent::begin);
+  const Extent* furthest = nullptr;
+  for (const Extent& extent : extents_) {
+    if (furthest != nullptr && extent.begin < furthest->end) {
+      const auto [other, output] = std::minmax(extent.slot, furthest->slot);
+      if (output >= inputs_.size()) {
+        throw bad_argument(output, concat("its memory overlaps that of ", name_of(other)), "give it memory of its own");
+      }
+    }
+    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
+  }
+}
+
+Error Slots::bad_argument(std::size_t slot, std::string cause, std::string mend) const {
+  return Error({ErrorCode::invalid_argument, name_of(slot), std::move(cause), std::move(mend)})
+      .within(program_.compiler().graph().source);
+}
+
+std::string Slots::name_of(std::size_t slot) const {
+  if (slot < inputs_.size()) return concat("input ", quote(program_.compiler().graph().input_specs[slot].name));
+  return concat("output ", quote(program_.output_names()[slot - inputs_.size()]));
+}
+
+}  // namespace tandem

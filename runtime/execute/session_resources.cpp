@@ -1,0 +1,104 @@
+#include "runtime/execute/session_resources.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+std::size_t bytes_needed(const Plan& plan, const Arena& arena) {
+  return arena.bytes + (arena.device.is_host() ? plan.fault_count() * sizeof(std::uint32_t) : 0);
+}
+
+}  // namespace
+
+Memory allocate_pages(Device& device, std::size_t bytes) {
+  constexpr std::size_t least_returned_bytes = 64 << 10;
+  Memory memory = device.allocate(bytes);
+  if (!device.target().id().is_host() || bytes < least_returned_bytes) return memory;
+  return {memory.get(),
+          [memory, bytes](std::byte* pages) { madvise(pages, bytes - bytes % getpagesize(), MADV_DONTNEED); }};
+}
+
+bool Resources::has_room_for(const Plan& plan, const Arena& arena) const {
+  const auto held = arenas_.find(arena.device);
+  return held != arenas_.end() && held->second.bytes >= bytes_needed(plan, arena);
+}
+
+bool Resources::has_room_for(const Plan& plan) const {
+  return std::ranges::all_of(plan.arenas, [&](const Arena& arena) { return has_room_for(plan, arena); });
+}
+
+void Resources::make_room_for(const Plan& plan) {
+  for (const Arena& arena : plan.arenas) {
+    if (has_room_for(plan, arena)) continue;
+    arenas_.erase(arena.device);
+    located([&] { return concat(program_.compiler().graph().source, ", the arena on ", arena.device); },
+            [&] {
+              const std::size_t bytes = bytes_needed(plan, arena);
+              Allocation allocation{allocate_pages(program_.device(arena.device), bytes), bytes, {}};
+              for (const Arena& other : plan.arenas) {
+                if (!arena.device.is_host() || other.device.is_host() || bytes == 0) continue;
+                allocation.pins.push_back(program_.device(other.device).pin(allocation.memory, bytes));
+              }
+              arenas_.emplace(arena.device, std::move(allocation));
+            });
+  }
+}
+
+std::size_t Resources::arena_bytes(DeviceId device) const {
+  const auto held = arenas_.find(device);
+  return held == arenas_.end() ? 0 : held->second.bytes;
+}
+
+DeviceBytes Resources::arena_bytes() const {
+  DeviceBytes bytes;
+  for (const auto& [device, arena] : arenas_) bytes[device] = arena.bytes;
+  return bytes;
+}
+
+DeviceBytes Resources::take_refused_workspaces() {
+  const std::scoped_lock lock(workspace_mutex_);
+  return std::exchange(refused_workspaces_, {});
+}
+
+Memory Resources::allocate_workspace(DeviceId device, std::size_t bytes) {
+  const std::scoped_lock lock(workspace_mutex_);
+  CountedDevice& workspaces = workspaces_.try_emplace(device, program_.counted(device), std::nullopt).first->second;
+  try {
+    return workspaces.allocate(bytes);
+  } catch (const Error&) {
+    refused_workspaces_[device] = std::max(refused_workspaces_[device], workspaces.used() + bytes);
+    throw;
+  }
+}
+
+std::span<std::uint32_t> Resources::fault_flags(const Plan& plan) const {
+  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), plan.fault_count()};
+}
+
+Queue& Resources::queue(QueueId id) {
+  if (queues_.contains(id)) return *queues_.at(id);
+  const auto allocator = [&](DeviceId device) {
+    return [this, device](std::size_t bytes) { return allocate_workspace(device, bytes); };
+  };
+  Queue& made = *queues_.emplace(id, program_.device(id.device).make_queue()).first->second;
+  made.allocators = {allocator(id.device), allocator(host_device)};
+  return made;
+}
+
+void Resources::settle() noexcept {
+  for (const auto& [id, queue] : queues_) {
+    try {
+      queue->drain();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the failure that ended the run is the one to report.
+    }
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "planner/plan.h"
+#include "runtime/execute/counted_device.h"
+
+namespace tandem {
+
+// Packs and uploads each weight once, however many plans use it. A weight lives as long as a plan holds it.
+// Not thread-safe.
+class WeightStore {
+ public:
+  Memory get(const Weight& weight, Device& device, CountedDevice& host);
+
+  // Keeps the weight alive if it is stored, streamed or resident as asked, and is null if not.
+  std::shared_ptr<void> find(const Weight& weight, bool streamed) const;
+
+  std::size_t bytes_on(DeviceId device) const;
+
+ private:
+  using Source = std::tuple<const std::byte*, DType, Shape>;
+  using Key = std::tuple<std::vector<Source>, std::string, DeviceId, bool>;
+
+  // Holding the sources keeps their addresses, which are in the key, from being used again.
+  struct Stored {
+    std::vector<Tensor> sources;
+    Memory memory;
+    DeviceId home;
+    std::size_t bytes;
+  };
+
+  static Key key_of(const Weight& weight, bool streamed);
+
+  std::map<Key, std::weak_ptr<Stored>> stored_;
+  std::size_t sweep_at_ = 0;  // The number of entries at which those of dead weights are next removed.
+};
+
+}  // namespace tandem

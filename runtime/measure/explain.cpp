@@ -1,0 +1,47 @@
+#include "runtime/measure/explain.h"
+
+#include <filesystem>
+
+#include "report/dot.h"
+#include "report/page.h"
+
+namespace tandem {
+namespace {
+
+PlanSummary explain_plan(const Compiler& compiler, const Plan& from_host) {
+  const CostModel costs = compiler.costs();
+  PlanSummary summary = compiler.summarize(from_host);
+  summary.predicted_ms = predict(from_host, costs).latency_ms;
+  summary.prediction_basis = costs.basis(from_host);
+  for (PlanSummary::Copy& copy : summary.copies) {
+    const bool in_each_run = copy.kind != PlanSummary::CopyKind::weight || copy.streamed;
+    if (in_each_run) copy.predicted_ms = costs.copy_ms(copy.from, copy.to, copy.bytes);
+  }
+  return summary;
+}
+
+}  // namespace
+
+PlanSummary explain(const Compiler& compiler, const Shapes& shapes) {
+  return explain_plan(compiler, compiler.plan_from_host(shapes));
+}
+
+std::string page_of(const Compiler& compiler, const Shapes& shapes, const Findings& findings) {
+  const Plan plan = compiler.plan_from_host(shapes);
+  return to_html({.model = std::filesystem::path(compiler.graph().source).filename(),
+                  .boxes = draw(compiler.graph(), compiler.staging(), plan),
+                  .summary = explain_plan(compiler, plan),
+                  .plan = plan,
+                  .prediction = predict(plan, compiler.costs()),
+                  .warnings = findings.warnings,
+                  .notes = compiler.placement().notes,
+                  .timing = findings.timing,
+                  .sweep = findings.sweep});
+}
+
+std::string dot_of(const Compiler& compiler, const Shapes& shapes) {
+  const Plan plan = compiler.plan_from_host(shapes);
+  return to_dot(draw(compiler.graph(), compiler.staging(), plan), compiler.summarize(plan), plan);
+}
+
+}  // namespace tandem

@@ -1,0 +1,46 @@
+#include "runtime/measure/profiler.h"
+
+#include "planner/predict.h"
+#include "report/timing.h"
+#include "runtime/measure/stopwatch.h"
+
+namespace tandem {
+namespace {
+
+ProfiledStep describe_step(const Graph& graph, const Plan& plan, const Step& step) {
+  ProfiledStep described{.device = plan.queues[step.queue].device};
+  if (step.kind == Step::Kind::copy) {
+    described.nodes = {plan.transfers[step.index].value};
+    described.kernel = "copy";
+    described.bytes = step.reads.front().bytes;
+    return described;
+  }
+  const PlannedKernel& kernel = plan.kernels[step.index];
+  for (const int node : kernel.nodes) described.nodes.push_back(graph.nodes[node].name);
+  if (!kernel.nodes.empty()) described.op = graph.nodes[kernel.nodes.front()].op->name;
+  described.kernel = kernel.name;
+  described.operations = kernel.operations;
+  described.bytes = static_cast<std::size_t>(work_of(plan, step).bytes);
+  return described;
+}
+
+}  // namespace
+
+Profile profile(Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, int runs) {
+  Profile steps;
+  std::vector<std::vector<double>> times;
+  for (int run = 0; run < runs; ++run) {
+    std::size_t next = 0;
+    executor.run(inputs, outputs, {}, [&](const Plan& plan, const Step& step, double ms) {
+      if (next == steps.size()) {
+        steps.push_back(describe_step(executor.program().compiler().graph(), plan, step));
+        times.emplace_back().reserve(runs);
+      }
+      times[next++].push_back(ms);
+    });
+  }
+  for (std::size_t index = 0; index < steps.size(); ++index) steps[index].ms = median(times[index]);
+  return steps;
+}
+
+}  // namespace tandem

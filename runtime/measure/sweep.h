@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "report/sweep.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/measure/stopwatch.h"
+
+namespace tandem {
+
+// Predicts each placement of docs/costs.md, and runs those whose devices are all present. `given` is the user's own
+// placement of `graph`, with Options::shapes set to those of `inputs`.
+Sweep sweep(const Graph& graph, const Compiler& given, std::span<const Tensor> inputs, const Repeats& repeats,
+            const Progress& progress);
+
+}  // namespace tandem

@@ -1,0 +1,177 @@
+#include "runtime/serve/dispatcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "runtime/execute/cancellation.h"
+
+namespace tandem {
+namespace {
+
+constexpr int most_sessions = 1024;
+
+// With an older C library, a wait is timed by the wall clock, which can be set back and which a far deadline overflows.
+constexpr std::chrono::milliseconds longest_sleep{1000};
+
+void check_pool(const PoolOptions& options) {
+  if (options.sessions < 0 || options.sessions > most_sessions) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = concat("a pool cannot have ", options.sessions, " Sessions"),
+                 .mend = concat("give a count from 1 to ", most_sessions, ", or 0 for as many as fill the cores")});
+  }
+  if (options.max_waiting && *options.max_waiting < 0) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = concat("a pool cannot have ", *options.max_waiting, " callers waiting"),
+                 .mend = "give 0 or more, or leave it unset for no limit"});
+  }
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(std::shared_ptr<const Program> program, const PoolOptions& options)
+    : program_(std::move(program)), max_waiting_(options.max_waiting) {
+  const ForkGuard guard;
+  check_pool(options);
+  const int threads = thread_count(program_->compiler().options());
+  const int wanted = options.sessions > 0 ? options.sessions : std::max(1, thread_count({}) / threads);
+  try {
+    for (; limit_ < wanted; ++limit_) seats_.push_back(std::make_unique<Seat>(program_));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory || seats_.empty()) throw;
+  }
+}
+
+// A run that finds no memory beside the others is tried again alone. If it fits then, there were too many Sessions.
+void Dispatcher::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  int too_many = 0;
+  {
+    Turn turn(*this, options, false);
+    try {
+      return turn.run(inputs, outputs, options);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || seats_.size() == 1) throw;
+      too_many = turn.limit_;
+    }
+  }
+  Turn turn(*this, options, true);
+  turn.run(inputs, outputs, options);
+  const std::scoped_lock lock(mutex_);
+  limit_ = std::clamp(too_many - 1, 1, limit_);
+}
+
+void Dispatcher::release_memory() {
+  const std::scoped_lock lock(mutex_);
+  release_idle_seats();
+  limit_ = static_cast<int>(seats_.size());
+  admit();
+}
+
+PoolStatus Dispatcher::status() const {
+  const std::scoped_lock lock(mutex_);
+  return {.sessions = limit_, .running = running_, .waiting = static_cast<int>(queue_.size())};
+}
+
+void Dispatcher::join_queue(Turn& turn) {
+  const bool must_wait = !queue_.empty() || seat_for(turn) == nullptr;
+  if (must_wait && !turn.alone_ && max_waiting_ && std::ssize(queue_) >= *max_waiting_) {
+    throw Error({.code = ErrorCode::busy,
+                 .where = program_->compiler().graph().source,
+                 .cause = concat("every Session is in use, and the queue is full at ", *max_waiting_),
+                 .mend = "try again later"});
+  }
+  queue_.insert(turn.alone_ ? queue_.begin() : queue_.end(), &turn);
+  admit();
+}
+
+// A light load never reaches the later seats, so their memory is judged by the runs of the others.
+void Dispatcher::leave(Turn& turn) {
+  if (turn.seat_ == nullptr) {
+    std::erase(queue_, &turn);
+  } else if (turn.seat_->taken) {
+    for (const auto& seat : seats_) {
+      if (turn.has_run_ && !seat->taken) seat->executor.shrink_after(turn.seat_->executor);
+    }
+    turn.seat_->taken = false;
+    --running_;
+    runs_alone_ = false;
+  }
+  admit();
+}
+
+// The first that is free, so that a light load touches the memory of few.
+Dispatcher::Seat* Dispatcher::seat_for(const Turn& turn) const {
+  if (runs_alone_ || (turn.alone_ && running_ > 0)) return nullptr;
+  for (int index = 0; index < limit_; ++index) {
+    if (!seats_[index]->taken) return seats_[index].get();
+  }
+  return nullptr;
+}
+
+void Dispatcher::admit() {
+  while (!queue_.empty()) {
+    Turn& next = *queue_.front();
+    next.seat_ = seat_for(next);
+    if (next.seat_ == nullptr) return;
+    if (next.alone_) release_idle_seats();
+    queue_.erase(queue_.begin());
+    next.seat_->taken = true;
+    next.limit_ = limit_;
+    ++running_;
+    runs_alone_ = next.alone_;
+    next.wake_.notify_one();
+  }
+}
+
+void Dispatcher::release_idle_seats() {
+  for (const auto& seat : seats_) {
+    if (!seat->taken) seat->executor.release_memory();
+  }
+}
+
+// A fork does not wait for the mutex, so the queue may be half changed. It finds each Executor between two steps.
+void Dispatcher::forget_callers() {
+  std::construct_at(&mutex_);
+  std::construct_at(&queue_);
+  for (const auto& seat : seats_) seat->taken = false;
+  running_ = 0;
+  runs_alone_ = false;
+}
+
+Dispatcher::Turn::Turn(Dispatcher& pool, const RunOptions& options, bool alone) : pool_(pool), alone_(alone) {
+  try {
+    wait_for_seat(options);
+  } catch (...) {
+    const std::scoped_lock lock(pool_.mutex_);
+    pool_.leave(*this);
+    throw;
+  }
+}
+
+Dispatcher::Turn::~Turn() {
+  const std::scoped_lock lock(pool_.mutex_);
+  pool_.leave(*this);
+}
+
+void Dispatcher::Turn::wait_for_seat(const RunOptions& options) {
+  Watch watch(options, pool_.program_->compiler().graph().source);
+  watch.check();
+  const CancellationState::Alarm alarm(options, pool_.mutex_, wake_);
+  std::unique_lock lock(pool_.mutex_);
+  pool_.join_queue(*this);
+  while (seat_ == nullptr) {
+    auto until = RunOptions::Clock::now() + (options.poll ? Watch::poll_interval : longest_sleep);
+    if (options.deadline) until = std::min(until, *options.deadline);
+    wake_.wait_until(lock, until, [&] { return seat_ != nullptr || must_end(options); });
+    lock.unlock();
+    watch.check();
+    lock.lock();
+  }
+}
+
+void Dispatcher::Turn::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  seat_->executor.run(inputs, outputs, options);
+  has_run_ = true;
+}
+
+}  // namespace tandem
