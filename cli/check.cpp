@@ -10,7 +10,7 @@
 #include "cli/inputs.h"
 #include "formats/model_file.h"
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 #include "runtime/execute/executor.h"
 
 namespace tandem {

@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "formats/file_transaction.h"
+#include "formats/files/file_transaction.h"
 #include "base/text.h"
 
 namespace tandem {

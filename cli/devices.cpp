@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 

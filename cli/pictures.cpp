@@ -1,6 +1,6 @@
 #include "cli/pictures.h"
 
-#include "formats/file_transaction.h"
+#include "formats/files/file_transaction.h"
 
 namespace tandem {
 

@@ -4,9 +4,9 @@
 #include "cli/inputs.h"
 #include "cli/progress.h"
 #include "formats/costs_file.h"
-#include "formats/file_transaction.h"
+#include "formats/files/file_transaction.h"
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 #include "runtime/compile/loader.h"
 #include "runtime/measure/measure_costs.h"
 

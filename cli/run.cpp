@@ -8,7 +8,7 @@
 #include "cli/inputs.h"
 #include "formats/npy.h"
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 #include "runtime/execute/executor.h"
 #include "runtime/compile/loader.h"
 

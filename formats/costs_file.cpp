@@ -6,9 +6,9 @@
 #include <cmath>
 #include <set>
 
-#include "formats/file_kinds.h"
+#include "formats/files/file_kinds.h"
 #include "formats/json.h"
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 
 namespace tandem {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "formats/graph_file.h"
 #include "formats/json_tensor.h"
-#include "formats/model_folder.h"
+#include "formats/files/model_folder.h"
 #include "formats/safetensors.h"
 #include "base/limits.h"
 

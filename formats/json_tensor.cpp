@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "base/half.h"
 
 namespace tandem {

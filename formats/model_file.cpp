@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "formats/file_kinds.h"
-#include "formats/file_transaction.h"
+#include "formats/files/file_kinds.h"
+#include "formats/files/file_transaction.h"
 #include "formats/graph_file.h"
-#include "formats/model_folder.h"
+#include "formats/files/model_folder.h"
 #include "formats/onnx/onnx.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "formats/safetensors.h"
 #include "formats/unicode.h"
 

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "base/layout.h"
 #include "base/limits.h"
 #include "base/reals.h"

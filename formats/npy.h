@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "formats/file_transaction.h"
-#include "formats/mapped_file.h"
+#include "formats/files/file_transaction.h"
+#include "formats/files/mapped_file.h"
 
 namespace tandem {
 

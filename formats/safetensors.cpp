@@ -3,9 +3,9 @@
 #include <array>
 #include <tuple>
 
-#include "formats/file_kinds.h"
+#include "formats/files/file_kinds.h"
 #include "formats/json.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "base/text.h"
 
 namespace tandem {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 
 namespace tandem {
 

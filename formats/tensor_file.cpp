@@ -1,6 +1,6 @@
 #include <tandem/files.h>
 
-#include "formats/file_kinds.h"
+#include "formats/files/file_kinds.h"
 #include "formats/npy.h"
 #include "formats/onnx/onnx.h"
 #include "base/text.h"

@@ -5,7 +5,7 @@
 
 #include "base/abridged.h"
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 namespace {

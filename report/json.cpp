@@ -4,7 +4,7 @@
 
 #include "report/json_object.h"
 #include "report/timing.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "report/json_object.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 

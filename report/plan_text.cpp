@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 

@@ -1,7 +1,7 @@
 #include "report/timing.h"
 
 #include "base/text.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem {
 namespace {

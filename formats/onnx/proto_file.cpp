@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "formats/private_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/private_file.h"
+#include "formats/files/raw_bytes.h"
 #include "base/limits.h"
 
 namespace tandem {

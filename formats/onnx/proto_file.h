@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 
 namespace google::protobuf {
 class Message;

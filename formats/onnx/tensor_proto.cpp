@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <limits>
 
-#include "formats/model_folder.h"
+#include "formats/files/model_folder.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/proto_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "base/limits.h"
 #include "base/text.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 #include "formats/model_source.h"
 #include "formats/onnx/proto_file.h"
 

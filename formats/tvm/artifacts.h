@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 #include "formats/tvm/graph_json.h"
 #include "formats/tvm/library_file.h"
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "formats/file_kinds.h"
+#include "formats/files/file_kinds.h"
 #include "base/limits.h"
 #include "base/text.h"
 

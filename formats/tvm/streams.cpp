@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "formats/file_kinds.h"
-#include "formats/mapped_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/file_kinds.h"
+#include "formats/files/mapped_file.h"
+#include "formats/files/raw_bytes.h"
 #include "base/text.h"
 #include "base/type_code.h"
 

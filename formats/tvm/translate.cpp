@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "formats/mapped_file.h"
+#include "formats/files/mapped_file.h"
 #include "formats/tvm/weight_names.h"
 #include "base/limits.h"
 #include "base/text.h"

@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "graph/ops/axes.h"
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/loops/vectorized.h"
-#include "kernels/cpu/portable_loops.h"
+#include "kernels/cpu/loops/loops.h"
 #include "kernels/cpu/tuning.h"
 
 namespace tandem::cpu {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "kernels/cpu/portable_loops.h"
+#include "kernels/cpu/loops/loops.h"
 
 namespace tandem {
 namespace {

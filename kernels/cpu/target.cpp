@@ -5,7 +5,7 @@
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/portable.h"
 #include "kernels/cpu/tiled/tiled.h"
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 #include "kernels/store_reals.h"
 
 namespace tandem::cpu {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "kernels/cuda/dnn_spec.h"
 #include "kernels/cuda/families.h"
 

@@ -4,7 +4,7 @@
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/gemm_layout.h"
 #include "kernels/epilogue.h"
-#include "kernels/portable/draft.h"
+#include "kernels/portable/passes/builder.h"
 #include "kernels/store_reals.h"
 
 namespace tandem::cuda {

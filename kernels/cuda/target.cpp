@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "kernels/cuda/families.h"
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 
 namespace tandem::cuda {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/driver.h"
 #include "kernels/tvm/convention.h"
-#include "kernels/tvm/pool.h"
+#include "kernels/tvm/workspace_stack.h"
 
 // What generated code asks of its runtime. No exception crosses that code's frames.
 namespace tandem::tvm {

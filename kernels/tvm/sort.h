@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/tvm/convention.h"
-#include "kernels/tvm/pool.h"
+#include "kernels/tvm/workspace_stack.h"
 
 // The functions tvm.contrib.sort.*. Equal elements keep their order, and NaN counts as the greatest.
 namespace tandem::tvm {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "planner/symbolic/facts.h"
+#include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
 namespace {

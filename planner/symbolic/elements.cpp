@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "graph/ops/axes.h"
-#include "planner/symbolic/facts.h"
+#include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
 namespace {

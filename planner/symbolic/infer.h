@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "graph/target.h"
-#include "planner/symbolic/facts.h"
+#include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
 

@@ -6,11 +6,11 @@
 #include <map>
 
 #include "graph/ops/axes.h"
-#include "graph/ops/equation.h"
-#include "graph/ops/resize.h"
+#include "graph/ops/math/equation.h"
+#include "graph/ops/nn/resize.h"
 #include "graph/ops/rules.h"
-#include "graph/ops/window.h"
-#include "planner/symbolic/facts.h"
+#include "graph/ops/nn/window.h"
+#include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
 namespace {

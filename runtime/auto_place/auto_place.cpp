@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "kernels/registry.h"
-#include "report/words.h"
+#include "report/format.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/auto_place/ranking.h"
 #include "runtime/auto_place/trial.h"

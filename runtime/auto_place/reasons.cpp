@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "planner/placement/search/incremental_cost.h"
-#include "report/words.h"
+#include "report/format.h"
 
 namespace tandem::placing {
 namespace {

@@ -6,8 +6,8 @@
 #include <functional>
 #include <span>
 
-#include "formats/private_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/private_file.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem {
 namespace {

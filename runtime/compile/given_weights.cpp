@@ -1,6 +1,6 @@
 #include "runtime/compile/given_weights.h"
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "base/text.h"
 
 namespace tandem {

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "formats/mapped_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/mapped_file.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem {
 namespace {

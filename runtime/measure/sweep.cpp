@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "planner/placement/cut_points.h"
 #include "report/timing.h"
-#include "report/words.h"
+#include "report/format.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/execute/executor.h"
 #include "runtime/auto_place/trial.h"

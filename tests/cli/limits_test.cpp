@@ -1,6 +1,6 @@
 // Each file here is refused under a cap on memory and time, for the limit that it passes.
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "tests/cli/model_files.h"
 #include "tests/support/tvm_files.h"
 

@@ -1,6 +1,6 @@
 #include "tests/cli/model_files.h"
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "tests/support/tvm_files.h"
 
 #ifdef TANDEM_WITH_ONNX

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <set>
 
-#include "formats/file_transaction.h"
+#include "formats/files/file_transaction.h"
 #include "formats/model_file.h"
 #include "formats/safetensors.h"
 #include "graph/builder.h"

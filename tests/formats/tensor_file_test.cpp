@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <numeric>
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 #include "formats/safetensors.h"
 #include "tests/formats/support.h"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem::fuzz {
 namespace {

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "base/text.h"
 #include "tests/graph/calls.h"
 

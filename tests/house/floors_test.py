@@ -17,7 +17,7 @@ TOP = max(FLOORS.values())
 HOMES = {
     r"oneapi/|dnnl": ("kernels/cpu/",),
     r"hwy/": ("kernels/cpu/simd/",),
-    r"omp\.h": ("kernels/cpu/onednn_threads.cpp",),
+    r"omp\.h": ("kernels/cpu/onednn/threads.cpp",),
     r"cuda|cub/|cublas|cudnn|nvrtc": ("kernels/cuda/nvidia/",),
     r"kernels/cuda/nvidia/": ("kernels/cuda/nvidia/",),
     r"kernels/(cpu|cuda|sim)/": ("kernels/",),

@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 #include "tests/kernels/portable_harness.h"
 
 namespace tandem::test {

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "kernels/cpu/portable.h"
 #include "kernels/device.h"
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 
 namespace tandem::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 #include "tests/kernels/portable_harness.h"
 
 namespace tandem::test {

@@ -11,8 +11,8 @@
 #include <numeric>
 
 #include "formats/model_file.h"
-#include "formats/private_file.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/private_file.h"
+#include "formats/files/raw_bytes.h"
 #include "base/text.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"

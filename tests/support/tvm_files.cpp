@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "formats/json.h"
-#include "formats/raw_bytes.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "kernels/tvm/pool.h"
+#include "kernels/tvm/workspace_stack.h"
 #include "tests/support/tvm_files.h"
 
 namespace tandem::test {

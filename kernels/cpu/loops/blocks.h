@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/loops/conversion.h"
 #include "kernels/cpu/loops/vectorized.h"
-#include "kernels/cpu/portable_loops.h"
+#include "kernels/cpu/loops/loops.h"
 
 // A block is a short run of consecutive elements of the type that a loop computes in. Arrays of any type and layout
 // are read into blocks and written from them, so a loop needs no case for either.

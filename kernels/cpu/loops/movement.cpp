@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "kernels/cpu/loops/vectorized.h"
-#include "kernels/cpu/portable_loops.h"
+#include "kernels/cpu/loops/loops.h"
 
 namespace tandem::portable {
 namespace {

@@ -1,7 +1,7 @@
 // Batch normalisation with constant statistics. Over channels-last pixels it is a depthwise convolution with one tap.
 
 #include "kernels/cpu/loops/vectorized.h"
-#include "kernels/cpu/tiled/join.h"
+#include "kernels/cpu/tiled/concat_input.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {

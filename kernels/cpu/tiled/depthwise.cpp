@@ -3,7 +3,7 @@
 #include <array>
 
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/tiled/slide.h"
+#include "kernels/cpu/tiled/window_axis.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {

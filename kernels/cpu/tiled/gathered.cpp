@@ -1,7 +1,7 @@
 // A convolution as a product, whose rows are its windows. With many filters, gathering those costs next to nothing.
 
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/tiled/slide.h"
+#include "kernels/cpu/tiled/window_axis.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"

@@ -1,6 +1,6 @@
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "base/reals.h"
-#include "kernels/cpu/tiled/join.h"
+#include "kernels/cpu/tiled/concat_input.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"
 

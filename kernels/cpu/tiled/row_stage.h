@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/cpu/tiled/join.h"
-#include "kernels/cpu/tiled/slide.h"
+#include "kernels/cpu/tiled/concat_input.h"
+#include "kernels/cpu/tiled/window_axis.h"
 
 namespace tandem::cpu::tiled {
 

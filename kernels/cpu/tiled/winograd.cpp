@@ -8,7 +8,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 #include "base/text.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"

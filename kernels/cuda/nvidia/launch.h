@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/portable/plan.h"
+#include "kernels/portable/passes/plan.h"
 
 // Tandem's own device code, which is two kernel templates in namespace tandem::cuda:
 //

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "kernels/portable/passes/plan.h"
+
+namespace tandem::portable {
+
+// Of a function such as exp, in additions.
+inline constexpr Index library_function_cost = 16;
+
+// An Array with its shape, while a plan is drafted.
+struct View {
+  Array array;
+  Shape shape;
+  Strides strides;
+
+  Index count() const { return TensorType{.shape = shape}.count(); }
+
+  // Other elements of the same memory, starting `first` elements in.
+  View part(Shape part_shape, Strides part_strides, Index first = 0) const;
+
+  // Steps through `strides` of a tensor of this shape, in the order that this view lies in memory.
+  Walk walk(const Strides& other) const { return make_walk(shape, strides, other); }
+
+  // For a pass that reads what an earlier one wrote.
+  View for_reading() const;
+};
+
+// Collects the operands and passes of a Plan.
+class Draft {
+ public:
+  explicit Draft(const Group& group);
+
+  View read(const Operand& input);
+  View write(std::size_t output, const Strides& strides);
+  View scratch(const TensorType& type, const Strides& strides);
+  Array fault_flag(Error::Fields fault);
+
+  // Lets output 0 take the memory of an input that is read.
+  void allow_overwrite(const View& input);
+
+  void add(const Functor& functor, Index count, Index cost = 1);
+  Plan finish(const std::string& name) &&;
+
+ private:
+  const Call& last_;
+  Plan plan_;
+  std::unordered_map<ValueId, int> addresses_;
+};
+
+// Dense strides for a result of `shape`, with its axes in the order that the largest of `inputs` has them.
+Strides strides_following(const std::vector<Operand>& inputs, const Shape& shape);
+
+void add_move(Draft& draft, const View& from, const View& to);
+
+// Gives `output`, whose reduced axes have size 1. Only some kinds use `peaks` and `epsilon`.
+void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks = {},
+                   float epsilon = 0);
+
+// Whether a chain can begin with the operator, and how each family is drafted.
+bool starts_chain(const Operator& op);
+bool is_reduction(const Operator& op);
+void draft_chain(Draft& draft, const Group& group);
+void draft_concat(Draft& draft, const Call& call);
+void draft_convolution(Draft& draft, const Call& call);
+void draft_extremum(Draft& draft, const Call& call);
+void draft_gather(Draft& draft, const Call& call);
+void draft_gemm(Draft& draft, const Call& call);
+void draft_matmul(Draft& draft, const Call& call);
+void draft_overlap_add(Draft& draft, const Call& call);
+void draft_pad(Draft& draft, const Call& call);
+void draft_pool(Draft& draft, const Call& call);
+void draft_reduction(Draft& draft, const Call& call);
+void draft_reorder(Draft& draft, const Call& call);
+void draft_resample(Draft& draft, const Call& call);
+void draft_running_sum(Draft& draft, const Call& call);
+void draft_scatter(Draft& draft, const Call& call);
+void draft_triangle(Draft& draft, const Call& call);
+
+}  // namespace tandem::portable
