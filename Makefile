@@ -119,11 +119,11 @@ sanitize-thread: build/.toolchain
 
 # Clang takes GCC's C++ library, which the dependencies were built with.
 ask_gcc = $$("$(deps)/build/bin/g++" -print-$(1))
-fuzzed = -DCMAKE_CXX_COMPILER="$(deps)/fuzz/bin/clang++-22" -DTANDEM_CUDA=OFF -DTANDEM_ONNX=OFF \
+fuzzed = -DCMAKE_CXX_COMPILER="$(deps)/fuzz/bin/clang++-22" -DTANDEM_CUDA=OFF \
 	-DCMAKE_CXX_FLAGS="--gcc-install-dir=$$(dirname $(call ask_gcc,libgcc-file-name)) --sysroot=$(call ask_gcc,sysroot)" \
 	-DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1 -idirafter$(deps)/build/include"
 
-fuzz: build/.toolchain $(DEPS)/fuzz.stamp
+fuzz: build/.toolchain $(DEPS)/fuzz.stamp $(DEPS)/onnx.stamp
 	$(call configure,build/fuzz,$(call sanitized,address$(comma)undefined$(comma)fuzzer-no-link) $(fuzzed))
 	$(call compile,build/fuzz,fuzzer)
 	ASAN_SYMBOLIZER_PATH="$(deps)/fuzz/bin/llvm-symbolizer-22" "$(PYTHON)" tools/fuzz $(ARGS)

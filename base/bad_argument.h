@@ -1,3 +1,4 @@
+// Makes the Error for a mistake of the caller's.
 #pragma once
 
 #include <tandem/error.h>

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/abridged.h"
+#include "base/text.h"
 
 namespace tandem {
 

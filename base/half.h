@@ -1,3 +1,4 @@
+// Conversions between float and the bits of float16 and bfloat16, for host and GPU code.
 #pragma once
 
 #include <cstdint>

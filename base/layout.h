@@ -1,3 +1,4 @@
+// Strides: where a tensor's elements lie in memory, and how to copy between two layouts.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -36,6 +37,9 @@ Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shap
 
 // The strides that show the same memory under the shape `to`, in row-major element order, if there are any.
 std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides, const Shape& to);
+
+// Throws unless the tensor's address is a multiple of the size of its elements.
+void require_aligned(const Tensor& tensor);
 
 // Copies a tensor's elements between two layouts in host memory, on the calling thread.
 void copy_strided(const TensorType& type, const std::byte* from, const Strides& from_strides, std::byte* to,

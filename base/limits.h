@@ -1,3 +1,5 @@
+// The largest sizes that a file may ask for, as docs/limits.md states them. A release may raise one, but never lower
+// it.
 #pragma once
 
 #include <tandem/error.h>
@@ -6,7 +8,6 @@
 #include <cstdint>
 #include <string_view>
 
-// What a file may ask of Tandem, as docs/limits.md states it. A later release may raise a limit, but never lower one.
 namespace tandem::limits {
 
 struct Limit {

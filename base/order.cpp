@@ -46,7 +46,7 @@ Order sort_by_rank(const Dependencies& dependencies, const std::function<int(int
   return order;
 }
 
-// Finds the order in which the members of a group take their turns.
+// Finds the order of the members of a group.
 class TurnFinder {
  public:
   TurnFinder(const Dependencies& dependencies, const std::vector<int>& order)
@@ -72,7 +72,7 @@ class TurnFinder {
 
  private:
   // Many groups that each span most of the order would take quadratic time. Once the work is spent, groups take their
-  // turns as they come in the order, which also keeps every dependency.
+  // places as they come in the order, which also keeps every dependency.
   static constexpr std::size_t free_work = std::size_t{1} << 23;
   static constexpr std::size_t most_passes = 16;
 
@@ -87,11 +87,11 @@ class TurnFinder {
     }
     std::vector<int> members(between.size(), -1);
     for (const int item : group) members[positions_[item] - first] = item;
-    std::vector<int> turns;
+    std::vector<int> sequence;
     for (const int index : sort_by_rank(between, [&](int item) { return members[item]; }).items) {
-      if (members[index] >= 0) turns.push_back(members[index]);
+      if (members[index] >= 0) sequence.push_back(members[index]);
     }
-    return turns;
+    return sequence;
   }
 
   const Dependencies& dependencies_;
@@ -105,14 +105,15 @@ class TurnFinder {
 
 Order sort_by_dependencies(const Dependencies& dependencies) { return sort_by_rank(dependencies, std::identity()); }
 
-Order sort_with_turns(Dependencies dependencies, const std::vector<std::vector<int>>& groups) {
+Order sort_with_ordered_groups(Dependencies dependencies, const std::vector<std::vector<int>>& groups) {
   Order plain = sort_by_dependencies(dependencies);
   if (!plain.cycle.empty() || groups.empty()) return plain;
   TurnFinder finder(dependencies, plain.items);
-  std::vector<std::vector<int>> all_turns;
-  for (const std::vector<int>& group : groups) all_turns.push_back(finder.turns_of(group));
-  for (const std::vector<int>& turns : all_turns) {
-    for (std::size_t index = 1; index < turns.size(); ++index) dependencies[turns[index]].push_back(turns[index - 1]);
+  std::vector<std::vector<int>> sequences;
+  for (const std::vector<int>& group : groups) sequences.push_back(finder.turns_of(group));
+  for (const std::vector<int>& sequence : sequences) {
+    for (std::size_t index = 1; index < sequence.size(); ++index)
+      dependencies[sequence[index]].push_back(sequence[index - 1]);
   }
   Order order = sort_by_dependencies(dependencies);
   return order.cycle.empty() ? order : plain;

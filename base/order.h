@@ -1,3 +1,4 @@
+// Topological sorting, which also finds a cycle.
 #pragma once
 
 #include <vector>
@@ -16,7 +17,7 @@ Order sort_by_dependencies(const Dependencies& dependencies);
 
 // The same, but the items of each sorted group come in order of number wherever they do not depend on each other. If
 // that cannot hold for all groups at once, the groups are ignored. To keep the time near linear, very many long groups
-// take their turns as they come in the plain order.
-Order sort_with_turns(Dependencies dependencies, const std::vector<std::vector<int>>& groups);
+// keep the plain order.
+Order sort_with_ordered_groups(Dependencies dependencies, const std::vector<std::vector<int>>& groups);
 
 }  // namespace tandem

@@ -1,3 +1,4 @@
+// Helpers for the floating-point element types.
 #pragma once
 
 #include <tandem/tensor.h>

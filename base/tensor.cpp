@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "base/bad_argument.h"
-#include "graph/inputs.h"
+#include "base/layout.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/type_code.h"
 
 namespace tandem {
 namespace {
@@ -52,6 +53,11 @@ const DTypeFacts& facts_of(DType dtype) {
 std::size_t size_of(DType dtype) { return facts_of(dtype).size; }
 bool is_floating(DType dtype) { return facts_of(dtype).floating; }
 std::string to_string(DType dtype) { return std::string(facts_of(dtype).name); }
+
+std::optional<DType> find_dtype(const std::function<bool(DType)>& matches) {
+  const auto found = std::ranges::find_if(dtypes, matches, &DTypeFacts::dtype);
+  return found == dtypes.end() ? std::nullopt : std::optional(found->dtype);
+}
 
 DType parse_dtype(std::string_view name) {
   std::vector<std::string> known;

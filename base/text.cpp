@@ -6,8 +6,6 @@
 #include <charconv>
 #include <numeric>
 
-#include "base/abridged.h"
-
 namespace tandem {
 namespace {
 
@@ -49,15 +47,25 @@ std::size_t printable_length(std::string_view text) {
   return valid && !reorders ? length : 0;
 }
 
+template <class... Format>
+std::string spell_number(auto number, Format... format) {
+  std::array<char, 400> text{};  // The largest double has 309 digits.
+  return {text.data(), std::to_chars(text.begin(), text.end(), number, format...).ptr};
+}
+
 }  // namespace
 
 std::string shortest_decimal(double number) {
-  std::array<char, 32> digits{};
-  char* const end = digits.data() + digits.size();
   const auto narrow = static_cast<float>(number);
-  return {
-      digits.data(),
-      (narrow == number ? std::to_chars(digits.data(), end, narrow) : std::to_chars(digits.data(), end, number)).ptr};
+  return narrow == number ? spell_number(narrow) : spell_number(number);
+}
+
+std::string fixed_decimal(double number, int decimals) {
+  return spell_number(number, std::chars_format::fixed, decimals);
+}
+
+std::string significant_decimal(double number, int digits) {
+  return spell_number(number, std::chars_format::general, digits);
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
@@ -67,6 +75,15 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
     text += part;
   }
   return text;
+}
+
+std::string abridged(std::string_view text, std::size_t most) {
+  if (text.size() <= most) return std::string(text);
+  std::size_t head = most / 2;
+  std::size_t tail = text.size() - most / 4;
+  while (head > 0 && continues_character(text[head])) --head;
+  while (tail < text.size() && continues_character(text[tail])) ++tail;
+  return std::string(text.substr(0, head)).append("[...]").append(text.substr(tail));
 }
 
 std::string lower_case(std::string_view text) {

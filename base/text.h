@@ -1,3 +1,4 @@
+// Building messages: joining, quoting and escaping text, suggesting a name, and giving an Error its place.
 #pragma once
 
 #include <tandem/error.h>
@@ -11,6 +12,10 @@
 namespace tandem {
 
 std::string shortest_decimal(double number);
+
+// As printf's %.*f and %.*g would, but whatever the host's locale is.
+std::string fixed_decimal(double number, int decimals);
+std::string significant_decimal(double number, int digits);
 
 // Joins strings, numbers and anything that has a to_string.
 template <class... Parts>
@@ -32,6 +37,12 @@ std::string concat(const Parts&... parts) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+// Whether a byte of UTF-8 is any but the first of its character.
+inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
+
+// Text of more than `most` bytes loses its middle, so that no file can flood a terminal or a log.
+std::string abridged(std::string_view text, std::size_t most);
+
 std::string lower_case(std::string_view text);
 
 // A user's text as valid UTF-8 with its control characters escaped, so that it is safe on a terminal.

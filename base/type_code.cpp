@@ -6,11 +6,7 @@ namespace tandem {
 namespace {
 
 DType type_spelled(TypeCode code, TypeCode (*spell)(DType), ErrorCode refusal, const char* mend) {
-  using enum DType;
-  for (const DType dtype :
-       {float32, int32, int64, float16, bfloat16, float64, boolean, int8, uint8, int16, uint16, uint32, uint64}) {
-    if (spell(dtype) == code) return dtype;
-  }
+  if (const auto dtype = find_dtype([&](DType each) { return spell(each) == code; })) return *dtype;
   throw Error({.code = refusal,
                .cause = concat("Tandem has no element type of DLPack code ", static_cast<int>(code.kind), " with ",
                                code.lanes, " lanes of ", static_cast<int>(code.bits), " bits"),

@@ -1,8 +1,11 @@
+// Element types as DLPack and TVM encode them.
 #pragma once
 
 #include <tandem/tensor.h>
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 
 namespace tandem {
 
@@ -18,6 +21,9 @@ struct TypeCode {
 };
 
 TypeCode dlpack_code(DType dtype);
+
+// The type for which `matches` holds, if there is one.
+std::optional<DType> find_dtype(const std::function<bool(DType)>& matches);
 
 // For a caller's tensor. Throws for a type that Tandem lacks.
 DType dlpack_type(TypeCode code);

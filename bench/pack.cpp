@@ -2,6 +2,8 @@
 
 #include "planner/memory/packing/pack.h"
 
+#include "planner/schedule/tasks.h"
+
 #include <algorithm>
 #include <charconv>
 #include <fstream>

@@ -57,7 +57,7 @@ void add_nodes(const json& nodes, CostGraph& graph) {
     problem.nodes[place][search::host].ms += amount(node, "cpuLatency");
     problem.nodes[place][gpu].ms += amount(node, "fpgaLatency");
     const json supported = node.value("supportedOnFpga", json(true));
-    if (supported == false || supported == 0) problem.nodes[place][gpu].ms = search::barred;
+    if (supported == false || supported == 0) problem.nodes[place][gpu].ms = search::forbidden;
     problem.weight_bytes[place] += std::llround(amount(node, "size"));
   }
 }
@@ -108,9 +108,9 @@ int main(int argc, char** argv) {
     if (!stream) throw std::runtime_error("it cannot be read");
     const json file = json::parse(stream);
     const CostGraph graph = read_graph(file, budget);
-    const search::Seating seating = search::find_seating(graph.problem);
+    const search::Assignments assignments = search::find_assignments(graph.problem);
     for (std::size_t index = 0; index < graph.places.size(); ++index) {
-      if (seating[graph.places[index]].device == gpu) std::cout << file["nodes"][index]["id"] << '\n';
+      if (assignments[graph.places[index]].device == gpu) std::cout << file["nodes"][index]["id"] << '\n';
     }
   } catch (const std::exception& failure) {
     std::cerr << argv[1] << ": " << failure.what() << '\n';

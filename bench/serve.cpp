@@ -37,7 +37,7 @@ std::int64_t bytes_per_session(const tandem::Model& model, const Inputs& inputs)
   return (anonymous_resident_bytes() - before) / further;
 }
 
-void take_turn(tandem::SessionPool& pool, const Inputs& inputs, int callers, double ms) {
+void bring_weights_for(tandem::SessionPool& pool, const Inputs& inputs, int callers, double ms) {
   const auto now = [start = Clock::now()] { return Milliseconds(Clock::now() - start).count(); };
   const auto call = [&] {
     std::vector<double> times;
@@ -66,7 +66,7 @@ void do_job(const nlohmann::json& job) {
   const tandem::Model model = tandem::Model::load(job.at("model"), options);
   if (job.contains("callers")) {
     tandem::SessionPool pool(model);
-    for (double ms = 0; std::cin >> ms;) take_turn(pool, inputs, job.at("callers"), ms);
+    for (double ms = 0; std::cin >> ms;) bring_weights_for(pool, inputs, job.at("callers"), ms);
   } else {
     const std::int64_t session_bytes = bytes_per_session(model, inputs);
     std::cout << session_bytes << ' ' << model.plan().devices[0].arena_bytes << '\n';

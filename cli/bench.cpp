@@ -11,10 +11,10 @@
 #include "kernels/registry.h"
 #include "report/timing.h"
 #include "runtime/auto_place/auto_place.h"
+#include "runtime/auto_place/trial.h"
 #include "runtime/compile/loader.h"
 #include "runtime/measure/profiler.h"
 #include "runtime/measure/sweep.h"
-#include "runtime/auto_place/trial.h"
 
 namespace tandem {
 namespace {
@@ -87,7 +87,7 @@ void bench_sweep(const Request& request) {
   const Graph graph = load_model(request.model, request.options, Purpose::run);
   RunInputs given(graph, request, MissingInputs::make_random);
   const std::vector<Tensor>& inputs = given.tensors();
-  const Compiler compiler(graph, given.sized_options());
+  const Compiler compiler = compile(graph, given.sized_options());
   note_all(compiler.placement().notes);
 
   const Repeats repeats = request.repeats(sweep_repeats);

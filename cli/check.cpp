@@ -1,15 +1,13 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstdio>
 #include <map>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
 #include "formats/model_file.h"
-#include "base/text.h"
 #include "report/format.h"
 #include "runtime/execute/executor.h"
 
@@ -57,9 +55,7 @@ Tensor duplicate(const Tensor& tensor) {
 
 std::string describe_error(double error) {
   if (std::isinf(error)) return "infinite (integers, NaNs or infinities differ, or only zeros were expected)";
-  std::array<char, 32> digits{};
-  std::snprintf(digits.data(), digits.size(), "%.2g", error);
-  return digits.data();
+  return significant_decimal(error, 2);
 }
 
 std::string describe_kernel(const Graph& graph, const Observation& seen) {

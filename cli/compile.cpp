@@ -1,10 +1,11 @@
 #include <algorithm>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
 #include "formats/model_file.h"
-#include "base/text.h"
+#include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/loader.h"
 
@@ -26,7 +27,7 @@ Status compile_command(const Request& request) {
   check_destinations(request);
   Graph graph = load_graph(request.model);
   refuse_tvm_options(request.options, graph.source);
-  const Compiler compiler(std::move(graph), request.options);
+  const Compiler compiler = compile(std::move(graph), request.options);
   note_all(compiler.placement().notes);
   if (!request.options.budgets.empty()) {
     const auto is_fixed = [](const InputSpec& spec) { return fixed_type(spec).has_value(); };

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "formats/files/file_transaction.h"
 #include "base/text.h"
+#include "formats/files/file_transaction.h"
 
 namespace tandem {
 namespace {

@@ -6,11 +6,11 @@
 #include <filesystem>
 #include <optional>
 
+#include "base/bad_argument.h"
+#include "base/text.h"
 #include "cli/console.h"
 #include "cli/elements.h"
-#include "base/bad_argument.h"
 #include "graph/inputs.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -3,11 +3,11 @@
 #include <cstdio>
 #include <new>
 
+#include "base/bad_argument.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "formats/option_text.h"
-#include "base/bad_argument.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -3,14 +3,14 @@
 #include "cli/destinations.h"
 #include "cli/pictures.h"
 #include "runtime/auto_place/auto_place.h"
-#include "runtime/measure/explain.h"
 #include "runtime/compile/loader.h"
+#include "runtime/measure/explain.h"
 
 namespace tandem {
 
 Status plan_command(const Request& request) {
   check_destinations(request);
-  const Compiler compiler(load_model(request.model, request.options, Purpose::plan), request.options);
+  const Compiler compiler = compile(load_model(request.model, request.options, Purpose::plan), request.options);
   const PlanSummary summary = explain(compiler);
   note_all(compiler.placement().notes);
   const std::vector<std::string> warnings = placement_warnings(compiler);

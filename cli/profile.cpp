@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
@@ -5,7 +6,6 @@
 #include "cli/progress.h"
 #include "formats/costs_file.h"
 #include "formats/files/file_transaction.h"
-#include "base/text.h"
 #include "report/format.h"
 #include "runtime/compile/loader.h"
 #include "runtime/measure/measure_costs.h"
@@ -16,7 +16,7 @@ namespace {
 constexpr Repeats usual_profile_repeats{.least = 10, .most = 200, .patience_ms = 3000};
 
 std::string describe_link(const LinkCosts& link) {
-  return concat(decimal(link.latency_us, 1), " us, ", decimal(link.gb_per_s, 2), " GB/s");
+  return concat(fixed_decimal(link.latency_us, 1), " us, ", fixed_decimal(link.gb_per_s, 2), " GB/s");
 }
 
 std::string costs_table(const Costs& costs) {
@@ -24,7 +24,7 @@ std::string costs_table(const Costs& costs) {
   for (const DeviceCosts& device : costs) {
     const bool has_link = !device.device.is_host();
     rows.push_back({to_string(device.device), to_string(device.basis), concat(device.kernels.all().size()),
-                    decimal(device.gflop_per_s, 1), decimal(device.gb_per_s, 1),
+                    fixed_decimal(device.gflop_per_s, 1), fixed_decimal(device.gb_per_s, 1),
                     has_link ? describe_link(device.upload) : "-", has_link ? describe_link(device.download) : "-"});
   }
   return format_table(rows);

@@ -2,15 +2,15 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
 #include "formats/npy.h"
-#include "base/text.h"
 #include "report/format.h"
-#include "runtime/execute/executor.h"
 #include "runtime/compile/loader.h"
+#include "runtime/execute/executor.h"
 
 namespace tandem {
 namespace {
@@ -29,11 +29,8 @@ std::string first_elements(const Tensor& tensor) {
   constexpr std::int64_t most_shown = 6;
   const Tensor head({tensor.dtype(), {std::min(tensor.count(), most_shown)}}, tensor.data());
   std::vector<std::string> words;
-  for (const double value : to_doubles(head)) {
-    std::array<char, 32> digits{};
-    std::snprintf(digits.data(), digits.size(), is_floating(tensor.dtype()) ? "%.6g" : "%.15g", value);
-    words.emplace_back(digits.data());
-  }
+  for (const double value : to_doubles(head))
+    words.push_back(significant_decimal(value, is_floating(tensor.dtype()) ? 6 : 15));
   if (tensor.count() > most_shown) words.emplace_back("...");
   return concat('[', join(words), ']');
 }

@@ -6,7 +6,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 add_library(tandem_shared SHARED)
-foreach(floor IN ITEMS graph formats planner kernels report runtime)
+foreach(floor IN ITEMS base graph formats planner kernels report runtime)
   target_sources(tandem_shared PRIVATE $<TARGET_OBJECTS:tandem_${floor}>)
 endforeach()
 set(exports "${PROJECT_SOURCE_DIR}/cmake/package/exports.map")

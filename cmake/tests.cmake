@@ -4,6 +4,10 @@ find_package(Catch2 3 REQUIRED CONFIG)
 
 set(test_folders TANDEM_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" TANDEM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
 
+# make installs the onnx package beside the folder that it gives as the prefix path.
+cmake_path(GET CMAKE_PREFIX_PATH PARENT_PATH deps)
+set(TANDEM_ONNX_TESTS "${deps}/onnx/onnx/backend/test/data/node" CACHE PATH "The node tests of the onnx 1.22 package")
+
 # Adds the program and the test test_FOLDER, linked to the libraries that follow.
 function(tandem_add_test folder)
   tandem_glob(sources tests/${folder})
@@ -71,10 +75,7 @@ if(TARGET test_cli AND TARGET tandem)
   target_compile_definitions(test_cli PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
 endif()
 
-# make installs the onnx package beside the folder that it gives as the prefix path.
 if(TANDEM_ONNX)
-  cmake_path(GET CMAKE_PREFIX_PATH PARENT_PATH deps)
-  set(TANDEM_ONNX_TESTS "${deps}/onnx/onnx/backend/test/data/node" CACHE PATH "The node tests of the onnx 1.22 package")
   tandem_add_test(onnx tandem_test_support tandem_libonnx)
   target_compile_definitions(test_onnx PRIVATE TANDEM_ONNX_TESTS="${TANDEM_ONNX_TESTS}")
 endif()

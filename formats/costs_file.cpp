@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <set>
 
 #include "formats/files/file_kinds.h"
-#include "formats/json.h"
 #include "formats/files/mapped_file.h"
+#include "formats/json.h"
 
 namespace tandem {
 namespace {
@@ -115,12 +114,7 @@ DeviceCosts read_device_costs(const Json& object, DeviceCosts costs) {
 }
 
 // No timing is good to more than four digits.
-std::string rounded_figure(double figure) {
-  std::array<char, 32> text{};
-  const auto written = std::to_chars(text.begin(), text.end(), figure, std::chars_format::general, 4);
-  std::from_chars(text.begin(), written.ptr, figure);
-  return concat(figure);
-}
+std::string rounded_figure(double figure) { return significant_decimal(figure, 4); }
 
 std::string link_text(const LinkCosts& link) {
   return concat("{\"latency_us\": ", rounded_figure(link.latency_us), ", \"gb_per_s\": ", rounded_figure(link.gb_per_s),

@@ -1,3 +1,4 @@
+// Reads and writes cost files, which docs/costs.md describes.
 #pragma once
 
 #include <functional>

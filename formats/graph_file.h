@@ -1,3 +1,4 @@
+// Tandem's own graph format, which docs/graph-format.md describes.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,6 @@
 #include "formats/model_source.h"
 #include "graph/builder.h"
 
-// Tandem's own graph format, which docs/graph-format.md describes.
 namespace tandem {
 
 inline constexpr std::string_view graph_format = "tandem-graph";

@@ -1,10 +1,10 @@
 #include <map>
 
+#include "base/limits.h"
+#include "formats/files/model_folder.h"
 #include "formats/graph_file.h"
 #include "formats/json_tensor.h"
-#include "formats/files/model_folder.h"
 #include "formats/safetensors.h"
-#include "base/limits.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// A parsed JSON document whose errors name the line and the path, and helpers for writing JSON.
 #pragma once
 
 #include <tandem/error.h>

@@ -1,21 +1,44 @@
 // JSON as text, which nlohmann-json reads and writes.
 
+#include <iconv.h>
+
 #include <istream>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 #include <utility>
 
-#include "formats/json.h"
-#include "formats/unicode.h"
-#include "base/abridged.h"
 #include "base/limits.h"
+#include "base/text.h"
+#include "formats/json.h"
 
 namespace tandem {
+namespace {
+
+// JSON starts with ASCII or a byte-order mark, so its first two bytes tell UTF-16 (RFC 4627).
+std::string as_utf8(std::string_view bytes) {
+  const bool big = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
+  if (!big && !bytes.starts_with("\xff\xfe") && bytes.substr(0, 2).find('\0') != 1) return std::string(bytes);
+  std::string text(2 * bytes.size(), '\0');
+  char* from = const_cast<char*>(bytes.data());
+  char* to = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  if (iconv_t decoder = iconv_open("UTF-8", big ? "UTF-16BE" : "UTF-16LE");
+      reinterpret_cast<std::intptr_t>(decoder) != -1) {
+    iconv(decoder, &from, &unread, &to, &room);
+    iconv_close(decoder);
+  }
+  if (unread == 0) return text.erase(text.size() - room);
+  throw Error({.cause = "the UTF-16 text is truncated or damaged", .mend = "save the file again, as UTF-8"});
+}
+
+}  // namespace
 
 // Builds a document from the library's events. It is also the library's input, and so knows how far it has read.
 class JsonParser : private std::streambuf {
  public:
   explicit JsonParser(std::string text) : text_(std::move(text)) {
+    if (text_.starts_with("\xef\xbb\xbf")) text_.erase(0, 3);  // A byte-order mark takes no column.
     setg(text_.data(), text_.data(), text_.data() + text_.size());
   }
 
@@ -133,7 +156,7 @@ class JsonParser : private std::streambuf {
 
 std::unique_ptr<const Json> Json::parse(std::string_view bytes) {
   require_json_within_limits(bytes);
-  return JsonParser(to_utf8(bytes)).parse();
+  return JsonParser(as_utf8(bytes)).parse();
 }
 
 // Every value but the outermost is followed by one of these, so they can be counted before they cost any memory.

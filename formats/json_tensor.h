@@ -1,3 +1,4 @@
+// Reads and writes a tensor that is spelled out in JSON.
 #pragma once
 
 #include <tandem/tensor.h>

@@ -1,21 +1,21 @@
 #include "formats/model_file.h"
 
+#include <array>
+#include <charconv>
 #include <filesystem>
 
 #include "formats/files/file_kinds.h"
 #include "formats/files/file_transaction.h"
-#include "formats/graph_file.h"
 #include "formats/files/model_folder.h"
-#include "formats/onnx/onnx.h"
 #include "formats/files/raw_bytes.h"
+#include "formats/graph_file.h"
+#include "formats/onnx/onnx.h"
 #include "formats/safetensors.h"
-#include "formats/unicode.h"
 
 namespace tandem {
 namespace {
 
-constexpr std::string_view hex_digits = "0123456789abcdef";
-constexpr std::size_t hash_length = 16;
+using namespace std::string_view_literals;
 
 tvm::Artifacts read_tvm_graph(const Json& json, const ModelSource& source) {
   tvm::Artifacts artifacts{tvm::read_graph(json)};
@@ -31,7 +31,9 @@ std::variant<GraphBuilder, tvm::Artifacts> read_by_content(const ModelSource& so
   if (source.memory) tvm::refuse_code_in_memory(file.bytes());
   if (std::optional<tvm::Artifacts> package = tvm::read_package(file, source.path)) return std::move(*package);
   refuse_other_content(file.bytes(), "a model");
-  if (!looks_like_text(file.bytes())) return read_onnx_model(source);
+  // A bracket, a comment, a blank or a byte-order mark. None of them is a field of ONNX's ModelProto.
+  constexpr auto first_bytes_of_json = "{[/ \t\r\n\0\xef\xfe\xff"sv;
+  if (file.bytes().find_first_of(first_bytes_of_json) != 0) return read_onnx_model(source);
   const std::unique_ptr<const Json> json = Json::parse(file.bytes());
   if (tvm::is_graph(*json)) return read_tvm_graph(*json, source);
   return read_graph_file(*json, source);
@@ -41,9 +43,8 @@ std::string hash_of(const std::vector<std::string_view>& pieces) {
   const std::hash<std::string_view> hash;
   std::string hashes;
   for (const std::string_view piece : pieces) hashes += little_endian(hash(piece), sizeof(std::size_t));
-  std::string text;
-  for (std::size_t rest = hash(hashes); text.size() < hash_length; rest /= 16) text += hex_digits[rest % 16];
-  return text;
+  std::array<char, 16> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), hash(hashes), 16).ptr};
 }
 
 std::string file_name(const std::string& path) { return std::filesystem::path(path).filename(); }

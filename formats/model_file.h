@@ -1,3 +1,4 @@
+// Opens a model of any format, and saves a Tandem graph.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Where a model is read from: a file or the caller's memory.
 #pragma once
 
 #include <map>

@@ -1,14 +1,14 @@
 #include "formats/npy.h"
 
-#include <array>
 #include <charconv>
 #include <utility>
 
-#include "formats/files/raw_bytes.h"
 #include "base/layout.h"
 #include "base/limits.h"
 #include "base/reals.h"
 #include "base/text.h"
+#include "base/type_code.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem {
 namespace {
@@ -17,25 +17,10 @@ constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::size_t length_offset = magic.size() + 2;  // After the version.
 constexpr std::size_t data_alignment = 64;
 
-struct Descr {
-  DType dtype;
-  std::string_view code;
-};
-
-constexpr std::array<Descr, 12> descrs{{
-    {DType::float32, "f4"},
-    {DType::float16, "f2"},
-    {DType::float64, "f8"},
-    {DType::boolean, "b1"},
-    {DType::int8, "i1"},
-    {DType::int16, "i2"},
-    {DType::int32, "i4"},
-    {DType::int64, "i8"},
-    {DType::uint8, "u1"},
-    {DType::uint16, "u2"},
-    {DType::uint32, "u4"},
-    {DType::uint64, "u8"},
-}};
+// Such as "f4". NumPy has no bfloat16.
+std::string numpy_code(DType dtype) {
+  return dtype == DType::bfloat16 ? "" : concat(to_string(dtype).front(), size_of(dtype));
+}
 
 struct Header {
   TensorType type;
@@ -99,9 +84,9 @@ class HeaderParser {
     if (accept("[")) throw unsupported_type("of a structured array");
     const std::string_view descr = quoted();
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto known = std::ranges::find(descrs, code, &Descr::code);
-    if (known == descrs.end()) throw unsupported_type(quote(descr));
-    header_.type.dtype = known->dtype;
+    const auto known = find_dtype([&](DType dtype) { return !code.empty() && numpy_code(dtype) == code; });
+    if (!known) throw unsupported_type(quote(descr));
+    header_.type.dtype = *known;
     header_.big_endian = descr.starts_with('>');
   }
 
@@ -145,8 +130,7 @@ void swap_byte_order(const Tensor& tensor) {
 std::string header_for(const TensorType& type) {
   std::vector<std::string> sizes;
   for (const std::int64_t size : type.shape) sizes.push_back(std::to_string(size));
-  std::string text = concat("{'descr': '", size_of(type.dtype) == 1 ? '|' : '<',
-                            std::ranges::find(descrs, type.dtype, &Descr::dtype)->code,
+  std::string text = concat("{'descr': '", size_of(type.dtype) == 1 ? '|' : '<', numpy_code(type.dtype),
                             "', 'fortran_order': False, 'shape': (", join(sizes), sizes.size() == 1 ? "," : "", "), }");
   while ((length_offset + 2 + text.size() + 1) % data_alignment != 0) text += ' ';
   text += '\n';

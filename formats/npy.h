@@ -1,3 +1,4 @@
+// Reads and writes NumPy's .npy files.
 #pragma once
 
 #include <tandem/tensor.h>

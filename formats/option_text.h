@@ -1,3 +1,4 @@
+// Sets Options from the words of the command line. The C and Python APIs use the same words.
 #pragma once
 
 #include <tandem/options.h>

@@ -3,10 +3,11 @@
 #include <array>
 #include <tuple>
 
-#include "formats/files/file_kinds.h"
-#include "formats/json.h"
-#include "formats/files/raw_bytes.h"
 #include "base/text.h"
+#include "base/type_code.h"
+#include "formats/files/file_kinds.h"
+#include "formats/files/raw_bytes.h"
+#include "formats/json.h"
 
 namespace tandem {
 namespace {
@@ -14,30 +15,18 @@ namespace {
 constexpr std::size_t length_bytes = 8;
 constexpr std::size_t tensors_alignment = 64;
 
-struct TypeName {
-  DType dtype;
-  std::string_view name;
-};
-
-constexpr std::array<TypeName, 13> type_names{{
-    {DType::float32, "F32"},
-    {DType::float16, "F16"},
-    {DType::bfloat16, "BF16"},
-    {DType::float64, "F64"},
-    {DType::boolean, "BOOL"},
-    {DType::int8, "I8"},
-    {DType::int16, "I16"},
-    {DType::int32, "I32"},
-    {DType::int64, "I64"},
-    {DType::uint8, "U8"},
-    {DType::uint16, "U16"},
-    {DType::uint32, "U32"},
-    {DType::uint64, "U64"},
-}};
+// Such as "F32".
+std::string safetensors_code(DType dtype) {
+  if (dtype == DType::boolean) return "BOOL";
+  const char* kind = dtype == DType::bfloat16          ? "BF"
+                     : is_floating(dtype)              ? "F"
+                     : to_string(dtype).front() == 'u' ? "U"
+                                                       : "I";
+  return concat(kind, 8 * size_of(dtype));
+}
 
 DType dtype_named(std::string_view name) {
-  const auto known = std::ranges::find(type_names, name, &TypeName::name);
-  if (known != type_names.end()) return known->dtype;
+  if (const auto known = find_dtype([&](DType dtype) { return safetensors_code(dtype) == name; })) return *known;
   throw Error({.code = ErrorCode::unsupported,
                .cause = concat("the element type ", quote(name), " is not supported"),
                .mend = "save it as a floating-point type of 16 bits or more, an integer type or bool"});
@@ -105,7 +94,7 @@ SafetensorsContent::SafetensorsContent(std::vector<std::pair<std::string, Tensor
   std::vector<std::string> entries;
   std::size_t offset = 0;
   for (const auto& [name, tensor] : tensors_) {
-    const std::string_view dtype = std::ranges::find(type_names, tensor.dtype(), &TypeName::dtype)->name;
+    const std::string dtype = safetensors_code(tensor.dtype());
     entries.push_back(concat(json_string(name), R"(:{"dtype":")", dtype, R"(","shape":)", tensor.shape(),
                              R"(,"data_offsets":[)", offset, ',', offset + tensor.bytes(), "]}"));
     offset += tensor.bytes();

@@ -1,3 +1,4 @@
+// Reads and writes safetensors files, which hold the weights of a Tandem graph.
 #pragma once
 
 #include <tandem/tensor.h>

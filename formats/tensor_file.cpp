@@ -1,9 +1,9 @@
 #include <tandem/files.h>
 
+#include "base/text.h"
 #include "formats/files/file_kinds.h"
 #include "formats/npy.h"
 #include "formats/onnx/onnx.h"
-#include "base/text.h"
 
 namespace tandem {
 

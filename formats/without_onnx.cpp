@@ -1,7 +1,7 @@
 #ifndef TANDEM_WITH_ONNX
 
-#include "formats/onnx/onnx.h"
 #include "base/text.h"
+#include "formats/onnx/onnx.h"
 
 namespace tandem {
 namespace {

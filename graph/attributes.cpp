@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "graph/operator.h"
 #include "base/text.h"
+#include "graph/operator.h"
 
 namespace tandem {
 namespace {

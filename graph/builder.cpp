@@ -6,9 +6,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "graph/inputs.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "graph/inputs.h"
 
 namespace tandem {
 namespace {
@@ -181,7 +181,7 @@ class Resolver {
   }
 
   void sort_nodes() {
-    const Order order = sort_with_turns(graph_.dependencies(), nodes_by_storage_id());
+    const Order order = sort_with_ordered_groups(graph_.dependencies(), nodes_by_storage_id());
     if (!order.cycle.empty()) {
       throw Error({.cause = concat("the nodes form a cycle: ", graph_.describe_cycle(order.cycle)),
                    .mend = "change one of their inputs"});

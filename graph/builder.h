@@ -1,3 +1,4 @@
+// Turns the named nodes and values that a loader has read into a checked, sorted Graph.
 #pragma once
 
 #include <functional>

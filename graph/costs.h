@@ -1,3 +1,4 @@
+// How long kernels and copies take on a device: the contents of a cost file.
 #pragma once
 
 #include <tandem/device_id.h>

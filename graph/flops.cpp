@@ -4,7 +4,7 @@
 
 namespace tandem {
 
-double operations_of(const Call& call) {
+double flops_of(const Call& call) {
   if (call.op->own_kernel) return 0;  // Unknown.
   const auto count = [](const Operand& operand) { return operand ? static_cast<double>(operand.type.count()) : 0; };
   const auto size = [&](std::size_t input, int axis) {

@@ -1,3 +1,4 @@
+// Describes the GPU code that comes with a precompiled model.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The model as its file gives it: nodes and values, with no shapes inferred yet.
 #pragma once
 
 #include <tandem/device_id.h>
@@ -9,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/operator.h"
 #include "base/order.h"
+#include "graph/operator.h"
 
 namespace tandem {
 

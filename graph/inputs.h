@@ -1,3 +1,4 @@
+// Finds a model's inputs by name, and fixes their free sizes.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -13,9 +14,6 @@ using Shapes = std::map<std::string, Shape>;  // By input name.
 
 // The input's type, if none of its sizes is free.
 std::optional<TensorType> fixed_type(const InputSpec& spec);
-
-// Throws unless the tensor's address is a multiple of the size of its elements.
-void require_aligned(const Tensor& tensor);
 
 // Finds inputs by name. The specs must outlive it.
 class InputFinder {

@@ -1,3 +1,4 @@
+// An operator's definition (like ONNX's OpSchema), and a Call, which applies one to operands of known shapes.
 #pragma once
 
 #include <tandem/attributes.h>

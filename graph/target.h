@@ -1,3 +1,5 @@
+// What the planner may ask of a device: which nodes it fuses, and which kernel and layouts it wants for them. It is the
+// compile-time half of a back end; kernels/device.h is the run-time half.
 #pragma once
 
 #include <tandem/device_id.h>

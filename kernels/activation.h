@@ -1,3 +1,4 @@
+// The activations that a convolution or a matrix product can apply to its result.
 #pragma once
 
 namespace tandem {

@@ -1,3 +1,4 @@
+// The run-time half of a back end: a device's memory, its queues (CUDA's streams) and their events.
 #pragma once
 
 #include <tandem/device_id.h>

@@ -9,7 +9,7 @@
 namespace tandem {
 namespace {
 
-using Kind = Folding::Step::Kind;
+using Kind = ChannelAffine::Step::Kind;
 
 constexpr int no_axis = -1;
 constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -47,7 +47,7 @@ class Matcher {
     } else if (head.inputs[1].rank() > 1) {
       axis_ = output_.rank() - 1;
     }
-    if (axis_ != no_axis) epilogue_.folding.channels = output_.shape[axis_];
+    if (axis_ != no_axis) epilogue_.affine.channels = output_.shape[axis_];
   }
 
   std::optional<Epilogue> match(const Group& group) {
@@ -58,7 +58,7 @@ class Matcher {
       if (!take(group[i], group[i - 1].outputs[0].value)) return std::nullopt;
     }
     const auto moderate = [](double scale) { return std::abs(scale) <= largest_folded_scale; };
-    if (epilogue_.folding.scales() && !std::ranges::all_of(epilogue_.folding.fold(tensors_).scale, moderate)) {
+    if (epilogue_.affine.scales() && !std::ranges::all_of(epilogue_.affine.fold(tensors_).scale, moderate)) {
       return std::nullopt;
     }
     return epilogue_;
@@ -68,14 +68,14 @@ class Matcher {
   bool take_head() {
     const bool gemm = head_.is("Gemm");
     const float beta = gemm ? head_.attrs.real("beta") : 1;
-    if (gemm) epilogue_.folding.alpha = head_.attrs.real("alpha");
+    if (gemm) epilogue_.affine.alpha = head_.attrs.real("alpha");
     if (!head_.has_input(2)) return true;
     const Operand& bias = head_.inputs[2];
     if (beta == 0) return true;  // Then not even a NaN in it counts.
     if (gemm && !per_channel(bias)) return take_residual(bias, beta);
     if (bias.constant) return fold({Kind::shift, beta}, {&bias, 1});
     epilogue_.bias = bias;
-    return beta == 1 && bias.type.count() == epilogue_.folding.channels;
+    return beta == 1 && bias.type.count() == epilogue_.affine.channels;
   }
 
   bool take(const Call& call, ValueId previous) {
@@ -97,14 +97,14 @@ class Matcher {
     return epilogue_.activation.has_value();
   }
 
-  bool fold(Folding::Step step, std::span<const Operand> sources) {
+  bool fold(ChannelAffine::Step step, std::span<const Operand> sources) {
     if (epilogue_.bias || epilogue_.residual || (step.kind != Kind::shift && !head_.inputs[1].constant) ||
         !std::ranges::all_of(sources, [](const Operand& source) { return static_cast<bool>(source.constant); })) {
       return false;
     }
-    epilogue_.folding.steps.push_back(step);
+    epilogue_.affine.steps.push_back(step);
     for (const Operand& source : sources) {
-      epilogue_.folding.sources.push_back(source.value);
+      epilogue_.affine.sources.push_back(source.value);
       tensors_.push_back(source.constant);
     }
     return true;
@@ -148,15 +148,15 @@ std::optional<Activation> match_activation(const Call& call) {
   return std::nullopt;
 }
 
-bool Folding::scales() const {
+bool ChannelAffine::scales() const {
   return alpha != 1 || std::ranges::any_of(steps, [](const Step& step) { return step.kind != Kind::shift; });
 }
 
-bool Folding::shifts() const {
+bool ChannelAffine::shifts() const {
   return std::ranges::any_of(steps, [](const Step& step) { return step.kind != Kind::scale; });
 }
 
-std::string Folding::form() const {
+std::string ChannelAffine::form() const {
   std::string text = concat(channels, " channels times ", alpha);
   for (const Step& step : steps) {
     const char* name = step.kind == Kind::scale ? "scale" : step.kind == Kind::shift ? "shift" : "normalize";
@@ -165,7 +165,7 @@ std::string Folding::form() const {
   return text;
 }
 
-Folding::Result Folding::fold(std::span<const Tensor> tensors) const {
+ChannelAffine::Result ChannelAffine::fold(std::span<const Tensor> tensors) const {
   Result result{std::vector<double>(channels, alpha), std::vector<double>(channels, 0)};
   std::vector<Tensor> wide;
   std::vector<std::span<const float>> values;
@@ -195,25 +195,25 @@ Folding::Result Folding::fold(std::span<const Tensor> tensors) const {
   return result;
 }
 
-Packed Folding::bias(DType dtype) const {
+Packed ChannelAffine::bias(DType dtype) const {
   return {.sources = sources,
           .form = concat(dtype, " bias of ", form()),
           .bytes = static_cast<std::size_t>(channels) * size_of(dtype),
-          .fill = [folding = *this, dtype](std::span<const Tensor> tensors, std::byte* packed) {
-            const std::vector<double> shift = folding.fold(tensors).shift;
+          .fill = [affine = *this, dtype](std::span<const Tensor> tensors, std::byte* packed) {
+            const std::vector<double> shift = affine.fold(tensors).shift;
             const Tensor bias =
-                convert_reals(Tensor::of({folding.channels}, std::vector<float>(shift.begin(), shift.end())), dtype);
+                convert_reals(Tensor::of({affine.channels}, std::vector<float>(shift.begin(), shift.end())), dtype);
             std::copy_n(bias.data(), bias.bytes(), packed);
           }};
 }
 
-std::vector<ValueId> Folding::weight_sources(ValueId weights) const {
+std::vector<ValueId> ChannelAffine::weight_sources(ValueId weights) const {
   std::vector<ValueId> all = scales() ? sources : std::vector<ValueId>();
   all.insert(all.begin(), weights);
   return all;
 }
 
-Tensor Folding::scaled_weights(std::span<const Tensor> tensors, int channel_axis) const {
+Tensor ChannelAffine::scaled_weights(std::span<const Tensor> tensors, int channel_axis) const {
   Tensor weights = convert_reals(tensors[0], DType::float32);
   if (!scales()) return weights;
   const std::vector<double> scale = fold(tensors.subspan(1)).scale;

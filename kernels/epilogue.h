@@ -1,3 +1,4 @@
+// What a tuned convolution or matrix product can absorb from the calls that follow it, on any device.
 #pragma once
 
 #include <optional>
@@ -8,11 +9,10 @@
 #include "graph/target.h"
 #include "kernels/activation.h"
 
-// What a tuned convolution or matrix product can absorb from the calls that follow it, on any device.
 namespace tandem {
 
 // Constant steps on each output channel, which reduce to one scale of the weights and one bias.
-struct Folding {
+struct ChannelAffine {
   struct Step {
     enum class Kind {
       scale,      // Times one source.
@@ -53,11 +53,11 @@ struct Folding {
 
 std::optional<Activation> match_activation(const Call& call);
 
-// output = activation(folding(product) + bias + residual_scale * residual)
+// output = activation(affine(product) + bias + residual_scale * residual)
 struct Epilogue {
-  Folding folding = {};   // Beyond its alpha, it scales only if the weights are constant.
-  Operand bias = {};      // One value per channel, known only at run time. With it, the folding has no steps.
-  Operand residual = {};  // Of the output's shape and, unless it is constant, its type.
+  ChannelAffine affine = {};  // Beyond its alpha, it scales only if the weights are constant.
+  Operand bias = {};          // One value per channel, known only at run time. With it, `affine` has no steps.
+  Operand residual = {};      // Of the output's shape and, unless it is constant, its type.
   float residual_scale = 1;
   std::optional<Activation> activation = {};
 };

@@ -1,3 +1,4 @@
+// Roofline figures for a device, for predictions without a cost file.
 #pragma once
 
 #include <tandem/options.h>

@@ -1,3 +1,4 @@
+// Reduces Gemm and MatMul, with their broadcasts and transpositions, to batches of matrices.
 #pragma once
 
 #include "graph/operator.h"

@@ -1,12 +1,12 @@
 #include "kernels/registry.h"
 
 #include "base/text.h"
+#include "base/threads/cores.h"
+#include "base/threads/fork.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/evaluate.h"
-#include "base/threads/cores.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/target.h"
-#include "base/threads/fork.h"
 #include "kernels/sim/device.h"
 
 namespace tandem {
@@ -48,13 +48,12 @@ void list_gpus(std::vector<DeviceStatus>& devices) {
 }  // namespace
 
 int thread_count(const Options& options) {
-  if (options.threads < 0 || options.threads > cpu::most_threads) {
-    throw Error(
-        {.code = ErrorCode::invalid_argument,
-         .cause = concat("cannot run on ", options.threads, " threads"),
-         .mend = concat("give a count from 1 to ", cpu::most_threads, ", or 0 for all the cores that are allowed")});
+  if (options.threads < 0 || options.threads > most_threads) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .cause = concat("cannot run on ", options.threads, " threads"),
+                 .mend = concat("give a count from 1 to ", most_threads, ", or 0 for all the cores that are allowed")});
   }
-  return options.threads > 0 ? options.threads : cpu::usable_cores();
+  return options.threads > 0 ? options.threads : usable_cores();
 }
 
 std::shared_ptr<Device> open_device(DeviceId id, const Options& options) {

@@ -1,3 +1,4 @@
+// Opens or describes a device by its id. It is the one place that knows every back end.
 #pragma once
 
 #include <tandem/model.h>

@@ -1,10 +1,10 @@
+// Maps numbers of any type to unsigned keys that sort in the same order, with both zeros equal and NaN last.
 #pragma once
 
 #include <bit>
 #include <cmath>
 #include <cstdint>
 
-// Keys are ordered as the numbers are, with both zeros equal and NaN above them all.
 namespace tandem {
 
 inline constexpr std::uint64_t key_sign_bit = std::uint64_t{1} << 63;

@@ -1,8 +1,9 @@
+// Converts a constant to the floating-point type and layout that a kernel wants.
 #pragma once
 
 #include "base/reals.h"
-#include "graph/target.h"
 #include "base/text.h"
+#include "graph/target.h"
 
 namespace tandem {
 

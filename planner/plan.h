@@ -1,3 +1,4 @@
+// The planner's result: the launches, copies and waits of one run in order, with every address.
 #pragma once
 
 #include <tandem/device_id.h>

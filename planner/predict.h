@@ -1,3 +1,4 @@
+// Predicts the latency of a Plan from the costs of its devices.
 #pragma once
 
 #include <functional>

@@ -28,9 +28,9 @@ constexpr int no_step = -1;
 constexpr int no_content = -1;
 
 // For each queue, a step of it or no_step.
-using Clock = std::vector<int>;
+using VectorClock = std::vector<int>;
 
-void merge(Clock& into, const Clock& other) {
+void merge(VectorClock& into, const VectorClock& other) {
   for (std::size_t queue = 0; queue < into.size(); ++queue) into[queue] = std::max(into[queue], other[queue]);
 }
 
@@ -40,7 +40,7 @@ class History {
   explicit History(std::size_t queue_count) { spans_[0].last_use.assign(queue_count, no_step); }
 
   // `ended` holds each queue's latest step that has surely ended when the present one starts.
-  void check_read(const Region& region, const Clock& ended) {
+  void check_read(const Region& region, const VectorClock& ended) {
     for (auto [span, end] = cut(region); span != end; ++span) {
       const State& state = span->second;
       require(state.writer != no_step, "it reads byte ", span->first, ", which nothing has written");
@@ -64,7 +64,7 @@ class History {
     }
   }
 
-  void write(const Region& region, int content, int queue, int step, const Clock& ended) {
+  void write(const Region& region, int content, int queue, int step, const VectorClock& ended) {
     const auto [first, end] = cut(region);
     for (auto span = first; span != end; ++span) {
       for (std::size_t other = 0; other < ended.size(); ++other) {
@@ -75,7 +75,7 @@ class History {
     }
     require(content == no_content || contents_.insert(content).second, "content ", content, " is written twice");
     spans_.erase(std::next(first), end);
-    first->second = {content, step, queue, Clock(ended.size(), no_step)};
+    first->second = {content, step, queue, VectorClock(ended.size(), no_step)};
     first->second.last_use[queue] = step;
   }
 
@@ -86,7 +86,7 @@ class History {
     int content = no_content;
     int writer = no_step;
     int writer_queue = 0;
-    Clock last_use;  // The write, and the reads since.
+    VectorClock last_use;  // The write, and the reads since.
 
     friend bool operator==(const State&, const State&) = default;
   };
@@ -258,14 +258,14 @@ class Replay {
  public:
   explicit Replay(const Plan& plan)
       : plan_(plan),
-        ended_(plan.queues.size(), Clock(plan.queues.size(), no_step)),
+        ended_(plan.queues.size(), VectorClock(plan.queues.size(), no_step)),
         last_work_(plan.queues.size(), no_step),
         arenas_(plan.arenas.size(), History(plan.queues.size())),
         outputs_(plan.outputs.size(), History(plan.queues.size())) {}
 
   void issue(int index) {
     const Step& step = plan_.steps[index];
-    Clock& ended = ended_[step.queue];
+    VectorClock& ended = ended_[step.queue];
     merge(ended, ended_[calling_thread]);
     if (step.kind == Step::Kind::record) {
       require(events_.emplace(step.index, ended).second, "event ", step.index, " is recorded twice");
@@ -294,7 +294,7 @@ class Replay {
     return &(region.space == Space::arena ? arenas_ : outputs_)[region.index];
   }
 
-  void access(const Step& step, int index, const Clock& ended) {
+  void access(const Step& step, int index, const VectorClock& ended) {
     for (const Region& region : step.reads) {
       History* const history = history_of(region);
       if (!history) continue;
@@ -313,9 +313,9 @@ class Replay {
   }
 
   const Plan& plan_;
-  std::vector<Clock> ended_;  // For each queue: what has surely ended when its next step starts.
-  Clock last_work_;           // Each queue's latest launch or copy.
-  std::map<int, Clock> events_;
+  std::vector<VectorClock> ended_;  // For each queue: what has surely ended when its next step starts.
+  VectorClock last_work_;           // Each queue's latest launch or copy.
+  std::map<int, VectorClock> events_;
   std::vector<History> arenas_;
   std::vector<History> outputs_;
 };

@@ -1,3 +1,4 @@
+// Checks a finished Plan for races, overlaps and broken budgets, independently of the passes that made it.
 #pragma once
 
 #include "planner/plan.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/abridged.h"
 #include "base/text.h"
 #include "report/format.h"
 

@@ -1,3 +1,4 @@
+// Writes a plan for Graphviz.
 #pragma once
 
 #include <tandem/plan_summary.h>

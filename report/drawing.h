@@ -1,11 +1,12 @@
+// Turns a plan into the boxes and edges that the HTML page and Graphviz both show.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "graph/graph.h"
-#include "planner/plan.h"
 #include "planner/placement/stages.h"
+#include "planner/plan.h"
 
 namespace tandem {
 

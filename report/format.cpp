@@ -5,7 +5,6 @@
 #include <cmath>
 #include <functional>
 
-#include "base/abridged.h"
 #include "base/text.h"
 
 namespace tandem {
@@ -26,19 +25,13 @@ std::string describe_bytes(std::size_t bytes) {
   return concat(tenths / 10, '.', tenths % 10, ' ', units[unit]);
 }
 
-std::string decimal(double number, int decimals) {
-  std::array<char, 64> text{};
-  std::snprintf(text.data(), text.size(), "%.*f", decimals, number);
-  return text.data();
-}
-
-std::string describe_time(double ms) { return decimal(ms, ms < 0.1 ? 4 : ms < 1 ? 3 : ms < 10 ? 2 : 1) + " ms"; }
+std::string describe_time(double ms) { return fixed_decimal(ms, ms < 0.1 ? 4 : ms < 1 ? 3 : ms < 10 ? 2 : 1) + " ms"; }
 
 std::string timing_word(bool simulated) { return simulated ? "simulated" : "measured"; }
 
 std::string aligned_decimal(double number, int decimals) {
   constexpr std::size_t columns = 10;
-  const std::string text = decimal(number, decimals);
+  const std::string text = fixed_decimal(number, decimals);
   return std::string(columns - std::min(columns, text.size()), ' ') + text;
 }
 

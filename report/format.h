@@ -1,3 +1,4 @@
+// Formats sizes, times, devices and tables for people.
 #pragma once
 
 #include <tandem/plan_summary.h>
@@ -10,8 +11,6 @@ namespace tandem {
 
 // "512 B", "6.1 KiB", "97.4 MiB"
 std::string describe_bytes(std::size_t bytes);
-
-std::string decimal(double number, int decimals);
 
 // "0.0042 ms", "12.3 ms"
 std::string describe_time(double ms);

@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "report/format.h"
 #include "report/json_object.h"
 #include "report/timing.h"
-#include "report/format.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// A helper that keeps the building of large JSON reports linear.
 #pragma once
 
 #include <cstddef>

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/text.h"
-#include "report/json_object.h"
 #include "report/format.h"
+#include "report/json_object.h"
 
 namespace tandem {
 

@@ -1,3 +1,4 @@
+// Writes a plan as one self-contained HTML page.
 #pragma once
 
 #include <tandem/plan_summary.h>

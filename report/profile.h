@@ -1,3 +1,4 @@
+// The time of each step of a run, as a table or a Perfetto trace.
 #pragma once
 
 #include <tandem/device_id.h>

@@ -1,10 +1,11 @@
+// Turns a Plan into the public PlanSummary.
 #pragma once
 
 #include <tandem/plan_summary.h>
 
 #include "planner/placement/placement.h"
-#include "planner/plan.h"
 #include "planner/placement/stages.h"
+#include "planner/plan.h"
 
 namespace tandem {
 

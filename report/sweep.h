@@ -1,3 +1,4 @@
+// The result of `bench --sweep`, and its table.
 #pragma once
 
 #include <tandem/device_id.h>
@@ -17,7 +18,7 @@ struct SweepPoint {
   Kind kind = Kind::single_device;
   std::string label;  // May hold a node's name.
   double predicted_ms = 0;
-  std::optional<double> measured_ms = {};  // The median of its fastest turn, if all its devices are present.
+  std::optional<double> measured_ms = {};  // The median of its fastest round, if all its devices are present.
   bool simulated = false;                  // It uses `sim`.
   double predicted_copy_ms = 0;
   std::size_t copied_bytes = 0;                       // In each run.

@@ -1,3 +1,4 @@
+// The result of `tandem bench`, as text and JSON.
 #pragma once
 
 #include <optional>

@@ -4,12 +4,12 @@
 #include <system_error>
 
 #include "base/text.h"
-#include "runtime/serve/dispatcher.h"
-#include "runtime/execute/executor.h"
-#include "runtime/measure/explain.h"
 #include "runtime/compile/given_shapes.h"
 #include "runtime/compile/loader.h"
+#include "runtime/execute/executor.h"
 #include "runtime/execute/program.h"
+#include "runtime/measure/explain.h"
+#include "runtime/serve/dispatcher.h"
 
 namespace tandem {
 namespace {

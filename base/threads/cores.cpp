@@ -9,7 +9,7 @@
 #include <sstream>
 #include <vector>
 
-namespace tandem::cpu {
+namespace tandem {
 namespace {
 
 constexpr double unlimited = std::numeric_limits<double>::infinity();
@@ -90,4 +90,4 @@ int usable_cores() {
   return std::max(1, std::min(allowed, quota.value_or(allowed)));
 }
 
-}  // namespace tandem::cpu
+}  // namespace tandem

@@ -1,9 +1,10 @@
+// How many cores this process may use, under its affinity mask and its cgroup's quota.
 #pragma once
 
 #include <optional>
 #include <string>
 
-namespace tandem::cpu {
+namespace tandem {
 
 inline constexpr int most_threads = 1024;
 
@@ -14,4 +15,4 @@ std::optional<int> cgroup_core_limit(const std::string& root = "");
 // The cores that affinity and cgroup limits allow.
 int usable_cores();
 
-}  // namespace tandem::cpu
+}  // namespace tandem

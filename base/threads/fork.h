@@ -1,12 +1,13 @@
+// Makes Tandem safe to use in the child of a fork.
+// A thread holds a ForkGuard while it works on shared objects, and
+// a fork waits until no thread does. So the child finds no lock taken and nothing half done, in any library that Tandem
+// calls. What outlasts a guard, such as a thread or a waiting caller, is reset by an AfterFork.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <mutex>
 
-// What lets the child of a fork go on with its parent's objects. A thread holds a ForkGuard while it works on them, and
-// a fork waits until no thread does. So the child finds no lock taken and nothing half done, in any library that Tandem
-// calls. What outlasts a guard, such as a thread or a waiting caller, is reset by an AfterFork.
 namespace tandem {
 
 // Holds off a fork by any other thread while it lives. Guards may nest.

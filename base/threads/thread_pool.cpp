@@ -14,7 +14,7 @@
 
 #include "base/threads/cores.h"
 
-namespace tandem::cpu {
+namespace tandem {
 namespace {
 
 // A waiting thread keeps its core at first, then offers it to any other thread between looks, and at last sleeps.
@@ -175,4 +175,4 @@ void ThreadTeam::run(int count, const void* callable, void (*call)(const void*, 
 
 bool in_task() { return is_in_task; }
 
-}  // namespace tandem::cpu
+}  // namespace tandem

@@ -1,9 +1,9 @@
-#pragma once
-
 // The process's one pool of threads for CPU kernels, oneDNN's included. Work is joined by task and not by thread: a
 // task that no worker has begun is done by the caller. So a core that other work has taken costs only its share.
 // Idle workers spin briefly and then sleep. The child of a fork starts workers of its own.
-namespace tandem::cpu {
+#pragma once
+
+namespace tandem {
 
 struct PoolWorker;
 
@@ -42,4 +42,4 @@ void parallel_for(int parts, const Work& work) {
   ThreadTeam(parts).run(parts, work);
 }
 
-}  // namespace tandem::cpu
+}  // namespace tandem

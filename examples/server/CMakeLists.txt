@@ -1,8 +1,9 @@
-# tandem-server, where there is a header-only cpp-httplib. Build it by name, or with the other examples.
+# tandem-server, where there is simdjson and a header-only cpp-httplib. Build it by name, or with the other examples.
 
 find_package(httplib QUIET CONFIG)
-if(NOT httplib_FOUND OR HTTPLIB_VERSION VERSION_LESS 0.43 OR HTTPLIB_IS_COMPILED)
-  message(STATUS "Example server: OFF (needs cpp-httplib 0.43 or later, header-only)")
+find_package(simdjson QUIET CONFIG)
+if(NOT simdjson_FOUND OR NOT httplib_FOUND OR HTTPLIB_VERSION VERSION_LESS 0.43 OR HTTPLIB_IS_COMPILED)
+  message(STATUS "Example server: OFF (needs simdjson, and cpp-httplib 0.43 or later, header-only)")
   return()
 endif()
 
@@ -15,4 +16,4 @@ set_target_properties(tandem-server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_
 set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tandem-server SYSTEM PRIVATE "${HTTPLIB_INCLUDE_DIR}")
 target_link_libraries(tandem-server PRIVATE
-  tandem::tandem tandem_warnings tandem_cli11 nlohmann_json::nlohmann_json Threads::Threads)
+  tandem::tandem tandem_warnings tandem_cli11 nlohmann_json::nlohmann_json simdjson::simdjson Threads::Threads)

@@ -1,5 +1,7 @@
 #include "elements.h"
 
+#include <simdjson.h>
+
 #include <array>
 #include <bit>
 #include <charconv>
@@ -88,45 +90,42 @@ tandem::Error wrong_layout(const tandem::TensorType& type) {
                      "give " + std::to_string(type.count()) + " elements, flat or nested as the shape is");
 }
 
-class ArrayReader {
- public:
-  ArrayReader(const tandem::TensorType& type, std::string_view text) : type_(type), rest_(text) {}
+// An element as it was written, so that it is rounded only once.
+std::string_view word_of(simdjson::ondemand::value element, const tandem::TensorType& type) {
+  using enum simdjson::ondemand::json_type;
+  const simdjson::ondemand::json_type kind = element.type();
+  if (kind == array) throw wrong_layout(type);
+  std::string_view word = kind == string ? element.get_string().value() : element.raw_json_token();
+  word = word.substr(0, word.find_last_not_of(" \t\r\n") + 1);
+  if (kind == string && (word == "NaN" || word == "Infinity" || word == "-Infinity")) return word;
+  if (kind == boolean || (kind == number && word.back() >= '0' && word.back() <= '9')) return word;
+  if (kind != string && kind != null && kind != object) throw unreadable_json(std::string(word) + " is not a number");
+  throw bad_request(std::string("\"data\" holds a JSON ") + (kind == string ? "string"
+                                                             : kind == null ? "null"
+                                                                            : "object"),
+                    "give numbers, or true and false");
+}
 
-  // Reads one array of `shape` into the next of `values`.
-  template <class T>
-  void read(std::span<const std::int64_t> shape, std::span<T> values) {
-    expect('[');
-    for (std::int64_t i = 0; i < shape[0]; ++i) {
-      if (shape.size() > 1) {
-        read(shape.subspan(1), values);
-      } else if (const std::string_view word = next_word(); parse_element(word, values[done_])) {
-        ++done_;
-      } else {
-        throw bad_request(
-            "element " + std::to_string(done_) + ", " + std::string(word) + ", does not fit " + to_string(type_.dtype),
-            "give " + what_fits<T>());
-      }
+// Reads one array of `shape` into `values`, from `done` on.
+template <class T>
+void read_array(simdjson::ondemand::value array, std::span<const std::int64_t> shape, const tandem::TensorType& type,
+                std::span<T> values, std::size_t& done) {
+  if (array.type().value() != simdjson::ondemand::json_type::array) throw wrong_layout(type);
+  std::int64_t count = 0;
+  for (auto item : array.get_array()) {
+    if (++count > shape[0]) throw wrong_layout(type);
+    if (shape.size() > 1) {
+      read_array(item.value(), shape.subspan(1), type, values, done);
+    } else if (const std::string_view word = word_of(item.value(), type); parse_element(word, values[done])) {
+      ++done;
+    } else {
+      throw bad_request(
+          "element " + std::to_string(done) + ", " + std::string(word) + ", does not fit " + to_string(type.dtype),
+          "give " + what_fits<T>());
     }
-    expect(']');
   }
-
- private:
-  void expect(char wanted) {
-    if (!rest_.starts_with(wanted)) throw wrong_layout(type_);
-    rest_.remove_prefix(1);
-  }
-
-  std::string_view next_word() {
-    const std::string_view word = rest_.substr(0, rest_.find_first_of(",[]"));
-    rest_.remove_prefix(word.size());
-    expect(',');
-    return word;
-  }
-
-  const tandem::TensorType& type_;
-  std::string_view rest_;
-  std::size_t done_ = 0;
-};
+  if (count < shape[0]) throw wrong_layout(type);
+}
 
 }  // namespace
 
@@ -145,10 +144,20 @@ tandem::Tensor tensor_from_bytes(const tandem::TensorType& type, std::string_vie
 
 tandem::Tensor tensor_from_text(const tandem::TensorType& type, std::string_view text) {
   const std::int64_t count = type.count();
-  if (count != std::ranges::count(text, ',')) throw wrong_layout(type);  // Before the shape is trusted with memory.
-  const tandem::Shape layout = type.rank() > 1 && text.starts_with("[[") ? type.shape : tandem::Shape{count};
+  if (count > std::ssize(text) / 2) throw wrong_layout(type);  // Before the shape is trusted with memory.
+  const bool is_nested = type.rank() > 1 && text.find('[', 1) != std::string_view::npos;
   tandem::Tensor tensor(type);
-  with_elements(tensor, [&](auto values) { ArrayReader(type, text).read(layout, values); });
+  try {
+    const simdjson::padded_string padded(text);
+    simdjson::ondemand::parser parser;
+    simdjson::ondemand::document document = parser.iterate(padded);
+    std::size_t done = 0;
+    with_elements(tensor, [&](auto values) {
+      read_array(document.get_value(), is_nested ? type.shape : tandem::Shape{count}, type, values, done);
+    });
+  } catch (const simdjson::simdjson_error& error) {
+    throw unreadable_json(error.what());
+  }
   return tensor;
 }
 

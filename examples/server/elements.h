@@ -12,7 +12,7 @@ namespace server {
 // `bytes` are little-endian and row-major.
 tandem::Tensor tensor_from_bytes(const tandem::TensorType& type, std::string_view bytes);
 
-// `text` is a "data" array as parse_request_json keeps it: flat, or nested as the shape is.
+// `text` is a "data" array in JSON: flat, or nested as the shape is.
 tandem::Tensor tensor_from_text(const tandem::TensorType& type, std::string_view text);
 
 // In JSON, each element counts as the longest of its type.

@@ -14,6 +14,7 @@ void Metrics::record(int status, std::chrono::duration<double> time) {
 
 std::string Metrics::to_text(std::initializer_list<Gauge> gauges) const {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   text.precision(15);
   const auto begin = [&](const char* name, const char* type, const char* help) {
     text << "# HELP " << name << ' ' << help << "\n# TYPE " << name << ' ' << type << '\n';

@@ -16,6 +16,8 @@ inline tandem::Error bad_request(std::string cause, std::string mend = {}) {
       {.code = tandem::ErrorCode::invalid_argument, .cause = std::move(cause), .mend = std::move(mend)});
 }
 
+tandem::Error unreadable_json(const std::string& reason);
+
 // Puts the tensor's name in front of any error from `work`.
 template <class Work>
 auto about(const std::string& role, const std::string& name, Work work) {
@@ -26,8 +28,7 @@ auto about(const std::string& role, const std::string& name, Work work) {
   }
 }
 
-// A tensor's type may come after its "data", so that array is kept as text, in a binary value: its brackets, and each
-// element as it was written with a comma after it. [[1, 2.50], [true, "NaN"]] becomes [[1,2.50,][true,NaN,]].
+// A tensor's type may come after its "data", so that array is left unread: it becomes a binary value with its text.
 Json parse_request_json(std::string_view text);
 
 }  // namespace server

@@ -1,3 +1,4 @@
+// Recognises common files that were given in the place of another, so that the error can say what they are.
 #pragma once
 
 #include <string_view>

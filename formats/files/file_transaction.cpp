@@ -10,8 +10,8 @@
 #include <memory>
 #include <random>
 
-#include "formats/files/mapped_file.h"
 #include "base/text.h"
+#include "formats/files/mapped_file.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Replaces several files so that a failure leaves all of them as they were.
 #pragma once
 
 #include <string>
@@ -6,7 +7,7 @@
 
 namespace tandem {
 
-// Writes files so that a failure leaves all of them as they were, and a kill leaves each one whole, old or new.
+// A kill leaves each one whole, old or new.
 // A kill between the end of a write and the end of the commit can also leave hidden files, .tandem-*.tmp.
 // A file that is replaced stays valid for those who have it mapped.
 class FileTransaction {

@@ -11,11 +11,11 @@
 #include <mutex>
 #include <system_error>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/files/file_descriptor.h"
 #include "formats/files/file_kinds.h"
 #include "formats/files/raw_bytes.h"
-#include "base/limits.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Read-only memory mapping of files.
 #pragma once
 
 #include <tandem/error.h>

@@ -1,3 +1,4 @@
+// Keeps the files that a model names within the model's folder.
 #pragma once
 
 #include <string>

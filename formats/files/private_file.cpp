@@ -54,7 +54,7 @@ std::size_t PrivateFile::add(std::string_view bytes, std::size_t lead) {
 }
 
 std::shared_ptr<const MappedFile> PrivateFile::write() const {
-  constexpr std::size_t least_size = 1 << 20;
+  constexpr std::size_t least_size = 1 << (20 - limits::scale_down);
   if (size_ < least_size || !may_write_file_of(size_)) return nullptr;
   for (const char* folder : std::initializer_list<const char*>{::secure_getenv("TMPDIR"), "/var/tmp", "/tmp"}) {
     if (folder == nullptr) continue;

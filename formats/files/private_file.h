@@ -1,3 +1,4 @@
+// A temporary file with no name, where source weights wait without taking memory.
 #pragma once
 
 #include <cstddef>
@@ -6,14 +7,15 @@
 #include <utility>
 #include <vector>
 
+#include "base/limits.h"
 #include "formats/files/mapped_file.h"
 
 namespace tandem {
 
 // Fewer bytes are better kept in memory.
-inline constexpr std::size_t least_filed_bytes = 16 << 10;
+inline constexpr std::size_t least_filed_bytes = 16 << (10 - limits::scale_down);
 
-// A temporary file that has no name. So nobody can change it, its pages need no memory until they are read, and it goes
+// Nobody can change it, its pages need no memory until they are read, and it goes
 // away with its last mapping.
 class PrivateFile {
  public:

@@ -1,3 +1,4 @@
+// Converts between tensors or integers and their little-endian bytes.
 #pragma once
 
 #include <tandem/tensor.h>

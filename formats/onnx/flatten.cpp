@@ -5,11 +5,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/onnx/node_proto.h"
 #include "formats/onnx/unique_names.h"
 #include "formats/onnx/upgrade.h"
-#include "base/limits.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Turns an ONNX graph, with its functions and branches, into one flat list of nodes.
 #pragma once
 
 #include "formats/onnx/refusals.h"

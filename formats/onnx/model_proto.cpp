@@ -3,13 +3,13 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/text.h"
 #include "formats/graph_file.h"
 #include "formats/onnx/flatten.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/proto_file.h"
 #include "formats/onnx/refusals.h"
 #include "formats/onnx/tensor_proto.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

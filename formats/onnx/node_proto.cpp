@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/text.h"
 #include "formats/graph_file.h"
 #include "formats/onnx/refusals.h"
 #include "formats/onnx/upgrade.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Reads the opset, names and attributes of ONNX nodes.
 #pragma once
 
 #include <onnx/onnx_pb.h>

@@ -1,3 +1,5 @@
+// The entry points of the ONNX loader. In a build without ONNX, both refuse. Errors leave it to the caller to name
+// the file.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -7,7 +9,6 @@
 #include "formats/model_source.h"
 #include "graph/builder.h"
 
-// In a build without ONNX, both refuse. Errors leave it to the caller to name the file.
 namespace tandem {
 
 GraphBuilder read_onnx_model(const ModelSource& source);

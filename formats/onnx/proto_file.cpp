@@ -13,9 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/limits.h"
 #include "formats/files/private_file.h"
 #include "formats/files/raw_bytes.h"
-#include "base/limits.h"
 
 namespace tandem {
 namespace {

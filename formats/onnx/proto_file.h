@@ -1,3 +1,4 @@
+// Parses a protobuf message within the limits on size, and keeps large tensors out of memory meanwhile.
 #pragma once
 
 #include <memory>

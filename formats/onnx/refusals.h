@@ -1,3 +1,4 @@
+// Gathers everything that Tandem cannot run in an ONNX model into one error.
 #pragma once
 
 #include <tandem/error.h>
@@ -13,7 +14,6 @@ namespace tandem {
 
 Error unsupported(std::string cause, std::string mend);
 
-// Gathers all that Tandem cannot run in a model, so that one attempt to load it tells the whole story.
 class Refusals {
  public:
   // Notes an Error of `work` whose code is `unsupported`, and passes on any other. Both are put at `where`.

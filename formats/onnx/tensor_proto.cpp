@@ -6,12 +6,13 @@
 #include <filesystem>
 #include <limits>
 
-#include "formats/files/model_folder.h"
-#include "formats/onnx/onnx.h"
-#include "formats/onnx/proto_file.h"
-#include "formats/files/raw_bytes.h"
+#include "base/elements.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/files/model_folder.h"
+#include "formats/files/raw_bytes.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/proto_file.h"
 
 namespace tandem {
 namespace {
@@ -39,30 +40,21 @@ Tensor from_field(const TensorType& type, const Field& field) {
 }
 
 Tensor from_typed_field(const TensorProto& proto, const TensorType& type) {
-  switch (type.dtype) {
-    case DType::float32:
-      return from_field<float>(type, proto.float_data());
-    case DType::float64:
-      return from_field<double>(type, proto.double_data());
-    case DType::int64:
-      return from_field<std::int64_t>(type, proto.int64_data());
-    case DType::uint64:
-      return from_field<std::uint64_t>(type, proto.uint64_data());
-    case DType::uint32:
-      return from_field<std::uint32_t>(type, proto.uint64_data());
-    case DType::int32:
-      return from_field<std::int32_t>(type, proto.int32_data());
-    case DType::int16:
-      return from_field<std::int16_t>(type, proto.int32_data());
-    case DType::int8:
-      return from_field<std::int8_t>(type, proto.int32_data());
-    case DType::uint8:
-      return from_field<std::uint8_t>(type, proto.int32_data());
-    case DType::boolean:
-      return from_field<bool>(type, proto.int32_data());
-    default:
+  if (type.dtype == DType::boolean) return from_field<bool>(type, proto.int32_data());
+  return with_element_type(type.dtype, [&]<class T>(T) {
+    if constexpr (std::is_class_v<T>)
       return from_field<std::uint16_t>(type, proto.int32_data());
-  }
+    else if constexpr (std::is_same_v<T, float>)
+      return from_field<T>(type, proto.float_data());
+    else if constexpr (std::is_same_v<T, double>)
+      return from_field<T>(type, proto.double_data());
+    else if constexpr (std::is_same_v<T, std::int64_t>)
+      return from_field<T>(type, proto.int64_data());
+    else if constexpr (std::is_unsigned_v<T> && sizeof(T) >= 4)
+      return from_field<T>(type, proto.uint64_data());
+    else
+      return from_field<T>(type, proto.int32_data());
+  });
 }
 
 std::uint64_t parse_byte_count(const std::string& key, const std::string& text) {

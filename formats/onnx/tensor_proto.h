@@ -1,3 +1,4 @@
+// Reads ONNX tensors, inline or from external data.
 #pragma once
 
 #include <tandem/tensor.h>

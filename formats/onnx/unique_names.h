@@ -1,3 +1,4 @@
+// Makes up names for nodes and values that clash with none in the file.
 #pragma once
 
 #include <string>

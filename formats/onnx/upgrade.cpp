@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "formats/graph_file.h"
 #include "formats/onnx/refusals.h"
-#include "base/text.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Rewrites nodes of old opsets into the newest, as ONNX's version converter does.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Finds the graph, weights and library of a TVM model in its files.
 #pragma once
 
 #include <optional>

@@ -1,3 +1,4 @@
+// Reads the JSON of TVM's graph executor.
 #pragma once
 
 #include <tandem/tensor.h>

@@ -1,12 +1,11 @@
 #include "formats/tvm/library_file.h"
 
-#include <cctype>
 #include <cstdlib>
 #include <cstring>
 
-#include "formats/files/file_kinds.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/files/file_kinds.h"
 
 namespace tandem::tvm {
 namespace {
@@ -142,49 +141,18 @@ std::array<std::string_view, 2> LibraryFile::around_blob(std::string_view bytes)
   return {{{bytes.begin(), inside(blob_.begin())}, {inside(blob_.end()), bytes.end()}}};
 }
 
-std::map<std::uint64_t, std::string> LibraryFile::find_names(std::string_view prefix) const {
-  const auto is_in_name = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '.';
-  };
-  std::map<std::uint64_t, std::string> names;
+std::set<std::string> LibraryFile::names_starting(std::string_view prefix) const {
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
+  std::set<std::string> names;
   for (std::size_t index = 0; index < sections_.size(); ++index) {
     if (sections_[index].sh_type != SHT_PROGBITS || (sections_[index].sh_flags & SHF_ALLOC) == 0) continue;
-    const std::string_view section = contents(index).view;
-    for (const std::string_view data : around_blob(section)) {
+    for (const std::string_view data : around_blob(contents(index).view)) {
       for (std::size_t at = data.find(prefix); at != std::string_view::npos; at = data.find(prefix, at + 1)) {
-        const char* start = data.begin() + at;
-        names[sections_[index].sh_addr + (start - section.begin())] = {start,
-                                                                       std::find_if_not(start, data.end(), is_in_name)};
+        names.emplace(data.substr(at, data.find_first_not_of(letters, at) - at));
       }
     }
   }
   return names;
-}
-
-std::set<std::string> LibraryFile::names_starting(std::string_view prefix) const {
-  std::set<std::string> names;
-  for (const auto& [address, name] : find_names(prefix)) names.insert(name);
-  return names;
-}
-
-// The code holds the name's distance from the end of four bytes. LLVM does a function's work in a private one.
-std::set<std::string> LibraryFile::functions_using(const std::string& name) const {
-  if (header_.e_machine != EM_X86_64) return {};
-  std::map<std::uint64_t, std::string> uses = find_names(name);
-  std::erase_if(uses, [&](const auto& use) { return use.second != name; });
-  const std::size_t with_private = section_of_type(SHT_SYMTAB);
-  std::set<std::string> functions;
-  for (const Symbol& symbol : with_private < sections_.size() ? read_symbols(with_private) : symbols_) {
-    if (!symbol.is_function() || symbol.entry.st_shndx >= sections_.size()) continue;
-    const std::string_view code = contents(symbol).view;
-    for (std::size_t end = sizeof(std::int32_t); end <= code.size(); ++end) {
-      std::int32_t distance = 0;
-      std::memcpy(&distance, &code[end - sizeof distance], sizeof distance);
-      if (!uses.contains(symbol.entry.st_value + end + distance)) continue;
-      functions.insert(symbol.name.substr(0, symbol.name.rfind("_compute_")));
-    }
-  }
-  return functions;
 }
 
 std::map<std::size_t, std::string> LibraryFile::linked_to(const std::map<std::string, void*>& addresses) const {

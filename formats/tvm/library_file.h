@@ -1,3 +1,4 @@
+// Reads a TVM kernel library as an ELF file, without loading it.
 #pragma once
 
 #include <elf.h>
@@ -29,10 +30,6 @@ class LibraryFile {
   // The names in its constant data that start with `prefix`.
   std::set<std::string> names_starting(std::string_view prefix) const;
 
-  // The functions whose code refers to this name in the constant data. Only x86-64 code is understood, and that from
-  // LLVM only if it is not stripped.
-  std::set<std::string> functions_using(const std::string& name) const;
-
   // A copy in which each undefined symbol among `addresses` has that address. So the process need export nothing, and
   // the library cannot bind to a real TVM that is loaded too. It comes in pieces, to be written in the order of their
   // offsets, and without the embedded modules, which the code never reads.
@@ -48,9 +45,6 @@ class LibraryFile {
   };
 
   void leave_file();
-
-  // The address in the image, and the name there.
-  std::map<std::uint64_t, std::string> find_names(std::string_view prefix) const;
 
   // The parts of `bytes` before and after the embedded modules.
   std::array<std::string_view, 2> around_blob(std::string_view bytes) const;

@@ -4,11 +4,11 @@
 
 #include <array>
 
+#include "base/text.h"
+#include "base/type_code.h"
 #include "formats/files/file_kinds.h"
 #include "formats/files/mapped_file.h"
 #include "formats/files/raw_bytes.h"
-#include "base/text.h"
-#include "base/type_code.h"
 
 namespace tandem::tvm {
 namespace {

@@ -1,3 +1,4 @@
+// Reads TVM's binary formats: the params file, and the modules that are embedded in a library.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -11,7 +12,6 @@
 
 #include "graph/gpu_module.h"
 
-// TVM's binary serialisations.
 namespace tandem::tvm {
 
 // Part of a file, valid while `owner` lives.

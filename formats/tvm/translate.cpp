@@ -6,10 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "formats/files/mapped_file.h"
-#include "formats/tvm/weight_names.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/files/mapped_file.h"
+#include "formats/tvm/weight_names.h"
 
 namespace tandem::tvm {
 namespace {

@@ -1,3 +1,4 @@
+// Turns a TVM graph into Tandem's nodes.
 #pragma once
 
 #include <functional>

@@ -1,3 +1,4 @@
+// Guesses which arguments of a TVM graph are weights, so that a missing one can be reported.
 #pragma once
 
 #include <set>

@@ -1,3 +1,4 @@
+// Reads the axes and pads of a call from its attributes and constant inputs.
 #pragma once
 
 #include "graph/operator.h"

@@ -1,3 +1,4 @@
+// Shorthand for writing an operator in terms of others, as an ONNX function body does.
 #pragma once
 
 #include "graph/ops/rules.h"

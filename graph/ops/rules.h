@@ -1,9 +1,9 @@
+// The list of operator families, and the checks and attribute declarations that their definitions share.
 #pragma once
 
-#include "graph/operator.h"
 #include "base/text.h"
+#include "graph/operator.h"
 
-// The words that operators are defined in.
 namespace tandem::ops {
 
 // The families, each in the file of its name.

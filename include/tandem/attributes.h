@@ -1,3 +1,4 @@
+// The attributes of a node, as a custom operator sees them.
 #pragma once
 
 #include <tandem/export.h>

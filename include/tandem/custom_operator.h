@@ -1,3 +1,4 @@
+// Operators that an application adds.
 #pragma once
 
 #include <tandem/attributes.h>

@@ -1,3 +1,4 @@
+// Names a device, such as cuda:1.
 #pragma once
 
 #include <tandem/export.h>

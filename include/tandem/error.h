@@ -1,3 +1,4 @@
+// How Tandem reports a failure.
 #pragma once
 
 #include <tandem/export.h>

@@ -1,3 +1,4 @@
+// The macro that marks the public API.
 #pragma once
 
 // Marks what the shared library exports. All else in it is hidden.

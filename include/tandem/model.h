@@ -1,3 +1,4 @@
+// Model, which is a loaded graph, and Session, which runs it.
 #pragma once
 
 #include <tandem/export.h>

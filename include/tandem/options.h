@@ -1,3 +1,4 @@
+// The settings with which a Model is loaded.
 #pragma once
 
 #include <tandem/custom_operator.h>

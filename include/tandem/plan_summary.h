@@ -1,3 +1,4 @@
+// What Model::plan returns.
 #pragma once
 
 #include <tandem/device_id.h>

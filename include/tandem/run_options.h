@@ -1,3 +1,4 @@
+// Deadlines, cancellation and callbacks for one run.
 #pragma once
 
 #include <tandem/export.h>

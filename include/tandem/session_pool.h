@@ -1,3 +1,4 @@
+// Runs one Model for many threads.
 #pragma once
 
 #include <tandem/export.h>

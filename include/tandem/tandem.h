@@ -1,3 +1,4 @@
+// Includes the whole C++ API.
 #pragma once
 
 #include <tandem/attributes.h>

@@ -1,3 +1,4 @@
+// Tensors, their element types and shapes, and the descriptions of a model's inputs and outputs.
 #pragma once
 
 #include <tandem/device_id.h>

@@ -1,3 +1,4 @@
+// The release of the library.
 #pragma once
 
 #include <tandem/export.h>

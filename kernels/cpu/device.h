@@ -1,3 +1,4 @@
+// The CPU back end: its Target and its Device.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// Runs a single call on the CPU at once, for constant folding.
 #pragma once
 
 #include <vector>

@@ -1,11 +1,11 @@
+// The CPU's tuned kernels. Each family answers nothing for a group that is not its own, or that a later one does
+// better.
 #pragma once
 
 #include <optional>
 
 #include "graph/target.h"
 
-// The CPU's tuned kernels. Each family answers nothing for a group that is not its own, or that a later one does
-// better.
 namespace tandem::cpu {
 
 // Whether a group that starts with a convolution or a matrix product is one that oneDNN should take whole.

@@ -7,8 +7,8 @@
 #include "graph/ops/axes.h"
 #include "graph/ops/nn/window.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/loops/loops.h"
+#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/tuning.h"
 
 namespace tandem::cpu {

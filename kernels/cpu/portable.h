@@ -1,3 +1,4 @@
+// Runs the portable kernels on the CPU.
 #pragma once
 
 #include "graph/target.h"

@@ -1,3 +1,4 @@
+// The settings on which the choice of a CPU kernel depends.
 #pragma once
 
 #include "kernels/cpu/simd/routines.h"

@@ -26,16 +26,16 @@ std::optional<Epilogue> match(const Group& group) {
 }
 
 // Tensor cores want the channels last. The strict float32 engines want them first, and would transpose every tensor.
-Arrangement arrangement_for(DType dtype, Precision precision) {
+LayoutRule arrangement_for(DType dtype, Precision precision) {
   return dtype == DType::float32 && precision != Precision::tf32 ? row_major : channels_last;
 }
 
-Packed folded_filter(const Operand& weights, const Folding& folding, DType dtype, const Strides& strides) {
-  const auto fill = [folding, dtype, strides](std::span<const Tensor> sources, std::byte* packed) {
-    store_reals(folding.scaled_weights(sources, 0), dtype, strides, packed);
+Packed folded_filter(const Operand& weights, const ChannelAffine& affine, DType dtype, const Strides& strides) {
+  const auto fill = [affine, dtype, strides](std::span<const Tensor> sources, std::byte* packed) {
+    store_reals(affine.scaled_weights(sources, 0), dtype, strides, packed);
   };
-  return {.sources = folding.weight_sources(weights.value),
-          .form = concat(dtype, " filter with strides ", strides, " of ", folding.form()),
+  return {.sources = affine.weight_sources(weights.value),
+          .form = concat(dtype, " filter with strides ", strides, " of ", affine.form()),
           .bytes = TensorType{dtype, weights.shape()}.bytes(),
           .fill = fill};
 }
@@ -44,7 +44,7 @@ std::optional<DnnTensor> add_bias(DnnCall& call, const Epilogue& epilogue, const
   Shape shape(output.shape.size(), 1);
   shape[1] = output.shape[1];
   if (epilogue.bias) return call.image_at(call.read(epilogue.bias, {1}).address, shape);
-  if (epilogue.folding.shifts()) return call.pack_image(epilogue.folding.bias(output.dtype), shape);
+  if (epilogue.affine.shifts()) return call.pack_image(epilogue.affine.bias(output.dtype), shape);
   return std::nullopt;
 }
 
@@ -64,13 +64,13 @@ std::optional<KernelChoice> choose_convolution(const Group& group, const Context
   const Call& conv = group.front();
   const Operand& weights = conv.inputs[1];
   const TensorType& output = conv.outputs[0].type;
-  const Arrangement arrange = arrangement_for(output.dtype, context.precision);
+  const LayoutRule arrange = arrangement_for(output.dtype, context.precision);
 
   DnnCall call(output.dtype, arrange);
   DnnConvolution work{.input = call.read_image(conv.inputs[0]), .window = image_window(window_of(conv))};
-  if (epilogue->folding.scales()) {
+  if (epilogue->affine.scales()) {
     const Shape& shape = weights.shape();
-    work.filter = call.pack_image(folded_filter(weights, epilogue->folding, output.dtype, arrange(shape)), shape);
+    work.filter = call.pack_image(folded_filter(weights, epilogue->affine, output.dtype, arrange(shape)), shape);
   } else {
     work.filter = call.read_image(weights);
   }

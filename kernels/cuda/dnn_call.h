@@ -1,3 +1,4 @@
+// Collects the operands and layouts of a cuDNN kernel, without cuDNN's headers.
 #pragma once
 
 #include <optional>
@@ -16,13 +17,13 @@ bool suits_dnn(const TensorType& type);
 Shape image_shape(Shape shape);
 DnnWindow image_window(const Window& window);
 
-using Arrangement = Strides (*)(const Shape&);  // Such as channels_last.
+using LayoutRule = Strides (*)(const Shape&);  // Such as channels_last.
 
 // Gathers the operands of one cuDNN kernel, and says where each will be.
 class DnnCall {
  public:
   // `arrange` lays out its images and its output.
-  DnnCall(DType dtype, Arrangement arrange) : dtype_(dtype), arrange_(arrange) {}
+  DnnCall(DType dtype, LayoutRule arrange) : dtype_(dtype), arrange_(arrange) {}
 
   // An operand with these strides. A constant is converted to the kernel's type.
   DnnTensor read(const Operand& operand, const Strides& strides);
@@ -40,7 +41,7 @@ class DnnCall {
   int next_address() const { return static_cast<int>(operands_.size()); }
 
   DType dtype_;
-  Arrangement arrange_;
+  LayoutRule arrange_;
   decltype(KernelChoice::operands) operands_;
 };
 

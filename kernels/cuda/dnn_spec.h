@@ -1,3 +1,4 @@
+// Work for cuDNN, as plain data. Sums are in float32, whatever the tensors' type.
 #pragma once
 
 #include <tandem/attributes.h>
@@ -8,7 +9,6 @@
 
 #include "base/layout.h"
 
-// Work for cuDNN, as plain data. Sums are in float32, whatever the tensors' type.
 namespace tandem::cuda {
 
 inline constexpr std::size_t dnn_alignment = 16;  // In bytes, of every tensor.

@@ -1,3 +1,4 @@
+// The interface of the CUDA plugin, libtandem_cuda.so, and the function that loads it.
 #pragma once
 
 #include <array>

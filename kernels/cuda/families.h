@@ -1,10 +1,10 @@
+// The GPU's library kernels. Each family answers nothing for a group that is not its own, or that its library refuses.
 #pragma once
 
 #include <optional>
 
 #include "kernels/cuda/vendor.h"
 
-// The GPU's library kernels. Each family answers nothing for a group that is not its own, or that its library refuses.
 namespace tandem::cuda {
 
 struct Context {

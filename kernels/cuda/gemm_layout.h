@@ -1,3 +1,4 @@
+// Chooses the layouts in which cuBLASLt reads and writes a matrix product.
 #pragma once
 
 #include <optional>

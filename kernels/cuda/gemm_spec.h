@@ -1,3 +1,4 @@
+// Work for cuBLASLt, as plain data. Sums are in float32, or in float64 for that type.
 #pragma once
 
 #include <optional>
@@ -5,7 +6,6 @@
 
 #include "base/layout.h"
 
-// Work for cuBLASLt, as plain data. Sums are in float32, or in float64 for that type.
 namespace tandem::cuda {
 
 // Where a batch of matrices lies. Counts are in elements.

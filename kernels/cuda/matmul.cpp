@@ -27,20 +27,20 @@ std::optional<Epilogue> match_matmul(const Group& group) {
 // Gathers the operands of one kernel, and says where each will be.
 class GemmCall {
  public:
-  GemmCall(const Call& call, GemmLayout layout, const Folding& folding, const Context& context)
+  GemmCall(const Call& call, GemmLayout layout, const ChannelAffine& affine, const Context& context)
       : call_(call), context_(context), spec_(std::move(layout.spec)) {
-    const bool folds = call.inputs[1].constant && !folding.steps.empty();
+    const bool folds = call.inputs[1].constant && !affine.steps.empty();
     spec_.allows_tf32 = spec_.dtype == DType::float32 && context.precision == Precision::tf32;
-    spec_.alpha = folds ? 1 : folding.alpha;
+    spec_.alpha = folds ? 1 : affine.alpha;
     spec_.a.address = add_factor(call.inputs[0], layout.a, {});
-    spec_.b.address = add_factor(call.inputs[1], layout.b, folds ? folding : Folding{});
+    spec_.b.address = add_factor(call.inputs[1], layout.b, folds ? affine : ChannelAffine{});
   }
 
   std::optional<KernelChoice> finish_with(const Epilogue& epilogue) && {
     if (epilogue.bias) {
       spec_.bias = add(Read{epilogue.bias.value, row_major(epilogue.bias.shape()), buffer_alignment});
-    } else if (epilogue.folding.shifts()) {
-      spec_.bias = add(epilogue.folding.bias(spec_.dtype));
+    } else if (epilogue.affine.shifts()) {
+      spec_.bias = add(epilogue.affine.bias(spec_.dtype));
     }
     if (const Operand& residual = epilogue.residual; residual) {
       spec_.addend = add_factor(residual, {residual.value, row_major(residual.shape()), buffer_alignment, true}, {});
@@ -68,14 +68,14 @@ class GemmCall {
   }
 
   // A constant is converted to the kernel's type, and scaled.
-  int add_factor(const Operand& operand, const Read& read, const Folding& folding) {
-    if (operand.dtype() == spec_.dtype && !folding.scales()) return add(read);
+  int add_factor(const Operand& operand, const Read& read, const ChannelAffine& affine) {
+    if (operand.dtype() == spec_.dtype && !affine.scales()) return add(read);
     const int axis = call_.is("Gemm") && call_.attrs.flag("transB") ? 0 : operand.rank() - 1;
-    const auto fill = [folding, axis, dtype = spec_.dtype, read](std::span<const Tensor> sources, std::byte* packed) {
-      store_reals(folding.scaled_weights(sources, axis), dtype, read.strides, packed);
+    const auto fill = [affine, axis, dtype = spec_.dtype, read](std::span<const Tensor> sources, std::byte* packed) {
+      store_reals(affine.scaled_weights(sources, axis), dtype, read.strides, packed);
     };
-    const std::string scale = folding.scales() ? concat(", along axis ", axis, ' ', folding.form()) : "";
-    return add(Packed{.sources = folding.weight_sources(operand.value),
+    const std::string scale = affine.scales() ? concat(", along axis ", axis, ' ', affine.form()) : "";
+    return add(Packed{.sources = affine.weight_sources(operand.value),
                       .form = concat(spec_.dtype, " with strides ", read.strides, scale),
                       .bytes = TensorType{spec_.dtype, operand.shape()}.bytes(),
                       .fill = fill});
@@ -84,9 +84,9 @@ class GemmCall {
   // Copies the operand at `address`, broadcast, to the output, which is at the next.
   portable::Pass spread(const Operand& operand, int address) const {
     const Group group{call_};
-    portable::Draft draft(group);
-    const portable::View from = draft.read(operand);
-    const portable::View to = draft.write(0, row_major(call_.outputs[0].shape()));
+    portable::PassBuilder builder(group);
+    const portable::View from = builder.read(operand);
+    const portable::View to = builder.write(0, row_major(call_.outputs[0].shape()));
     portable::Chain chain;
     chain.arrays[0] = to.array;
     chain.arrays[0].address = address + 1;
@@ -134,13 +134,13 @@ std::optional<KernelChoice> choose_matmul(const Group& group, const Context& con
   const std::optional<GemmLayout> layout = is_product_of_reals(call) ? lay_out_gemm(call) : std::nullopt;
   if (!layout) return std::nullopt;
   if (const std::optional<Epilogue> epilogue = match_matmul(group)) {
-    if (auto choice = GemmCall(call, *layout, epilogue->folding, context).finish_with(*epilogue)) {
+    if (auto choice = GemmCall(call, *layout, epilogue->affine, context).finish_with(*epilogue)) {
       choice->outputs.resize(group.back().outputs.size());
       return choice;
     }
   }
   if (group.size() > 1) return std::nullopt;
-  const Folding scale{.alpha = call.is("Gemm") ? call.attrs.real("alpha") : 1};
+  const ChannelAffine scale{.alpha = call.is("Gemm") ? call.attrs.real("alpha") : 1};
   return GemmCall(call, *layout, scale, context).finish_plainly();
 }
 

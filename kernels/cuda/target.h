@@ -1,3 +1,4 @@
+// The GPU's Target, which chooses kernels whether or not the GPU is present.
 #pragma once
 
 #include <memory>

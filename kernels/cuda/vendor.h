@@ -1,3 +1,4 @@
+// The seam between the choice of kernels, which needs no NVIDIA header, and the code that calls NVIDIA's libraries.
 #pragma once
 
 #include <tandem/options.h>
@@ -11,7 +12,6 @@ namespace tandem::portable {
 struct Pass;
 }
 
-// The seam between the choice of kernels, which needs no NVIDIA header, and the code that calls NVIDIA's libraries.
 namespace tandem::cuda {
 
 struct DnnSpec;   // kernels/cuda/dnn_spec.h

@@ -1,8 +1,8 @@
+// Arithmetic on one element. T is float, double or an integer type. Integers wrap, and nothing is undefined.
 #pragma once
 
 #include "kernels/portable/elementary.h"
 
-// Arithmetic on one element. T is float, double or an integer type. Integers wrap, and nothing is undefined.
 namespace tandem::portable {
 
 template <class T>

@@ -1,3 +1,4 @@
+// How a portable kernel reads and writes memory whose element type is known only at run time.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -7,7 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "base/half.h"
+#include "base/elements.h"
 
 namespace tandem::portable {
 
@@ -45,7 +46,7 @@ struct Arrays {
 // As static_cast, but defined for all values: a real goes to 64 bits first, saturating, with NaN as 0; integers wrap.
 template <class To, class From>
 TANDEM_PORTABLE To convert(From value) {
-  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+  if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && std::is_floating_point_v<From>) {
     if (std::is_same_v<To, std::uint64_t> && value >= 0) {
       return static_cast<To>(value < 0x1p64F ? static_cast<std::uint64_t>(value) : UINT64_MAX);
     }
@@ -58,64 +59,18 @@ TANDEM_PORTABLE To convert(From value) {
 
 template <class T>
 TANDEM_PORTABLE T load(DType dtype, const void* data, Index index) {
-  switch (dtype) {
-    case DType::float32:
-      return convert<T>(static_cast<const float*>(data)[index]);
-    case DType::float64:
-      return convert<T>(static_cast<const double*>(data)[index]);
-    case DType::float16:
-      return convert<T>(from_float16(static_cast<const std::uint16_t*>(data)[index]));
-    case DType::bfloat16:
-      return convert<T>(from_bfloat16(static_cast<const std::uint16_t*>(data)[index]));
-    case DType::boolean:
-      return convert<T>(static_cast<const std::uint8_t*>(data)[index] != 0);
-    case DType::int8:
-      return convert<T>(static_cast<const std::int8_t*>(data)[index]);
-    case DType::int16:
-      return convert<T>(static_cast<const std::int16_t*>(data)[index]);
-    case DType::int32:
-      return convert<T>(static_cast<const std::int32_t*>(data)[index]);
-    case DType::int64:
-      return convert<T>(static_cast<const std::int64_t*>(data)[index]);
-    case DType::uint8:
-      return convert<T>(static_cast<const std::uint8_t*>(data)[index]);
-    case DType::uint16:
-      return convert<T>(static_cast<const std::uint16_t*>(data)[index]);
-    case DType::uint32:
-      return convert<T>(static_cast<const std::uint32_t*>(data)[index]);
-    default:
-      return convert<T>(static_cast<const std::uint64_t*>(data)[index]);
-  }
+  return with_element_type(dtype, [=](auto zero) {
+    using Element = decltype(zero);
+    return convert<T, ValueOf<Element>>(static_cast<const Element*>(data)[index]);
+  });
 }
 
 template <class T>
 TANDEM_PORTABLE void store(DType dtype, void* data, Index index, T value) {
-  const auto put = [&](auto element) { static_cast<decltype(element)*>(data)[index] = element; };
-  switch (dtype) {
-    case DType::float32:
-      return put(convert<float>(value));
-    case DType::float64:
-      return put(convert<double>(value));
-    case DType::float16:
-      return put(to_float16(convert<float>(value)));
-    case DType::bfloat16:
-      return put(to_bfloat16(convert<float>(value)));
-    case DType::boolean:
-      return put(static_cast<std::uint8_t>(value != 0));
-    case DType::int8:
-    case DType::uint8:
-      return put(convert<std::uint8_t>(value));
-    case DType::int16:
-    case DType::uint16:
-      return put(convert<std::uint16_t>(value));
-    case DType::int32:
-    case DType::uint32:
-      return put(convert<std::uint32_t>(value));
-    case DType::int64:
-      return put(convert<std::int64_t>(value));
-    default:
-      return put(convert<std::uint64_t>(value));
-  }
+  with_element_type(dtype, [=](auto zero) {
+    using Element = decltype(zero);
+    static_cast<Element*>(data)[index] = Element(convert<ValueOf<Element>>(value));
+  });
 }
 
 template <class T>
@@ -128,29 +83,14 @@ TANDEM_PORTABLE void store(const Array& array, Index index, T value) {
   store(array.dtype, array.data, index, value);
 }
 
-// What `value` would be after a trip through memory of type `dtype`.
+// What `value` would be after a trip through memory of a narrow type. Float32, bool and 64-bit types leave it as it is.
 template <class T>
 TANDEM_PORTABLE T narrow(DType dtype, T value) {
-  switch (dtype) {
-    case DType::float16:
-      return convert<T>(from_float16(to_float16(convert<float>(value))));
-    case DType::bfloat16:
-      return convert<T>(from_bfloat16(to_bfloat16(convert<float>(value))));
-    case DType::int8:
-      return convert<T>(convert<std::int8_t>(value));
-    case DType::int16:
-      return convert<T>(convert<std::int16_t>(value));
-    case DType::int32:
-      return convert<T>(convert<std::int32_t>(value));
-    case DType::uint8:
-      return convert<T>(convert<std::uint8_t>(value));
-    case DType::uint16:
-      return convert<T>(convert<std::uint16_t>(value));
-    case DType::uint32:
-      return convert<T>(convert<std::uint32_t>(value));
-    default:
-      return value;
-  }
+  return with_element_type(dtype, [=](auto zero) {
+    using Element = decltype(zero);
+    if (sizeof(Element) == 8 || std::is_same_v<Element, float> || std::is_same_v<Element, Bool8>) return value;
+    return convert<T, ValueOf<Element>>(Element(convert<ValueOf<Element>>(value)));
+  });
 }
 
 // Calls `work` with a zero of the type that stands for `dtype` in arithmetic. Real is the one for floats up to 32 bits.

@@ -1,3 +1,4 @@
+// The elementwise kernel: it interprets a short list of fused operations for each element.
 #pragma once
 
 #include "kernels/portable/opcode.h"

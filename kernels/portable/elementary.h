@@ -1,9 +1,9 @@
+// The functions of one real that networks spend time in. They are the C library's, except for float on the host, where
+// a call would keep a loop from vectorising: those have no branches, and a relative error below 1e-6.
 #pragma once
 
 #include "kernels/portable/array.h"
 
-// The functions of one real that networks spend time in. They are the C library's, except for float on the host, where
-// a call would keep a loop from vectorising: those have no branches, and a relative error below 1e-6.
 namespace tandem::portable {
 
 template <class T>

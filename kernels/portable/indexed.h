@@ -1,9 +1,9 @@
+// The kernels of Gather, Scatter and Resize: functors that find their elements through an array of indices.
 #pragma once
 
 #include "kernels/portable/arithmetic.h"
 #include "kernels/portable/movement.h"
 
-// Functors that find their elements through an array of indices.
 namespace tandem::portable {
 
 TANDEM_PORTABLE inline void raise_fault(const Array& flag) {

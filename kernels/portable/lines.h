@@ -1,9 +1,9 @@
+// The kernels of ArgMax and CumSum: functors that go along one axis, element by element.
 #pragma once
 
 #include "kernels/portable/arithmetic.h"
 #include "kernels/portable/walk.h"
 
-// Functors that go along one axis, element by element.
 namespace tandem::portable {
 
 // Finds where in a piece of a line the greatest or least element is. NaN beats every number.

@@ -1,8 +1,8 @@
+// The kernels of copies, Pad and Trilu: functors that move elements without looking at them.
 #pragma once
 
 #include "kernels/portable/walk.h"
 
-// Functors that move elements without looking at them.
 namespace tandem::portable {
 
 // Where some consecutive elements of an output come from.

@@ -1,8 +1,8 @@
+// The operations of the elementwise kernel, and their arithmetic.
 #pragma once
 
 #include "kernels/portable/arithmetic.h"
 
-// The steps that a chain is made of.
 namespace tandem::portable {
 
 enum class Opcode : std::uint8_t {

@@ -1,9 +1,10 @@
+// The kernels of Conv and the pools: functors that slide a window over an input. With fewer than three spatial axes,
+// the first ones have size 1.
 #pragma once
 
 #include "kernels/portable/arithmetic.h"
 #include "kernels/portable/walk.h"
 
-// Functors that slide a window over an input. With fewer than three spatial axes, the first ones have size 1.
 namespace tandem::portable {
 
 inline constexpr int spatial_axes = 3;

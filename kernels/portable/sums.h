@@ -1,9 +1,10 @@
+// The kernels of reductions and products: functors that combine many elements into each output. Reals add up in double,
+// so long sums lose nothing.
 #pragma once
 
 #include "kernels/portable/arithmetic.h"
 #include "kernels/portable/walk.h"
 
-// Functors that combine many elements into each output. Reals add up in double, so long sums lose nothing.
 namespace tandem::portable {
 
 struct Reduce : Arrays {

@@ -1,3 +1,4 @@
+// Index arithmetic for strided tensors: from the number of an element to its offset.
 #pragma once
 
 #include <vector>

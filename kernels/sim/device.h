@@ -1,3 +1,4 @@
+// The simulated accelerator, `sim`.
 #pragma once
 
 #include <tandem/options.h>

@@ -1,3 +1,4 @@
+// The memory of all sims in the process. An address that is handed out faults when touched; the bytes lie elsewhere.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,6 @@
 
 #include "kernels/device.h"
 
-// The memory of all sims in the process. An address that is handed out faults when touched; the bytes lie elsewhere.
 namespace tandem::sim {
 
 // Every byte starts as 0xff, which makes NaN in each floating-point type.

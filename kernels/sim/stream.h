@@ -1,3 +1,4 @@
+// The queue of a simulated accelerator.
 #pragma once
 
 #include <tandem/options.h>
@@ -12,8 +13,8 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/device.h"
 #include "base/threads/fork.h"
+#include "kernels/device.h"
 
 namespace tandem::sim {
 

@@ -1,3 +1,4 @@
+// How TVM's generated code, of versions 0.5 to 0.19, calls and is called.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 #include "base/type_code.h"
 
-// How TVM's generated code, of versions 0.5 to 0.19, calls and is called.
 namespace tandem::tvm {
 
 // What the code assumes of every tensor and workspace, and never checks. Some versions ask for only 64.

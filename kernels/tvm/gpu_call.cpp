@@ -27,21 +27,21 @@ cuda::Geometry geometry_of(const GpuModule::Kernel& kernel, const Arguments& arg
 }
 
 Callable launcher(const GpuModule::Kernel& kernel, std::size_t module, std::size_t index) {
-  return [kernel, module, index](const Arguments& arguments, Context& context, Pool& pool) {
+  return [kernel, module, index](const Arguments& arguments, Context& context, WorkspaceStack& stack) {
     const std::size_t count = kernel.parameters.size();
     if (context.modules.empty()) throw Error({.cause = concat("it is a CUDA kernel, but runs on ", context.device)});
     if (arguments.values.size() != count + kernel.extents.size()) {
       throw Error({.cause = concat("it takes ", count + kernel.extents.size(), " arguments, but was given ",
                                    arguments.values.size())});
     }
-    auto* values = reinterpret_cast<Argument*>(pool.take(count * (sizeof(Argument) + sizeof(void*))));
+    auto* values = reinterpret_cast<Argument*>(stack.take(count * (sizeof(Argument) + sizeof(void*))));
     auto* addresses = reinterpret_cast<void**>(values + count);
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = narrowed(arguments.values[i], kernel.parameters[i]);
       addresses[i] = &values[i];
     }
     context.modules[module]->launch(index, geometry_of(kernel, arguments), addresses, context.queue);
-    pool.give_back(values);
+    stack.give_back(values);
   };
 }
 

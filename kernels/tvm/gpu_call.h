@@ -1,3 +1,4 @@
+// Launches the CUDA kernels that a TVM function asks for.
 #pragma once
 
 #include "graph/gpu_module.h"

@@ -1,8 +1,8 @@
+// The conversions of float16 that LLVM's code expects of its runtime, in the registers that it uses.
 #pragma once
 
 #include <cstdint>
 
-// The conversions of float16 that LLVM's code expects of its runtime, in the registers that it uses.
 namespace tandem::tvm {
 
 // Newer compilers pass a half in the low bits of a floating-point register, and older ones as an integer.

@@ -1,3 +1,4 @@
+// Wraps a function of a TVM library as a Tandem kernel.
 #pragma once
 
 #include <memory>

@@ -99,9 +99,10 @@ std::shared_ptr<Context> Library::context_for(DeviceId device, Queue& queue) con
 
   const auto context = std::make_shared<Context>(gpu_kernels_, queue, device);
   const bool is_gpu = device.type == DeviceType::cuda;
-  context->host_pools.assign(threads_, is_gpu ? Pool(queue.allocators.host) : Pool(queue.allocators.own));
+  context->host_stacks.assign(threads_,
+                              is_gpu ? WorkspaceStack(queue.allocators.host) : WorkspaceStack(queue.allocators.own));
   if (is_gpu) {
-    context->gpu_pool.emplace(queue.allocators.own, &queue);
+    context->gpu_stack.emplace(queue.allocators.own, &queue);
     context->modules = modules_on(device);
   }
   contexts_[&queue] = context;

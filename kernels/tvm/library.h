@@ -1,3 +1,4 @@
+// Loads a TVM kernel library into the process.
 #pragma once
 
 #include <map>

@@ -24,7 +24,7 @@ struct Frame {
 // The services take no pointer to their runtime, so each thread notes whom it works for.
 struct Worker {
   Frame* frame = nullptr;
-  Pool* host_pool = nullptr;
+  WorkspaceStack* host_stack = nullptr;
   bool in_task = false;
 };
 
@@ -55,10 +55,10 @@ void set_last_error(const char* message) {
   status_of([&] { throw code_failure(printable(message)); });
 }
 
-Pool& pool_for(DeviceType type) {
-  if (type != DeviceType::cuda) return *worker.host_pool;
-  if (!worker.frame->context.gpu_pool) throw code_failure("it asks for memory on a GPU, but does not run on one");
-  return *worker.frame->context.gpu_pool;
+WorkspaceStack& pool_for(DeviceType type) {
+  if (type != DeviceType::cuda) return *worker.host_stack;
+  if (!worker.frame->context.gpu_stack) throw code_failure("it asks for memory on a GPU, but does not run on one");
+  return *worker.frame->context.gpu_stack;
 }
 
 void* allocate_workspace(DeviceType type, int /*index*/, std::uint64_t bytes, int /*kind*/, int /*bits*/) {
@@ -87,21 +87,22 @@ using Task = int (*)(int index, TaskEnvironment* environment, void* closure);
 int parallel_launch(Task task, void* closure, int wanted) {
   const Worker caller = worker;
   if (caller.frame == nullptr) return -1;
-  std::vector<Pool>& pools = caller.frame->context.host_pools;
+  std::vector<WorkspaceStack>& stacks = caller.frame->context.host_stacks;
   Team team;
   const auto take_share = [&](int thread, int threads) {
     const int count = wanted > 0 ? wanted : threads;
     TaskEnvironment environment{count <= threads ? &team : nullptr, count};
-    const Worker before = std::exchange(worker, {caller.frame, thread == 0 ? caller.host_pool : &pools[thread], true});
+    const Worker before =
+        std::exchange(worker, {caller.frame, thread == 0 ? caller.host_stack : &stacks[thread], true});
     for (int index = thread; index < count; index += threads) {
       if (task(index, &environment, closure) != 0) team.failed = true;
     }
     worker = before;
   };
-  if (caller.in_task || pools.size() == 1) {
+  if (caller.in_task || stacks.size() == 1) {
     take_share(0, 1);
   } else {
-    cpu::ThreadTeam threads(static_cast<int>(pools.size()));
+    ThreadTeam threads(static_cast<int>(stacks.size()));
     threads.run(threads.size(), [&](int thread) { take_share(thread, threads.size()); });
   }
   return team.failed ? -1 : 0;
@@ -120,14 +121,16 @@ int parallel_barrier(int /*index*/, TaskEnvironment* environment) {
 }
 
 // Launches name their GPU themselves, so there is only the type to check.
-void set_device(const Arguments& arguments, Context& context, Pool& /*pool*/) {
+void set_device(const Arguments& arguments, Context& context, WorkspaceStack& /*stack*/) {
   if (arguments.integer(0) == static_cast<int>(context.device.type)) return;
   throw code_failure(concat("it was compiled for DLPack device type ", arguments.integer(0), ", not ", context.device));
 }
 
 const Callables& own_callables() {
-  const auto on_host = [](void (*function)(const Arguments&, Pool&)) {
-    return [function](const Arguments& arguments, Context& /*context*/, Pool& pool) { function(arguments, pool); };
+  const auto on_host = [](void (*function)(const Arguments&, WorkspaceStack&)) {
+    return [function](const Arguments& arguments, Context& /*context*/, WorkspaceStack& stack) {
+      function(arguments, stack);
+    };
   };
   static const Callables callables = {{"__tvm_set_device", set_device},
                                       {"tvm.contrib.sort.argsort", on_host(argsort)},
@@ -154,7 +157,7 @@ int call_function(const Callables::value_type* handle, const Argument* values, c
   *result_tag = Tag::null;
   return status_of([&] {
     located([&] { return printable(handle->first); },
-            [&] { handle->second({std::span(values, count), tags}, worker.frame->context, *worker.host_pool); });
+            [&] { handle->second({std::span(values, count), tags}, worker.frame->context, *worker.host_stack); });
   });
 }
 
@@ -202,13 +205,13 @@ EntryPoints registered_during(const std::function<void()>& load) {
 
 void call(EntryPoint function, std::span<Argument> arguments, Tag* tags, Context& context) {
   if (std::exchange(context.may_have_loans, false)) {
-    for (Pool& pool : context.host_pools) pool.reclaim();
-    if (context.gpu_pool) context.gpu_pool->reclaim();
+    for (WorkspaceStack& stack : context.host_stacks) stack.reclaim();
+    if (context.gpu_stack) context.gpu_stack->reclaim();
   }
   Frame frame{context};
   Argument result{};
   Tag result_tag = Tag::null;
-  worker = {&frame, context.host_pools.data()};
+  worker = {&frame, context.host_stacks.data()};
   const int status =
       function(arguments.data(), tags, static_cast<int>(arguments.size()), &result, &result_tag, nullptr);
   worker = {};

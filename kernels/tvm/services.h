@@ -1,3 +1,4 @@
+// The runtime functions that TVM's generated code calls. No exception crosses that code's frames.
 #pragma once
 
 #include <array>
@@ -11,13 +12,12 @@
 #include "kernels/tvm/convention.h"
 #include "kernels/tvm/workspace_stack.h"
 
-// What generated code asks of its runtime. No exception crosses that code's frames.
 namespace tandem::tvm {
 
 struct Context;
 
 // A function that the code looks up by name. It remembers the address for good, so one holds nothing of a Session's.
-using Callable = std::function<void(const Arguments&, Context&, Pool& host_pool)>;
+using Callable = std::function<void(const Arguments&, Context&, WorkspaceStack& host_stack)>;
 using Callables = std::map<std::string, Callable, std::less<>>;
 using EntryPoints = std::map<std::string, EntryPoint>;
 using LoadedModules = std::vector<std::shared_ptr<const cuda::Module>>;
@@ -27,8 +27,9 @@ struct Context {
   const Callables& gpu_kernels;
   Queue& queue;
   DeviceId device;
-  std::vector<Pool> host_pools = {};  // One for each thread; the first is the caller's. A sim's threads are its own.
-  std::optional<Pool> gpu_pool = {};
+  std::vector<WorkspaceStack> host_stacks =
+      {};  // One for each thread; the first is the caller's. A sim's threads are its own.
+  std::optional<WorkspaceStack> gpu_stack = {};
   LoadedModules modules = {};
   bool may_have_loans = false;  // The last call failed, and so kept its workspaces.
 };

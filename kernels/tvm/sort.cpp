@@ -1,10 +1,9 @@
 #include "kernels/tvm/sort.h"
 
-#include <cstring>
 #include <numeric>
 
-#include "base/half.h"
 #include "base/text.h"
+#include "kernels/portable/array.h"
 #include "kernels/sort_key.h"
 
 namespace tandem::tvm {
@@ -14,12 +13,7 @@ namespace {
 class Elements {
  public:
   explicit Elements(const TensorHeader& header)
-      : data_(header.data + header.byte_offset),
-        dtype_(tvm_type(header.dtype)),
-        size_(size_of(dtype_)),
-        shape_(header.shape, header.rank),
-        is_real_(is_floating(dtype_)),
-        has_sign_(header.dtype.kind == TypeCode::Kind::integer) {
+      : data_(header.data + header.byte_offset), dtype_(tvm_type(header.dtype)), shape_(header.shape, header.rank) {
     if (header.device_type == DeviceType::cuda) throw Error({.cause = "it cannot sort a tensor on a GPU"});
   }
 
@@ -31,44 +25,26 @@ class Elements {
 
   // Rises with the element.
   std::uint64_t key(std::int64_t index) const {
-    return is_real_ ? sort_key(real(index)) : bits(index) << (64 - 8 * size_) ^ (has_sign_ ? key_sign_bit : 0);
+    std::uint64_t key = 0;
+    portable::with_arithmetic<double>(dtype_,
+                                      [&]<class T>(T) { key = sort_key(portable::load<T>(dtype_, data_, index)); });
+    return key;
   }
 
-  std::uint64_t bits(std::int64_t index) const {
-    std::uint64_t word = 0;
-    copy_element(&word, data_ + index * size_);
-    return word;
-  }
+  std::int64_t number(std::int64_t index) const { return portable::load<std::int64_t>(dtype_, data_, index); }
+  void set_number(std::int64_t index, std::int64_t number) const { portable::store(dtype_, data_, index, number); }
 
-  void set_bits(std::int64_t index, std::uint64_t word) const { copy_element(data_ + index * size_, &word); }
-
-  void set_number(std::int64_t index, std::int64_t number) const {
-    const auto single = static_cast<float>(number);
-    if (dtype_ == DType::float64) return set_bits(index, same_bits<std::uint64_t>(static_cast<double>(number)));
-    if (dtype_ == DType::float32) return set_bits(index, same_bits<std::uint32_t>(single));
-    if (dtype_ == DType::float16) return set_bits(index, to_float16(single));
-    set_bits(index, dtype_ == DType::bfloat16 ? to_bfloat16(single) : number);
+  // `from` has the same type.
+  void copy(std::int64_t index, const Elements& from, std::int64_t place) const {
+    with_element_type(dtype_, [&]<class T>(T) {
+      reinterpret_cast<T*>(data_)[index] = reinterpret_cast<const T*>(from.data_)[place];
+    });
   }
 
  private:
-  // A constant size makes it one instruction.
-  void copy_element(void* to, const void* from) const {
-    size_ == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, size_);
-  }
-
-  double real(std::int64_t index) const {
-    const std::uint64_t word = bits(index);
-    if (dtype_ == DType::float64) return same_bits<double>(word);
-    if (dtype_ == DType::float32) return same_bits<float>(static_cast<std::uint32_t>(word));
-    return dtype_ == DType::float16 ? from_float16(word) : from_bfloat16(word);
-  }
-
   std::byte* data_;
   DType dtype_;
-  std::size_t size_;
   std::span<const std::int64_t> shape_;
-  bool is_real_;
-  bool has_sign_;
 };
 
 struct Sorting {
@@ -96,7 +72,7 @@ void sort_least(Item* items, std::int64_t kept, std::int64_t length) {
   }
 }
 
-void run(const Sorting& job, Pool& pool) {
+void run(const Sorting& job, WorkspaceStack& stack) {
   const auto& [input, values, indices, counts, given_axis, ascending, k] = job;
   const std::int64_t axis = given_axis < 0 ? given_axis + std::ssize(input.shape()) : given_axis;
   if (axis < 0 || axis >= std::ssize(input.shape())) throw Error({.cause = concat("there is no axis ", given_axis)});
@@ -111,7 +87,7 @@ void run(const Sorting& job, Pool& pool) {
     throw Error({.cause = "its tensors do not fit each other"});
   }
 
-  auto* items = reinterpret_cast<Item*>(pool.take(length * sizeof(Item)));
+  auto* items = reinterpret_cast<Item*>(stack.take(length * sizeof(Item)));
   for (std::int64_t line = 0; line < lines; ++line) {
     const std::int64_t from = line / stride * length * stride + line % stride;
     const std::int64_t to = line / stride * kept * stride + line % stride;
@@ -122,15 +98,15 @@ void run(const Sorting& job, Pool& pool) {
     if (kept < length) {
       sort_least(items, kept, length);
     } else {
-      const std::int64_t count = counts ? static_cast<std::int32_t>(counts->bits(line)) : length;
+      const std::int64_t count = counts ? counts->number(line) : length;
       std::sort(items, items + std::clamp<std::int64_t>(count, 0, length));
     }
     for (std::int64_t i = 0; i < kept; ++i) {
-      if (values) values->set_bits(to + i * stride, input.bits(from + items[i].second * stride));
+      if (values) values->copy(to + i * stride, input, from + items[i].second * stride);
       if (indices) indices->set_number(to + i * stride, items[i].second);
     }
   }
-  pool.give_back(items);
+  stack.give_back(items);
 }
 
 // The axis is at `at`, and the direction is the last argument.
@@ -142,33 +118,33 @@ Sorting sorting_of(const Arguments& arguments, std::size_t at) {
 
 }  // namespace
 
-void sort(const Arguments& arguments, Pool& pool) {
+void sort(const Arguments& arguments, WorkspaceStack& stack) {
   Sorting job = sorting_of(arguments, 2);
   job.values.emplace(arguments.tensor(1));
-  run(job, pool);
+  run(job, stack);
 }
 
-void argsort(const Arguments& arguments, Pool& pool) {
+void argsort(const Arguments& arguments, WorkspaceStack& stack) {
   Sorting job = sorting_of(arguments, 2);
   job.indices.emplace(arguments.tensor(1));
-  run(job, pool);
+  run(job, stack);
 }
 
-void argsort_nms(const Arguments& arguments, Pool& pool) {
+void argsort_nms(const Arguments& arguments, WorkspaceStack& stack) {
   Sorting job = sorting_of(arguments, 3);
   job.counts.emplace(arguments.tensor(1));
   job.indices.emplace(arguments.tensor(2));
-  run(job, pool);
+  run(job, stack);
 }
 
-void topk(const Arguments& arguments, Pool& pool) {
+void topk(const Arguments& arguments, WorkspaceStack& stack) {
   const std::size_t count = arguments.values.size();
   const std::string_view kind = arguments.text(count - 2);
   Sorting job = sorting_of(arguments, count - 3);
   job.k = arguments.integer(count - 4);
   if (kind != "indices") job.values.emplace(arguments.tensor(1));
   if (kind != "values") job.indices.emplace(arguments.tensor(kind == "indices" ? 1 : 2));
-  run(job, pool);
+  run(job, stack);
 }
 
 }  // namespace tandem::tvm

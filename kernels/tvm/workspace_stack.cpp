@@ -7,7 +7,7 @@
 
 namespace tandem::tvm {
 
-std::byte* Pool::take(std::size_t bytes) {
+std::byte* WorkspaceStack::take(std::size_t bytes) {
   if (bytes >> 60 != 0) {
     throw Error({.code = ErrorCode::out_of_memory,
                  .cause = concat("it asks for a workspace of ", bytes, " bytes"),
@@ -22,7 +22,7 @@ std::byte* Pool::take(std::size_t bytes) {
   return loans_.back().address;
 }
 
-void Pool::give_back(const void* address) {
+void WorkspaceStack::give_back(const void* address) {
   for (Loan& loan : loans_) {
     if (loan.address == address) loan.address = nullptr;
   }
@@ -30,17 +30,17 @@ void Pool::give_back(const void* address) {
   if (loans_.empty()) grow(peak_);
 }
 
-void Pool::reclaim() {
+void WorkspaceStack::reclaim() {
   while (!loans_.empty()) pop();
 }
 
-void Pool::pop() {
+void WorkspaceStack::pop() {
   if (loans_.back().overflow && stream_ != nullptr) stream_->drain();
   loans_.pop_back();
 }
 
 // The old block goes first, so that a budget need not hold both.
-void Pool::grow(std::size_t bytes) {
+void WorkspaceStack::grow(std::size_t bytes) {
   if (bytes <= capacity_) return;
   if (block_ && stream_ != nullptr) stream_->drain();
   block_.reset();

@@ -1,3 +1,4 @@
+// The allocator behind TVM's TVMBackendAllocWorkspace.
 #pragma once
 
 #include <vector>
@@ -9,10 +10,11 @@ namespace tandem::tvm {
 // Workspaces for one thread or one stream, whose order makes reuse safe. Generated code nests them, so they form a
 // stack in one block, and every function finds the same bytes in the cache. Once each function has run, the block has
 // its full size: later runs allocate nothing, get the same addresses, and can be captured.
-class alignas(64) Pool {
+class alignas(64) WorkspaceStack {
  public:
   // Where the work that uses the memory runs on a `stream`, that is drained before any is freed.
-  explicit Pool(Allocator allocate, Queue* stream = nullptr) : allocate_(std::move(allocate)), stream_(stream) {}
+  explicit WorkspaceStack(Allocator allocate, Queue* stream = nullptr)
+      : allocate_(std::move(allocate)), stream_(stream) {}
 
   std::byte* take(std::size_t bytes);
   void give_back(const void* address);

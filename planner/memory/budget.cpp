@@ -14,7 +14,7 @@ std::int64_t signed_bytes(std::size_t bytes) {
   return static_cast<std::int64_t>(std::min(bytes, std::size_t{1} << 62));
 }
 
-Arrangement arrange(TaskGraph graph, const std::vector<DeviceId>& devices) {
+ScheduledTasks schedule_and_pack(TaskGraph graph, const std::vector<DeviceId>& devices) {
   Schedule timeline = schedule(graph);
   MemoryPlan memory = plan_memory(graph, timeline, devices);
   return {std::move(graph), std::move(timeline), std::move(memory)};
@@ -22,16 +22,16 @@ Arrangement arrange(TaskGraph graph, const std::vector<DeviceId>& devices) {
 
 class BudgetFitter {
  public:
-  BudgetFitter(TaskGraph graph, const Placement& placement, const Occupancy& occupancy, const Plan& plan)
+  BudgetFitter(TaskGraph graph, const Placement& placement, const MemoryInUse& in_use, const Plan& plan)
       : placement_(placement),
-        occupancy_(occupancy),
+        in_use_(in_use),
         plan_(plan),
-        resident_{arrange(std::move(graph), placement.devices)} {
-    resident_.needs = needs_of(resident_.arrangement);
+        resident_{schedule_and_pack(std::move(graph), placement.devices)} {
+    resident_.needs = needs_of(resident_.scheduled);
   }
 
   // Any budget that falls short is raised to the least that will do. The host's has no say in what is streamed.
-  Arrangement fit(DeviceBytes& budgets) {
+  ScheduledTasks fit(DeviceBytes& budgets) {
     for (const auto& [device, bytes] : budgets) {
       if (!device.is_host() && resident_.needs.contains(device)) limits_[device] = bytes;
     }
@@ -42,52 +42,52 @@ class BudgetFitter {
         std::ranges::all_of(limits_, [&](auto& limit) { return limit.second == budgets[limit.first]; });
     for (const auto& [device, bytes] : limits_) {
       budgets[device] = bytes;
-      if (!all_kept || !best_.stays.contains(device)) continue;
-      const Streamer streamer = streamer_for(device);
-      stream_fewer(device, streamer);
-      prefetch(device, streamer);
+      if (!all_kept || !best_.residencies.contains(device)) continue;
+      const StreamingPlanner planner = streamer_for(device);
+      stream_fewer(device, planner);
+      prefetch(device, planner);
     }
     if (all_kept && budgets.contains(host_device)) {
       budgets[host_device] = std::max(budgets[host_device], best_.needs[host_device]);
     }
-    return std::move(best_.arrangement);
+    return std::move(best_.scheduled);
   }
 
  private:
   struct Trial {
-    Arrangement arrangement;
-    std::map<DeviceId, Stays> stays = {};
+    ScheduledTasks scheduled;
+    std::map<DeviceId, Residencies> residencies = {};
     DeviceBytes needs = {};
 
     std::int64_t arena(DeviceId device) const {
-      return signed_bytes(std::ranges::find(arrangement.memory.arenas, device, &Arena::device)->bytes);
+      return signed_bytes(std::ranges::find(scheduled.memory.arenas, device, &Arena::device)->bytes);
     }
   };
 
-  DeviceBytes needs_of(const Arrangement& arrangement) const {
+  DeviceBytes needs_of(const ScheduledTasks& scheduled) const {
     DeviceBytes needs;
-    for (const Arena& arena : arrangement.memory.arenas) {
+    for (const Arena& arena : scheduled.memory.arenas) {
       const std::size_t flags = arena.device.is_host() ? plan_.fault_count() * sizeof(std::uint32_t) : 0;
-      needs[arena.device] = std::max(arena.bytes + flags, bytes_on(occupancy_.arenas, arena.device));
+      needs[arena.device] = std::max(arena.bytes + flags, bytes_on(in_use_.arenas, arena.device));
     }
     needs[host_device] += plan_.output_bytes;
     DeviceBytes weights;
-    for (const Buffer& buffer : arrangement.graph.buffers) {
+    for (const Buffer& buffer : scheduled.graph.buffers) {
       if (buffer.space != Space::weight) continue;
       const Weight& weight = plan_.weights[buffer.index];
-      if (occupancy_.has(weight, buffer.device != weight.device)) continue;
+      if (in_use_.has(weight, buffer.device != weight.device)) continue;
       weights[buffer.device] += buffer.bytes;
       // It is packed on the host on its way, before there is an arena.
       if (weight.packing.fill && !buffer.device.is_host())
         needs[host_device] = std::max(needs[host_device], buffer.bytes);
     }
     for (const auto& [device, bytes] : plan_.carried_bytes) needs[device] += bytes;
-    for (auto& [device, bytes] : needs) bytes += weights[device] + bytes_on(occupancy_.taken, device);
+    for (auto& [device, bytes] : needs) bytes += weights[device] + bytes_on(in_use_.taken, device);
     return needs;
   }
 
-  Streamer streamer_for(DeviceId device) const {
-    const TaskGraph& graph = resident_.arrangement.graph;
+  StreamingPlanner streamer_for(DeviceId device) const {
+    const TaskGraph& graph = resident_.scheduled.graph;
     const auto is_computed = [&](int task) { return graph.tasks[task].queue == QueueId{device, QueueRole::compute}; };
     const auto asks_to_stream = [&](int task) {
       return graph.tasks[task].kind == Step::Kind::launch &&
@@ -95,23 +95,24 @@ class BudgetFitter {
                                  [&](int node) { return placement_.nodes[node].streams; });
     };
     const std::vector<std::vector<int>> users = graph.users();
-    std::vector<Streamer::Candidate> candidates;
+    std::vector<StreamingPlanner::Candidate> candidates;
     for (int index = 0; index < std::ssize(graph.buffers); ++index) {
       const Buffer& buffer = graph.buffers[index];
       if (buffer.space != Space::weight || buffer.device != device || buffer.bytes == 0) continue;
       if (users[index].empty() || !std::ranges::all_of(users[index], is_computed)) continue;
-      if (occupancy_.has(plan_.weights[buffer.index], false)) continue;
+      if (in_use_.has(plan_.weights[buffer.index], false)) continue;
       candidates.push_back({index, std::ranges::any_of(users[index], asks_to_stream)});
     }
-    return {resident_.arrangement, device, candidates};
+    return {resident_.scheduled, device, candidates};
   }
 
-  Trial try_with(DeviceId device, const Stays& stays) const {
-    Trial trial{{}, best_.stays};
-    trial.stays[device] = stays;
+  Trial try_with(DeviceId device, const Residencies& residencies) const {
+    Trial trial{{}, best_.residencies};
+    trial.residencies[device] = residencies;
     const auto first_transfer = static_cast<int>(plan_.transfers.size());
-    trial.arrangement = arrange(with_stays(resident_.arrangement, trial.stays, first_transfer), placement_.devices);
-    trial.needs = needs_of(trial.arrangement);
+    trial.scheduled = schedule_and_pack(with_streamed_weights(resident_.scheduled, trial.residencies, first_transfer),
+                                        placement_.devices);
+    trial.needs = needs_of(trial.scheduled);
     return trial;
   }
 
@@ -128,7 +129,7 @@ class BudgetFitter {
     best_ = resident_;
     for (auto limit = limits_.begin(); limit != limits_.end();) {
       const DeviceId device = limit++->first;
-      if (best_.stays.contains(device) || slack(best_, device) >= 0) continue;
+      if (best_.residencies.contains(device) || slack(best_, device) >= 0) continue;
       needs_unstreamed_[device] = best_.needs[device];
       best_ = try_with(device, streamer_for(device).leanest());
       limit = limits_.begin();
@@ -145,20 +146,21 @@ class BudgetFitter {
   }
 
   // Each trial tells by how much the packer's arena differs from the streamer's count, and so corrects the next.
-  void stream_fewer(DeviceId device, const Streamer& streamer) {
-    const std::int64_t held = signed_bytes(bytes_on(occupancy_.arenas, device));
+  void stream_fewer(DeviceId device, const StreamingPlanner& planner) {
+    const std::int64_t held = signed_bytes(bytes_on(in_use_.arenas, device));
     const std::int64_t room = slack(best_, device) + std::max(held, best_.arena(device));
-    Stays stays = best_.stays[device];
+    Residencies residencies = best_.residencies[device];
     std::int64_t arena = best_.arena(device);
     std::int64_t caution = 0;
     for (int round = 0; round < most_streaming_trials; ++round) {
-      stays = streamer.fewest(room - held, room - (arena - streamer.peak(stays)) - caution);
-      if (streamer.resident_bytes(stays) <= streamer.resident_bytes(best_.stays[device]) && caution == 0) return;
-      Trial trial = try_with(device, stays);
+      residencies = planner.fewest(room - held, room - (arena - planner.peak(residencies)) - caution);
+      if (planner.resident_bytes(residencies) <= planner.resident_bytes(best_.residencies[device]) && caution == 0)
+        return;
+      Trial trial = try_with(device, residencies);
       arena = trial.arena(device);
       if (!fits(trial)) {
         caution = round < 2 ? 0 : 2 * caution + std::max(-slack(trial, device), signed_bytes(buffer_alignment));
-      } else if (streamer.resident_bytes(stays) > streamer.resident_bytes(best_.stays[device])) {
+      } else if (planner.resident_bytes(residencies) > planner.resident_bytes(best_.residencies[device])) {
         best_ = std::move(trial);
       } else {
         return;
@@ -167,16 +169,16 @@ class BudgetFitter {
   }
 
   // Bisects for the highest ceiling of live bytes that the packer can meet.
-  void prefetch(DeviceId device, const Streamer& streamer) {
-    const Stays just_in_time = best_.stays[device];
+  void prefetch(DeviceId device, const StreamingPlanner& planner) {
+    const Residencies just_in_time = best_.residencies[device];
     std::int64_t low = 0;
     std::int64_t high =
-        slack(best_, device) + std::max(signed_bytes(bytes_on(occupancy_.arenas, device)), best_.arena(device));
+        slack(best_, device) + std::max(signed_bytes(bytes_on(in_use_.arenas, device)), best_.arena(device));
     std::int64_t ceiling = high;
     for (int round = 0; round < most_prefetch_trials && low < high; ++round, ceiling = high - (high - low) / 3) {
-      const Stays stays = streamer.prefetched(just_in_time, ceiling);
-      if (stays != best_.stays[device]) {
-        Trial trial = try_with(device, stays);
+      const Residencies residencies = planner.prefetched(just_in_time, ceiling);
+      if (residencies != best_.residencies[device]) {
+        Trial trial = try_with(device, residencies);
         if (!fits(trial)) {
           high = ceiling;
           continue;
@@ -188,7 +190,7 @@ class BudgetFitter {
   }
 
   const Placement& placement_;
-  const Occupancy& occupancy_;
+  const MemoryInUse& in_use_;
   const Plan& plan_;
   Trial resident_;  // With nothing streamed.
   Trial best_;
@@ -196,14 +198,14 @@ class BudgetFitter {
   DeviceBytes needs_unstreamed_;
 };
 
-void refuse_if_raised(const DeviceBytes& budgets, DeviceBytes smallest, const Occupancy& occupancy,
+void refuse_if_raised(const DeviceBytes& budgets, DeviceBytes smallest, const MemoryInUse& in_use,
                       std::size_t output_bytes, const std::string& where) {
   std::erase_if(smallest, [&](const auto& entry) { return entry.second == budgets.at(entry.first); });
   if (smallest.empty()) return;
   std::vector<std::string> causes;
   std::vector<std::string> options;
   for (const auto& [device, bytes] : smallest) {
-    const std::size_t taken = bytes_on(occupancy.taken, device);
+    const std::size_t taken = bytes_on(in_use.taken, device);
     std::vector<std::string> shares;
     if (device.is_host() && output_bytes > 0) shares.push_back(concat(output_bytes, " for outputs"));
     if (taken > 0) shares.push_back(concat(taken, " for workspaces, other stages and other Sessions"));
@@ -235,15 +237,15 @@ DeviceBytes budgets_of(const Options& options) {
 }
 
 void plan_within_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
-                         const Occupancy& occupancy, const std::string& where, Plan& plan) {
+                         const MemoryInUse& in_use, const std::string& where, Plan& plan) {
   located([&] { return where; }, [&] { graph.require_countable(); });
   DeviceBytes smallest = budgets;
-  const Arrangement arrangement = budgets.empty()
-                                      ? arrange(std::move(graph), placement.devices)
-                                      : BudgetFitter(std::move(graph), placement, occupancy, plan).fit(smallest);
-  refuse_if_raised(budgets, std::move(smallest), occupancy, plan.output_bytes, where);
-  note_streamed_weights(arrangement.graph, plan);
-  write_steps(arrangement.graph, arrangement.schedule, arrangement.memory, plan);
+  const ScheduledTasks scheduled = budgets.empty()
+                                       ? schedule_and_pack(std::move(graph), placement.devices)
+                                       : BudgetFitter(std::move(graph), placement, in_use, plan).fit(smallest);
+  refuse_if_raised(budgets, std::move(smallest), in_use, plan.output_bytes, where);
+  note_streamed_weights(scheduled.graph, plan);
+  write_steps(scheduled.graph, scheduled.schedule, scheduled.memory, plan);
 }
 
 }  // namespace tandem

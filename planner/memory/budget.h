@@ -1,3 +1,4 @@
+// Fits a plan into memory budgets, by scheduling and packing it with ever more weights streamed.
 #pragma once
 
 #include <tandem/options.h>
@@ -19,7 +20,7 @@ inline std::size_t bytes_on(const DeviceBytes& bytes, DeviceId device) {
 DeviceBytes budgets_of(const Options& options);
 
 // What a new plan finds on the devices. By default, nothing.
-struct Occupancy {
+struct MemoryInUse {
   DeviceBytes taken = {};   // By all but the arenas that it will use, the values that it carries, and its outputs.
   DeviceBytes arenas = {};  // Those arenas, which the plan may grow but not shrink.
   std::vector<bool> has_buffer = {};  // For each output, whether the caller gives its memory. Empty if for none.
@@ -38,6 +39,6 @@ class OverBudget : public Error {
 // Schedules and packs the tasks, and writes the plan's steps. It streams as few weights as it can to keep the budgets.
 // The kernels' nodes are those of `placement`. Throws OverBudget, located at `where`.
 void plan_within_budgets(TaskGraph graph, const Placement& placement, const DeviceBytes& budgets,
-                         const Occupancy& occupancy, const std::string& where, Plan& plan);
+                         const MemoryInUse& in_use, const std::string& where, Plan& plan);
 
 }  // namespace tandem

@@ -33,8 +33,8 @@ class BlockFinder {
 
  private:
   int block_for(int writer, const Use& write) {
-    if (const auto pool = graph_.buffers[write.buffer].pool) {
-      const auto [entry, is_new] = block_of_pool_.try_emplace(*pool);
+    if (const auto storage_id = graph_.buffers[write.buffer].storage_id) {
+      const auto [entry, is_new] = block_of_pool_.try_emplace(*storage_id);
       if (is_new) entry->second = new_block(writer);
       return entry->second;
     }
@@ -49,15 +49,15 @@ class BlockFinder {
 
   // Whether every other user of the buffer is sure to have ended when `task` starts.
   bool is_spent(int buffer, int task) const {
-    if (graph_.buffers[buffer].space != Space::arena || graph_.buffers[buffer].pool) return false;
-    Clock task_end = schedule_.tasks[task].start;
+    if (graph_.buffers[buffer].space != Space::arena || graph_.buffers[buffer].storage_id) return false;
+    VectorClock task_end = schedule_.tasks[task].start;
     ++task_end[schedule_.tasks[task].queue];
     return not_after(blocks_.at(block_of_buffer_[buffer]).end, task_end) && graph_.tasks[task].may_overwrite(buffer);
   }
 
   int new_block(int writer) {
     const ScheduledTask& task = schedule_.tasks[writer];
-    blocks_.push_back({.start = task.start, .end = Clock(task.start.size()), .first_step = task.position});
+    blocks_.push_back({.start = task.start, .end = VectorClock(task.start.size()), .first_step = task.position});
     return static_cast<int>(blocks_.size()) - 1;
   }
 

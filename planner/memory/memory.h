@@ -1,3 +1,4 @@
+// Works out each buffer's lifetime, and gives it an offset in its device's arena.
 #pragma once
 
 #include <vector>
@@ -12,8 +13,8 @@ struct MemoryPlan {
   std::vector<Region> buffers;  // Where each of TaskGraph::buffers lies.
 };
 
-// Packs one arena for each of `devices`, which are sorted. Buffers of a pool share one block, and so do the input and
-// output of a task that works in place.
+// Packs one arena for each of `devices`, which are sorted. Buffers of one storage id share one block, and so do the
+// input and output of a task that works in place.
 MemoryPlan plan_memory(const TaskGraph& graph, const Schedule& schedule, const std::vector<DeviceId>& devices);
 
 }  // namespace tandem

@@ -5,12 +5,12 @@
 
 namespace tandem {
 
-Heights::Heights(const std::vector<std::int64_t>& heights)
-    : count_(static_cast<int>(heights.size())), nodes_(4 * heights.size()) {
-  for (int index = 0; index < count_; ++index) raise(index, index + 1, heights[index]);
+RangeMaxTree::RangeMaxTree(const std::vector<std::int64_t>& values)
+    : count_(static_cast<int>(values.size())), nodes_(4 * values.size()) {
+  for (int index = 0; index < count_; ++index) raise(index, index + 1, values[index]);
 }
 
-void Heights::raise(Part part, int begin, int end, std::int64_t amount) {
+void RangeMaxTree::raise(Part part, int begin, int end, std::int64_t amount) {
   if (std::max(begin, part.begin) >= std::min(end, part.end)) return;
   Node& node = nodes_[part.node];
   if (begin <= part.begin && part.end <= end) {
@@ -22,7 +22,7 @@ void Heights::raise(Part part, int begin, int end, std::int64_t amount) {
   node.highest = node.raised + std::max(nodes_[part.left().node].highest, nodes_[part.right().node].highest);
 }
 
-std::int64_t Heights::highest(Part part, int begin, int end) const {
+std::int64_t RangeMaxTree::highest(Part part, int begin, int end) const {
   if (std::max(begin, part.begin) >= std::min(end, part.end)) return std::numeric_limits<std::int64_t>::min() / 2;
   const Node& node = nodes_[part.node];
   if (begin <= part.begin && part.end <= end) return node.highest;

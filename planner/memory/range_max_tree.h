@@ -1,3 +1,4 @@
+// A segment tree: adds to a range of numbers, and finds the maximum of a range.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +7,11 @@
 namespace tandem {
 
 // A row of numbers, any range of which can be raised, or asked for its highest, in logarithmic time.
-class Heights {
+class RangeMaxTree {
  public:
-  explicit Heights(const std::vector<std::int64_t>& heights);
+  explicit RangeMaxTree(const std::vector<std::int64_t>& values);
 
-  // Ranges leave out `end`. The highest of an empty one is below any height.
+  // Ranges leave out `end`. The highest of an empty one is below any value.
   void raise(int begin, int end, std::int64_t amount) { raise(whole(), begin, end, amount); }
   std::int64_t highest(int begin, int end) const { return highest(whole(), begin, end); }
   std::int64_t highest() const { return highest(0, count_); }

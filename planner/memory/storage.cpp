@@ -16,9 +16,9 @@ bool only_renames(const Operator& op) {
 }
 
 // Adds to the nodes' dependencies the waits that their storage ids imply.
-class Turns {
+class StorageOrder {
  public:
-  Turns(const Graph& graph, const Placement& placement)
+  StorageOrder(const Graph& graph, const Placement& placement)
       : graph_(graph), placement_(placement), waits_(graph.dependencies()), readers_(graph.values.size()) {
     for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
       if (placement.nodes[index].folded) continue;
@@ -35,37 +35,37 @@ class Turns {
       if (placement_.nodes[index].folded) continue;
       for (const ValueId output : graph_.nodes[index].outputs) {
         if (output == no_value) continue;
-        if (const auto id = graph_.values[output].storage_id) take_turn(index, output, *id);
+        if (const auto id = graph_.values[output].storage_id) bring_weights_for(index, output, *id);
       }
     }
     return std::move(waits_);
   }
 
  private:
-  // What a pool holds: a value, and the views of it that share its id.
-  struct Turn {
+  // What a storage id holds: a value, and the views of it that share its id.
+  struct Occupant {
     int writer;
     std::vector<ValueId> values;
   };
 
-  void take_turn(int writer, ValueId value, std::int64_t id) {
-    const auto [entry, is_first] = turns_.try_emplace(id, Turn{writer, {value}});
+  void bring_weights_for(int writer, ValueId value, std::int64_t id) {
+    const auto [entry, is_first] = occupants_.try_emplace(id, Occupant{writer, {value}});
     if (is_first) return;
-    Turn& turn = entry->second;
+    Occupant& occupant = entry->second;
     const Node& node = graph_.nodes[writer];
     const DeviceId here = placement_.nodes[writer].device;
-    const DeviceId there = placement_.nodes[turn.writer].device;
+    const DeviceId there = placement_.nodes[occupant.writer].device;
     if (here != there) {
-      throw refusal(writer, id, concat("is on ", here, " here, but on ", there, " at node ", name_of(turn.writer)));
+      throw refusal(writer, id, concat("is on ", here, " here, but on ", there, " at node ", name_of(occupant.writer)));
     }
     if (only_renames(*node.op) && graph_.values[node.inputs.front()].storage_id == id) {
-      turn.values.push_back(value);
+      occupant.values.push_back(value);
       return;
     }
-    if (turn.writer == writer) throw refusal(writer, id, "is given to two of its outputs");
-    waits_[writer].push_back(turn.writer);
-    for (const ValueId earlier : turn.values) wait_for_readers(writer, earlier, id);
-    turn = {writer, {value}};
+    if (occupant.writer == writer) throw refusal(writer, id, "is given to two of its outputs");
+    waits_[writer].push_back(occupant.writer);
+    for (const ValueId earlier : occupant.values) wait_for_readers(writer, earlier, id);
+    occupant = {writer, {value}};
   }
 
   void wait_for_readers(int writer, ValueId earlier, std::int64_t id) {
@@ -93,7 +93,7 @@ class Turns {
   Dependencies waits_;
   std::vector<std::vector<int>> readers_;
   std::vector<bool> is_output_;
-  std::map<std::int64_t, Turn> turns_;
+  std::map<std::int64_t, Occupant> occupants_;
 };
 
 // Data flows forwards only, so a cycle has a writer that waits for a later reader.
@@ -123,26 +123,26 @@ std::vector<int> order_by_storage(const Graph& graph, const Placement& placement
     std::iota(as_given.begin(), as_given.end(), 0);
     return as_given;
   }
-  Order order = sort_by_dependencies(Turns(graph, placement).find());
+  Order order = sort_by_dependencies(StorageOrder(graph, placement).find());
   if (!order.cycle.empty()) throw cycle_error(graph, order.cycle);
   return std::move(order.items);
 }
 
-void order_pools(TaskGraph& graph) {
-  if (std::ranges::none_of(graph.buffers, [](const Buffer& buffer) { return buffer.pool.has_value(); })) return;
+void order_shared_storage(TaskGraph& graph) {
+  if (std::ranges::none_of(graph.buffers, [](const Buffer& buffer) { return buffer.storage_id.has_value(); })) return;
   const std::vector<std::vector<int>> users = graph.users();
   std::map<std::int64_t, int> occupants;
   for (int writer = 0; writer < static_cast<int>(graph.tasks.size()); ++writer) {
     Task& task = graph.tasks[writer];
     for (const Use& write : task.writes) {
-      std::optional<std::int64_t>& pool = graph.buffers[write.buffer].pool;
-      if (!pool) continue;
-      const auto [occupant, is_first] = occupants.try_emplace(*pool, write.buffer);
+      std::optional<std::int64_t>& storage_id = graph.buffers[write.buffer].storage_id;
+      if (!storage_id) continue;
+      const auto [occupant, is_first] = occupants.try_emplace(*storage_id, write.buffer);
       if (is_first) continue;
       const std::vector<int>& earlier = users[occupant->second];
       const bool in_place = &write == task.writes.data() && task.may_overwrite(occupant->second);
       if (earlier.back() > writer || (earlier.back() == writer && !in_place)) {
-        pool.reset();
+        storage_id.reset();
         continue;
       }
       std::ranges::copy_if(earlier, std::back_inserter(task.after), [&](int user) { return user != writer; });

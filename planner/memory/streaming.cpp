@@ -11,16 +11,16 @@ namespace {
 // The copy of a smaller weight takes more time to start than to move its bytes.
 constexpr std::int64_t least_bytes_worth_a_copy = 64 << 10;
 
-bool takes_place_of_a_read(const Arrangement& arrangement, const Task& task, const Use& write) {
-  const std::vector<Region>& regions = arrangement.memory.buffers;
+bool takes_place_of_a_read(const ScheduledTasks& scheduled, const Task& task, const Use& write) {
+  const std::vector<Region>& regions = scheduled.memory.buffers;
   return std::ranges::any_of(task.reads, [&](const Use& read) {
     return read.may_overwrite && regions[read.buffer].offset == regions[write.buffer].offset;
   });
 }
 
 // For each position in the schedule, the bytes that are live in the device's arena.
-std::vector<std::int64_t> live_values(const Arrangement& arrangement, DeviceId device) {
-  const auto& [graph, schedule, memory] = arrangement;
+std::vector<std::int64_t> live_values(const ScheduledTasks& scheduled, DeviceId device) {
+  const auto& [graph, schedule, memory] = scheduled;
   const std::vector<std::vector<int>> users = graph.users();
   std::vector<std::int64_t> changes(graph.tasks.size() + 1);
   const auto add = [&](int index, int from) {
@@ -34,7 +34,7 @@ std::vector<std::int64_t> live_values(const Arrangement& arrangement, DeviceId d
   for (int position = 0; position < std::ssize(schedule.order); ++position) {
     const Task& task = graph.tasks[schedule.order[position]];
     for (const Use& write : task.writes) {
-      add(write.buffer, takes_place_of_a_read(arrangement, task, write) ? position + 1 : position);
+      add(write.buffer, takes_place_of_a_read(scheduled, task, write) ? position + 1 : position);
     }
     if (task.workspace) add(task.workspace->buffer, position);
   }
@@ -42,18 +42,19 @@ std::vector<std::int64_t> live_values(const Arrangement& arrangement, DeviceId d
   return changes;
 }
 
-// Any first few numbers in this order are spread evenly.
+// Fibonacci hashing. Sorting by it mixes 0, 1, 2... so that any prefix of the result is spread evenly over them.
 std::uint32_t scattered(std::uint32_t number) {
   constexpr std::uint32_t golden_ratio = 0x9e3779b9;
   return number * golden_ratio;
 }
 
-// Writes tasks anew, each after the one before it on its queue.
-class StayWriter {
+// Rebuilds the task graph with a copy before the readers of each streamed weight. Tasks keep their order on each queue.
+class StreamingRewriter {
  public:
-  StayWriter(const Arrangement& resident, const std::map<DeviceId, Stays>& stays, int first_transfer)
+  StreamingRewriter(const ScheduledTasks& resident, const std::map<DeviceId, Residencies>& residencies,
+                    int first_transfer)
       : resident_(resident), graph_{resident.graph.buffers, {}}, next_transfer_(first_transfer) {
-    for (const auto& [device, list] : stays) devices_[device].waiting = list;
+    for (const auto& [device, list] : residencies) devices_[device].waiting = list;
   }
 
   TaskGraph write() && {
@@ -61,7 +62,7 @@ class StayWriter {
     for (const int index : resident_.schedule.order) {
       Task task = resident_.graph.tasks[index];
       for (int& earlier : task.after) earlier = renumbered[earlier];
-      if (task.queue.role == QueueRole::compute) take_turn(task, devices_[task.queue.device]);
+      if (task.queue.role == QueueRole::compute) bring_weights_for(task, devices_[task.queue.device]);
       const auto [latest, is_first] = latest_on_queue_.try_emplace(task.queue);
       if (!is_first) task.after.push_back(latest->second);
       renumbered[index] = latest->second = append(std::move(task));
@@ -71,14 +72,14 @@ class StayWriter {
 
  private:
   struct Arrival {
-    int last_turn;
+    int last_reader;
     int buffer;
     int copy;
   };
 
   struct Progress {
-    std::span<const Stay> waiting;
-    int turn = 0;
+    std::span<const Residency> waiting;
+    int position = 0;
     std::optional<int> latest_copy;
     std::multimap<int, Arrival> arrivals;  // By the weight's buffer, and then oldest first.
   };
@@ -88,38 +89,39 @@ class StayWriter {
     return static_cast<int>(graph_.tasks.size()) - 1;
   }
 
-  void take_turn(Task& task, Progress& progress) {
-    for (; !progress.waiting.empty() && progress.waiting.front().start == progress.turn;
+  void bring_weights_for(Task& task, Progress& progress) {
+    for (; !progress.waiting.empty() && progress.waiting.front().start == progress.position;
          progress.waiting = progress.waiting.subspan(1)) {
       add_copy(progress.waiting.front(), task.queue, progress);
     }
     for (Use& read : task.reads) {
       auto [arrival, end] = progress.arrivals.equal_range(read.buffer);
-      while (arrival != end && arrival->second.last_turn < progress.turn) arrival = progress.arrivals.erase(arrival);
+      while (arrival != end && arrival->second.last_reader < progress.position)
+        arrival = progress.arrivals.erase(arrival);
       if (arrival == end) continue;
       read.buffer = arrival->second.buffer;
       task.after.push_back(arrival->second.copy);
     }
-    ++progress.turn;
+    ++progress.position;
   }
 
-  void add_copy(const Stay& stay, QueueId compute, Progress& progress) {
-    const std::size_t bytes = graph_.buffers[stay.buffer].bytes;
+  void add_copy(const Residency& residency, QueueId compute, Progress& progress) {
+    const std::size_t bytes = graph_.buffers[residency.buffer].bytes;
     const auto landing = static_cast<int>(graph_.buffers.size());
-    graph_.buffers[stay.buffer].device = host_device;
+    graph_.buffers[residency.buffer].device = host_device;
     graph_.buffers.push_back({.device = compute.device, .bytes = bytes, .stays_in_arena = true});
     Task copy{.kind = Step::Kind::copy,
               .queue = {compute.device, QueueRole::upload},
               .index = next_transfer_++,
-              .reads = {{.buffer = stay.buffer, .bytes = bytes}},
+              .reads = {{.buffer = residency.buffer, .bytes = bytes}},
               .writes = {{.buffer = landing, .bytes = bytes}}};
-    if (stay.start > 0) copy.after.push_back(latest_on_queue_.at(compute));
+    if (residency.start > 0) copy.after.push_back(latest_on_queue_.at(compute));
     if (progress.latest_copy) copy.after.push_back(*progress.latest_copy);
     progress.latest_copy = append(std::move(copy));
-    progress.arrivals.emplace(stay.buffer, Arrival{stay.last, landing, *progress.latest_copy});
+    progress.arrivals.emplace(residency.buffer, Arrival{residency.last, landing, *progress.latest_copy});
   }
 
-  const Arrangement& resident_;
+  const ScheduledTasks& resident_;
   TaskGraph graph_;
   int next_transfer_;
   std::map<DeviceId, Progress> devices_;
@@ -128,57 +130,61 @@ class StayWriter {
 
 }  // namespace
 
-Streamer::Streamer(const Arrangement& resident, DeviceId device, const std::vector<Candidate>& candidates)
+StreamingPlanner::StreamingPlanner(const ScheduledTasks& resident, DeviceId device,
+                                   const std::vector<Candidate>& candidates)
     : graph_(resident.graph) {
   const std::vector<std::int64_t> live = live_values(resident, device);
-  std::vector<std::vector<int>> turns(graph_.buffers.size());  // By buffer.
+  std::vector<std::vector<int>> positions(graph_.buffers.size());  // By buffer.
   std::int64_t most = 0;
   for (std::size_t position = 0; position < resident.schedule.order.size(); ++position) {
     const Task& task = graph_.tasks[resident.schedule.order[position]];
     most = std::max(most, live[position]);
     if (task.queue != QueueId{device, QueueRole::compute}) continue;
-    const auto turn = static_cast<int>(values_.size());
+    const auto on_queue = static_cast<int>(values_.size());
     for (const Use& read : task.reads) {
-      if (turns[read.buffer].empty() || turns[read.buffer].back() != turn) turns[read.buffer].push_back(turn);
+      if (positions[read.buffer].empty() || positions[read.buffer].back() != on_queue)
+        positions[read.buffer].push_back(on_queue);
     }
     values_.push_back(std::exchange(most, 0));
   }
   for (const Candidate& candidate : candidates) {
     const auto bytes = static_cast<std::int64_t>(graph_.buffers[candidate.buffer].bytes);
-    weights_.push_back({candidate, bytes, std::move(turns[candidate.buffer])});
+    weights_.push_back({candidate, bytes, std::move(positions[candidate.buffer])});
   }
-  order_by_claim_to_stay();
+  sort_by_cost_to_stream();
 }
 
 // Those that cost most to stream come first. Equal ones are mixed, so that resident layers lie between streamed ones
 // and give their copies time.
-void Streamer::order_by_claim_to_stay() {
+void StreamingPlanner::sort_by_cost_to_stream() {
   std::map<std::int64_t, std::uint32_t> seen;
   std::vector<std::uint32_t> draws(graph_.buffers.size());
   for (const Streamable& weight : weights_) draws[weight.candidate.buffer] = scattered(seen[weight.bytes]++);
   std::ranges::sort(weights_, {}, [&](const Streamable& weight) {
-    return std::tuple(weight.candidate.preferred, weight.bytes >= least_bytes_worth_a_copy, -std::ssize(weight.turns),
-                      -weight.bytes, draws[weight.candidate.buffer]);
+    return std::tuple(weight.candidate.preferred, weight.bytes >= least_bytes_worth_a_copy,
+                      -std::ssize(weight.positions), -weight.bytes, draws[weight.candidate.buffer]);
   });
 }
 
-Stays Streamer::just_in_time(const std::vector<Streamable>& weights) {
-  Stays stays;
+Residencies StreamingPlanner::just_in_time(const std::vector<Streamable>& weights) {
+  Residencies residencies;
   for (const Streamable& weight : weights) {
-    for (const int turn : weight.turns) {
-      const bool is_there = turn != weight.turns.front() && stays.back().last == turn - 1;
-      if (!is_there) stays.push_back({weight.candidate.buffer, turn, turn});
-      stays.back().last = turn;
+    for (const int position : weight.positions) {
+      const bool is_there = position != weight.positions.front() && residencies.back().last == position - 1;
+      if (!is_there) residencies.push_back({weight.candidate.buffer, position, position});
+      residencies.back().last = position;
     }
   }
-  std::ranges::sort(stays, {}, [](const Stay& stay) { return std::pair(stay.first, stay.buffer); });
-  return stays;
+  std::ranges::sort(residencies, {},
+                    [](const Residency& residency) { return std::pair(residency.first, residency.buffer); });
+  return residencies;
 }
 
-Stays Streamer::fewest(std::int64_t for_weights, std::int64_t in_all) const {
-  Heights live = live_bytes(leanest());
+Residencies StreamingPlanner::fewest(std::int64_t for_weights, std::int64_t in_all) const {
+  RangeMaxTree live = live_bytes(leanest());
   const auto change = [&](const Streamable& weight, int sign) {
-    for (const int turn : weight.turns) live.raise(turn, turn + 1, sign * footprint(weight.candidate.buffer));
+    for (const int position : weight.positions)
+      live.raise(position, position + 1, sign * footprint(weight.candidate.buffer));
   };
   std::vector<Streamable> streamed;
   std::int64_t kept = 0;
@@ -194,56 +200,60 @@ Stays Streamer::fewest(std::int64_t for_weights, std::int64_t in_all) const {
   return just_in_time(streamed);
 }
 
-Stays Streamer::prefetched(const Stays& stays, std::int64_t ceiling) const {
-  Heights live = live_bytes(stays);
-  const auto has_room = [&](const Stay& stay, int from, int until) {
-    return live.highest(from, until) + footprint(stay.buffer) <= ceiling;
+Residencies StreamingPlanner::prefetched(const Residencies& residencies, std::int64_t ceiling) const {
+  RangeMaxTree live = live_bytes(residencies);
+  const auto has_room = [&](const Residency& residency, int from, int until) {
+    return live.highest(from, until) + footprint(residency.buffer) <= ceiling;
   };
-  Stays longer;
+  Residencies longer;
   std::map<int, std::size_t> latest;  // By buffer, into `longer`.
-  for (const Stay& stay : stays) {
-    const auto earlier = latest.find(stay.buffer);
-    if (earlier != latest.end() && has_room(stay, longer[earlier->second].last + 1, stay.first)) {
-      live.raise(longer[earlier->second].last + 1, stay.first, footprint(stay.buffer));
-      longer[earlier->second].last = stay.last;
+  for (const Residency& residency : residencies) {
+    const auto earlier = latest.find(residency.buffer);
+    if (earlier != latest.end() && has_room(residency, longer[earlier->second].last + 1, residency.first)) {
+      live.raise(longer[earlier->second].last + 1, residency.first, footprint(residency.buffer));
+      longer[earlier->second].last = residency.last;
     } else {
-      latest[stay.buffer] = longer.size();
-      longer.push_back(stay);
+      latest[residency.buffer] = longer.size();
+      longer.push_back(residency);
     }
   }
   int earliest = 0;  // The queue copies in the order of need.
-  for (Stay& stay : longer) {
-    const auto starts = std::views::iota(earliest, stay.start + 1);
+  for (Residency& residency : longer) {
+    const auto starts = std::views::iota(earliest, residency.start + 1);
     earliest = *std::ranges::partition_point(
-        starts, [&](int start) { return start < stay.start && !has_room(stay, start, stay.start); });
-    live.raise(earliest, stay.start, footprint(stay.buffer));
-    stay.start = earliest;
+        starts, [&](int start) { return start < residency.start && !has_room(residency, start, residency.start); });
+    live.raise(earliest, residency.start, footprint(residency.buffer));
+    residency.start = earliest;
   }
   return longer;
 }
 
-std::int64_t Streamer::peak(const Stays& stays) const { return values_.empty() ? 0 : live_bytes(stays).highest(); }
+std::int64_t StreamingPlanner::peak(const Residencies& residencies) const {
+  return values_.empty() ? 0 : live_bytes(residencies).highest();
+}
 
-std::int64_t Streamer::resident_bytes(const Stays& stays) const {
+std::int64_t StreamingPlanner::resident_bytes(const Residencies& residencies) const {
   std::vector<bool> streamed(graph_.buffers.size());
-  for (const Stay& stay : stays) streamed[stay.buffer] = true;
+  for (const Residency& residency : residencies) streamed[residency.buffer] = true;
   std::int64_t bytes = 0;
   for (const Streamable& weight : weights_) bytes += streamed[weight.candidate.buffer] ? 0 : weight.bytes;
   return bytes;
 }
 
-std::int64_t Streamer::footprint(int buffer) const {
+std::int64_t StreamingPlanner::footprint(int buffer) const {
   return static_cast<std::int64_t>(graph_.buffers[buffer].footprint());
 }
 
-Heights Streamer::live_bytes(const Stays& stays) const {
-  Heights live(values_);
-  for (const Stay& stay : stays) live.raise(stay.start, stay.last + 1, footprint(stay.buffer));
+RangeMaxTree StreamingPlanner::live_bytes(const Residencies& residencies) const {
+  RangeMaxTree live(values_);
+  for (const Residency& residency : residencies)
+    live.raise(residency.start, residency.last + 1, footprint(residency.buffer));
   return live;
 }
 
-TaskGraph with_stays(const Arrangement& resident, const std::map<DeviceId, Stays>& stays, int first_transfer) {
-  return StayWriter(resident, stays, first_transfer).write();
+TaskGraph with_streamed_weights(const ScheduledTasks& resident, const std::map<DeviceId, Residencies>& residencies,
+                                int first_transfer) {
+  return StreamingRewriter(resident, residencies, first_transfer).write();
 }
 
 }  // namespace tandem

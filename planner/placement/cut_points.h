@@ -1,3 +1,4 @@
+// Finds good places to split a graph between two devices, for `bench --sweep`.
 #pragma once
 
 #include <cstddef>

@@ -126,14 +126,14 @@ class Placer {
       }
     }
     std::map<int, Claims> claims;
-    const auto claim = [&](int member, const Node& copy, std::string_view end, std::string_view verb) {
+    const auto demand = [&](int member, const Node& copy, std::string_view end, std::string_view verb) {
       if (!is_open(member) || !copy.is_copy()) return;
       claims[regions.find(member)][copy_end(copy, end)].insert(concat(verb, " Copy ", quote(copy.name)));
     };
     for (int reader = 0; reader < count(); ++reader) {
       for (const int producer : producers[reader]) {
-        claim(producer, graph_.nodes[reader], "from", "feeds");
-        claim(reader, graph_.nodes[producer], "to", "reads");
+        demand(producer, graph_.nodes[reader], "from", "feeds");
+        demand(reader, graph_.nodes[producer], "to", "reads");
       }
     }
     for (int index = 0; index < count(); ++index) {

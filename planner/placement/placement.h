@@ -1,3 +1,4 @@
+// Gives every node a device, by the rules of docs/placement.md.
 #pragma once
 
 #include <tandem/options.h>

@@ -1,3 +1,4 @@
+// Makes the graph that `tandem compile` saves.
 #pragma once
 
 #include "graph/graph.h"

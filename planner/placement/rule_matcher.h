@@ -1,3 +1,4 @@
+// Matches the patterns of --place against a graph's nodes.
 #pragma once
 
 #include <tandem/options.h>

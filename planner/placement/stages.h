@@ -1,3 +1,4 @@
+// Cuts a graph where a shape depends on data, so that each part can be planned once its shapes are known.
 #pragma once
 
 #include <vector>

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "graph/flops.h"
 #include "base/text.h"
+#include "graph/flops.h"
 
 namespace tandem {
 namespace {
@@ -20,28 +20,28 @@ Ints window_sizes_of(const Call& call) {
   return call.attrs.has("kernel_shape") ? call.attrs.integers("kernel_shape") : Ints();
 }
 
-// operations_of is for predictions, and leaves out work that a file can make as long as it likes.
-double worst_operations_of(const Call& call) {
+// flops_of is for predictions, and leaves out work that a file can make as long as it likes.
+double worst_flops_of(const Call& call) {
   double visits = call.outputs[0] ? static_cast<double>(call.outputs[0].type.count()) : 0;
   for (const std::int64_t size : window_sizes_of(call)) visits *= static_cast<double>(size);
   double reads = 0;
   for (const Operand& input : call.inputs) reads += input ? static_cast<double>(input.type.count()) : 0;
-  return std::max({operations_of(call), visits, call.op->name.starts_with("Gather") ? 0 : reads});
+  return std::max({flops_of(call), visits, call.op->name.starts_with("Gather") ? 0 : reads});
 }
 
 }  // namespace
 
-FoldingAllowance::FoldingAllowance(const Graph& graph) {
+FoldingLimit::FoldingLimit(const Graph& graph) {
   for (const Value& value : graph.values) weight_bytes_ += value.constant.bytes();
 }
 
-FoldingAllowance FoldingAllowance::within(std::uint64_t budget) const {
-  FoldingAllowance capped = *this;
+FoldingLimit FoldingLimit::within(std::uint64_t budget) const {
+  FoldingLimit capped = *this;
   capped.budget_ = budget;
   return capped;
 }
 
-void FoldingAllowance::make(const TensorType& type) {
+void FoldingLimit::make(const TensorType& type) {
   constexpr std::uint64_t always_allowed = 16 << 20;  // Ample for sizes, indices and scalars.
   const limits::Limit limit = limits::made_bytes(weight_bytes_);
   limit.require(made_bytes_ += type.bytes());
@@ -53,11 +53,11 @@ void FoldingAllowance::make(const TensorType& type) {
                .mend = "use smaller shapes, or raise the budget"});
 }
 
-void FoldingAllowance::evaluate(const Call& call) {
+void FoldingLimit::evaluate(const Call& call) {
   for (const Operand& output : call.outputs) {
     if (output) make(output.type);
   }
-  operations_ += static_cast<std::uint64_t>(std::min(worst_operations_of(call), 0x1p62));
+  operations_ += static_cast<std::uint64_t>(std::min(worst_flops_of(call), 0x1p62));
   limits::folded_operations(weight_bytes_).require(operations_);
 }
 

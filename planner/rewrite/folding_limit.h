@@ -1,3 +1,4 @@
+// Stops constant folding from taking unbounded memory or time on a hostile file.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +9,16 @@
 namespace tandem {
 
 // Keeps what folding makes of one graph in proportion to its weights. Each call throws once a limit is passed.
-class FoldingAllowance {
+class FoldingLimit {
  public:
-  FoldingAllowance() = default;
+  FoldingLimit() = default;
 
   // The graph's constants count as its weights, so none may be folded yet.
-  explicit FoldingAllowance(const Graph& graph);
+  explicit FoldingLimit(const Graph& graph);
 
   // The same, for a plan that a caller's shapes ask for: the CPU's budget takes the place of the fixed part of the
   // limit.
-  FoldingAllowance within(std::uint64_t budget) const;
+  FoldingLimit within(std::uint64_t budget) const;
 
   void make(const TensorType& type);
 

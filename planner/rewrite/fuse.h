@@ -1,3 +1,4 @@
+// The fusion pass: groups nodes that one kernel will compute.
 #pragma once
 
 #include "planner/placement/placement.h"

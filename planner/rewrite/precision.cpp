@@ -49,7 +49,7 @@ bool suits_half(const Call& call, const Retyper& retyper) {
 bool has_half_outputs(const TypedNode& node) {
   const Call& call = node.calls.front();
   const auto fits = [](const Operand& output) { return !output || is_half(output.dtype()); };
-  return !node.landing_pool && !call.op->own_kernel && !call.is("Cast") && std::ranges::all_of(call.outputs, fits);
+  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") && std::ranges::all_of(call.outputs, fits);
 }
 
 class Widener {

@@ -1,3 +1,4 @@
+// The passes that change the floating-point type in which nodes compute, and insert the casts.
 #pragma once
 
 #include "planner/placement/placement.h"

@@ -7,8 +7,8 @@
 #include <numbers>
 #include <utility>
 
-#include "graph/ops/axes.h"
 #include "base/reals.h"
+#include "graph/ops/axes.h"
 
 namespace tandem {
 namespace {
@@ -291,10 +291,10 @@ class Recognizer {
   // The parts stay in the graph, and are dropped if nothing else reads them.
   bool add_whole(Whole whole, int index, const std::vector<int>& parts) {
     const TypedNode& last = nodes_[index];
-    std::optional<Call> turn;
+    std::optional<Call> transposition;
     if (whole.op == "DotProductAttention") {
-      turn = transpose(whole.inputs[1]);
-      whole.inputs[1] = turn->outputs[0];
+      transposition = transpose(whole.inputs[1]);
+      whole.inputs[1] = transposition->outputs[0];
     }
     if (whole.op.ends_with("Normalization") && whole.inputs.size() == 1)
       whole.inputs.push_back(ones_for(whole.inputs[0]));
@@ -303,7 +303,7 @@ class Recognizer {
     if (op->infer(call).front() != call.outputs[0].type) return false;
     if (op->decompose && !targets_(last.device).keeps_whole(call)) return false;
     std::vector<TypedNode>& added = replacements_[index];
-    if (turn) added.push_back({{std::move(*turn)}, last.origins, last.device});
+    if (transposition) added.push_back({{std::move(*transposition)}, last.origins, last.device});
     added.push_back({{std::move(call)}, last.origins, last.device});
     for (const int part : parts) added.back().absorbed.push_back(nodes_[part].origins.front());
     return true;

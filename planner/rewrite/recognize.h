@@ -1,3 +1,4 @@
+// The pattern-matching pass: replaces a subgraph that spells out an operator with that operator.
 #pragma once
 
 #include "planner/placement/placement.h"

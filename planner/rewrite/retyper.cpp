@@ -29,7 +29,7 @@ void Retyper::retype(TypedNode node, const Filter& changes, const Filter& reads_
     computed_.emplace(output.value, std::pair(twin, node.device));
     TypedValue& original = graph_.values[output.value];
     graph_.values[twin.value].in_file = std::exchange(original.in_file, false);
-    graph_.values[twin.value].pool = std::exchange(original.pool, std::nullopt);
+    graph_.values[twin.value].storage_id = std::exchange(original.storage_id, std::nullopt);
     casts.push_back(cast_node(twin, std::exchange(output, twin), node));
   }
   keep(std::move(node));

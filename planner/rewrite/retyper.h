@@ -1,3 +1,4 @@
+// The graph rewriting that both precision passes share.
 #pragma once
 
 #include <functional>

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/abridged.h"
-#include "graph/inputs.h"
 #include "base/reals.h"
 #include "base/text.h"
+#include "graph/inputs.h"
 
 namespace tandem {
 namespace {
@@ -21,13 +20,13 @@ bool has_shape_inputs(const Call& call) {
 class Specializer final : public Expansion {
  public:
   Specializer(const Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate,
-              const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded = {})
+              const FoldingLimit& limit, std::optional<std::int64_t> most_folded = {})
       : graph_(graph),
         placement_(placement),
         targets_(targets),
         evaluate_(evaluate),
         most_folded_(most_folded),
-        allowance_(allowance),
+        folding_limit_(limit),
         typed_ids_(graph.values.size(), not_visited) {
     typed_.values.reserve(graph.values.size());
     for (std::size_t id = 0; id < graph.values.size(); ++id) {
@@ -84,12 +83,12 @@ class Specializer final : public Expansion {
   }
 
   Operand constant(Tensor tensor) override {
-    allowance_.make(tensor.type());
+    folding_limit_.make(tensor.type());
     return known_value(std::move(tensor));
   }
 
   Operand blank(const TensorType& type) override {
-    allowance_.make(type);
+    folding_limit_.make(type);
     return known_value(Tensor(type));
   }
 
@@ -138,13 +137,13 @@ class Specializer final : public Expansion {
     if (value.in_file) return;
     value.name = graph_.values[id].name;
     value.in_file = true;
-    value.pool = graph_.values[id].storage_id;
+    value.storage_id = graph_.values[id].storage_id;
   }
 
-  void note_landing(Call copy, std::optional<std::int64_t> pool) {
-    if (!pool || copy.inputs.front().constant) return;
+  void note_landing(Call copy, std::optional<std::int64_t> storage_id) {
+    if (!storage_id || copy.inputs.front().constant) return;
     copy.outputs.clear();
-    typed_.nodes.push_back({{std::move(copy)}, {origin_}, placement_.nodes[origin_].device, pool});
+    typed_.nodes.push_back({{std::move(copy)}, {origin_}, placement_.nodes[origin_].device, storage_id});
   }
 
   std::vector<Operand> apply(Call call) {
@@ -186,7 +185,7 @@ class Specializer final : public Expansion {
 
   std::vector<Operand> fold(Call call, bool has_elements) {
     const bool computes = has_elements && !call.op->view;
-    if (computes) allowance_.evaluate(call);
+    if (computes) folding_limit_.evaluate(call);
     const std::vector<Tensor> computed = computes ? evaluate_(call) : std::vector<Tensor>();
     auto next = computed.begin();
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
@@ -241,7 +240,7 @@ class Specializer final : public Expansion {
       if (!owner) owner = std::make_shared<Tensor>(source);
       return {type, first, owners_[call.outputs[output].value] = owner};
     }
-    allowance_.make(type);
+    folding_limit_.make(type);
     Tensor result(type);
     copy_strided(type, first, layout.strides, result.data(), row_major(type.shape));
     return result;
@@ -252,7 +251,7 @@ class Specializer final : public Expansion {
   const Targets& targets_;
   const Evaluator& evaluate_;
   std::optional<std::int64_t> most_folded_;
-  FoldingAllowance allowance_;
+  FoldingLimit folding_limit_;
   TypedGraph typed_;
   std::vector<ValueId> typed_ids_;                                     // For each of the graph's values.
   std::unordered_map<ValueId, std::shared_ptr<const Tensor>> owners_;  // Of constants that are or have views.
@@ -263,7 +262,7 @@ class Specializer final : public Expansion {
 }  // namespace
 
 void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate) {
-  Specializer specializer(graph, placement, targets, evaluate, FoldingAllowance(graph));
+  Specializer specializer(graph, placement, targets, evaluate, FoldingLimit(graph));
   for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
     if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, {*type});
   }
@@ -280,8 +279,8 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded) {
-  Specializer specializer(graph, placement, targets, evaluate, allowance, most_folded);
+                      const FoldingLimit& limit, std::optional<std::int64_t> most_folded) {
+  Specializer specializer(graph, placement, targets, evaluate, limit, most_folded);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();

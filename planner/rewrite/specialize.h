@@ -1,10 +1,11 @@
+// Shape inference, expansion of composite operators and constant folding, for one set of input shapes.
 #pragma once
 
 #include <vector>
 
-#include "planner/rewrite/folding_limit.h"
 #include "planner/placement/placement.h"
 #include "planner/plan.h"
+#include "planner/rewrite/folding_limit.h"
 #include "planner/rewrite/typed_graph.h"
 
 namespace tandem {
@@ -16,6 +17,6 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 // A result of more than `most_folded` elements is left for the run, so no shape may depend on it.
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingAllowance& allowance, std::optional<std::int64_t> most_folded = {});
+                      const FoldingLimit& limit, std::optional<std::int64_t> most_folded = {});
 
 }  // namespace tandem

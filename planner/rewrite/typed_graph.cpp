@@ -10,7 +10,7 @@ void remove_unused_nodes(TypedGraph& graph) {
   std::vector<bool> is_read(graph.values.size());
   std::set<std::pair<ValueId, DeviceId>> idle_landings;
   for (const TypedNode& node : graph.nodes) {
-    if (node.landing_pool) idle_landings.emplace(node.calls.front().inputs.front().value, node.device);
+    if (node.landing_storage) idle_landings.emplace(node.calls.front().inputs.front().value, node.device);
   }
   const auto note_read = [&](ValueId value, DeviceId device) {
     if (value == no_value) return;
@@ -21,8 +21,8 @@ void remove_unused_nodes(TypedGraph& graph) {
   for (TypedNode& node : std::views::reverse(graph.nodes)) {
     const Call& call = node.calls.front();
     const auto is_needed = [&](const Operand& output) { return output && is_read[output.value]; };
-    if (node.landing_pool ? idle_landings.contains({call.inputs.front().value, node.device})
-                          : std::ranges::none_of(call.outputs, is_needed)) {
+    if (node.landing_storage ? idle_landings.contains({call.inputs.front().value, node.device})
+                             : std::ranges::none_of(call.outputs, is_needed)) {
       node.calls.clear();
     } else {
       for (const Operand& input : call.inputs) note_read(input.value, node.device);

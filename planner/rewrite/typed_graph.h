@@ -1,3 +1,4 @@
+// The graph on which the rewriting passes work. Unlike a Graph, it has a known shape for every value.
 #pragma once
 
 #include <cstdint>
@@ -15,17 +16,17 @@ struct TypedNode {
   Group calls = {};
   std::vector<int> origins;  // For each call, the index in Graph::nodes of the node that it stands for.
   DeviceId device;
-  std::optional<std::int64_t> landing_pool = {};  // Set for a Copy, which has no outputs.
-  std::vector<int> absorbed = {};                 // Further nodes of the file that its calls were recognised from.
+  std::optional<std::int64_t> landing_storage = {};  // Set for a Copy, which has no outputs.
+  std::vector<int> absorbed = {};                    // Further nodes of the file that its calls were recognised from.
 
-  bool needs_kernel() const { return !landing_pool && !calls.front().op->view; }
+  bool needs_kernel() const { return !landing_storage && !calls.front().op->view; }
 };
 
 struct TypedValue {
   std::string name;
   bool in_file = false;  // Otherwise it is a step within an expanded node, and bears that node's name.
   Operand operand = {};
-  std::optional<std::int64_t> pool = {};
+  std::optional<std::int64_t> storage_id = {};
 };
 
 // A graph for one set of input shapes: every type is known, and only the work that the outputs need is left.

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "graph/flops.h"
 #include "base/text.h"
+#include "graph/flops.h"
 #include "planner/schedule/task_builder.h"
 
 namespace tandem {
@@ -42,7 +42,7 @@ PlannedKernel describe_work(const TypedNode& node) {
   PlannedKernel kernel{.nodes = {members.begin(), members.end()}};
   std::vector<std::string> ops;
   for (const Call& call : node.calls) {
-    kernel.operations += operations_of(call);
+    kernel.operations += flops_of(call);
     ops.push_back(call.op->name);
   }
   kernel.ops = join(ops, "+");
@@ -77,8 +77,8 @@ TaskGraph lower(TypedGraph graph, const Graph& file, const Targets& targets, Pla
               if (node.needs_kernel()) {
                 const Target& target = targets(node.device);
                 lower_kernel(std::move(node), file, target, builder);
-              } else if (node.landing_pool) {
-                builder.bring(node.calls.front().inputs.front().value, node.device, node.landing_pool);
+              } else if (node.landing_storage) {
+                builder.bring(node.calls.front().inputs.front().value, node.device, node.landing_storage);
               } else {
                 lower_view(node.calls.front(), node.device, builder);
               }

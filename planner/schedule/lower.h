@@ -1,8 +1,9 @@
+// The lowering pass: turns a TypedGraph into kernel launches and copies.
 #pragma once
 
 #include "planner/placement/placement.h"
-#include "planner/schedule/tasks.h"
 #include "planner/rewrite/typed_graph.h"
+#include "planner/schedule/tasks.h"
 
 namespace tandem {
 

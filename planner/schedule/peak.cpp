@@ -8,15 +8,16 @@ namespace {
 // Proposes orders by two rules of thumb, and counts the bytes to see where they help.
 class PeakLowerer {
  public:
-  PeakLowerer(const TaskGraph& graph, const Runs& runs)
+  PeakLowerer(const TaskGraph& graph, const SwapGroups& runs)
       : graph_(graph), runs_(runs), stores_(graph.buffers.size()), nodes_(graph.tasks.size()) {
-    std::map<std::int64_t, int> pools;
+    std::map<std::int64_t, int> storages;
     std::map<DeviceId, int> devices;
     const auto number = [&](DeviceId device) { return devices.try_emplace(device, devices.size()).first->second; };
     const auto touch = [&](int task, const Use& use) {
       const Buffer& buffer = graph.buffers[use.buffer];
       if (buffer.space != Space::arena) return;
-      const int index = buffer.pool ? pools.try_emplace(*buffer.pool, use.buffer).first->second : use.buffer;
+      const int index =
+          buffer.storage_id ? storages.try_emplace(*buffer.storage_id, use.buffer).first->second : use.buffer;
       Store& store = stores_[index];
       store.bytes = std::max(store.bytes, buffer.bytes);
       store.device = number(buffer.device);
@@ -117,7 +118,7 @@ class PeakLowerer {
   }
 
  private:
-  // An arena buffer, or a pool under the index of its first buffer.
+  // An arena buffer, or all those of a storage id under the index of its first buffer.
   struct Store {
     std::size_t bytes = 0;
     int device = 0;
@@ -179,7 +180,7 @@ class PeakLowerer {
   std::size_t saved_in_place(const Task& task, const std::vector<std::size_t>& users_left) const {
     const auto is_own_store = [&](const Use& use) {
       const Buffer& buffer = graph_.buffers[use.buffer];
-      return buffer.space == Space::arena && !buffer.pool && use.bytes == buffer.bytes;
+      return buffer.space == Space::arena && !buffer.storage_id && use.bytes == buffer.bytes;
     };
     const auto is_spent = [&](const Use& read) {
       return read.may_overwrite && is_own_store(read) && users_left[read.buffer] == 0 &&
@@ -191,7 +192,7 @@ class PeakLowerer {
   }
 
   const TaskGraph& graph_;
-  const Runs& runs_;
+  const SwapGroups& runs_;
   std::vector<Store> stores_;
   std::vector<Node> nodes_;
   std::size_t device_count_ = 0;
@@ -199,7 +200,7 @@ class PeakLowerer {
 
 }  // namespace
 
-std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const Runs& runs) {
+std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const SwapGroups& runs) {
   const PeakLowerer lowerer(graph, runs);
   lowerer.adopt_gains(order, lowerer.freeing_early(order));
   const std::vector<int> demanded = lowerer.on_demand(order);

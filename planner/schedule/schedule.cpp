@@ -27,7 +27,7 @@ class Scheduler {
     for (const Task& task : tasks_) queues.insert(task.queue);
     schedule_.queues.assign(queues.begin(), queues.end());
     schedule_.tasks.resize(tasks_.size());
-    clocks_.assign(queues.size(), Clock(queues.size()));
+    clocks_.assign(queues.size(), VectorClock(queues.size()));
     last_on_queue_.assign(queues.size(), -1);
 
     for (int task = count() - 1; task >= 0; --task) {
@@ -83,7 +83,7 @@ class Scheduler {
   }
 
   // Advances `clock` past `tasks`, and returns those that the others do not imply.
-  std::vector<int> wait_for(std::vector<int> tasks, Clock& clock) const {
+  std::vector<int> wait_for(std::vector<int> tasks, VectorClock& clock) const {
     std::ranges::sort(tasks, std::greater(), [&](int task) { return schedule_.tasks[task].position; });
     std::vector<int> waits;
     for (const int task : tasks) {
@@ -98,7 +98,7 @@ class Scheduler {
 
   void issue(int task) {
     ScheduledTask& scheduled = schedule_.tasks[task];
-    Clock& clock = clocks_[scheduled.queue];
+    VectorClock& clock = clocks_[scheduled.queue];
     advance_to(clock, clocks_[host_queue]);
     scheduled.waits = wait_for(tasks_[task].after, clock);
     scheduled.start = clock;
@@ -113,9 +113,9 @@ class Scheduler {
 
   const std::vector<Task>& tasks_;
   std::vector<std::vector<int>> followers_;
-  std::vector<int> unissued_;   // For each task, how many of those before it are not yet issued.
-  std::vector<int> needed_by_;  // For each task, the first device task that depends on it.
-  std::vector<Clock> clocks_;   // For each queue, what has ended when its issued tasks have.
+  std::vector<int> unissued_;        // For each task, how many of those before it are not yet issued.
+  std::vector<int> needed_by_;       // For each task, the first device task that depends on it.
+  std::vector<VectorClock> clocks_;  // For each queue, what has ended when its issued tasks have.
   std::vector<int> last_on_queue_;
   Heap for_devices_;
   Heap for_host_;
@@ -125,13 +125,13 @@ class Scheduler {
 
 // Cuts the order into runs of one queue's tasks that neither wait for another queue nor are waited for. No other queue
 // can tell in which order such a run is done, so that costs no time. Each other task is a run of its own.
-Runs find_runs(const Schedule& schedule) {
+SwapGroups find_runs(const Schedule& schedule) {
   std::vector<bool> is_fixed(schedule.tasks.size());
   for (std::size_t task = 0; task < schedule.tasks.size(); ++task) {
     for (const int awaited : schedule.tasks[task].waits) is_fixed[task] = is_fixed[awaited] = true;
   }
   for (const int awaited : schedule.final_waits) is_fixed[awaited] = true;
-  Runs runs(schedule.tasks.size());
+  SwapGroups runs(schedule.tasks.size());
   for (std::size_t position = 1; position < schedule.order.size(); ++position) {
     const int task = schedule.order[position];
     const int previous = schedule.order[position - 1];

@@ -1,19 +1,20 @@
+// Orders tasks on the devices' queues, and works out which must wait for which.
 #pragma once
 
 #include <vector>
 
-#include "planner/schedule/vector_clock.h"
 #include "planner/schedule/tasks.h"
+#include "planner/schedule/vector_clock.h"
 
 namespace tandem {
 
 struct ScheduledTask {
   int queue = 0;
   int position = -1;       // In Schedule::order.
-  Clock start;             // What is sure to have ended when it starts.
+  VectorClock start;       // What is sure to have ended when it starts.
   std::vector<int> waits;  // Tasks of other queues that its queue must be told to wait for.
 
-  bool has_ended_at(const Clock& clock) const { return clock[queue] > start[queue]; }
+  bool has_ended_at(const VectorClock& clock) const { return clock[queue] > start[queue]; }
 };
 
 struct Schedule {

@@ -19,7 +19,7 @@ TaskBuilder::TaskBuilder(const TypedGraph& graph, const Targets& targets, Plan& 
   for (int index = 0; index < static_cast<int>(graph.inputs.size()); ++index) bind_input(index);
 }
 
-Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::int64_t> pool) {
+Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id) {
   const Shape& shape = type_of(value).shape;
   if (graph_.values[value].operand.constant) return store_constant({value, row_major(shape)}, device);
   if (const Instance* present = find_on(value, device)) return *present;
@@ -30,7 +30,7 @@ Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::i
   const Strides dense = dense_like(shape, bring(value, source).layout.strides);
   const std::size_t alignment = std::max<std::size_t>(2, size_of(type_of(value).dtype));
   const Instance from = provide({value, dense, alignment}, source);
-  add_instance(value, copy(value, from, add_arena_buffer(value, device, pool)));
+  add_instance(value, copy(value, from, add_arena_buffer(value, device, storage_id)));
   return instances_[value].back();
 }
 
@@ -67,7 +67,7 @@ void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector
     kernel.results.emplace_back();
     if (!outputs[i]) continue;
     const TypedValue& value = graph_.values[outputs[i].value];
-    const int buffer = add_arena_buffer(outputs[i].value, device, value.pool);
+    const int buffer = add_arena_buffer(outputs[i].value, device, value.storage_id);
     add_instance(outputs[i].value, {buffer, {choice.outputs.at(i)}});
     task.writes.push_back(whole(buffer));
     kernel.results.back() = {value.in_file ? value.name : "", outputs[i].type, choice.outputs[i]};
@@ -124,8 +124,8 @@ int TaskBuilder::add_buffer(const Buffer& buffer) {
   return static_cast<int>(tasks_.buffers.size()) - 1;
 }
 
-int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> pool) {
-  return add_buffer({.device = device, .bytes = type_of(value).bytes(), .pool = pool});
+int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id) {
+  return add_buffer({.device = device, .bytes = type_of(value).bytes(), .storage_id = storage_id});
 }
 
 int TaskBuilder::store_weight(const Packed& packing, DeviceId device) {
@@ -224,7 +224,7 @@ void TaskBuilder::bind_output(int index) {
   }
   const Instance present = bring(value, device);
   Buffer& buffer = tasks_.buffers[present.buffer];
-  if (is_whole(value, present, strides) && !buffer.pool && !buffer.stays_in_arena) {
+  if (is_whole(value, present, strides) && !buffer.storage_id && !buffer.stays_in_arena) {
     buffer = binding;
   } else {
     reorder(value, present, strides, add_buffer(binding));

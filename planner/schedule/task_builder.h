@@ -1,3 +1,4 @@
+// Helps lowering to build a TaskGraph, adding the copies and layout changes that each kernel's inputs need.
 #pragma once
 
 #include <map>
@@ -6,8 +7,8 @@
 #include <vector>
 
 #include "planner/placement/placement.h"
-#include "planner/schedule/tasks.h"
 #include "planner/rewrite/typed_graph.h"
+#include "planner/schedule/tasks.h"
 
 namespace tandem {
 
@@ -25,8 +26,8 @@ class TaskBuilder {
   // The first instance of a value is where it was made.
   void add_instance(ValueId value, Instance instance) { instances_[value].push_back(std::move(instance)); }
 
-  // The value on a device in whatever layout, after a copy if need be; a new copy lands in `pool`.
-  Instance bring(ValueId value, DeviceId device, std::optional<std::int64_t> pool = {});
+  // The value on a device in whatever layout, after a copy if need be; a new copy lands in `storage_id`.
+  Instance bring(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id = {});
 
   // The value on a device as a kernel asks for it, after a copy and a reorder if need be.
   Instance provide(const Read& read, DeviceId device);
@@ -47,7 +48,7 @@ class TaskBuilder {
   Use whole(int buffer) const { return {.buffer = buffer, .bytes = tasks_.buffers[buffer].bytes}; }
 
   int add_buffer(const Buffer& buffer);
-  int add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> pool = {});
+  int add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id = {});
   int store_weight(const Packed& packing, DeviceId device);
   Instance store_constant(const Read& read, DeviceId device);
   void add_task(Task task);

@@ -1,7 +1,6 @@
 #include "planner/schedule/tasks.h"
 
 #include "base/text.h"
-#include "planner/memory/packing/pack.h"
 
 namespace tandem {
 

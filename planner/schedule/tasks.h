@@ -1,3 +1,4 @@
+// Kernel launches and copies with their buffers and dependencies, before they have an order or addresses.
 #pragma once
 
 #include <algorithm>
@@ -9,13 +10,16 @@
 
 namespace tandem {
 
+// The most that all buffers may add up to, so that no sum of sizes or offsets overflows.
+inline constexpr std::size_t most_packed_bytes = std::size_t{1} << 60;
+
 // Bytes that are written once, by one task, or are there before the run.
 struct Buffer {
   DeviceId device;
   std::size_t bytes = 0;
   Space space = Space::arena;
   int index = 0;  // As in Region, outside the arena.
-  std::optional<std::int64_t> pool = {};
+  std::optional<std::int64_t> storage_id = {};
   bool stays_in_arena = false;  // A copy or a kernel cannot take the caller's memory in its place.
 
   // The bytes that it takes in an arena.

@@ -15,22 +15,22 @@ DType dtype_with_code(std::int64_t code) {
 
 }  // namespace
 
-DType dtype_of_output(const Site& site) {
+DType dtype_of_output(const InferenceContext& context) {
   static const std::set<std::string_view> predicates{"Equal", "Greater", "GreaterOrEqual", "IsInf",
                                                      "IsNaN", "Less",    "LessOrEqual"};
   static const std::set<std::string_view> counting{"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"};
-  const bool is_first = site.output == 0;
-  if (predicates.contains(site.node.op->name) || (site.is("Dropout") && !is_first)) return DType::boolean;
-  if (counting.contains(site.node.op->name)) return DType::int64;
-  if ((site.is("MaxPool") || site.is("TopK")) && !is_first) return DType::int64;
-  if (site.is("Cast")) return dtype_with_code(site.attrs().integer("to"));
-  if (site.is("LayerNormalization") && !is_first) return dtype_with_code(site.attrs().integer("stash_type"));
-  if (site.is("CastLike") || site.is("RMSNormalization") || site.is("Where")) return site.dtype(1);
-  if (site.is("Attention") && site.output == 2) return site.dtype(2);
-  if (site.is("ConstantOfShape")) {
-    return site.attrs().has("value") ? site.attrs().tensor("value").dtype() : DType::float32;
+  const bool is_first = context.output == 0;
+  if (predicates.contains(context.node.op->name) || (context.is("Dropout") && !is_first)) return DType::boolean;
+  if (counting.contains(context.node.op->name)) return DType::int64;
+  if ((context.is("MaxPool") || context.is("TopK")) && !is_first) return DType::int64;
+  if (context.is("Cast")) return dtype_with_code(context.attrs().integer("to"));
+  if (context.is("LayerNormalization") && !is_first) return dtype_with_code(context.attrs().integer("stash_type"));
+  if (context.is("CastLike") || context.is("RMSNormalization") || context.is("Where")) return context.dtype(1);
+  if (context.is("Attention") && context.output == 2) return context.dtype(2);
+  if (context.is("ConstantOfShape")) {
+    return context.attrs().has("value") ? context.attrs().tensor("value").dtype() : DType::float32;
   }
-  return site.dtype(0);
+  return context.dtype(0);
 }
 
 }  // namespace tandem::symbolic

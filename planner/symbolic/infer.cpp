@@ -39,16 +39,16 @@ bool is_small(const TensorType& type) {
   return count && *count <= most_elements;
 }
 
-Facts facts_of(const TensorType& type) { return {type.dtype, Sizes(type.shape.begin(), type.shape.end())}; }
+ValueInfo facts_of(const TensorType& type) { return {type.dtype, Sizes(type.shape.begin(), type.shape.end())}; }
 
-Facts facts_of(const Tensor& constant) {
-  Facts facts = facts_of(constant.type());
-  facts.constant = constant;
-  if (!is_small(constant.type())) return facts;
+ValueInfo facts_of(const Tensor& constant) {
+  ValueInfo info = facts_of(constant.type());
+  info.constant = constant;
+  if (!is_small(constant.type())) return info;
   for_index_type(constant.dtype(), [&]<class T>(T /*element*/) {
-    facts.elements.emplace(constant.values<T>().begin(), constant.values<T>().end());
+    info.elements.emplace(constant.values<T>().begin(), constant.values<T>().end());
   });
-  return facts;
+  return info;
 }
 
 Sizes common_sizes(const Sizes& a, const Sizes& b) {
@@ -57,11 +57,11 @@ Sizes common_sizes(const Sizes& a, const Sizes& b) {
   return sizes;
 }
 
-Facts either_of(const Facts& a, const Facts& b) {
+ValueInfo either_of(const ValueInfo& a, const ValueInfo& b) {
   if (a.absent || b.absent) return a.absent ? b : a;
-  Facts facts{.dtype = a.dtype == b.dtype ? a.dtype : std::nullopt, .opaque = a.opaque || b.opaque};
-  if (a.shape && b.shape && a.shape->size() == b.shape->size()) facts.shape = common_sizes(*a.shape, *b.shape);
-  return facts;
+  ValueInfo info{.dtype = a.dtype == b.dtype ? a.dtype : std::nullopt, .opaque = a.opaque || b.opaque};
+  if (a.shape && b.shape && a.shape->size() == b.shape->size()) info.shape = common_sizes(*a.shape, *b.shape);
+  return info;
 }
 
 class Inferrer {
@@ -92,90 +92,92 @@ class Inferrer {
       return named[dim.symbol] = Size::symbol(symbols_++);
     };
     for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
-      Facts facts{graph_.input_specs[index].dtype, Sizes()};
-      for (const Dim& dim : graph_.input_specs[index].dims) facts.shape->push_back(size_of_dim(dim));
-      facts_[graph_.inputs[index]] = completed(std::move(facts));
+      ValueInfo info{graph_.input_specs[index].dtype, Sizes()};
+      for (const Dim& dim : graph_.input_specs[index].dims) info.shape->push_back(size_of_dim(dim));
+      facts_[graph_.inputs[index]] = completed(std::move(info));
     }
     return names;
   }
 
   void visit(const Node& node) {
-    Site site{node};
-    for (const ValueId input : node.inputs) site.inputs.push_back(input == no_value ? nullptr : &facts_[input]);
-    const auto any_input = [&](bool Facts::* flag) {
-      return std::ranges::any_of(site.inputs, [&](const Facts* input) { return input != nullptr && input->*flag; });
+    InferenceContext context{node};
+    for (const ValueId input : node.inputs) context.inputs.push_back(input == no_value ? nullptr : &facts_[input]);
+    const auto any_input = [&](bool ValueInfo::* flag) {
+      return std::ranges::any_of(context.inputs,
+                                 [&](const ValueInfo* input) { return input != nullptr && input->*flag; });
     };
-    const bool absent = !node.op->takes_absent && any_input(&Facts::absent);
-    const bool opaque = any_input(&Facts::opaque);
+    const bool absent = !node.op->takes_absent && any_input(&ValueInfo::absent);
+    const bool opaque = any_input(&ValueInfo::opaque);
     const auto own_types =
-        node.op->own_kernel ? attempt([&] { return node.op->infer(site.fixed_call()); }) : std::nullopt;
-    for (; site.output < node.outputs.size(); ++site.output) {
-      if (node.outputs[site.output] == no_value) continue;
-      Facts facts;
+        node.op->own_kernel ? attempt([&] { return node.op->infer(context.fixed_call()); }) : std::nullopt;
+    for (; context.output < node.outputs.size(); ++context.output) {
+      if (node.outputs[context.output] == no_value) continue;
+      ValueInfo info;
       if (absent) {
-        facts.absent = true;
+        info.absent = true;
       } else if (node.op->own_kernel) {
-        facts = own_types ? facts_of(own_types->at(site.output)) : Facts{.opaque = true};
+        info = own_types ? facts_of(own_types->at(context.output)) : ValueInfo{.opaque = true};
       } else {
-        facts = attempt([&] { return derive(site); }).value_or(Facts());
-        facts.opaque |= opaque;
+        info = attempt([&] { return derive(context); }).value_or(ValueInfo());
+        info.opaque |= opaque;
       }
-      facts_[node.outputs[site.output]] = completed(std::move(facts));
+      facts_[node.outputs[context.output]] = completed(std::move(info));
     }
   }
 
-  Facts derive(const Site& site) const {
-    if (site.is("Identity") || site.is("Copy")) return site.facts(0);
-    if (site.is("Either")) return either_of(site.facts(0), site.facts(1));
-    if (site.is("When")) {
-      const Size condition = site.facts(0).elements.value_or(Sizes(1)).at(0);
-      return condition.equals(site.attrs().flag("is") ? 0 : 1) ? Facts{.absent = true} : site.facts(1);
+  ValueInfo derive(const InferenceContext& context) const {
+    if (context.is("Identity") || context.is("Copy")) return context.info(0);
+    if (context.is("Either")) return either_of(context.info(0), context.info(1));
+    if (context.is("When")) {
+      const Size condition = context.info(0).elements.value_or(Sizes(1)).at(0);
+      return condition.equals(context.attrs().flag("is") ? 0 : 1) ? ValueInfo{.absent = true} : context.info(1);
     }
-    Facts facts{attempt([&] { return dtype_of_output(site); }), attempt([&] { return shape_of_output(site); })};
-    const std::optional<TensorType> type = facts.fixed_type();
-    if (!type || !is_small(*type)) return facts;
-    if (can_evaluate(site)) {
-      Call call = site.fixed_call();
+    ValueInfo info{attempt([&] { return dtype_of_output(context); }),
+                   attempt([&] { return shape_of_output(context); })};
+    const std::optional<TensorType> type = info.fixed_type();
+    if (!type || !is_small(*type)) return info;
+    if (can_evaluate(context)) {
+      Call call = context.fixed_call();
       call.outputs[0].type = call.op->infer(call).at(0);
       return facts_of(evaluate_(call).at(0));
     }
     for_index_type(type->dtype, [&]<class T>(T /*element*/) {
-      const std::optional<Sizes> elements = attempt([&] { return elements_of_output(site, *type); });
+      const std::optional<Sizes> elements = attempt([&] { return elements_of_output(context, *type); });
       if (!elements || std::ssize(*elements) != type->count()) return;
-      facts.elements = elements;
+      info.elements = elements;
       if (const std::optional<Ints> numbers = fixed_sizes(*elements)) {
-        facts.constant = Tensor::of(type->shape, std::vector<T>(numbers->begin(), numbers->end()));
+        info.constant = Tensor::of(type->shape, std::vector<T>(numbers->begin(), numbers->end()));
       }
     });
-    return facts;
+    return info;
   }
 
   // Arithmetic on the fixed sizes of a tensor that also has free ones, which folding could not do.
-  static bool can_evaluate(const Site& site) {
-    const auto is_constant = [](const Facts* input) { return input == nullptr || input->constant; };
-    const Operator& op = *site.node.op;
+  static bool can_evaluate(const InferenceContext& context) {
+    const auto is_constant = [](const ValueInfo* input) { return input == nullptr || input->constant; };
+    const Operator& op = *context.node.op;
     const bool has_kernel =
-        !op.expand || site.is("Cast") || ((site.is("Max") || site.is("Min")) && site.inputs.size() == 2);
-    return op.elementwise && has_kernel && std::ranges::all_of(site.inputs, is_constant);
+        !op.expand || context.is("Cast") || ((context.is("Max") || context.is("Min")) && context.inputs.size() == 2);
+    return op.elementwise && has_kernel && std::ranges::all_of(context.inputs, is_constant);
   }
 
   // An unknown size gets a symbol, by which it is known again elsewhere. A list of unknown numbers has a known length.
-  Facts completed(Facts facts) {
-    if (facts.shape && facts.shape->size() > limits::rank.most) facts.shape.reset();
-    if (!facts.shape) return facts;
-    for (Size& size : *facts.shape) {
+  ValueInfo completed(ValueInfo info) {
+    if (info.shape && info.shape->size() > limits::rank.most) info.shape.reset();
+    if (!info.shape) return info;
+    for (Size& size : *info.shape) {
       const std::int64_t number = size.fixed().value_or(0);
       if (!size.is_known() || number < 0 || number > ops::largest_size) size = Size::symbol(symbols_++);
     }
-    if (const std::optional<TensorType> type = facts.fixed_type(); type && !facts.elements && is_small(*type)) {
-      for_index_type(type->dtype, [&](auto /*element*/) { facts.elements.emplace(type->count()); });
+    if (const std::optional<TensorType> type = info.fixed_type(); type && !info.elements && is_small(*type)) {
+      for_index_type(type->dtype, [&](auto /*element*/) { info.elements.emplace(type->count()); });
     }
-    return facts;
+    return info;
   }
 
   const Graph& graph_;
   const Evaluator& evaluate_;
-  std::vector<Facts> facts_;  // For each value.
+  std::vector<ValueInfo> facts_;  // For each value.
   int symbols_ = 0;
 };
 

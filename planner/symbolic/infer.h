@@ -1,3 +1,4 @@
+// Symbolic shape inference over a whole graph, for Model::outputs.
 #pragma once
 
 #include <vector>
@@ -8,7 +9,7 @@
 namespace tandem::symbolic {
 
 struct Inference {
-  std::vector<Facts> outputs;
+  std::vector<ValueInfo> outputs;
 
   // The name of each free size of the inputs, by its symbol. It may be empty. Later symbols are sizes within the graph.
   std::vector<std::string> names;

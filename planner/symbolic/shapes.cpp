@@ -8,8 +8,8 @@
 #include "graph/ops/axes.h"
 #include "graph/ops/math/equation.h"
 #include "graph/ops/nn/resize.h"
-#include "graph/ops/rules.h"
 #include "graph/ops/nn/window.h"
+#include "graph/ops/rules.h"
 #include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
@@ -46,11 +46,11 @@ Sizes broadcast(const Sizes& a, const Sizes& b) {
   return result;
 }
 
-Sizes as_first_input(const Site& site) { return site.shape(0); }
+Sizes as_first_input(const InferenceContext& context) { return context.shape(0); }
 
-Sizes broadcast_inputs(const Site& site) {
+Sizes broadcast_inputs(const InferenceContext& context) {
   Sizes result;
-  for (std::size_t input = 0; input < site.inputs.size(); ++input) result = broadcast(result, site.shape(input));
+  for (std::size_t input = 0; input < context.inputs.size(); ++input) result = broadcast(result, context.shape(input));
   return result;
 }
 
@@ -69,93 +69,97 @@ Size missing_size(Sizes whole, const Sizes& others) {
 }
 
 // A free entry of the shape may turn out to be -1, or 0, which copies the input's size.
-Size reshaped_size(const Site& site, std::size_t axis) {
-  const Size& wanted = site.elements(1)[axis];
-  const std::optional<Sizes>& input = site.facts(0).shape;
+Size reshaped_size(const InferenceContext& context, std::size_t axis) {
+  const Size& wanted = context.elements(1)[axis];
+  const std::optional<Sizes>& input = context.info(0).shape;
   const Size copied = input && axis < input->size() ? (*input)[axis] : Size();
   if (wanted.equals(copied)) return wanted;
   if (!wanted.is_at_least(0)) return {};
-  if (wanted.is_at_least(1) || site.attrs().flag("allowzero") || (input && axis >= input->size())) return wanted;
+  if (wanted.is_at_least(1) || context.attrs().flag("allowzero") || (input && axis >= input->size())) return wanted;
   if (wanted.equals(0)) return copied;
   return copied.is_zero_with(wanted) ? wanted : Size();
 }
 
-Sizes reshape(const Site& site) {
-  const Sizes& wanted = site.elements(1);
+Sizes reshape(const InferenceContext& context) {
+  const Sizes& wanted = context.elements(1);
   Sizes result;
-  for (std::size_t axis = 0; axis < wanted.size(); ++axis) result.push_back(reshaped_size(site, axis));
+  for (std::size_t axis = 0; axis < wanted.size(); ++axis) result.push_back(reshaped_size(context, axis));
   const auto open = std::ranges::find_if_not(result, &Size::is_known) - result.begin();
-  if (open == std::ssize(result) || !site.facts(0).shape) return result;
+  if (open == std::ssize(result) || !context.info(0).shape) return result;
   const Sizes others = joined(part_of(result, 0, open), rest_of(result, open + 1));
-  if (wanted[open].equals(-1) || product(others).is_at_least(1)) result[open] = missing_size(site.shape(0), others);
+  if (wanted[open].equals(-1) || product(others).is_at_least(1)) result[open] = missing_size(context.shape(0), others);
   return result;
 }
 
-Sizes flatten(const Site& site) {
-  if (!site.facts(0).shape) return Sizes(2);
-  const int axis = site.attrs().integer("axis") == site.rank(0) ? site.rank(0) : site.axis();
-  return {product(part_of(site.shape(0), 0, axis)), product(rest_of(site.shape(0), axis))};
+Sizes flatten(const InferenceContext& context) {
+  if (!context.info(0).shape) return Sizes(2);
+  const int axis = context.attrs().integer("axis") == context.rank(0) ? context.rank(0) : context.axis();
+  return {product(part_of(context.shape(0), 0, axis)), product(rest_of(context.shape(0), axis))};
 }
 
 // Input 0 with a size of 1 on these axes, or without them.
-Sizes collapsed(const Site& site, const Ints& axes, bool keeps_axes) {
+Sizes collapsed(const InferenceContext& context, const Ints& axes, bool keeps_axes) {
   Sizes result;
-  for (int axis = 0; axis < site.rank(0); ++axis) {
+  for (int axis = 0; axis < context.rank(0); ++axis) {
     const bool named = std::ranges::count(axes, axis) > 0;
-    if (!named || keeps_axes) result.push_back(named ? 1 : site.shape(0)[axis]);
+    if (!named || keeps_axes) result.push_back(named ? 1 : context.shape(0)[axis]);
   }
   return result;
 }
 
-bool lists_axes(const Site& site) { return site.has(1) && !site.elements(1).empty(); }
+bool lists_axes(const InferenceContext& context) { return context.has(1) && !context.elements(1).empty(); }
 
 // The same for the axes that input 1 lists.
-Sizes collapsed(const Site& site, bool keeps_axes) {
-  if (const std::optional<Ints> axes = site.axes(1, site.rank(0))) return collapsed(site, *axes, keeps_axes);
-  return unknown_sizes(site.rank(0) - (keeps_axes ? 0 : std::ssize(site.elements(1))));
+Sizes collapsed(const InferenceContext& context, bool keeps_axes) {
+  if (const std::optional<Ints> axes = context.axes(1, context.rank(0))) return collapsed(context, *axes, keeps_axes);
+  return unknown_sizes(context.rank(0) - (keeps_axes ? 0 : std::ssize(context.elements(1))));
 }
 
-Sizes squeeze(const Site& site) {
-  if (lists_axes(site)) return collapsed(site, false);
-  Sizes result = site.shape(0);
+Sizes squeeze(const InferenceContext& context) {
+  if (lists_axes(context)) return collapsed(context, false);
+  Sizes result = context.shape(0);
   std::erase_if(result, [](const Size& size) { return !size.is_at_least(2) && proved(size.fixed()) == 1; });
   return result;
 }
 
-Sizes unsqueeze(const Site& site) {
-  const int rank = site.rank(0) + static_cast<int>(site.elements(1).size());
-  std::optional<Ints> axes = site.axes(1, rank);
+Sizes unsqueeze(const InferenceContext& context) {
+  const int rank = context.rank(0) + static_cast<int>(context.elements(1).size());
+  std::optional<Ints> axes = context.axes(1, rank);
   if (!axes) return Sizes(rank);
   std::ranges::sort(*axes);
-  Sizes result = site.shape(0);
+  Sizes result = context.shape(0);
   for (const std::int64_t axis : *axes) result.insert(result.begin() + axis, 1);
   return result;
 }
 
-Sizes reduce(const Site& site) {
-  const bool keeps_axes = site.attrs().flag("keepdims");
-  if (lists_axes(site)) return collapsed(site, keeps_axes);
-  if (site.attrs().flag("noop_with_empty_axes")) return site.shape(0);
-  return keeps_axes ? Sizes(site.rank(0), 1) : Sizes();
+Sizes reduce(const InferenceContext& context) {
+  const bool keeps_axes = context.attrs().flag("keepdims");
+  if (lists_axes(context)) return collapsed(context, keeps_axes);
+  if (context.attrs().flag("noop_with_empty_axes")) return context.shape(0);
+  return keeps_axes ? Sizes(context.rank(0), 1) : Sizes();
 }
 
-Sizes arg_extremum(const Site& site) { return collapsed(site, {site.axis()}, site.attrs().flag("keepdims")); }
-Sizes global_pool(const Site& site) { return collapsed(site, axis_range(2, std::max(site.rank(0), 2)), true); }
+Sizes arg_extremum(const InferenceContext& context) {
+  return collapsed(context, {context.axis()}, context.attrs().flag("keepdims"));
+}
+Sizes global_pool(const InferenceContext& context) {
+  return collapsed(context, axis_range(2, std::max(context.rank(0), 2)), true);
+}
 
-Sizes layer_normalization(const Site& site) {
-  if (site.output > 0) return collapsed(site, axis_range(site.axis(), site.rank(0)), true);
-  Sizes result = site.shape(0);
-  const Sizes scaled = broadcast(result, site.facts(1).shape.value_or(Sizes()));
+Sizes layer_normalization(const InferenceContext& context) {
+  if (context.output > 0) return collapsed(context, axis_range(context.axis(), context.rank(0)), true);
+  Sizes result = context.shape(0);
+  const Sizes scaled = broadcast(result, context.info(1).shape.value_or(Sizes()));
   for (std::size_t axis = 0; axis < result.size(); ++axis) {
     if (scaled[axis].fixed()) result[axis] = scaled[axis];
   }
   return result;
 }
 
-Sizes transpose(const Site& site) {
-  if (!site.attrs().has("perm")) return {site.shape(0).rbegin(), site.shape(0).rend()};
-  const Ints& order = site.attrs().integers("perm");
-  const Sizes input = site.shape_of_rank(0, order.size());
+Sizes transpose(const InferenceContext& context) {
+  if (!context.attrs().has("perm")) return {context.shape(0).rbegin(), context.shape(0).rend()};
+  const Ints& order = context.attrs().integers("perm");
+  const Sizes input = context.shape_of_rank(0, order.size());
   Sizes result;
   for (const std::int64_t axis : normalize_axes(order, static_cast<int>(order.size()))) result.push_back(input[axis]);
   return result;
@@ -176,37 +180,37 @@ Size sliced_size(const Size& size, const Size& start, Size end, const Size& step
   return start.is_at_least(0) && end.is_at_least(start) && size.is_at_least(end) ? end - start : Size();
 }
 
-Sizes slice(const Site& site) {
-  Sizes result = site.shape(0);
-  const Sizes& starts = site.elements(1);
+Sizes slice(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  const Sizes& starts = context.elements(1);
   const std::optional<Ints> axes =
-      site.has(3) ? site.axes(3, site.rank(0)) : axis_range(0, static_cast<int>(starts.size()));
+      context.has(3) ? context.axes(3, context.rank(0)) : axis_range(0, static_cast<int>(starts.size()));
   if (!axes) return Sizes(result.size());
   for (std::size_t i = 0; i < axes->size(); ++i) {
     Size& size = result.at((*axes)[i]);
-    size = sliced_size(size, starts.at(i), site.elements(2).at(i), site.has(4) ? site.elements(4).at(i) : 1);
+    size = sliced_size(size, starts.at(i), context.elements(2).at(i), context.has(4) ? context.elements(4).at(i) : 1);
   }
   return result;
 }
 
-Sizes split(const Site& site) {
-  Sizes result = site.shape(0);
-  Size& size = result[site.axis()];
-  const std::int64_t parts = std::ssize(site.node.outputs);
-  if (site.has(1)) {
-    size = site.facts(1).elements ? site.elements(1).at(site.output) : Size();
+Sizes split(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  Size& size = result[context.axis()];
+  const std::int64_t parts = std::ssize(context.node.outputs);
+  if (context.has(1)) {
+    size = context.info(1).elements ? context.elements(1).at(context.output) : Size();
   } else {
     const Size each = size.fixed() ? *size.fixed() / parts + (*size.fixed() % parts > 0 ? 1 : 0) : size / parts;
-    size = site.output + 1 < site.node.outputs.size() ? each : size - each * (parts - 1);
+    size = context.output + 1 < context.node.outputs.size() ? each : size - each * (parts - 1);
   }
   return result;
 }
 
-Sizes concatenate(const Site& site) {
-  Sizes result = site.shape(0);
-  const std::size_t along = site.axis();
-  for (std::size_t input = 1; input < site.inputs.size(); ++input) {
-    const Sizes next = site.shape_of_rank(input, result.size());
+Sizes concatenate(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  const std::size_t along = context.axis();
+  for (std::size_t input = 1; input < context.inputs.size(); ++input) {
+    const Sizes next = context.shape_of_rank(input, result.size());
     for (std::size_t axis = 0; axis < result.size(); ++axis) {
       if (axis == along) {
         result[axis] = result[axis] + next[axis];
@@ -218,84 +222,85 @@ Sizes concatenate(const Site& site) {
   return result;
 }
 
-Sizes pad(const Site& site) {
-  Sizes result = site.shape(0);
-  const std::optional<Ints> axes = site.has(3) ? site.axes(3, site.rank(0)) : axis_range(0, site.rank(0));
-  if (!axes || !site.facts(1).elements) return Sizes(result.size());
+Sizes pad(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  const std::optional<Ints> axes = context.has(3) ? context.axes(3, context.rank(0)) : axis_range(0, context.rank(0));
+  if (!axes || !context.info(1).elements) return Sizes(result.size());
   for (std::size_t i = 0; i < axes->size(); ++i) {
     Size& size = result[(*axes)[i]];
-    size = size + site.elements(1).at(i) + site.elements(1).at(axes->size() + i);
+    size = size + context.elements(1).at(i) + context.elements(1).at(axes->size() + i);
   }
   return result;
 }
 
-Sizes tile(const Site& site) {
-  Sizes result = site.shape(0);
-  const Sizes repeats = site.facts(1).elements.value_or(Sizes(result.size()));
+Sizes tile(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  const Sizes repeats = context.info(1).elements.value_or(Sizes(result.size()));
   for (std::size_t axis = 0; axis < result.size(); ++axis) result[axis] = result[axis] * repeats.at(axis);
   return result;
 }
 
-Sizes move_blocks(const Site& site) {
-  const Sizes x = site.shape_of_rank(0, 4);
-  const Size block = site.attrs().integer("blocksize");
-  if (site.is("DepthToSpace")) return {x[0], x[1] / (block * block), x[2] * block, x[3] * block};
+Sizes move_blocks(const InferenceContext& context) {
+  const Sizes x = context.shape_of_rank(0, 4);
+  const Size block = context.attrs().integer("blocksize");
+  if (context.is("DepthToSpace")) return {x[0], x[1] / (block * block), x[2] * block, x[3] * block};
   return {x[0], x[1] * block * block, x[2] / block, x[3] / block};
 }
 
-Sizes gather(const Site& site) {
-  return joined(joined(part_of(site.shape(0), 0, site.axis()), site.shape(1)), rest_of(site.shape(0), site.axis() + 1));
+Sizes gather(const InferenceContext& context) {
+  return joined(joined(part_of(context.shape(0), 0, context.axis()), context.shape(1)),
+                rest_of(context.shape(0), context.axis() + 1));
 }
 
-Sizes gather_nd(const Site& site) {
-  const Size taken = site.shape(1).at(site.rank(1) - 1) + site.attrs().integer("batch_dims");
-  return joined(part_of(site.shape(1), 0, site.rank(1) - 1), rest_of(site.shape(0), proved(taken.fixed())));
+Sizes gather_nd(const InferenceContext& context) {
+  const Size taken = context.shape(1).at(context.rank(1) - 1) + context.attrs().integer("batch_dims");
+  return joined(part_of(context.shape(1), 0, context.rank(1) - 1), rest_of(context.shape(0), proved(taken.fixed())));
 }
 
-Sizes top_k(const Site& site) {
-  Sizes result = site.shape(0);
-  result[site.axis()] = site.facts(1).elements ? site.elements(1).at(0) : Size();
+Sizes top_k(const InferenceContext& context) {
+  Sizes result = context.shape(0);
+  result[context.axis()] = context.info(1).elements ? context.elements(1).at(0) : Size();
   return result;
 }
 
-Sizes range(const Site& site) {
-  const auto number = [&](std::size_t input) { return site.facts(input).elements.value_or(Sizes(1)).at(0); };
+Sizes range(const InferenceContext& context) {
+  const auto number = [&](std::size_t input) { return context.info(input).elements.value_or(Sizes(1)).at(0); };
   const Size length = number(1) - number(0);
   return {length.is_at_least(0) ? length / number(2).fixed().value_or(0) : Size()};
 }
 
-Sizes shape_list(const Site& site) {
-  if (!site.facts(0).shape) return Sizes(1);
-  const Size end = site.attrs().has("end") ? site.attrs().integer("end") : site.rank(0);
-  return {sliced_size(site.rank(0), site.attrs().integer("start"), end, 1)};
+Sizes shape_list(const InferenceContext& context) {
+  if (!context.info(0).shape) return Sizes(1);
+  const Size end = context.attrs().has("end") ? context.attrs().integer("end") : context.rank(0);
+  return {sliced_size(context.rank(0), context.attrs().integer("start"), end, 1)};
 }
 
-Sizes gemm(const Site& site) {
-  return {site.shape_of_rank(0, 2)[site.attrs().flag("transA") ? 1 : 0],
-          site.shape_of_rank(1, 2)[site.attrs().flag("transB") ? 0 : 1]};
+Sizes gemm(const InferenceContext& context) {
+  return {context.shape_of_rank(0, 2)[context.attrs().flag("transA") ? 1 : 0],
+          context.shape_of_rank(1, 2)[context.attrs().flag("transB") ? 0 : 1]};
 }
 
-Sizes matmul(const Site& site) {
+Sizes matmul(const InferenceContext& context) {
   const auto batch = [&](std::size_t input) {
-    return part_of(site.shape(input), 0, std::max(site.rank(input) - 2, 0));
+    return part_of(context.shape(input), 0, std::max(context.rank(input) - 2, 0));
   };
   Sizes result = broadcast(batch(0), batch(1));
-  if (site.rank(0) > 1) result.push_back(site.shape(0)[site.rank(0) - 2]);
-  if (site.rank(1) > 1) result.push_back(site.shape(1).back());
+  if (context.rank(0) > 1) result.push_back(context.shape(0)[context.rank(0) - 2]);
+  if (context.rank(1) > 1) result.push_back(context.shape(1).back());
   return result;
 }
 
-Sizes einsum(const Site& site) {
-  Call call{site.node.op, site.attrs()};
-  for (std::size_t input = 0; input < site.inputs.size(); ++input) {
-    call.inputs.push_back({0, {.shape = Shape(site.rank(input), 1)}});
+Sizes einsum(const InferenceContext& context) {
+  Call call{context.node.op, context.attrs()};
+  for (std::size_t input = 0; input < context.inputs.size(); ++input) {
+    call.inputs.push_back({0, {.shape = Shape(context.rank(input), 1)}});
   }
   const ops::Equation equation = ops::equation_of(call);
   std::map<int, Size> sizes;
-  for (std::size_t input = 0; input < site.inputs.size(); ++input) {
-    for (int axis = 0; axis < site.rank(input); ++axis) {
+  for (std::size_t input = 0; input < context.inputs.size(); ++input) {
+    for (int axis = 0; axis < context.rank(input); ++axis) {
       Size& size = sizes.try_emplace(equation.inputs[input][axis], 1).first->second;
-      size = broadcast(size, site.shape(input)[axis]);
+      size = broadcast(size, context.shape(input)[axis]);
     }
   }
   Sizes result;
@@ -305,34 +310,34 @@ Sizes einsum(const Site& site) {
 
 // Each spatial axis slides by itself, so a free size can be stood in for. Its output is then linear in it, unless the
 // window skips elements of the input.
-Sizes slid_sizes(const Site& site, const Sizes& input, const Shape& kernel) {
+Sizes slid_sizes(const InferenceContext& context, const Sizes& input, const Shape& kernel) {
   constexpr std::int64_t stand_in = 1 << 30;
   Shape shape;
   for (const Size& size : input) shape.push_back(size.fixed().value_or(stand_in));
-  Call call{site.node.op, site.attrs(), {{0, {.shape = shape}}}};
-  if (site.has(1)) call.inputs.push_back({0, {.shape = kernel}});
+  Call call{context.node.op, context.attrs(), {{0, {.shape = shape}}}};
+  if (context.has(1)) call.inputs.push_back({0, {.shape = kernel}});
   const Window window = window_of(call);
   Sizes result;
   for (std::size_t axis = 0; axis < window.output.size(); ++axis) {
     const Size excess = input[axis + 2] - shape[axis + 2];
     Size growth = excess.equals(0) || window.strides[axis] == 1 ? excess : Size();
-    if (site.is("ConvTranspose")) growth = site.attrs().has("output_shape") ? 0 : excess * window.strides[axis];
+    if (context.is("ConvTranspose")) growth = context.attrs().has("output_shape") ? 0 : excess * window.strides[axis];
     result.push_back(growth + window.output[axis]);
   }
   return result;
 }
 
-Sizes pool(const Site& site) {
-  const Sizes input = site.shape_of_rank(0, site.attrs().integers("kernel_shape").size() + 2);
-  return joined(part_of(input, 0, 2), slid_sizes(site, input, {}));
+Sizes pool(const InferenceContext& context) {
+  const Sizes input = context.shape_of_rank(0, context.attrs().integers("kernel_shape").size() + 2);
+  return joined(part_of(input, 0, 2), slid_sizes(context, input, {}));
 }
 
-Sizes convolution(const Site& site) {
-  const Sizes input = site.shape_of_rank(0, site.rank(site.facts(1).shape ? 1 : 0));
-  const Sizes weights = site.shape_of_rank(1, input.size());
-  const Size channels = site.is("Conv") ? weights.at(0) : weights.at(1) * site.attrs().integer("group");
+Sizes convolution(const InferenceContext& context) {
+  const Sizes input = context.shape_of_rank(0, context.rank(context.info(1).shape ? 1 : 0));
+  const Sizes weights = context.shape_of_rank(1, input.size());
+  const Size channels = context.is("Conv") ? weights.at(0) : weights.at(1) * context.attrs().integer("group");
   const std::optional<Ints> kernel = fixed_sizes(joined({1, 1}, rest_of(weights, 2)));
-  return joined({input[0], channels}, kernel ? slid_sizes(site, input, *kernel) : Sizes(input.size() - 2));
+  return joined({input[0], channels}, kernel ? slid_sizes(context, input, *kernel) : Sizes(input.size() - 2));
 }
 
 Size scaled_size(const Size& size, double scale) {
@@ -340,42 +345,42 @@ Size scaled_size(const Size& size, double scale) {
   return scale == std::floor(scale) ? size * ops::resized_length(1, scale) : Size();
 }
 
-Sizes resize(const Site& site) {
-  Sizes result = site.shape(0);
+Sizes resize(const InferenceContext& context) {
+  Sizes result = context.shape(0);
   const Ints axes = normalize_axes(
-      site.attrs().has("axes") ? site.attrs().integers("axes") : axis_range(0, site.rank(0)), site.rank(0));
-  const bool has_sizes = site.has(3) && site.facts(3).elements && !site.elements(3).empty() &&
-                         site.attrs().text("keep_aspect_ratio_policy") == "stretch";
+      context.attrs().has("axes") ? context.attrs().integers("axes") : axis_range(0, context.rank(0)), context.rank(0));
+  const bool has_sizes = context.has(3) && context.info(3).elements && !context.elements(3).empty() &&
+                         context.attrs().text("keep_aspect_ratio_policy") == "stretch";
   const bool has_scales =
-      site.has(2) && site.facts(2).constant.count() == std::ssize(axes) && is_floating(site.dtype(2));
-  const std::vector<double> scales = has_scales ? ops::doubles_of(site.facts(2).constant) : std::vector<double>();
+      context.has(2) && context.info(2).constant.count() == std::ssize(axes) && is_floating(context.dtype(2));
+  const std::vector<double> scales = has_scales ? ops::doubles_of(context.info(2).constant) : std::vector<double>();
   for (std::size_t i = 0; i < axes.size(); ++i) {
     Size& size = result[axes[i]];
-    size = has_sizes ? site.elements(3).at(i) : has_scales ? scaled_size(size, scales.at(i)) : Size();
+    size = has_sizes ? context.elements(3).at(i) : has_scales ? scaled_size(size, scales.at(i)) : Size();
   }
   return result;
 }
 
-Sizes attention(const Site& site) {
+Sizes attention(const InferenceContext& context) {
   // As [batch, heads, sequence, depth].
   const auto heads_of = [&](std::size_t input) {
-    if (site.rank(0) != 3) return site.shape_of_rank(input, 4);
-    const Sizes x = site.shape_of_rank(input, 3);
-    const Size heads = site.attrs().integer(input == 0 ? "q_num_heads" : "kv_num_heads");
+    if (context.rank(0) != 3) return context.shape_of_rank(input, 4);
+    const Sizes x = context.shape_of_rank(input, 3);
+    const Size heads = context.attrs().integer(input == 0 ? "q_num_heads" : "kv_num_heads");
     return Sizes{x[0], heads, x[1], x[2] / heads};
   };
   const auto after_past = [&](std::size_t input) {
     Sizes x = heads_of(input);
-    if (site.has(input + 3)) x[2] = site.shape_of_rank(input + 3, 4)[2] + x[2];
+    if (context.has(input + 3)) x[2] = context.shape_of_rank(input + 3, 4)[2] + x[2];
     return x;
   };
-  if (site.output == 1 || site.output == 2) return after_past(site.output);
+  if (context.output == 1 || context.output == 2) return after_past(context.output);
   const Sizes q = heads_of(0);
-  if (site.output == 3) return {q[0], q[1], q[2], after_past(1)[2]};
-  return site.rank(0) == 3 ? Sizes{q[0], q[2], q[1] * heads_of(2)[3]} : Sizes{q[0], q[1], q[2], heads_of(2)[3]};
+  if (context.output == 3) return {q[0], q[1], q[2], after_past(1)[2]};
+  return context.rank(0) == 3 ? Sizes{q[0], q[2], q[1] * heads_of(2)[3]} : Sizes{q[0], q[1], q[2], heads_of(2)[3]};
 }
 
-using Rule = Sizes (*)(const Site&);
+using Rule = Sizes (*)(const InferenceContext&);
 
 std::map<std::string_view, Rule> shape_rules() {
   std::map<std::string_view, Rule> rules{
@@ -384,15 +389,15 @@ std::map<std::string_view, Rule> shape_rules() {
       {"Attention", attention},
       {"AveragePool", pool},
       {"Concat", concatenate},
-      {"ConstantOfShape", [](const Site& site) { return site.elements(0); }},
+      {"ConstantOfShape", [](const InferenceContext& context) { return context.elements(0); }},
       {"Conv", convolution},
       {"ConvTranspose", convolution},
       {"DepthToSpace", move_blocks},
       {"Einsum", einsum},
-      {"Expand", [](const Site& site) { return broadcast(site.shape(0), site.elements(1)); }},
+      {"Expand", [](const InferenceContext& context) { return broadcast(context.shape(0), context.elements(1)); }},
       {"Flatten", flatten},
       {"Gather", gather},
-      {"GatherElements", [](const Site& site) { return site.shape(1); }},
+      {"GatherElements", [](const InferenceContext& context) { return context.shape(1); }},
       {"GatherND", gather_nd},
       {"Gemm", gemm},
       {"GlobalAveragePool", global_pool},
@@ -401,15 +406,16 @@ std::map<std::string_view, Rule> shape_rules() {
       {"MatMul", matmul},
       {"MaxPool", pool},
       {"Mean", broadcast_inputs},
-      {"NonMaxSuppression", [](const Site& /*site*/) { return Sizes{Size(), 3}; }},
-      {"NonZero", [](const Site& site) { return Sizes{site.facts(0).shape ? site.rank(0) : Size(), Size()}; }},
+      {"NonMaxSuppression", [](const InferenceContext& /*context*/) { return Sizes{Size(), 3}; }},
+      {"NonZero",
+       [](const InferenceContext& context) { return Sizes{context.info(0).shape ? context.rank(0) : Size(), Size()}; }},
       {"Pad", pad},
       {"RMSNormalization", layer_normalization},
       {"Range", range},
       {"Reshape", reshape},
       {"Resize", resize},
       {"Shape", shape_list},
-      {"Size", [](const Site& /*site*/) { return Sizes(); }},
+      {"Size", [](const InferenceContext& /*context*/) { return Sizes(); }},
       {"Slice", slice},
       {"SpaceToDepth", move_blocks},
       {"Split", split},
@@ -433,9 +439,9 @@ std::map<std::string_view, Rule> shape_rules() {
 
 }  // namespace
 
-Sizes shape_of_output(const Site& site) {
+Sizes shape_of_output(const InferenceContext& context) {
   static const std::map<std::string_view, Rule> rules = shape_rules();
-  return rules.at(site.node.op->name)(site);
+  return rules.at(context.node.op->name)(context);
 }
 
 }  // namespace tandem::symbolic

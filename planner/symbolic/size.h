@@ -1,3 +1,4 @@
+// Arithmetic on sizes that are known only by name, such as 2 * sequence + 1.
 #pragma once
 
 #include <cstdint>

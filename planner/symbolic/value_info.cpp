@@ -7,33 +7,33 @@
 
 namespace tandem::symbolic {
 
-std::optional<TensorType> Facts::fixed_type() const {
+std::optional<TensorType> ValueInfo::fixed_type() const {
   const std::optional<Ints> sizes = shape ? fixed_sizes(*shape) : std::nullopt;
   return dtype && sizes ? std::optional(TensorType{*dtype, *sizes}) : std::nullopt;
 }
 
-const Facts& Site::facts(std::size_t input) const {
+const ValueInfo& InferenceContext::info(std::size_t input) const {
   if (!has(input)) throw Unproved();
   return *inputs[input];
 }
 
-Sizes Site::shape_of_rank(std::size_t input, std::size_t rank) const {
-  Sizes sizes = facts(input).shape.value_or(Sizes(rank));
+Sizes InferenceContext::shape_of_rank(std::size_t input, std::size_t rank) const {
+  Sizes sizes = info(input).shape.value_or(Sizes(rank));
   if (sizes.size() != rank) throw Unproved();
   return sizes;
 }
 
-Call Site::fixed_call() const {
+Call InferenceContext::fixed_call() const {
   Call call{node.op, node.attrs, {}, std::vector<Operand>(node.outputs.size(), {.value = 0})};
-  for (const Facts* input : inputs) {
+  for (const ValueInfo* input : inputs) {
     call.inputs.push_back(input != nullptr ? Operand{0, proved(input->fixed_type()), input->constant} : Operand());
   }
   return call;
 }
 
-int Site::axis() const { return normalize_axis(attrs().integer("axis"), rank(0)); }
+int InferenceContext::axis() const { return normalize_axis(attrs().integer("axis"), rank(0)); }
 
-std::optional<Ints> Site::axes(std::size_t input, int rank) const {
+std::optional<Ints> InferenceContext::axes(std::size_t input, int rank) const {
   const std::optional<Ints> given = fixed_sizes(elements(input));
   return given ? std::optional(normalize_axes(*given, rank)) : std::nullopt;
 }

@@ -1,3 +1,4 @@
+// What symbolic inference knows of a value, and what an operator's inference rule is given.
 #pragma once
 
 #include <exception>
@@ -14,7 +15,7 @@ namespace tandem::symbolic {
 inline constexpr std::int64_t most_elements = 128;
 
 // What holds for a value in every run that computes it.
-struct Facts {
+struct ValueInfo {
   std::optional<DType> dtype = {};
   std::optional<Sizes> shape = {};
   std::optional<Sizes> elements = {};  // Of an int64, int32 or bool tensor that has at most `most_elements`.
@@ -35,20 +36,20 @@ const T& proved(const std::optional<T>& fact) {
 }
 
 // One output of a node, and what is known of the node's inputs. The getters throw Unproved, or std::out_of_range.
-struct Site {
+struct InferenceContext {
   const Node& node;
-  std::vector<const Facts*> inputs;  // Null for one that is left out.
+  std::vector<const ValueInfo*> inputs;  // Null for one that is left out.
   std::size_t output = 0;
 
   bool is(std::string_view op) const { return node.op->name == op; }
   const Attributes& attrs() const { return node.attrs; }
   bool has(std::size_t input) const { return input < inputs.size() && inputs[input] != nullptr; }
 
-  const Facts& facts(std::size_t input) const;
-  DType dtype(std::size_t input) const { return proved(facts(input).dtype); }
-  const Sizes& shape(std::size_t input) const { return proved(facts(input).shape); }
+  const ValueInfo& info(std::size_t input) const;
+  DType dtype(std::size_t input) const { return proved(info(input).dtype); }
+  const Sizes& shape(std::size_t input) const { return proved(info(input).shape); }
   int rank(std::size_t input) const { return static_cast<int>(shape(input).size()); }
-  const Sizes& elements(std::size_t input) const { return proved(facts(input).elements); }
+  const Sizes& elements(std::size_t input) const { return proved(info(input).elements); }
 
   // For an input that can have no other rank.
   Sizes shape_of_rank(std::size_t input, std::size_t rank) const;
@@ -68,9 +69,9 @@ std::optional<Ints> fixed_sizes(const Sizes& sizes);
 
 Size product(const Sizes& sizes);
 
-// Each throws what a Site does, or an Error, where it cannot tell.
-DType dtype_of_output(const Site& site);
-Sizes shape_of_output(const Site& site);
-Sizes elements_of_output(const Site& site, const TensorType& type);
+// Each throws what a InferenceContext does, or an Error, where it cannot tell.
+DType dtype_of_output(const InferenceContext& context);
+Sizes shape_of_output(const InferenceContext& context);
+Sizes elements_of_output(const InferenceContext& context, const TensorType& type);
 
 }  // namespace tandem::symbolic

@@ -1,7 +1,8 @@
 #include "base/text.h"
 #include "python/native/bindings.h"
-#include "runtime/measure/explain.h"
+#include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/loader.h"
+#include "runtime/measure/explain.h"
 
 namespace tandem::python {
 namespace {
@@ -80,7 +81,7 @@ nb::tuple plan_model(const ServedModel& served, const Shapes& shapes) {
 nb::tuple plan_file(const std::filesystem::path& path, const Options& options) {
   const auto report = [&] {
     const ForkGuard guard;
-    const Compiler compiler(load_model(path, options, Purpose::plan), options);
+    const Compiler compiler = compile(load_model(path, options, Purpose::plan), options);
     return Report{explain(compiler), page_of(compiler, {})};
   };
   return without_gil(report).as_texts();

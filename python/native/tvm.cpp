@@ -1,6 +1,6 @@
+#include "base/text.h"
 #include "formats/json.h"
 #include "formats/tvm/weight_names.h"
-#include "base/text.h"
 #include "python/native/bindings.h"
 #include "runtime/compile/loader.h"
 #include "runtime/execute/program.h"

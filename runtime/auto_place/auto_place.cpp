@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "kernels/registry.h"
 #include "report/format.h"
-#include "runtime/compile/cost_model.h"
 #include "runtime/auto_place/ranking.h"
 #include "runtime/auto_place/trial.h"
+#include "runtime/compile/cost_model.h"
 
 namespace tandem {
 namespace {
@@ -39,13 +39,14 @@ std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
 
 }  // namespace
 
-Choices choose_placement(const Graph& graph, const Options& options, std::vector<std::string>* notes) {
-  std::vector<std::string> ignored;
-  return placing::fastest_among(graph, options, candidate_devices(graph, options), notes != nullptr ? *notes : ignored);
+Compiler compile(Graph graph, const Options& options) {
+  if (!options.place_auto) return {std::move(graph), options};
+  const Choices choices = auto_place::fastest_among(graph, options, candidate_devices(graph, options), graph.notes);
+  return {std::move(graph), options, choices};
 }
 
 Compiler compile_to_run(Graph graph, const Options& options) {
-  if (!options.place_auto || !options.devices.empty()) return {std::move(graph), options};
+  if (!options.place_auto || !options.devices.empty()) return compile(std::move(graph), options);
   std::vector<DeviceId> present;
   for (const DeviceId id : candidate_devices(graph, options)) {
     if (describe_device(id, options)->estimated()) {
@@ -54,7 +55,7 @@ Compiler compile_to_run(Graph graph, const Options& options) {
       present.push_back(id);
     }
   }
-  const Choices choices = placing::fastest_among(graph, options, present, graph.notes);
+  const Choices choices = auto_place::fastest_among(graph, options, present, graph.notes);
   return {std::move(graph), options, choices};
 }
 
@@ -81,7 +82,7 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   std::set<std::string> best_devices;
   try {
     std::vector<std::string> ignored;
-    const Trial best(lifted, options, placing::fastest_among(lifted, options, candidates, ignored));
+    const Trial best(lifted, options, auto_place::fastest_among(lifted, options, candidates, ignored));
     best_ms = predict(best.plan, costs).latency_ms;
     for (const Step& step : best.plan.steps) {
       const bool runs_a_node = step.kind == Step::Kind::launch && !best.plan.kernels[step.index].nodes.empty();

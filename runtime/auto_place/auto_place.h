@@ -1,20 +1,17 @@
+// The entry points of --place auto, and the warning for a placement that it would beat.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "graph/inputs.h"
-#include "planner/placement/placement.h"
+#include "runtime/compile/compiler.h"
 
 namespace tandem {
 
-class Compiler;
+// A Compiler for these options. Under Options::place_auto, the search chooses its devices first.
+Compiler compile(Graph graph, const Options& options);
 
-// The placement with the least predicted latency that keeps every pin and budget. Reproducible. Adds to `notes` what it
-// had to assume. If nothing fits, it gives the placement that needs least of the accelerators, which planning refuses.
-Choices choose_placement(const Graph& graph, const Options& options, std::vector<std::string>* notes = nullptr);
-
-// As the Compiler's constructor, but a search uses no absent device unless Options::devices lists it.
+// The same, but the search uses no absent device unless Options::devices lists it.
 Compiler compile_to_run(Graph graph, const Options& options);
 
 // Lines for the user if the placement is predicted much slower than the one that a search finds with all pins lifted.

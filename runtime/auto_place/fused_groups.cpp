@@ -5,7 +5,7 @@
 
 #include "planner/memory/budget.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 namespace {
 
 void keep_each_once(std::vector<int>& items) {
@@ -13,25 +13,25 @@ void keep_each_once(std::vector<int>& items) {
   items.erase(std::ranges::unique(items).begin(), items.end());
 }
 
-bool could_fuse(const Survey::Node& a, const Survey::Node& b) {
-  const auto is_barred = [](const search::Work& work) { return work.ms == search::barred; };
+bool could_fuse(const NodeCosts::Node& a, const NodeCosts::Node& b) {
+  const auto is_barred = [](const search::Work& work) { return work.ms == search::forbidden; };
   return std::ranges::equal(a.work, b.work, {}, is_barred, is_barred) &&
          std::ranges::find_first_of(a.fused_with, b.fused_with) != a.fused_with.end();
 }
 
 // For each node, the last of its group. A node joins only a group that has all its readers, so groups form no cycle.
-std::vector<int> ends_of_groups(const Survey& survey) {
-  std::vector<std::vector<int>> readers(survey.nodes.size());
-  for (const search::Flow& flow : survey.flows) {
+std::vector<int> ends_of_groups(const NodeCosts& node_costs) {
+  std::vector<std::vector<int>> readers(node_costs.nodes.size());
+  for (const search::Flow& flow : node_costs.flows) {
     for (const int reader : flow.readers) {
       if (flow.writer != no_node && flow.writer != reader) readers[flow.writer].push_back(reader);
     }
   }
-  std::vector<int> ends(survey.nodes.size());
+  std::vector<int> ends(node_costs.nodes.size());
   for (int node = static_cast<int>(ends.size()) - 1; node >= 0; --node) {
     const auto joins = [&](int reader) {
       return reader != no_node && ends[reader] == ends[readers[node].front()] &&
-             could_fuse(survey.nodes[node], survey.nodes[reader]);
+             could_fuse(node_costs.nodes[node], node_costs.nodes[reader]);
     };
     const bool is_inner = !readers[node].empty() && std::ranges::all_of(readers[node], joins);
     ends[node] = is_inner ? ends[readers[node].front()] : node;
@@ -50,12 +50,12 @@ search::Link link_between(const CostModel& costs, DeviceId from, DeviceId to) {
   return {latency + overhead_us / 1e3, (costs.copy_ms(from, to, many_bytes) - latency) / many_bytes};
 }
 
-std::vector<search::Device> describe_devices(const Subject& subject, const std::vector<DeviceId>& ids) {
-  const DeviceBytes budgets = budgets_of(subject.options);
+std::vector<search::Device> describe_devices(const SearchInput& input, const std::vector<DeviceId>& ids) {
+  const DeviceBytes budgets = budgets_of(input.options);
   std::vector<search::Device> devices;
   for (const DeviceId from : ids) {
     search::Device& device = devices.emplace_back();
-    for (const DeviceId to : ids) device.links.push_back(link_between(subject.costs, from, to));
+    for (const DeviceId to : ids) device.links.push_back(link_between(input.costs, from, to));
     if (!budgets.contains(from)) continue;
     device.budget = budgets.at(from);
     device.may_stream = !from.is_host();
@@ -72,43 +72,44 @@ void add_work(search::Work& sum, const search::Work& part) {
 
 }  // namespace
 
-Units form_units(const Subject& subject, const Survey& survey) {
-  const std::vector<int> ends = ends_of_groups(survey);
+FusedGroups form_groups(const SearchInput& input, const NodeCosts& node_costs) {
+  const std::vector<int> ends = ends_of_groups(node_costs);
   const int count = static_cast<int>(ends.size());
-  Units units{.problem = {.weight_bytes = survey.weight_bytes, .devices = describe_devices(subject, survey.devices)},
-              .of_node = std::vector<int>(count),
-              .heads = {no_node}};
+  FusedGroups groups{
+      .problem = {.weight_bytes = node_costs.weight_bytes, .devices = describe_devices(input, node_costs.devices)},
+      .of_node = std::vector<int>(count),
+      .heads = {no_node}};
   for (int node = 0; node < count; ++node) {
-    if (!survey.nodes[node].active || ends[node] != node) continue;
-    units.of_node[node] = static_cast<int>(units.heads.size());
-    units.heads.push_back(node);
+    if (!node_costs.nodes[node].active || ends[node] != node) continue;
+    groups.of_node[node] = static_cast<int>(groups.heads.size());
+    groups.heads.push_back(node);
   }
-  units.heads.push_back(no_node);
+  groups.heads.push_back(no_node);
 
-  search::Problem& problem = units.problem;
-  problem.nodes.assign(units.heads.size(), std::vector<search::Work>(survey.devices.size(), {.ms = 0}));
+  search::Problem& problem = groups.problem;
+  problem.nodes.assign(groups.heads.size(), std::vector<search::Work>(node_costs.devices.size(), {.ms = 0}));
   for (int device = 1; device < problem.device_count(); ++device) {
-    problem.nodes.front()[device].ms = problem.nodes.back()[device].ms = search::barred;
+    problem.nodes.front()[device].ms = problem.nodes.back()[device].ms = search::forbidden;
   }
   for (int node = count - 1; node >= 0; --node) {
-    const Survey::Node& member = survey.nodes[node];
+    const NodeCosts::Node& member = node_costs.nodes[node];
     if (!member.active) continue;
-    const int unit = units.of_node[node] = units.of_node[ends[node]];
-    if (member.operations >= survey.nodes[units.heads[unit]].operations) units.heads[unit] = node;
+    const int group = groups.of_node[node] = groups.of_node[ends[node]];
+    if (member.operations >= node_costs.nodes[groups.heads[group]].operations) groups.heads[group] = node;
     for (int device = 0; device < problem.device_count(); ++device)
-      add_work(problem.nodes[unit][device], member.work[device]);
+      add_work(problem.nodes[group][device], member.work[device]);
   }
 
-  for (search::Flow flow : survey.flows) {
-    flow.writer = flow.writer == no_node ? 0 : units.of_node[flow.writer];
-    for (int& reader : flow.readers) reader = reader == no_node ? problem.node_count() - 1 : units.of_node[reader];
+  for (search::Flow flow : node_costs.flows) {
+    flow.writer = flow.writer == no_node ? 0 : groups.of_node[flow.writer];
+    for (int& reader : flow.readers) reader = reader == no_node ? problem.node_count() - 1 : groups.of_node[reader];
     keep_each_once(flow.readers);
     std::erase(flow.readers, flow.writer);
     if (!flow.readers.empty()) problem.flows.push_back(std::move(flow));
   }
   std::ranges::stable_sort(problem.flows, {},
                            [](const search::Flow& flow) { return std::tie(flow.writer, flow.readers, flow.bytes); });
-  return units;
+  return groups;
 }
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

@@ -1,18 +1,19 @@
+// Step 3 of --place auto: merges the nodes that fuse, and poses the search's problem.
 #pragma once
 
 #include <vector>
 
 #include "runtime/auto_place/node_costs.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 
 // The search's problem. Its nodes are the caller's inputs, the groups that some device fuses, and the caller's outputs.
-struct Units {
+struct FusedGroups {
   search::Problem problem;
-  std::vector<int> of_node;  // For each of Survey::nodes that is active, its node in the problem.
-  std::vector<int> heads;    // For each node of the problem, the heaviest of Survey::nodes in it.
+  std::vector<int> of_node;  // For each of NodeCosts::nodes that is active, its node in the problem.
+  std::vector<int> heads;    // For each node of the problem, the heaviest of NodeCosts::nodes in it.
 };
 
-Units form_units(const Subject& subject, const Survey& survey);
+FusedGroups form_groups(const SearchInput& input, const NodeCosts& node_costs);
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

@@ -6,12 +6,12 @@
 #include <tuple>
 #include <utility>
 
-#include "graph/flops.h"
 #include "base/text.h"
+#include "graph/flops.h"
 #include "kernels/registry.h"
 #include "runtime/auto_place/trial.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 namespace {
 
 // The first stage before fusion, with the origins of the whole graph.
@@ -34,13 +34,13 @@ std::size_t arena_bytes_touched(const Step& step) {
   return bytes;
 }
 
-class Surveyor {
+class NodeCostEstimator {
  public:
-  Surveyor(const Subject& subject, const std::vector<DeviceId>& candidates)
-      : subject_(subject), candidates_(candidates), open_(open_nodes(subject.sorted, subject.unbounded)) {}
+  NodeCostEstimator(const SearchInput& input, const std::vector<DeviceId>& candidates)
+      : input_(input), candidates_(candidates), open_(open_nodes(input.sorted, input.unbounded)) {}
 
-  Survey run(std::vector<std::string>& notes) && {
-    const Trial on_host(subject_.sorted, subject_.unbounded, all_nodes_on(open_, host_device, "auto"));
+  NodeCosts run(std::vector<std::string>& notes) && {
+    const Trial on_host(input_.sorted, input_.unbounded, all_nodes_on(open_, host_device, "auto"));
     list_nodes(on_host.compiler);
     trace_flows(unfused(on_host.compiler));
     time_nodes(on_host, host_device);
@@ -54,27 +54,27 @@ class Surveyor {
       }
     }
     if (std::ranges::count(candidates_, host_device) == 0) bar_host();
-    return std::move(survey_);
+    return std::move(node_costs_);
   }
 
  private:
   using Works = std::vector<search::Work>;  // For each node, on the device that a trial gives it.
 
   int index_of(DeviceId device) const {
-    return static_cast<int>(std::ranges::find(survey_.devices, device) - survey_.devices.begin());
+    return static_cast<int>(std::ranges::find(node_costs_.devices, device) - node_costs_.devices.begin());
   }
 
   void list_nodes(const Compiler& compiler) {
     std::set<DeviceId> devices(candidates_.begin(), candidates_.end());
     devices.insert(compiler.placement().devices.begin(), compiler.placement().devices.end());
-    survey_.devices.assign(devices.begin(), devices.end());
+    node_costs_.devices.assign(devices.begin(), devices.end());
     for (std::size_t node = 0; node < open_.size(); ++node) {
-      survey_.nodes.push_back({.open = open_[node],
-                               .late = true,
-                               .home = compiler.placement().nodes[node].device,
-                               .work = std::vector<search::Work>(devices.size())});
+      node_costs_.nodes.push_back({.open = open_[node],
+                                   .late = true,
+                                   .home = compiler.placement().nodes[node].device,
+                                   .work = std::vector<search::Work>(devices.size())});
     }
-    for (const int node : compiler.staging().stages.front().origins) survey_.nodes[node].late = false;
+    for (const int node : compiler.staging().stages.front().origins) node_costs_.nodes[node].late = false;
   }
 
   void trace_flows(const TypedGraph& typed) {
@@ -83,8 +83,8 @@ class Surveyor {
     for (const TypedNode& node : typed.nodes) {
       const int origin = node.origins.front();
       const Call& call = node.calls.front();
-      survey_.nodes[origin].active = true;
-      survey_.nodes[origin].operations += node.needs_kernel() ? operations_of(call) : 0;
+      node_costs_.nodes[origin].active = true;
+      node_costs_.nodes[origin].operations += node.needs_kernel() ? flops_of(call) : 0;
       for (const Operand& input : call.inputs) {
         if (input && !input.constant) flows[input.value].readers.push_back(origin);
       }
@@ -96,18 +96,18 @@ class Surveyor {
       if (output != no_value) flows[output].readers.push_back(no_node);
     }
     std::erase_if(flows, [](const search::Flow& flow) { return flow.readers.empty(); });
-    survey_.flows = std::move(flows);
+    node_costs_.flows = std::move(flows);
   }
 
   // With every open node on the device, but those that it refuses.
   Trial trial_on(DeviceId device) const {
     Choices choices = all_nodes_on(open_, device, "auto");
     try {
-      return {subject_.sorted, subject_.unbounded, choices};
+      return {input_.sorted, input_.unbounded, choices};
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unsupported) throw;
     }
-    const Compiler compiler(subject_.sorted, subject_.unbounded, choices);
+    const Compiler compiler(input_.sorted, input_.unbounded, choices);
     for (TypedNode& node : unfused(compiler).nodes) {
       if (!node.needs_kernel() || node.device != device || !open_[node.origins.front()]) continue;
       for (Operand& input : node.calls.front().inputs) input.layout = {row_major(input.shape())};
@@ -116,13 +116,13 @@ class Surveyor {
         choices[node.origins.front()] = {host_device, concat(device, " cannot run it: ", refusal->reason)};
       }
     }
-    return {subject_.sorted, subject_.unbounded, choices};
+    return {input_.sorted, input_.unbounded, choices};
   }
 
   void time_nodes(const Trial& trial, DeviceId device) {
     Works works = share_out(trial.plan);
     for (std::size_t index = 0; index < works.size(); ++index) {
-      Survey::Node& node = survey_.nodes[index];
+      NodeCosts::Node& node = node_costs_.nodes[index];
       const NodePlacement& placed = trial.compiler.placement().nodes[index];
       if (node.active && (device.is_host() || placed.device == device)) {
         node.work[index_of(placed.device)] = std::move(works[index]);
@@ -153,15 +153,15 @@ class Surveyor {
 
   // The nodes of a kernel share its time by their operations, and the heaviest takes its memory.
   Works share_out(const Plan& plan) {
-    Works works(survey_.nodes.size(), {.ms = 0});
-    const auto load = [&](int node) { return 1 + survey_.nodes[node].operations; };
+    Works works(node_costs_.nodes.size(), {.ms = 0});
+    const auto load = [&](int node) { return 1 + node_costs_.nodes[node].operations; };
     for (const auto& [step, owner] : launches_and_owners(plan)) {
-      const double ms = subject_.costs.step_ms(plan, *step);
+      const double ms = input_.costs.step_ms(plan, *step);
       double total = 0;
       for (const int node : owner->nodes) total += load(node);
       for (const int node : owner->nodes) {
         works[node].ms += ms * load(node) / total;
-        survey_.nodes[node].fused_with.push_back(owner->nodes.back());
+        node_costs_.nodes[node].fused_with.push_back(owner->nodes.back());
       }
       search::Work& heaviest = works[std::ranges::max(owner->nodes, {}, load)];
       heaviest.working_bytes = std::max(heaviest.working_bytes, arena_bytes_touched(*step));
@@ -193,28 +193,29 @@ class Surveyor {
   int weight_id(const Weight& weight) {
     const auto [entry, is_new] = weight_ids_.try_emplace(
         {weight.name, weight.packing.form, weight.packing.bytes, weight.device}, static_cast<int>(weight_ids_.size()));
-    if (is_new) survey_.weight_bytes.push_back(weight.packing.bytes);
+    if (is_new) node_costs_.weight_bytes.push_back(weight.packing.bytes);
     return entry->second;
   }
 
   void bar_host() {
-    const auto is_allowed = [](const search::Work& work) { return work.ms != search::barred; };
-    for (Survey::Node& node : survey_.nodes) {
+    const auto is_allowed = [](const search::Work& work) { return work.ms != search::forbidden; };
+    for (NodeCosts::Node& node : node_costs_.nodes) {
       if (std::ranges::count_if(node.work, is_allowed) > 1) node.work[search::host] = {};
     }
   }
 
-  const Subject& subject_;
+  const SearchInput& input_;
   const std::vector<DeviceId>& candidates_;
   std::vector<bool> open_;
-  Survey survey_;
+  NodeCosts node_costs_;
   std::map<std::tuple<std::string, std::string, std::size_t, DeviceId>, int> weight_ids_;
 };
 
 }  // namespace
 
-Survey survey(const Subject& subject, const std::vector<DeviceId>& candidates, std::vector<std::string>& notes) {
-  return Surveyor(subject, candidates).run(notes);
+NodeCosts node_costs(const SearchInput& input, const std::vector<DeviceId>& candidates,
+                     std::vector<std::string>& notes) {
+  return NodeCostEstimator(input, candidates).run(notes);
 }
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

@@ -1,3 +1,4 @@
+// Step 2 of --place auto: plans the model once for each device, to learn what each node costs there.
 #pragma once
 
 #include <string>
@@ -6,10 +7,10 @@
 #include "planner/placement/search/problem.h"
 #include "runtime/auto_place/search_input.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 
-// What the nodes of Subject::sorted take on each device, learnt from one plan for each.
-struct Survey {
+// What the nodes of SearchInput::sorted take on each device, learnt from one plan for each.
+struct NodeCosts {
   struct Node {
     bool open = false;    // The search may move it.
     bool late = false;    // It belongs to a later stage, so its sizes are not known.
@@ -28,6 +29,7 @@ struct Survey {
 };
 
 // Open nodes may go to any of `candidates` that can run them, and else to the host. Notes a device that it gives up.
-Survey survey(const Subject& subject, const std::vector<DeviceId>& candidates, std::vector<std::string>& notes);
+NodeCosts node_costs(const SearchInput& input, const std::vector<DeviceId>& candidates,
+                     std::vector<std::string>& notes);
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

@@ -6,25 +6,26 @@
 #include "planner/placement/search/incremental_cost.h"
 #include "report/format.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 namespace {
 
 class Explainer {
  public:
-  Explainer(const Subject& subject, const Survey& survey, const Units& units, const search::Seating& seating)
-      : graph_(subject.sorted), survey_(survey), units_(units), tally_(units.problem, seating) {}
+  Explainer(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
+            const search::Assignments& assignments)
+      : graph_(input.sorted), node_costs_(node_costs), groups_(groups), tally_(groups.problem, assignments) {}
 
   Choices run(DeviceId fallback) {
     const Dependencies producers = graph_.dependencies();
-    Choices choices(survey_.nodes.size());
+    Choices choices(node_costs_.nodes.size());
     std::vector<DeviceId> devices;
-    for (int index = 0; index < std::ssize(survey_.nodes); ++index) {
-      const Survey::Node& node = survey_.nodes[index];
+    for (int index = 0; index < std::ssize(node_costs_.nodes); ++index) {
+      const NodeCosts::Node& node = node_costs_.nodes[index];
       NodePlacement placed{node.home};
       if (node.active) {
-        const search::Seat seat = tally_.seating()[units_.of_node[index]];
-        placed = {survey_.devices[seat.device], node.open ? "auto: " + reason_for(index) : "", false, false,
-                  seat.streams};
+        const search::Assignment assignment = tally_.assignments()[groups_.of_node[index]];
+        placed = {node_costs_.devices[assignment.device], node.open ? "auto: " + reason_for(index) : "", false, false,
+                  assignment.streams};
       } else if (node.open && node.late) {
         placed = {fallback, "auto: the fallback device, as only a run can tell its sizes"};
       } else if (node.open) {
@@ -39,50 +40,50 @@ class Explainer {
 
  private:
   std::string reason_for(int node) {
-    const int unit = units_.of_node[node];
-    if (units_.heads[unit] != node)
-      return concat("goes with ", quote(graph_.nodes[units_.heads[unit]].name), " to fuse");
-    const std::vector<search::Work>& work = units_.problem.nodes[unit];
-    const int here = tally_.seating()[unit].device;
+    const int group = groups_.of_node[node];
+    if (groups_.heads[group] != node)
+      return concat("goes with ", quote(graph_.nodes[groups_.heads[group]].name), " to fuse");
+    const std::vector<search::Work>& work = groups_.problem.nodes[group];
+    const int here = tally_.assignments()[group].device;
     int rival = here == search::host ? 1 : search::host;
     for (int device = 0; device < std::ssize(work); ++device) {
       if (device != here && work[device].ms < work[rival].ms) rival = device;
     }
-    const std::string& refusal = survey_.nodes[node].refusal;
-    if (work[rival].ms == search::barred) return refusal.empty() ? "the only device that it may use" : refusal;
+    const std::string& refusal = node_costs_.nodes[node].refusal;
+    if (work[rival].ms == search::forbidden) return refusal.empty() ? "the only device that it may use" : refusal;
     if (work[here].ms == 0 && work[rival].ms == 0) return "a view, placed for the cheapest copies";
     const std::string times = concat("predicted ", describe_time(work[here].ms), " here, ",
-                                     describe_time(work[rival].ms), " on ", survey_.devices[rival]);
-    return work[here].ms < work[rival].ms ? times : concat(times, ", ", obstacle(unit, rival));
+                                     describe_time(work[rival].ms), " on ", node_costs_.devices[rival]);
+    return work[here].ms < work[rival].ms ? times : concat(times, ", ", obstacle(group, rival));
   }
 
-  // Why the unit alone does not move to a device that is as fast.
-  std::string obstacle(int unit, int device) {
-    const search::Seat seat = tally_.seating()[unit];
+  // Why the group alone does not move to a device that is as fast.
+  std::string obstacle(int group, int device) {
+    const search::Assignment assignment = tally_.assignments()[group];
     const std::size_t excess = tally_.excess_bytes(device);
     const double before = tally_.serial_ms();
-    tally_.move(unit, {device});
+    tally_.move(group, {device});
     const bool overflows = tally_.excess_bytes(device) > excess;
     const double loss = tally_.serial_ms() - before;
-    tally_.move(unit, seat);
-    const std::vector<search::Work>& work = units_.problem.nodes[unit];
+    tally_.move(group, assignment);
+    const std::vector<search::Work>& work = groups_.problem.nodes[group];
     if (overflows) return "whose budget has no room for it";
     if (loss > 1e-9)
-      return concat("but copies would add ", describe_time(loss + work[seat.device].ms - work[device].ms));
+      return concat("but copies would add ", describe_time(loss + work[assignment.device].ms - work[device].ms));
     return tally_.busy_ms(device) > 0 ? "which has other work meanwhile" : "but the whole run would gain nothing";
   }
 
   const Graph& graph_;
-  const Survey& survey_;
-  const Units& units_;
-  search::Tally tally_;
+  const NodeCosts& node_costs_;
+  const FusedGroups& groups_;
+  search::IncrementalCost tally_;
 };
 
 }  // namespace
 
-Choices explain_seating(const Subject& subject, const Survey& survey, const Units& units,
-                        const search::Seating& seating, DeviceId fallback) {
-  return Explainer(subject, survey, units, seating).run(fallback);
+Choices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
+                            const search::Assignments& assignments, DeviceId fallback) {
+  return Explainer(input, node_costs, groups, assignments).run(fallback);
 }
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

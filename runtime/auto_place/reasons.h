@@ -1,12 +1,13 @@
+// Step 4 of --place auto: turns the search's result into a device and a reason for each node.
 #pragma once
 
 #include "runtime/auto_place/fused_groups.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 
-// For each open node of Subject::sorted, its device in the seating and why it is there. Those of later stages go to
+// For each open node of SearchInput::sorted, its assigned device and why it is there. Those of later stages go to
 // `fallback`.
-Choices explain_seating(const Subject& subject, const Survey& survey, const Units& units,
-                        const search::Seating& seating, DeviceId fallback);
+Choices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
+                            const search::Assignments& assignments, DeviceId fallback);
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

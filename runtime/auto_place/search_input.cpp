@@ -6,10 +6,10 @@
 
 #include "base/text.h"
 #include "planner/placement/search/search.h"
-#include "runtime/compile/cost_model.h"
 #include "runtime/auto_place/trial.h"
+#include "runtime/compile/cost_model.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 namespace {
 
 // For the inputs that have free sizes: 1 on a first axis, as for a batch, and `size` on the others.
@@ -80,30 +80,30 @@ std::vector<int> order_by_edges_and_names(const Graph& graph) {
 
 }  // namespace
 
-Choices Subject::in_file_order(const Choices& of_sorted) const {
+Choices SearchInput::in_file_order(const Choices& of_sorted) const {
   Choices choices(of_sorted.size());
   for (std::size_t node = 0; node < of_sorted.size(); ++node) choices[origins[node]] = of_sorted[node];
   return choices;
 }
 
-Subject prepare(const Graph& graph, const Options& options, std::vector<std::string>& notes) {
+SearchInput prepare(const Graph& graph, const Options& options, std::vector<std::string>& notes) {
   Options unbounded = options;
   unbounded.storage = Storage::replan;
   unbounded.budgets.clear();
   const Compiler folded = with_every_size(graph, unbounded, notes);
 
-  Subject subject{.graph = folded.graph(),
-                  .options = options,
-                  .costs = cost_model(options, folded.targets()),
-                  .sorted = folded.graph(),
-                  .unbounded = folded.options(),
-                  .origins = order_by_edges_and_names(graph)};
-  subject.options.shapes = folded.options().shapes;
+  SearchInput input{.graph = folded.graph(),
+                    .options = options,
+                    .costs = cost_model(options, folded.targets()),
+                    .sorted = folded.graph(),
+                    .unbounded = folded.options(),
+                    .origins = order_by_edges_and_names(graph)};
+  input.options.shapes = folded.options().shapes;
   for (std::size_t id = 0; id < graph.values.size(); ++id)
-    subject.graph.values[id].storage_id = graph.values[id].storage_id;
+    input.graph.values[id].storage_id = graph.values[id].storage_id;
   for (std::size_t node = 0; node < graph.nodes.size(); ++node)
-    subject.sorted.nodes[node] = graph.nodes[subject.origins[node]];
-  return subject;
+    input.sorted.nodes[node] = graph.nodes[input.origins[node]];
+  return input;
 }
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

@@ -1,3 +1,4 @@
+// Step 1 of --place auto: fixes the model's sizes, and folds it.
 #pragma once
 
 #include <string>
@@ -6,10 +7,10 @@
 #include "planner/predict.h"
 #include "runtime/compile/compiler.h"
 
-namespace tandem::placing {
+namespace tandem::auto_place {
 
-// A model made ready for many trials.
-struct Subject {
+// A model with every size fixed and its constants folded, so that it can be planned many times over.
+struct SearchInput {
   Graph graph;      // Folded, in the file's order.
   Options options;  // With every size fixed.
   CostModel costs;
@@ -23,6 +24,6 @@ struct Subject {
 };
 
 // Notes the sizes that it assumes.
-Subject prepare(const Graph& graph, const Options& options, std::vector<std::string>& notes);
+SearchInput prepare(const Graph& graph, const Options& options, std::vector<std::string>& notes);
 
-}  // namespace tandem::placing
+}  // namespace tandem::auto_place

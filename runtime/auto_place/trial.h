@@ -1,10 +1,10 @@
+// Plans a model under other placements than the user's, for the search, the sweep and the profile to compare.
 #pragma once
 
 #include <span>
 
 #include "runtime/compile/compiler.h"
 
-// Placements that are tried for the sake of comparison.
 namespace tandem {
 
 // A placement as the real planner plans it, for a caller on the host.

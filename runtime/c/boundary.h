@@ -1,4 +1,4 @@
-// What turns C's pointers into references, and exceptions into statuses.
+// The edge of the C API: turns C's pointers into references, and exceptions into statuses.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Between DLPack's types and Tandem's.
+// Converts between DLPack's types and Tandem's.
 
 #pragma once
 

@@ -1,3 +1,4 @@
+// A request of the C API: the tensors that are bound for a run, and its results.
 #pragma once
 
 #include <tandem/c_api.h>

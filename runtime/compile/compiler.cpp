@@ -5,16 +5,15 @@
 
 #include "base/text.h"
 #include "kernels/registry.h"
-#include "planner/rewrite/fuse.h"
-#include "planner/schedule/lower.h"
-#include "planner/rewrite/precision.h"
+#include "planner/memory/storage.h"
 #include "planner/placement/precompile.h"
+#include "planner/rewrite/fuse.h"
+#include "planner/rewrite/precision.h"
 #include "planner/rewrite/recognize.h"
 #include "planner/rewrite/specialize.h"
-#include "planner/memory/storage.h"
-#include "report/summary.h"
+#include "planner/schedule/lower.h"
 #include "planner/verifier.h"
-#include "runtime/auto_place/auto_place.h"
+#include "report/summary.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/compile/detach.h"
 
@@ -54,15 +53,14 @@ std::vector<InputSpec> with_sizes(const Graph& graph, const Shapes& shapes) {
 
 }  // namespace
 
-Compiler::Compiler(Graph graph, const Options& options) {
-  const Choices choices = options.place_auto ? choose_placement(graph, options, &graph.notes) : Choices{};
-  *this = Compiler(std::move(graph), options, choices);
+Compiler::Compiler(Graph graph, const Options& options) : Compiler(std::move(graph), options, {}) {
+  if (options.place_auto) throw Error({.code = ErrorCode::internal, .cause = "--place auto needs a search's choices"});
 }
 
 Compiler::Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets)
     : graph_(std::move(graph)),
       options_(options),
-      allowance_(graph_),
+      folding_limit_(graph_),
       budgets_(budgets_of(options)),
       evaluate_(make_evaluator(options)),
       targets_(targets ? std::move(targets) : cached_targets(options)),
@@ -112,19 +110,19 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
 TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs,
                                 std::optional<std::int64_t> most_folded) const {
   const auto budget = budgets_.find(host_device);
-  return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
-                            targets_, evaluate_,
-                            budget == budgets_.end() ? allowance_ : allowance_.within(budget->second), most_folded);
+  return tandem::specialize(
+      stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs, targets_, evaluate_,
+      budget == budgets_.end() ? folding_limit_ : folding_limit_.within(budget->second), most_folded);
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
-                    const Occupancy& occupancy) const {
+                    const MemoryInUse& in_use) const {
   const std::string where = staging_.stages.size() == 1 ? graph_.source : concat(graph_.source, ", stage ", stage);
-  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, occupancy, where);
+  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, in_use, where);
 }
 
-Plan Compiler::plan_from_host(const Shapes& shapes, const Occupancy& occupancy) const {
-  return plan(host_inputs(shapes), first_output_devices(), 0, occupancy);
+Plan Compiler::plan_from_host(const Shapes& shapes, const MemoryInUse& in_use) const {
+  return plan(host_inputs(shapes), first_output_devices(), 0, in_use);
 }
 
 std::vector<DeviceId> Compiler::first_output_devices() const {
@@ -138,7 +136,7 @@ std::vector<DeviceId> Compiler::first_output_devices() const {
 
 Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
                           std::span<const DeviceId> output_devices, const DeviceBytes& budgets,
-                          const Occupancy& occupancy, const std::string& where) const {
+                          const MemoryInUse& in_use, const std::string& where) const {
   const Graph& graph = stage.graph;
   TypedGraph typed = specialize(stage, inputs);
   if (options_.fuse) recognize_operators(typed, targets_);
@@ -159,12 +157,12 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
                                               : Binding{typed.values[output].operand.type, device});
     note_if_carried(stage.outputs[index], plan.outputs.back());
     const bool is_returned = stage.outputs[index] < std::ssize(graph_.inputs) + std::ssize(graph_.outputs);
-    const bool has_buffer = index < occupancy.has_buffer.size() && occupancy.has_buffer[index];
+    const bool has_buffer = index < in_use.has_buffer.size() && in_use.has_buffer[index];
     if (is_returned && !has_buffer && device.is_host()) plan.output_bytes += plan.outputs.back().type.bytes();
   }
   TaskGraph tasks = lower(std::move(typed), graph, targets_, plan);
-  order_pools(tasks);
-  plan_within_budgets(std::move(tasks), stage.placement, budgets, occupancy, where, plan);
+  order_shared_storage(tasks);
+  plan_within_budgets(std::move(tasks), stage.placement, budgets, in_use, where, plan);
   located([&] { return graph.source; }, [&] { verify(plan, budgets); });
   for (PlannedKernel& kernel : plan.kernels) {
     for (int& node : kernel.nodes) node = stage.origins[node];

@@ -1,3 +1,4 @@
+// Calls the planner's passes in order, to turn a Graph into a Plan for given input shapes.
 #pragma once
 
 #include <tandem/options.h>
@@ -8,22 +9,23 @@
 #include "graph/graph.h"
 #include "graph/inputs.h"
 #include "planner/memory/budget.h"
-#include "planner/rewrite/folding_limit.h"
 #include "planner/placement/placement.h"
+#include "planner/placement/stages.h"
 #include "planner/plan.h"
 #include "planner/predict.h"
-#include "planner/placement/stages.h"
+#include "planner/rewrite/folding_limit.h"
 #include "planner/rewrite/typed_graph.h"
 
 namespace tandem {
 
-// Calls the passes in order. Touches no device, so it works for devices that are absent. Safe to share between threads.
+// Touches no device, so it works for devices that are absent. Safe to share between threads.
 class Compiler {
  public:
   // Places the nodes, folds what needs no free size, checks the storage ids, and cuts the graph into stages.
+  // For Options::place_auto, call `compile` in runtime/auto_place/auto_place.h instead.
   Compiler(Graph graph, const Options& options);
 
-  // Takes `choices` in place of a search, and `targets`, if given, in place of the devices' own.
+  // Takes the `choices` of a search, and `targets`, if given, in place of the devices' own.
   Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets = {});
 
   // After this, what happens to the model's files and to the cost file changes nothing. Not thread-safe.
@@ -46,10 +48,10 @@ class Compiler {
 
   // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,
-            const Occupancy& occupancy = {}) const;
+            const MemoryInUse& in_use = {}) const;
 
   // The first stage's plan for a caller whose tensors are all on the host.
-  Plan plan_from_host(const Shapes& shapes = {}, const Occupancy& occupancy = {}) const;
+  Plan plan_from_host(const Shapes& shapes = {}, const MemoryInUse& in_use = {}) const;
 
   // A stage's nodes for these inputs, before fusion. See tandem::specialize.
   TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs,
@@ -64,11 +66,11 @@ class Compiler {
  private:
   std::vector<DeviceId> first_output_devices() const;
   Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
-                  const DeviceBytes& budgets, const Occupancy& occupancy, const std::string& where) const;
+                  const DeviceBytes& budgets, const MemoryInUse& in_use, const std::string& where) const;
 
   Graph graph_;
   Options options_;
-  FoldingAllowance allowance_;
+  FoldingLimit folding_limit_;
   DeviceBytes budgets_;
   Evaluator evaluate_;
   Targets targets_;

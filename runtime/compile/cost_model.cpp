@@ -6,9 +6,9 @@
 #include <mutex>
 #include <set>
 
-#include "formats/costs_file.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/costs_file.h"
 #include "kernels/estimates.h"
 
 namespace tandem {

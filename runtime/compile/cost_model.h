@@ -1,3 +1,4 @@
+// Builds the CostModel of a model's options, and lists the devices that a search may use.
 #pragma once
 
 #include <tandem/options.h>

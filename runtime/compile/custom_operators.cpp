@@ -2,9 +2,9 @@
 
 #include <cxxabi.h>
 
-#include "graph/target.h"
 #include "base/text.h"
 #include "base/threads/fork.h"
+#include "graph/target.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Turns the caller's CustomOperators into operator definitions.
 #pragma once
 
 #include <tandem/custom_operator.h>

@@ -1,3 +1,4 @@
+// Makes a loaded model independent of its files.
 #pragma once
 
 #include <tandem/tensor.h>

@@ -1,3 +1,4 @@
+// Blames the caller, and not the model, for shapes that a node refuses in a run.
 #pragma once
 
 #include <tandem/error.h>

@@ -1,7 +1,7 @@
 #include "runtime/compile/given_weights.h"
 
-#include "formats/files/raw_bytes.h"
 #include "base/text.h"
+#include "formats/files/raw_bytes.h"
 
 namespace tandem {
 namespace {

@@ -1,3 +1,4 @@
+// Replaces a model's weights with those of Options::weights.
 #pragma once
 
 #include <map>

@@ -1,8 +1,8 @@
 #include "runtime/compile/loader.h"
 
+#include "base/text.h"
 #include "formats/model_file.h"
 #include "formats/tvm/translate.h"
-#include "base/text.h"
 #include "kernels/registry.h"
 #include "kernels/tvm/kernel.h"
 #include "runtime/compile/custom_operators.h"
@@ -11,43 +11,31 @@
 namespace tandem {
 namespace {
 
-// The error, at the first node that calls one of the functions.
-Error at_first_caller(const Error& error, const tvm::GraphJson& graph, const std::set<std::string>& functions) {
-  const auto node = std::ranges::find_if(graph.nodes, [&](const auto& it) { return functions.contains(it.function); });
+// An external compiler's module holds whole functions, so the first node whose function is absent needs it.
+Error at_node_without_function(const Error& error, const tvm::GraphJson& graph, const tvm::LibraryFile& file) {
+  const std::set<std::string> exported = file.exported_functions();
+  const auto node = std::ranges::find_if(
+      graph.nodes, [&](const auto& it) { return it.calls_library() && !exported.contains(it.function); });
   return node == graph.nodes.end() ? error : error.within(concat("node ", quote(node->name)));
 }
 
-// An external compiler's module holds whole functions, and a device's holds kernels that functions launch.
-std::set<std::string> functions_needing_modules(const tvm::GraphJson& graph, const tvm::LibraryFile& file) {
-  const std::set<std::string> exported = file.exported_functions();
-  std::set<std::string> absent;
-  for (const tvm::GraphJson::Node& node : graph.nodes) {
-    if (node.calls_library() && !exported.contains(node.function)) absent.insert(node.function);
-  }
-  return absent.empty() ? file.functions_using("__tvm_set_device") : absent;
-}
-
-void require_services(const tvm::GraphJson& graph, const tvm::LibraryFile& file) {
+void require_services(const tvm::LibraryFile& file) {
   std::vector<std::string> missing;
   for (const char* prefix : tvm::optional_prefixes) {
     std::ranges::remove_copy_if(file.names_starting(prefix), std::back_inserter(missing), tvm::provides);
   }
   if (missing.empty()) return;
-  std::set<std::string> callers;
-  for (const std::string& name : missing) callers.merge(file.functions_using(name));
-  throw at_first_caller(Error({.code = ErrorCode::unsupported,
-                               .cause = concat("the library calls ", join(missing), ", which Tandem does not provide"),
-                               .mend = "compile the model without -libs in its target, and without global barriers"}),
-                        graph, callers);
+  throw Error({.code = ErrorCode::unsupported,
+               .cause = concat("the library calls ", join(missing), ", which Tandem does not provide"),
+               .mend = "compile the model without -libs in its target, and without global barriers"});
 }
 
 std::shared_ptr<const tvm::Library> load_library(const tvm::GraphJson& graph, const tvm::LibraryFile& file,
                                                  const Options& options) {
   file.require_this_processor();
-  if (const std::optional<Error>& refusal = file.embedded().refusal) {
-    throw at_first_caller(*refusal, graph, functions_needing_modules(graph, file));
-  }
-  require_services(graph, file);
+  if (const std::optional<Error>& refusal = file.embedded().refusal)
+    throw at_node_without_function(*refusal, graph, file);
+  require_services(file);
   return std::make_shared<tvm::Library>(file.linked_to(tvm::services()), file.exported_functions(),
                                         file.embedded().gpu_modules, thread_count(options));
 }

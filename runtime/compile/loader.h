@@ -1,3 +1,4 @@
+// Loads a Graph from a file or from memory, with the caller's operators and weights.
 #pragma once
 
 #include <tandem/options.h>

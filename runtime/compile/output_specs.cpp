@@ -20,14 +20,14 @@ Dim describe_size(const symbolic::Size& size, const std::string& declared, const
 }
 
 // Past a custom operator, nothing can be proved, and the file is believed on the element type and the rank.
-OutputSpec describe_output(symbolic::Facts facts, const OutputSpec& declared, const SizeNames& names) {
-  if (facts.opaque && !facts.dtype) facts.dtype = declared.dtype;
-  if (facts.opaque && !facts.shape && declared.dims) facts.shape.emplace(declared.dims->size());
-  OutputSpec spec{.dtype = facts.dtype};
-  if (!facts.shape) return spec;
-  const bool has_names = declared.dims && declared.dims->size() == facts.shape->size();
+OutputSpec describe_output(symbolic::ValueInfo info, const OutputSpec& declared, const SizeNames& names) {
+  if (info.opaque && !info.dtype) info.dtype = declared.dtype;
+  if (info.opaque && !info.shape && declared.dims) info.shape.emplace(declared.dims->size());
+  OutputSpec spec{.dtype = info.dtype};
+  if (!info.shape) return spec;
+  const bool has_names = declared.dims && declared.dims->size() == info.shape->size();
   std::vector<Dim>& dims = spec.dims.emplace();
-  for (const symbolic::Size& size : *facts.shape) {
+  for (const symbolic::Size& size : *info.shape) {
     dims.push_back(describe_size(size, has_names ? (*declared.dims)[dims.size()].symbol : "", names));
   }
   return spec;

@@ -1,3 +1,4 @@
+// Describes a model's outputs, for Model::outputs.
 #pragma once
 
 #include <vector>

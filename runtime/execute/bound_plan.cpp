@@ -7,10 +7,10 @@
 
 namespace tandem {
 
-BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources)
+BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, SessionResources& resources)
     : loaded_(std::move(loaded)),
       resources_(resources),
-      pacer_(plan(), resources),
+      throttle_(plan(), resources),
       events_(plan().event_count),
       fault_flags_(resources.fault_flags(plan())) {
   std::vector<std::size_t> first_slots;
@@ -29,8 +29,8 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resour
   }
 }
 
-void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight) {
-  const auto& [watch, observer, stopwatch] = oversight;
+void BoundPlan::run(Tensors inputs, Tensors outputs, const RunHooks& hooks) {
+  const auto& [interrupts, observer, on_step_time] = hooks;
   for (const auto& [slot, region] : patches_) {
     const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
@@ -39,10 +39,10 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const Oversight& oversight)
   try {
     if (observer) {
       for (const Action& action : steps_) observe(action, observer);
-    } else if (stopwatch) {
-      for (const Action& action : steps_) time(action, stopwatch);
+    } else if (on_step_time) {
+      for (const Action& action : steps_) time(action, on_step_time);
     } else {
-      issue_all(watch);
+      issue_all(interrupts);
     }
   } catch (...) {
     resources_.settle();
@@ -101,14 +101,14 @@ void BoundPlan::issue(const Action& action) const {
   located([&] { return locate(plan().steps[action.step]); }, [&] { action.issue(action.addresses); });
 }
 
-void BoundPlan::issue_all(Watch& watch) {
-  const bool is_paced = pacer_.begin_run(watch.can_end_early());
-  for (const Action& action : is_paced || with_captures_.empty() ? steps_ : with_captures_) {
-    watch.check();
+void BoundPlan::issue_all(Interrupts& interrupts) {
+  const bool is_throttled = throttle_.begin_run(interrupts.can_end_early());
+  for (const Action& action : is_throttled || with_captures_.empty() ? steps_ : with_captures_) {
+    interrupts.check();
     issue(action);
-    if (is_paced) located([&] { return locate(plan().steps[action.step]); }, [&] { pacer_.after(action.step); });
+    if (is_throttled) located([&] { return locate(plan().steps[action.step]); }, [&] { throttle_.after(action.step); });
   }
-  pacer_.end_run();
+  throttle_.end_run();
   if (with_captures_.empty()) capture_segments();
 }
 
@@ -130,14 +130,14 @@ void BoundPlan::observe(const Action& action, const Observer& observer) const {
   }
 }
 
-void BoundPlan::time(const Action& action, const Stopwatch& stopwatch) const {
+void BoundPlan::time(const Action& action, const StepTimeCallback& on_step_time) const {
   const Step& step = plan().steps[action.step];
   Queue& queue = queue_of(step);
   const auto start = std::chrono::steady_clock::now();
   issue(action);
   queue.drain();
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
-  if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) stopwatch(plan(), step, taken.count());
+  if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) on_step_time(plan(), step, taken.count());
 }
 
 void BoundPlan::capture_segments() {

@@ -1,3 +1,4 @@
+// A plan with the addresses, queues and events of one Session filled in. Its `run` is the loop that launches kernels.
 #pragma once
 
 #include <functional>
@@ -6,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "runtime/execute/interrupts.h"
 #include "runtime/execute/queue_throttle.h"
 #include "runtime/execute/session_resources.h"
-#include "runtime/execute/interrupts.h"
 
 namespace tandem {
 
@@ -16,21 +17,20 @@ namespace tandem {
 using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
 
 // Is told how long each launch and copy took.
-using Stopwatch = std::function<void(const Plan& plan, const Step& step, double ms)>;
+using StepTimeCallback = std::function<void(const Plan& plan, const Step& step, double ms)>;
 
-// What may watch a run, or end it early. With an observer or a stopwatch, each kernel ends before the next step is
+// What may watch a run, or end it early. With either callback, each kernel ends before the next step is
 // issued.
-struct Oversight {
-  Watch& watch;
+struct RunHooks {
+  Interrupts& interrupts;
   const Observer& observer;
-  const Stopwatch& stopwatch;
+  const StepTimeCallback& on_step_time;
 };
 
-// A plan with every address, queue and event of one Session worked out, so that a run is a flat loop.
 // It must not outlive the arenas that it was bound to.
 class BoundPlan {
  public:
-  BoundPlan(std::shared_ptr<const LoadedPlan> loaded, Resources& resources);
+  BoundPlan(std::shared_ptr<const LoadedPlan> loaded, SessionResources& resources);
   BoundPlan(const BoundPlan&) = delete;
   BoundPlan& operator=(const BoundPlan&) = delete;
   ~BoundPlan() = default;
@@ -38,7 +38,7 @@ class BoundPlan {
   const LoadedPlan& loaded() const { return *loaded_; }
 
   // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
-  void run(Tensors inputs, Tensors outputs, const Oversight& oversight);
+  void run(Tensors inputs, Tensors outputs, const RunHooks& hooks);
 
  private:
   // A step, or a captured segment that stands for several.
@@ -63,14 +63,14 @@ class BoundPlan {
   Launch prepare(const Step& step);
 
   void issue(const Action& action) const;
-  void issue_all(Watch& watch);
+  void issue_all(Interrupts& interrupts);
   void observe(const Action& action, const Observer& observer) const;
-  void time(const Action& action, const Stopwatch& stopwatch) const;
+  void time(const Action& action, const StepTimeCallback& on_step_time) const;
   void capture_segments();
 
   std::shared_ptr<const LoadedPlan> loaded_;
-  Resources& resources_;
-  Pacer pacer_;
+  SessionResources& resources_;
+  QueueThrottle throttle_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::byte*> addresses_;
   std::vector<Patch> patches_;

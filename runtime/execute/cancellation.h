@@ -1,3 +1,4 @@
+// The flag behind a Cancellation, and the check of a run's deadline.
 #pragma once
 
 #include <tandem/run_options.h>

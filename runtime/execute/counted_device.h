@@ -1,3 +1,4 @@
+// Enforces a memory budget on a device's allocations.
 #pragma once
 
 #include <atomic>

@@ -5,26 +5,14 @@
 
 #include "base/text.h"
 #include "runtime/compile/given_shapes.h"
+#include "runtime/execute/memory_retry.h"
 
 namespace tandem {
-namespace {
-
-// Whether any figure rose.
-bool raise_to(DeviceBytes& figures, const DeviceBytes& floors) {
-  bool rose = false;
-  for (const auto& [device, floor] : floors) {
-    rose |= floor > figures[device];
-    figures[device] = std::max(figures[device], floor);
-  }
-  return rose;
-}
-
-}  // namespace
 
 Executor::Executor(std::shared_ptr<const Program> program)
     : program_(std::move(program)),
       resources_(*program_),
-      slots_(*program_),
+      tensors_(*program_),
       plans_(program_->compiler().staging().stages.size()) {
   const ForkGuard guard;
   program_->refuse_if_inherited();
@@ -42,84 +30,66 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, co
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
-                   const Stopwatch& stopwatch) {
-  run(inputs, outputs, {}, observer, stopwatch);
+                   const StepTimeCallback& on_step_time) {
+  run(inputs, outputs, {}, observer, on_step_time);
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
-                   const Observer& observer, const Stopwatch& stopwatch) {
+                   const Observer& observer, const StepTimeCallback& on_step_time) {
   const ForkGuard guard;
   const std::string& source = program_->compiler().graph().source;
   program_->refuse_if_inherited();
   located([&] { return source; }, [&] { program_->check_counts(inputs, outputs); });
-  slots_.bind(inputs, outputs);
-  Watch watch(options, source);
-  Run run{inputs, outputs, options, {watch, observer, stopwatch}};
+  tensors_.bind(inputs, outputs);
+  Interrupts interrupts(options, source);
+  Run run{inputs, outputs, options, {interrupts, observer, on_step_time}};
   try {
     run_stages(run);
   } catch (...) {
-    slots_.take_back_outputs();
+    tensors_.take_back_outputs();
     throw;
   }
-  slots_.hand_over_outputs();
+  tensors_.hand_over_outputs();
   shrink_after(*this);
 }
 
 void Executor::run_stages(Run& run) {
   for (auto& [device, footprint] : footprints_) footprint.needed = 0;
   for (std::size_t stage = 0; stage < plans_.size(); ++stage) {
-    run.oversight.watch.check();
-    run_within_budgets(stage, run);
+    run.hooks.interrupts.check();
+    run_stage(stage, run);
   }
-  run.oversight.watch.check();
-  for (auto& [device, footprint] : footprints_) footprint.needed += slots_.usage_on(device).needed;
+  run.hooks.interrupts.check();
+  for (auto& [device, footprint] : footprints_) footprint.needed += tensors_.usage_on(device).needed;
 }
 
-// Where memory runs out, this Session gives up ever more of what the stage does not need. Running a stage again is
-// safe, as it never writes to its inputs.
-void Executor::run_within_budgets(std::size_t stage, Run& run) {
-  constexpr int most_setbacks = 2;
-  Claim claim;
-  for (int setbacks = 0;;) {
+void Executor::run_stage(std::size_t stage, Run& run) {
+  for (MemoryRetry retry(resources_, tensors_, stage);;) {
     try {
-      if (try_stage(stage, run, claim)) return;
+      if (try_stage(stage, run, retry.request())) return;
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::out_of_memory || program_->compiler().budgets().empty()) throw;
-      const DeviceBytes refused = resources_.take_refused_workspaces();
-      // The first refusal may come from what earlier runs left behind.
-      if (setbacks > 0 && raise_to(claim.workspaces, refused)) {
-        claim.force = Claim::Force::afresh;
-      } else if (++setbacks > most_setbacks) {
-        throw;
-      }
-      // The planner can name the budget that has room for the outputs.
-      if (slots_.take_refusal() && setbacks == most_setbacks) claim.force = Claim::Force::afresh;
-      claim.force = std::max(claim.force, Claim::Force::alone);
-      unbind_all();
-      resources_.free_arenas();
-      slots_.free_outputs_of(program_->compiler().staging().stages[stage]);
-      if (setbacks == most_setbacks) slots_.free_all_but_live_at(stage);
+      if (!retry.recover(error, [this] { unbind_all(); })) throw;
     }
   }
 }
 
 // False if another Session has evicted the plan.
-bool Executor::try_stage(std::size_t index, Run& run, Claim& claim) {
+bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   const Stage& stage = program_->compiler().staging().stages[index];
-  const Tensors given = slots_.inputs_of(stage);
-  BoundPlan* plan = find_bound(index, given, slots_.output_devices_of(stage));
-  const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, claim) : nullptr;
+  const Tensors given = tensors_.inputs_of(stage);
+  BoundPlan* plan = find_bound(index, given, tensors_.output_devices_of(stage));
+  const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, request) : nullptr;
   const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
-  slots_.announce(stage, loaded.plan.outputs, run.options);
+  tensors_.announce(stage, loaded.plan.outputs, run.options);
   const auto held = loaded.hold();
   if (!held) {
     if (plan != nullptr) plans_[index].pop_front();
     return false;
   }
   if (plan == nullptr) plan = &bind(index, found);
-  const Tensors results = slots_.outputs_of(stage, loaded.plan);
+  const Tensors results = tensors_.outputs_of(stage, loaded.plan);
   follow_streams(run.inputs, run.outputs);
-  plan->run(given, results, run.oversight);
+  plan->run(given, results, run.hooks);
   for (const Arena& arena : loaded.plan.arenas) {
     std::size_t& needed = footprints_[arena.device].needed;
     needed = std::max(needed, arena.bytes);
@@ -127,20 +97,20 @@ bool Executor::try_stage(std::size_t index, Run& run, Claim& claim) {
   return true;
 }
 
-std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run, Claim& claim) {
+std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run, MemoryRequest& request) {
   const Compiler& compiler = program_->compiler();
   const Stage& stage = compiler.staging().stages[index];
-  const Tensors given = slots_.inputs_of(stage);
-  const std::span<const DeviceId> devices = slots_.output_devices_of(stage);
+  const Tensors given = tensors_.inputs_of(stage);
+  const std::span<const DeviceId> devices = tensors_.output_devices_of(stage);
   if (!std::exchange(run.are_types_checked, true)) {
     located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
   }
   // Planning computes an output that depends only on shapes.
-  if (run.options.check_output) slots_.announce(stage, program_->foresee_outputs(index, given, devices), run.options);
-  claim.arenas = resources_.arena_bytes();
-  claim.carried = slots_.carried_bytes(stage);
-  claim.has_buffer = slots_.buffers_of(stage);
-  return for_given_shapes([&] { return program_->plan_for(index, given, devices, claim); });
+  if (run.options.check_output) tensors_.announce(stage, program_->foresee_outputs(index, given, devices), run.options);
+  request.arenas = resources_.arena_bytes();
+  request.carried = tensors_.carried_bytes(stage);
+  request.has_buffer = tensors_.buffers_of(stage);
+  return for_given_shapes([&] { return program_->plan_for(index, given, devices, request); });
 }
 
 void Executor::unbind_all() {
@@ -151,14 +121,14 @@ void Executor::release_memory() {
   const ForkGuard guard;
   unbind_all();
   resources_.free_arenas();
-  slots_.free_all();
+  tensors_.free_all();
 }
 
 void Executor::shrink_after(const Executor& runner) {
   const auto needed_on = [&](DeviceId device) { return runner.footprints_.at(device).needed; };
   bool lets_go = false;
   for (auto& [device, footprint] : footprints_) {
-    const std::size_t held = resources_.arena_bytes(device) + slots_.usage_on(device).held;
+    const std::size_t held = resources_.arena_bytes(device) + tensors_.usage_on(device).held;
     lets_go |= footprint.policy.after_run(held, needed_on(device));
   }
   if (!lets_go) return;

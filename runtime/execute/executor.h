@@ -1,3 +1,4 @@
+// The implementation of a Session. For each stage of a run it finds a plan, binds it to its arenas, and runs it.
 #pragma once
 
 #include <list>
@@ -9,13 +10,12 @@
 
 #include "runtime/execute/bound_plan.h"
 #include "runtime/execute/program.h"
+#include "runtime/execute/run_tensors.h"
 #include "runtime/execute/session_resources.h"
 #include "runtime/execute/shrink_policy.h"
-#include "runtime/execute/run_tensors.h"
 
 namespace tandem {
 
-// What a Session is: arenas, queues, and plans bound to their addresses.
 class Executor {
  public:
   explicit Executor(std::shared_ptr<const Program> program);
@@ -28,13 +28,13 @@ class Executor {
   // As Session::run.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
-           const Stopwatch& stopwatch = {});
+           const StepTimeCallback& on_step_time = {});
 
   void release_memory();
   void use_stream(DeviceId device, void* stream);
 
-  // Counts the latest run of `runner`, which has the same Program, towards giving up memory that is far too large.
-  // Its own runs count by themselves.
+  // Tells the ShrinkPolicy of the latest run of `runner`, which has the same Program, and frees the arenas if it says
+  // so. A pool calls this for its idle sessions.
   void shrink_after(const Executor& runner);
 
  private:
@@ -43,7 +43,7 @@ class Executor {
     std::span<const Tensor> inputs;
     std::span<Tensor> outputs;
     const RunOptions& options;
-    Oversight oversight;
+    RunHooks hooks;
     bool are_types_checked = false;
   };
 
@@ -54,11 +54,11 @@ class Executor {
   };
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
-           const Observer& observer, const Stopwatch& stopwatch);
+           const Observer& observer, const StepTimeCallback& on_step_time);
   void run_stages(Run& run);
-  void run_within_budgets(std::size_t stage, Run& run);
-  bool try_stage(std::size_t stage, Run& run, Claim& claim);
-  std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Run& run, Claim& claim);
+  void run_stage(std::size_t stage, Run& run);
+  bool try_stage(std::size_t stage, Run& run, MemoryRequest& request);
+  std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Run& run, MemoryRequest& request);
   void unbind_all();
   BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
   BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
@@ -66,8 +66,8 @@ class Executor {
 
   std::optional<ForkGuard> closing_;  // Lasts while the members below are destroyed.
   std::shared_ptr<const Program> program_;
-  Resources resources_;
-  Slots slots_;
+  SessionResources resources_;
+  RunTensors tensors_;
   std::vector<std::list<BoundPlan>> plans_;  // For each stage, the latest used first.
   std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
   std::map<DeviceId, Footprint> footprints_;

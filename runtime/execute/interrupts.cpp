@@ -17,11 +17,11 @@ std::chrono::nanoseconds coarse_time() {
 
 }  // namespace
 
-Watch::Watch(const RunOptions& options, const std::string& where) : options_(options), where_(where) {
+Interrupts::Interrupts(const RunOptions& options, const std::string& where) : options_(options), where_(where) {
   if (options.poll) next_poll_ = coarse_time() + poll_interval;
 }
 
-void Watch::check() {
+void Interrupts::check() {
   yield_to_fork();
   if (options_.poll && coarse_time() >= next_poll_) {
     const ForkWindow window;

@@ -1,3 +1,4 @@
+// Checks between kernels whether a run must end or pause: for a deadline, a cancellation, Ctrl-C or a fork.
 #pragma once
 
 #include <tandem/run_options.h>
@@ -8,12 +9,12 @@
 namespace tandem {
 
 // Does what a run's options ask for between two kernels, or during a wait.
-class Watch {
+class Interrupts {
  public:
   static constexpr std::chrono::milliseconds poll_interval{50};
 
   // Both must outlive it.
-  Watch(const RunOptions& options, const std::string& where);
+  Interrupts(const RunOptions& options, const std::string& where);
 
   bool can_end_early() const { return options_.deadline || options_.cancellation || options_.poll; }
 

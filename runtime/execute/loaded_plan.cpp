@@ -16,19 +16,19 @@ bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices
 }
 
 std::optional<LoadedPlan::Hold> LoadedPlan::hold() const {
-  if (!tenure) return Hold();
-  Hold held(tenure->runs);
-  if (tenure->ended) return std::nullopt;
+  if (!eviction_lock) return Hold();
+  Hold held(eviction_lock->runs);
+  if (eviction_lock->ended) return std::nullopt;
   return held;
 }
 
 // New runs are turned away first, so that they cannot keep it waiting.
 void LoadedPlan::evict() const {
-  if (!tenure) return;
-  tenure->ended = true;
+  if (!eviction_lock) return;
+  eviction_lock->ended = true;
   {
     const ForkWindow window;
-    const std::scoped_lock until_unused(tenure->runs);
+    const std::scoped_lock until_unused(eviction_lock->runs);
   }
   weights.clear();
 }

@@ -1,3 +1,4 @@
+// A plan together with its weights, packed and on their devices. Sessions share it.
 #pragma once
 
 #include <atomic>
@@ -7,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/device.h"
 #include "base/threads/fork.h"
+#include "kernels/device.h"
 #include "planner/plan.h"
 
 namespace tandem {
@@ -16,9 +17,10 @@ namespace tandem {
 // The inputs or outputs of a stage. An undefined tensor is an absent value.
 using Tensors = std::span<const Tensor* const>;
 
-// A plan with its weights on their devices. Under a budget, they can be taken from it while Sessions still have it.
+// Under a budget, its weights can be taken from it while Sessions still have it.
 struct LoadedPlan {
-  struct Tenure {
+  // Runs share it, and an eviction waits until it has it alone.
+  struct EvictionLock {
     std::shared_mutex runs;
     std::atomic<bool> ended = false;
     AfterFork after_fork{[this] { std::construct_at(&runs); }};
@@ -26,12 +28,12 @@ struct LoadedPlan {
   using Hold = std::shared_lock<std::shared_mutex>;
 
   Plan plan;
-  mutable std::vector<Memory> weights;  // One for each of Plan::weights, until it is evicted.
-  std::shared_ptr<Tenure> tenure = {};  // Null if it is never evicted.
+  mutable std::vector<Memory> weights;               // One for each of Plan::weights, until it is evicted.
+  std::shared_ptr<EvictionLock> eviction_lock = {};  // Null if it is never evicted.
 
   bool serves(Tensors inputs, std::span<const DeviceId> output_devices) const;
 
-  bool is_evicted() const { return tenure && tenure->ended; }
+  bool is_evicted() const { return eviction_lock && eviction_lock->ended; }
 
   // Keeps the weights in place while the result lives. Empty if the plan was evicted. Allocates nothing.
   std::optional<Hold> hold() const;

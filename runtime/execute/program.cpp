@@ -142,19 +142,19 @@ void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor
 
 std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors inputs,
                                                     std::span<const DeviceId> output_devices,
-                                                    const Claim& claim) const {
+                                                    const MemoryRequest& request) const {
   const std::scoped_lock lock(mutex_);
   auto& plans = plans_[stage];
   const auto cached = find_plan(stage, inputs, output_devices);
-  if (cached != plans.end() && claim.force != Claim::Force::afresh) {
+  if (cached != plans.end() && request.eviction != MemoryRequest::Eviction::all) {
     plans.splice(plans.begin(), plans, cached);
-    if (claim.force == Claim::Force::alone) evict_all_but(plans.front().get());
+    if (request.eviction == MemoryRequest::Eviction::others) evict_all_but(plans.front().get());
     return plans.front();
   }
   const std::vector<Binding> bindings = bindings_of(inputs, compiler_.staging().stages[stage]);
-  Plan plan = compiler_.plan(bindings, output_devices, stage, occupancy_for(claim));
+  Plan plan = compiler_.plan(bindings, output_devices, stage, memory_in_use(request));
   std::vector<std::shared_ptr<void>> still_needed;
-  if (claim.force != Claim::Force::none) {
+  if (request.eviction != MemoryRequest::Eviction::none) {
     for (const Weight& weight : plan.weights) still_needed.push_back(weights_.find(weight, weight.streamed));
     evict_all_but(nullptr);
   }
@@ -200,17 +200,17 @@ void Program::forget_plans(const std::function<bool(const Plan&)>& is_unwanted) 
   }
 }
 
-Occupancy Program::occupancy_for(const Claim& claim) const {
-  Occupancy occupancy{.taken = claim.workspaces, .arenas = claim.arenas, .has_buffer = claim.has_buffer};
-  const bool keeps_weights = claim.force == Claim::Force::none;
+MemoryInUse Program::memory_in_use(const MemoryRequest& request) const {
+  MemoryInUse in_use{.taken = request.workspaces, .arenas = request.arenas, .has_buffer = request.has_buffer};
+  const bool keeps_weights = request.eviction == MemoryRequest::Eviction::none;
   if (keeps_weights)
-    occupancy.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };
+    in_use.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };
   for (const auto& [id, bytes] : compiler_.budgets()) {
     if (!devices_.contains(id)) continue;
-    const std::size_t reusable = bytes_on(claim.arenas, id) + bytes_on(claim.carried, id);
-    occupancy.taken[id] += counted(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
+    const std::size_t reusable = bytes_on(request.arenas, id) + bytes_on(request.carried, id);
+    in_use.taken[id] += counted(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
   }
-  return occupancy;
+  return in_use;
 }
 
 void Program::evict_all_but(const LoadedPlan* kept) const {
@@ -228,8 +228,8 @@ std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
     weights.push_back(located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
                               [&] { return weights_.get(weight, device(weight.device), *counted(host_device)); }));
   }
-  auto tenure = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::Tenure>();
-  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(tenure));
+  auto eviction_lock = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
+  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(eviction_lock));
 }
 
 }  // namespace tandem

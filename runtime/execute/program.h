@@ -1,3 +1,4 @@
+// The implementation of a Model: its Compiler, its open devices, their weights, and a cache of plans for recent shapes.
 #pragma once
 
 #include <tandem/options.h>
@@ -20,25 +21,24 @@
 
 namespace tandem {
 
-// For each stage, by a Model and by each of its Sessions.
+// A Model keeps this many recent plans for each stage, and so does each of its Sessions.
 inline constexpr std::size_t most_cached_plans = 16;
 
-// What a Session brings to the budgets when it asks for a plan, and how far it may go to get one.
-struct Claim {
-  enum class Force {
+// What a Session says when it asks for a plan under a budget: the memory that it holds, and which plans may be evicted.
+struct MemoryRequest {
+  enum class Eviction {
     none,    // The plan must fit beside the others, whose weights it may use.
-    alone,   // All other plans are evicted.
-    afresh,  // So is a plan for these shapes, since it left too little room for workspaces.
+    others,  // All other plans are evicted.
+    all,     // So is a plan for these shapes, since it left too little room for workspaces.
   };
 
-  Force force = Force::none;
+  Eviction eviction = Eviction::none;
   DeviceBytes workspaces = {};        // Room to leave for precompiled code.
   DeviceBytes arenas = {};            // Those that the Session holds.
   DeviceBytes carried = {};           // What it holds for the stage's inputs and outputs.
-  std::vector<bool> has_buffer = {};  // As in Occupancy.
+  std::vector<bool> has_buffer = {};  // As in MemoryInUse.
 };
 
-// What a Model is: a placed graph, its open devices, their weights, and plans for each stage's recent shapes.
 // Safe to share between threads.
 class Program {
  public:
@@ -73,7 +73,8 @@ class Program {
 
   // Finds or makes a stage's plan. If none fits, no plan is evicted.
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
-                                             std::span<const DeviceId> output_devices, const Claim& claim = {}) const;
+                                             std::span<const DeviceId> output_devices,
+                                             const MemoryRequest& request = {}) const;
 
   // The stage's outputs, found with no more than a little work on constants. Empty if that cannot tell, or if a plan is
   // at hand that can.
@@ -89,7 +90,7 @@ class Program {
   Plan plan_fixed_shapes() const;
   Plans::iterator find_plan(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) const;
   void open_devices(const Opener& open);
-  Occupancy occupancy_for(const Claim& claim) const;
+  MemoryInUse memory_in_use(const MemoryRequest& request) const;
   void evict_all_but(const LoadedPlan* kept) const;
   std::shared_ptr<const LoadedPlan> load(Plan plan) const;
 

@@ -37,39 +37,39 @@ std::vector<bool> awaited_launches(const Plan& plan) {
 
 }  // namespace
 
-Pacer::Pacer(const Plan& plan, Resources& resources)
+QueueThrottle::QueueThrottle(const Plan& plan, SessionResources& resources)
     : plan_(plan),
-      is_paced_(awaited_launches(plan)),
-      paced_count_(std::ranges::count(is_paced_, true)),
+      is_throttled_(awaited_launches(plan)),
+      throttled_count_(std::ranges::count(is_throttled_, true)),
       lanes_(plan.queues.size()) {
-  for (std::size_t step = 0; step < is_paced_.size(); ++step) {
+  for (std::size_t step = 0; step < is_throttled_.size(); ++step) {
     Lane& lane = lanes_[plan.steps[step].queue];
-    if (!is_paced_[step] || lane.queue != nullptr) continue;
+    if (!is_throttled_[step] || lane.queue != nullptr) continue;
     const QueueId id = plan.queues[plan.steps[step].queue];
     lane.queue = &resources.queue(id);
     for (auto& event : lane.events) event = resources.program().device(id.device).make_event();
   }
 }
 
-bool Pacer::begin_run(bool can_end_early) {
-  if (paced_count_ == 0) return false;
+bool QueueThrottle::begin_run(bool can_end_early) {
+  if (throttled_count_ == 0) return false;
   start_ = Clock::now();
   if (!can_end_early || (latest_ && *latest_ <= longest_quick_run)) return false;
-  if (latest_) stride_ = std::max<std::size_t>(1, paced_count_ / (*latest_ / time_between_events));
+  if (latest_) stride_ = std::max<std::size_t>(1, throttled_count_ / (*latest_ / time_between_events));
   for (Lane& lane : lanes_) lane.launches = 0;
   return true;
 }
 
-void Pacer::after(std::size_t step) {
+void QueueThrottle::after(std::size_t step) {
   Lane& lane = lanes_[plan_.steps[step].queue];
-  if (!is_paced_[step] || ++lane.launches % stride_ != 0) return;
+  if (!is_throttled_[step] || ++lane.launches % stride_ != 0) return;
   const std::size_t records = lane.launches / stride_;
   lane.queue->record(*lane.events[records % 2]);
   if (records > 1) lane.events[1 - records % 2]->synchronize();
 }
 
-void Pacer::end_run() {
-  if (paced_count_ > 0) latest_ = Clock::now() - start_;
+void QueueThrottle::end_run() {
+  if (throttled_count_ > 0) latest_ = Clock::now() - start_;
 }
 
 }  // namespace tandem

@@ -1,3 +1,4 @@
+// Limits how much work is queued on a GPU, so that a long run can be cancelled promptly.
 #pragma once
 
 #include <array>
@@ -12,14 +13,14 @@ namespace tandem {
 
 // Work that is queued on an accelerator cannot be taken back. So in a long run that may have to end early, this keeps
 // the host from getting far ahead, wherever it has no other work to start meanwhile.
-class Pacer {
+class QueueThrottle {
  public:
-  Pacer(const Plan& plan, Resources& resources);
+  QueueThrottle(const Plan& plan, SessionResources& resources);
 
-  // Whether the run should be paced, and so issued step by step. Not if the latest whole run was quick.
+  // Whether the run should be throttled, and so issued step by step. Not if the latest whole run was quick.
   bool begin_run(bool can_end_early);
 
-  // Call it after each step of a paced run. It may block until earlier launches have ended.
+  // Call it after each step of a throttled run. It may block until earlier launches have ended.
   void after(std::size_t step);
 
   void end_run();
@@ -35,8 +36,8 @@ class Pacer {
   };
 
   const Plan& plan_;
-  std::vector<bool> is_paced_;  // For each step.
-  std::size_t paced_count_;
+  std::vector<bool> is_throttled_;  // For each step.
+  std::size_t throttled_count_;
   std::vector<Lane> lanes_;  // For each queue.
   std::size_t stride_ = 1;   // The launches from one event to the next.
   Clock::time_point start_;

@@ -7,11 +7,11 @@
 
 namespace tandem {
 
-Slots::Slots(const Program& program) : program_(program) {
+RunTensors::RunTensors(const Program& program) : program_(program) {
   for (const DeviceId device : program.compiler().staging().carried) carried_.push_back({device});
 }
 
-void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void RunTensors::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   inputs_ = inputs;
   outputs_ = outputs;
   lacks_buffer_.clear();
@@ -24,19 +24,19 @@ void Slots::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   }
 }
 
-void Slots::take_back_outputs() {
+void RunTensors::take_back_outputs() {
   for (std::size_t slot = inputs_.size(); slot < callers(); ++slot) {
     if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
   }
   charges_.clear();
 }
 
-const Tensor& Slots::at(std::size_t slot) const {
+const Tensor& RunTensors::at(std::size_t slot) const {
   if (slot < inputs_.size()) return inputs_[slot];
   return slot < callers() ? outputs_[slot - inputs_.size()] : carried_[slot - callers()].tensor;
 }
 
-Tensors Slots::inputs_of(const Stage& stage) {
+Tensors RunTensors::inputs_of(const Stage& stage) {
   stage_inputs_.clear();
   for (const Stage::Input& input : stage.inputs) {
     const Tensor& tensor = at(input.slot);
@@ -48,7 +48,7 @@ Tensors Slots::inputs_of(const Stage& stage) {
   return stage_inputs_;
 }
 
-std::span<const DeviceId> Slots::output_devices_of(const Stage& stage) {
+std::span<const DeviceId> RunTensors::output_devices_of(const Stage& stage) {
   stage_devices_.clear();
   for (const std::size_t slot : stage.outputs) {
     stage_devices_.push_back(slot < callers() ? at(slot).device() : carried_[slot - callers()].device);
@@ -56,13 +56,13 @@ std::span<const DeviceId> Slots::output_devices_of(const Stage& stage) {
   return stage_devices_;
 }
 
-std::vector<bool> Slots::buffers_of(const Stage& stage) const {
+std::vector<bool> RunTensors::buffers_of(const Stage& stage) const {
   std::vector<bool> given;
   for (const std::size_t slot : stage.outputs) given.push_back(!lacks_buffer(slot));
   return given;
 }
 
-void Slots::announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const {
+void RunTensors::announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const {
   if (!options.check_output) return;
   const ForkWindow window;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
@@ -71,7 +71,7 @@ void Slots::announce(const Stage& stage, std::span<const Binding> outputs, const
   }
 }
 
-Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
+Tensors RunTensors::outputs_of(const Stage& stage, const Plan& plan) {
   stage_outputs_.clear();
   for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
@@ -87,7 +87,7 @@ Tensors Slots::outputs_of(const Stage& stage, const Plan& plan) {
   return stage_outputs_;
 }
 
-DeviceBytes Slots::carried_bytes(const Stage& stage) const {
+DeviceBytes RunTensors::carried_bytes(const Stage& stage) const {
   DeviceBytes bytes;
   const auto add = [&](std::size_t slot) {
     if (slot >= callers()) bytes[carried_[slot - callers()].device] += carried_[slot - callers()].capacity;
@@ -97,7 +97,7 @@ DeviceBytes Slots::carried_bytes(const Stage& stage) const {
   return bytes;
 }
 
-Slots::Usage Slots::usage_on(DeviceId device) const {
+RunTensors::Usage RunTensors::usage_on(DeviceId device) const {
   Usage usage;
   for (const Carried& carried : carried_) {
     if (carried.device != device) continue;
@@ -107,12 +107,12 @@ Slots::Usage Slots::usage_on(DeviceId device) const {
   return usage;
 }
 
-void Slots::free_all() {
+void RunTensors::free_all() {
   charges_.clear();
   for (Carried& carried : carried_) carried = {carried.device};
 }
 
-void Slots::free_outputs_of(const Stage& stage) {
+void RunTensors::free_outputs_of(const Stage& stage) {
   for (const std::size_t slot : stage.outputs) {
     if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
     free(slot);
@@ -120,7 +120,7 @@ void Slots::free_outputs_of(const Stage& stage) {
   charges_.erase(&stage);
 }
 
-void Slots::free_all_but_live_at(std::size_t stage) {
+void RunTensors::free_all_but_live_at(std::size_t stage) {
   const std::span<const Stage> remaining = std::span(program_.compiler().staging().stages).subspan(stage);
   std::vector<bool> is_read(callers() + carried_.size());
   for (const Stage& later : remaining) {
@@ -132,11 +132,11 @@ void Slots::free_all_but_live_at(std::size_t stage) {
   }
 }
 
-void Slots::free(std::size_t slot) {
+void RunTensors::free(std::size_t slot) {
   if (slot >= callers()) carried_[slot - callers()] = {carried_[slot - callers()].device};
 }
 
-void Slots::check_output(std::size_t slot, const Binding& binding) const {
+void RunTensors::check_output(std::size_t slot, const Binding& binding) const {
   if (binding.absent) throw bad_argument(slot, "it lies in a branch that is not taken", "pass it through an Either");
   const Tensor& output = at(slot);
   if (lacks_buffer(slot) || output.type() == binding.type) return;
@@ -144,7 +144,7 @@ void Slots::check_output(std::size_t slot, const Binding& binding) const {
                      "give a tensor of that type, or leave it to Tandem to allocate");
 }
 
-void Slots::allocate_outputs(const Stage& stage, const Plan& plan) {
+void RunTensors::allocate_outputs(const Stage& stage, const Plan& plan) {
   const auto for_each_missing = [&](const auto& visit) {
     for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
       if (lacks_buffer(stage.outputs[index])) visit(stage.outputs[index], plan.outputs[index].type);
@@ -163,7 +163,7 @@ void Slots::allocate_outputs(const Stage& stage, const Plan& plan) {
   for_each_missing([&](std::size_t slot, const TensorType& type) { outputs_[slot - inputs_.size()] = Tensor(type); });
 }
 
-void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
+void RunTensors::prepare_carried(Carried& carried, const Binding& binding) const {
   if (carried.tensor && !binding.absent && carried.tensor.type() == binding.type) return;
   carried.tensor = {};
   const std::size_t bytes = binding.type.bytes();
@@ -178,7 +178,7 @@ void Slots::prepare_carried(Carried& carried, const Binding& binding) const {
 }
 
 // Inputs may share memory with each other; an output shares it with nothing.
-void Slots::refuse_overlaps() {
+void RunTensors::refuse_overlaps() {
   extents_.clear();
   for (std::size_t slot = 0; slot < callers(); ++slot) {
     const auto begin = reinterpret_cast<std::uintptr_t>(at(slot).data());
@@ -197,12 +197,12 @@ void Slots::refuse_overlaps() {
   }
 }
 
-Error Slots::bad_argument(std::size_t slot, std::string cause, std::string mend) const {
+Error RunTensors::bad_argument(std::size_t slot, std::string cause, std::string mend) const {
   return Error({ErrorCode::invalid_argument, name_of(slot), std::move(cause), std::move(mend)})
       .within(program_.compiler().graph().source);
 }
 
-std::string Slots::name_of(std::size_t slot) const {
+std::string RunTensors::name_of(std::size_t slot) const {
   if (slot < inputs_.size()) return concat("input ", quote(program_.compiler().graph().input_specs[slot].name));
   return concat("output ", quote(program_.output_names()[slot - inputs_.size()]));
 }

@@ -1,3 +1,4 @@
+// The inputs and outputs of one run, and the tensors that pass between its stages.
 #pragma once
 
 #include <tandem/run_options.h>
@@ -12,9 +13,9 @@
 namespace tandem {
 
 // The tensors of one run, numbered as in Staging: the caller's, and those that the Session carries between stages.
-class Slots {
+class RunTensors {
  public:
-  explicit Slots(const Program& program);
+  explicit RunTensors(const Program& program);
 
   // Starts a run. Both lists have the model's lengths. Refuses a tensor that is misaligned.
   void bind(std::span<const Tensor> inputs, std::span<Tensor> outputs);

@@ -25,16 +25,16 @@ Memory allocate_pages(Device& device, std::size_t bytes) {
           [memory, bytes](std::byte* pages) { madvise(pages, bytes - bytes % getpagesize(), MADV_DONTNEED); }};
 }
 
-bool Resources::has_room_for(const Plan& plan, const Arena& arena) const {
+bool SessionResources::has_room_for(const Plan& plan, const Arena& arena) const {
   const auto held = arenas_.find(arena.device);
   return held != arenas_.end() && held->second.bytes >= bytes_needed(plan, arena);
 }
 
-bool Resources::has_room_for(const Plan& plan) const {
+bool SessionResources::has_room_for(const Plan& plan) const {
   return std::ranges::all_of(plan.arenas, [&](const Arena& arena) { return has_room_for(plan, arena); });
 }
 
-void Resources::make_room_for(const Plan& plan) {
+void SessionResources::make_room_for(const Plan& plan) {
   for (const Arena& arena : plan.arenas) {
     if (has_room_for(plan, arena)) continue;
     arenas_.erase(arena.device);
@@ -51,23 +51,23 @@ void Resources::make_room_for(const Plan& plan) {
   }
 }
 
-std::size_t Resources::arena_bytes(DeviceId device) const {
+std::size_t SessionResources::arena_bytes(DeviceId device) const {
   const auto held = arenas_.find(device);
   return held == arenas_.end() ? 0 : held->second.bytes;
 }
 
-DeviceBytes Resources::arena_bytes() const {
+DeviceBytes SessionResources::arena_bytes() const {
   DeviceBytes bytes;
   for (const auto& [device, arena] : arenas_) bytes[device] = arena.bytes;
   return bytes;
 }
 
-DeviceBytes Resources::take_refused_workspaces() {
+DeviceBytes SessionResources::take_refused_workspaces() {
   const std::scoped_lock lock(workspace_mutex_);
   return std::exchange(refused_workspaces_, {});
 }
 
-Memory Resources::allocate_workspace(DeviceId device, std::size_t bytes) {
+Memory SessionResources::allocate_workspace(DeviceId device, std::size_t bytes) {
   const std::scoped_lock lock(workspace_mutex_);
   CountedDevice& workspaces = workspaces_.try_emplace(device, program_.counted(device), std::nullopt).first->second;
   try {
@@ -78,11 +78,11 @@ Memory Resources::allocate_workspace(DeviceId device, std::size_t bytes) {
   }
 }
 
-std::span<std::uint32_t> Resources::fault_flags(const Plan& plan) const {
+std::span<std::uint32_t> SessionResources::fault_flags(const Plan& plan) const {
   return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), plan.fault_count()};
 }
 
-Queue& Resources::queue(QueueId id) {
+Queue& SessionResources::queue(QueueId id) {
   if (queues_.contains(id)) return *queues_.at(id);
   const auto allocator = [&](DeviceId device) {
     return [this, device](std::size_t bytes) { return allocate_workspace(device, bytes); };
@@ -92,7 +92,7 @@ Queue& Resources::queue(QueueId id) {
   return made;
 }
 
-void Resources::settle() noexcept {
+void SessionResources::settle() noexcept {
   for (const auto& [id, queue] : queues_) {
     try {
       queue->drain();

@@ -1,3 +1,4 @@
+// The arenas and queues that belong to one Session.
 #pragma once
 
 #include <map>
@@ -13,9 +14,9 @@ namespace tandem {
 Memory allocate_pages(Device& device, std::size_t bytes);
 
 // A Session's share of the devices: its queues, and one arena on each that is as large as its plans need.
-class Resources {
+class SessionResources {
  public:
-  explicit Resources(const Program& program) : program_(program) {}
+  explicit SessionResources(const Program& program) : program_(program) {}
 
   const Program& program() const { return program_; }
 

@@ -1,11 +1,12 @@
+// Decides when an arena that a large request grew should be freed.
 #pragma once
 
 #include <cstddef>
 
 namespace tandem {
 
-// Says when a Session should give up its memory on one device: after a row of runs that need far less.
-// Each time that the memory has to grow again the row gets longer, so that sizes which alternate settle.
+// Says when a Session should give up its memory on one device: after a series of runs that need far less.
+// Each time that the memory has to grow again the series gets longer, so that sizes which alternate settle.
 class ShrinkPolicy {
  public:
   static bool is_oversized(std::size_t held, std::size_t needed) { return needed < held / 2 && held - needed >= slack; }
@@ -15,7 +16,7 @@ class ShrinkPolicy {
 
  private:
   static constexpr std::size_t slack = 1 << 20;
-  static constexpr int least_patience = 16;  // A cycle of as many shapes as a Session keeps has a shorter row.
+  static constexpr int least_patience = 16;  // So a cycle through all the shapes that a Session caches frees nothing.
   static constexpr int most_patience = 64;
 
   int patience_ = least_patience;

@@ -1,3 +1,4 @@
+// Packs and uploads each weight once, however many plans use it.
 #pragma once
 
 #include <map>
@@ -11,7 +12,7 @@
 
 namespace tandem {
 
-// Packs and uploads each weight once, however many plans use it. A weight lives as long as a plan holds it.
+// A weight lives as long as a plan holds it.
 // Not thread-safe.
 class WeightStore {
  public:

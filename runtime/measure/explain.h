@@ -1,3 +1,4 @@
+// Builds what `tandem plan` shows: the summary with its predictions, the page and the Graphviz file.
 #pragma once
 
 #include <tandem/plan_summary.h>

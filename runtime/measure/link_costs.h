@@ -1,3 +1,4 @@
+// Times the copies between devices, for `tandem profile`.
 #pragma once
 
 #include <tandem/options.h>

@@ -9,10 +9,11 @@
 #include "base/text.h"
 #include "kernels/estimates.h"
 #include "report/timing.h"
+#include "runtime/auto_place/auto_place.h"
+#include "runtime/auto_place/trial.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/execute/executor.h"
 #include "runtime/measure/link_costs.h"
-#include "runtime/auto_place/trial.h"
 
 namespace tandem {
 namespace {
@@ -114,17 +115,17 @@ struct TimedDevice {
 
 void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inputs, const Repeats& repeats,
                      const Progress& progress) {
-  const std::vector<Repeats> turns = in_turns(repeats);
-  const auto total = static_cast<double>(turns.size() * timed.size());
+  const std::vector<Repeats> rounds = in_rounds(repeats);
+  const auto total = static_cast<double>(rounds.size() * timed.size());
   int taken = 0;
-  for (const Repeats& turn : turns) {
+  for (const Repeats& round : rounds) {
     for (TimedDevice& device : timed) {
       progress(taken++ / total, concat("timing ", device.costs.device));
-      const Stopwatch record = std::bind_front(&KernelLog::add, &device.log);
+      const StepTimeCallback record = std::bind_front(&KernelLog::add, &device.log);
       Executor& session = device.session;
       std::vector<Tensor> outputs(session.program().output_names().size());
       session.run(inputs, outputs);  // Leaves the caches as a run finds them when runs follow each other.
-      time_calls(turn, [&] { session.run(inputs, outputs, {}, record); });
+      time_calls(round, [&] { session.run(inputs, outputs, {}, record); });
       device.log.end_turn();
     }
   }
@@ -142,7 +143,7 @@ MeasuredCosts measure_costs(const Graph& graph, const Options& given, std::span<
   options.shapes = shapes_of(graph, inputs);
   const std::vector<DeviceId> devices = candidate_devices(graph, options);
   options.place_auto = false;
-  const Targets targets = Compiler(graph, options).targets();  // Also refuses options that do not suit the model.
+  const Targets targets = compile(graph, options).targets();  // Also refuses options that do not suit the model.
   const CostModel known = cost_model(options, targets);
   std::vector<DeviceId> present = devices;
   std::erase_if(present, [&](DeviceId id) { return targets(id).estimated(); });

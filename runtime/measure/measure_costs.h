@@ -1,3 +1,4 @@
+// Times each kernel on each device, for `tandem profile`.
 #pragma once
 
 #include <tandem/options.h>

@@ -1,3 +1,4 @@
+// Times each step of a run, for `tandem bench`.
 #pragma once
 
 #include <span>

@@ -21,15 +21,15 @@ std::vector<double> time_calls(const Repeats& repeats, const std::function<void(
   return times;
 }
 
-std::vector<Repeats> in_turns(const Repeats& repeats) {
+std::vector<Repeats> in_rounds(const Repeats& repeats) {
   constexpr int most_turns = 10;
   const int count = std::min(repeats.least, most_turns);
-  std::vector<Repeats> turns;
-  for (int turn = 0; turn < count; ++turn) {
-    const auto share = [&](int calls) { return calls * (turn + 1) / count - calls * turn / count; };
-    turns.push_back({share(repeats.least), share(repeats.most), repeats.patience_ms / count});
+  std::vector<Repeats> rounds;
+  for (int round = 0; round < count; ++round) {
+    const auto share = [&](int calls) { return calls * (round + 1) / count - calls * round / count; };
+    rounds.push_back({share(repeats.least), share(repeats.most), repeats.patience_ms / count});
   }
-  return turns;
+  return rounds;
 }
 
 }  // namespace tandem

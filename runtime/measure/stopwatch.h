@@ -1,3 +1,4 @@
+// Times repeated calls.
 #pragma once
 
 #include <chrono>
@@ -22,8 +23,8 @@ double ms_since(std::chrono::steady_clock::time_point start);
 // The time of each call, in ascending order.
 std::vector<double> time_calls(const Repeats& repeats, const std::function<void()>& work);
 
-// Splits the calls into turns, to be taken in rotation with whatever is compared with them. Other load on a machine
-// comes in spells and only adds time, so the figure to keep is the least of the turns' medians.
-std::vector<Repeats> in_turns(const Repeats& repeats);
+// Splits the calls into rounds, to be interleaved with those of whatever is compared with them. Other load on a machine
+// comes in spells and only adds time, so the figure to keep is the least of the rounds' medians.
+std::vector<Repeats> in_rounds(const Repeats& repeats);
 
 }  // namespace tandem

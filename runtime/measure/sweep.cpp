@@ -5,11 +5,12 @@
 
 #include "base/text.h"
 #include "planner/placement/cut_points.h"
-#include "report/timing.h"
 #include "report/format.h"
+#include "report/timing.h"
+#include "runtime/auto_place/auto_place.h"
+#include "runtime/auto_place/trial.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/execute/executor.h"
-#include "runtime/auto_place/trial.h"
 
 namespace tandem {
 namespace {
@@ -49,7 +50,7 @@ class Sweeper {
       : graph_(graph),
         options_(given.options()),
         inputs_(inputs),
-        turns_(in_turns(repeats)),
+        rounds_(in_rounds(repeats)),
         progress_(progress),
         given_(given),
         costs_(cost_model(options_, given_.targets())),
@@ -101,7 +102,7 @@ class Sweeper {
 
   Compiler compile_auto(Options options) const {
     options.place_auto = true;
-    return {graph_, options};
+    return compile(graph_, options);
   }
 
   std::vector<Cut> find_cuts() {
@@ -138,23 +139,23 @@ class Sweeper {
     }
   }
 
-  // A new one takes its first turn. The result of a search is kept, and any other placement is made again for each
-  // turn.
+  // A new one is timed at once, as its first round. The result of a search is kept, and any other placement is made
+  // again for each round.
   Contender& contender_for(const Compiler& compiler, const SweepPoint& point, std::function<Compiler()> compile) {
     Fingerprint fingerprint{{}, point.copied_bytes, point.memory_bytes};
     for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(fingerprint).push_back(node.device);
     const auto known = std::ranges::find(contenders_, fingerprint, &Contender::fingerprint);
     if (known != contenders_.end()) return *known;
     if (compiler.options().place_auto) compile = [compiler] { return compiler; };
-    return contenders_.emplace_back(std::move(fingerprint), std::move(compile), measure(compiler, turns_.front()));
+    return contenders_.emplace_back(std::move(fingerprint), std::move(compile), measure(compiler, rounds_.front()));
   }
 
   void take_further_turns() {
-    for (std::size_t turn = 1; turn < turns_.size(); ++turn) {
+    for (std::size_t round = 1; round < rounds_.size(); ++round) {
       for (std::size_t index = 0; index < contenders_.size(); ++index) {
         Contender& contender = contenders_[index];
-        report(turn, index, contenders_.size(), sweep_.points[contender.points.front()].label);
-        contender.least_ms = std::min(contender.least_ms, measure(contender.compile(), turns_[turn]));
+        report(round, index, contenders_.size(), sweep_.points[contender.points.front()].label);
+        contender.least_ms = std::min(contender.least_ms, measure(contender.compile(), rounds_[round]));
       }
     }
     for (const Contender& contender : contenders_) {
@@ -162,16 +163,16 @@ class Sweeper {
     }
   }
 
-  double measure(Compiler compiler, const Repeats& turn) const {
+  double measure(Compiler compiler, const Repeats& round) const {
     Executor session(std::make_shared<const Program>(std::move(compiler)));
     std::vector<Tensor> outputs(graph_.outputs.size());
     session.run(inputs_, outputs);
-    return median(time_calls(turn, [&] { session.run(inputs_, outputs); }));
+    return median(time_calls(round, [&] { session.run(inputs_, outputs); }));
   }
 
-  void report(std::size_t turn, std::size_t done, std::size_t count, const std::string& label) const {
-    const double within_turn = static_cast<double>(done) / static_cast<double>(count);
-    progress_((static_cast<double>(turn) + within_turn) / static_cast<double>(turns_.size()), label);
+  void report(std::size_t round, std::size_t done, std::size_t count, const std::string& label) const {
+    const double within_round = static_cast<double>(done) / static_cast<double>(count);
+    progress_((static_cast<double>(round) + within_round) / static_cast<double>(rounds_.size()), label);
   }
 
   std::size_t most_accelerator_bytes() const {
@@ -219,7 +220,7 @@ class Sweeper {
   const Graph& graph_;
   const Options& options_;
   std::span<const Tensor> inputs_;
-  std::vector<Repeats> turns_;
+  std::vector<Repeats> rounds_;
   const Progress& progress_;
   const Compiler& given_;
   CostModel costs_;

@@ -1,3 +1,4 @@
+// Compares many placements of one model, for `bench --sweep`.
 #pragma once
 
 #include <span>

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "runtime/execute/cancellation.h"
+#include "runtime/execute/memory_retry.h"
 
 namespace tandem {
 namespace {
@@ -36,34 +37,34 @@ Dispatcher::Dispatcher(std::shared_ptr<const Program> program, const PoolOptions
   const int threads = thread_count(program_->compiler().options());
   const int wanted = options.sessions > 0 ? options.sessions : std::max(1, thread_count({}) / threads);
   try {
-    for (; limit_ < wanted; ++limit_) seats_.push_back(std::make_unique<Seat>(program_));
+    for (; limit_ < wanted; ++limit_) sessions_.push_back(std::make_unique<PooledSession>(program_));
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory || seats_.empty()) throw;
+    if (error.code() != ErrorCode::out_of_memory || sessions_.empty()) throw;
   }
 }
 
-// A run that finds no memory beside the others is tried again alone. If it fits then, there were too many Sessions.
+// If a run fits only when it is alone, the pool has too many Sessions, and goes on with fewer.
 void Dispatcher::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
   int too_many = 0;
   {
-    Turn turn(*this, options, false);
+    Lease lease(*this, options, false);
     try {
-      return turn.run(inputs, outputs, options);
+      return lease.run(inputs, outputs, options);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::out_of_memory || seats_.size() == 1) throw;
-      too_many = turn.limit_;
+      if (!MemoryRetry::may_fit_alone(error, sessions_.size())) throw;
+      too_many = lease.limit_;
     }
   }
-  Turn turn(*this, options, true);
-  turn.run(inputs, outputs, options);
+  Lease lease(*this, options, true);
+  lease.run(inputs, outputs, options);
   const std::scoped_lock lock(mutex_);
   limit_ = std::clamp(too_many - 1, 1, limit_);
 }
 
 void Dispatcher::release_memory() {
   const std::scoped_lock lock(mutex_);
-  release_idle_seats();
-  limit_ = static_cast<int>(seats_.size());
+  release_idle_sessions();
+  limit_ = static_cast<int>(sessions_.size());
   admit();
 }
 
@@ -72,27 +73,27 @@ PoolStatus Dispatcher::status() const {
   return {.sessions = limit_, .running = running_, .waiting = static_cast<int>(queue_.size())};
 }
 
-void Dispatcher::join_queue(Turn& turn) {
-  const bool must_wait = !queue_.empty() || seat_for(turn) == nullptr;
-  if (must_wait && !turn.alone_ && max_waiting_ && std::ssize(queue_) >= *max_waiting_) {
+void Dispatcher::join_queue(Lease& lease) {
+  const bool must_wait = !queue_.empty() || session_for(lease) == nullptr;
+  if (must_wait && !lease.alone_ && max_waiting_ && std::ssize(queue_) >= *max_waiting_) {
     throw Error({.code = ErrorCode::busy,
                  .where = program_->compiler().graph().source,
                  .cause = concat("every Session is in use, and the queue is full at ", *max_waiting_),
                  .mend = "try again later"});
   }
-  queue_.insert(turn.alone_ ? queue_.begin() : queue_.end(), &turn);
+  queue_.insert(lease.alone_ ? queue_.begin() : queue_.end(), &lease);
   admit();
 }
 
-// A light load never reaches the later seats, so their memory is judged by the runs of the others.
-void Dispatcher::leave(Turn& turn) {
-  if (turn.seat_ == nullptr) {
-    std::erase(queue_, &turn);
-  } else if (turn.seat_->taken) {
-    for (const auto& seat : seats_) {
-      if (turn.has_run_ && !seat->taken) seat->executor.shrink_after(turn.seat_->executor);
+// A light load never reaches the later sessions, so their memory is judged by the runs of the others.
+void Dispatcher::leave(Lease& lease) {
+  if (lease.session_ == nullptr) {
+    std::erase(queue_, &lease);
+  } else if (lease.session_->taken) {
+    for (const auto& session : sessions_) {
+      if (lease.has_run_ && !session->taken) session->executor.shrink_after(lease.session_->executor);
     }
-    turn.seat_->taken = false;
+    lease.session_->taken = false;
     --running_;
     runs_alone_ = false;
   }
@@ -100,22 +101,22 @@ void Dispatcher::leave(Turn& turn) {
 }
 
 // The first that is free, so that a light load touches the memory of few.
-Dispatcher::Seat* Dispatcher::seat_for(const Turn& turn) const {
-  if (runs_alone_ || (turn.alone_ && running_ > 0)) return nullptr;
+Dispatcher::PooledSession* Dispatcher::session_for(const Lease& lease) const {
+  if (runs_alone_ || (lease.alone_ && running_ > 0)) return nullptr;
   for (int index = 0; index < limit_; ++index) {
-    if (!seats_[index]->taken) return seats_[index].get();
+    if (!sessions_[index]->taken) return sessions_[index].get();
   }
   return nullptr;
 }
 
 void Dispatcher::admit() {
   while (!queue_.empty()) {
-    Turn& next = *queue_.front();
-    next.seat_ = seat_for(next);
-    if (next.seat_ == nullptr) return;
-    if (next.alone_) release_idle_seats();
+    Lease& next = *queue_.front();
+    next.session_ = session_for(next);
+    if (next.session_ == nullptr) return;
+    if (next.alone_) release_idle_sessions();
     queue_.erase(queue_.begin());
-    next.seat_->taken = true;
+    next.session_->taken = true;
     next.limit_ = limit_;
     ++running_;
     runs_alone_ = next.alone_;
@@ -123,9 +124,9 @@ void Dispatcher::admit() {
   }
 }
 
-void Dispatcher::release_idle_seats() {
-  for (const auto& seat : seats_) {
-    if (!seat->taken) seat->executor.release_memory();
+void Dispatcher::release_idle_sessions() {
+  for (const auto& session : sessions_) {
+    if (!session->taken) session->executor.release_memory();
   }
 }
 
@@ -133,14 +134,14 @@ void Dispatcher::release_idle_seats() {
 void Dispatcher::forget_callers() {
   std::construct_at(&mutex_);
   std::construct_at(&queue_);
-  for (const auto& seat : seats_) seat->taken = false;
+  for (const auto& session : sessions_) session->taken = false;
   running_ = 0;
   runs_alone_ = false;
 }
 
-Dispatcher::Turn::Turn(Dispatcher& pool, const RunOptions& options, bool alone) : pool_(pool), alone_(alone) {
+Dispatcher::Lease::Lease(Dispatcher& pool, const RunOptions& options, bool alone) : pool_(pool), alone_(alone) {
   try {
-    wait_for_seat(options);
+    wait_for_session(options);
   } catch (...) {
     const std::scoped_lock lock(pool_.mutex_);
     pool_.leave(*this);
@@ -148,29 +149,29 @@ Dispatcher::Turn::Turn(Dispatcher& pool, const RunOptions& options, bool alone) 
   }
 }
 
-Dispatcher::Turn::~Turn() {
+Dispatcher::Lease::~Lease() {
   const std::scoped_lock lock(pool_.mutex_);
   pool_.leave(*this);
 }
 
-void Dispatcher::Turn::wait_for_seat(const RunOptions& options) {
-  Watch watch(options, pool_.program_->compiler().graph().source);
-  watch.check();
+void Dispatcher::Lease::wait_for_session(const RunOptions& options) {
+  Interrupts interrupts(options, pool_.program_->compiler().graph().source);
+  interrupts.check();
   const CancellationState::Alarm alarm(options, pool_.mutex_, wake_);
   std::unique_lock lock(pool_.mutex_);
   pool_.join_queue(*this);
-  while (seat_ == nullptr) {
-    auto until = RunOptions::Clock::now() + (options.poll ? Watch::poll_interval : longest_sleep);
+  while (session_ == nullptr) {
+    auto until = RunOptions::Clock::now() + (options.poll ? Interrupts::poll_interval : longest_sleep);
     if (options.deadline) until = std::min(until, *options.deadline);
-    wake_.wait_until(lock, until, [&] { return seat_ != nullptr || must_end(options); });
+    wake_.wait_until(lock, until, [&] { return session_ != nullptr || must_end(options); });
     lock.unlock();
-    watch.check();
+    interrupts.check();
     lock.lock();
   }
 }
 
-void Dispatcher::Turn::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
-  seat_->executor.run(inputs, outputs, options);
+void Dispatcher::Lease::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  session_->executor.run(inputs, outputs, options);
   has_run_ = true;
 }
 

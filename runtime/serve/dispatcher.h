@@ -1,3 +1,4 @@
+// The implementation of a SessionPool: its Executors, and the queue of callers who wait for one.
 #pragma once
 
 #include <tandem/session_pool.h>
@@ -14,7 +15,6 @@
 
 namespace tandem {
 
-// What a SessionPool is: Executors, and the queue of callers who wait for one.
 class Dispatcher {
  public:
   Dispatcher(std::shared_ptr<const Program> program, const PoolOptions& options);
@@ -26,53 +26,53 @@ class Dispatcher {
   PoolStatus status() const;
 
  private:
-  struct Seat {
-    explicit Seat(std::shared_ptr<const Program> program) : executor(std::move(program)) {}
+  struct PooledSession {
+    explicit PooledSession(std::shared_ptr<const Program> program) : executor(std::move(program)) {}
 
     Executor executor;
     bool taken = false;
   };
 
-  // A caller's place in the queue, and then its Seat.
-  class Turn {
+  // A caller's place in the queue, and then its use of one session.
+  class Lease {
    public:
-    // Waits for a Seat or, with `alone`, ahead of all others for the whole pool, whose memory it releases.
-    Turn(Dispatcher& pool, const RunOptions& options, bool alone);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    // Waits for a PooledSession or, with `alone`, ahead of all others for the whole pool, whose memory it releases.
+    Lease(Dispatcher& pool, const RunOptions& options, bool alone);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
 
     void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
 
    private:
     friend class Dispatcher;
 
-    void wait_for_seat(const RunOptions& options);
+    void wait_for_session(const RunOptions& options);
 
     Dispatcher& pool_;
     bool alone_;
     std::condition_variable wake_;
-    Seat* seat_ = nullptr;
-    int limit_ = 0;  // The pool's, when it got its Seat.
+    PooledSession* session_ = nullptr;
+    int limit_ = 0;  // The pool's, when it got its PooledSession.
     bool has_run_ = false;
   };
 
   // These need the mutex.
-  void join_queue(Turn& turn);
-  void leave(Turn& turn);
-  Seat* seat_for(const Turn& turn) const;
+  void join_queue(Lease& lease);
+  void leave(Lease& lease);
+  PooledSession* session_for(const Lease& lease) const;
   void admit();
-  void release_idle_seats();
+  void release_idle_sessions();
 
   void forget_callers();
 
   std::shared_ptr<const Program> program_;
   std::optional<int> max_waiting_;
-  std::vector<std::unique_ptr<Seat>> seats_;
+  std::vector<std::unique_ptr<PooledSession>> sessions_;
 
   mutable std::mutex mutex_;
-  std::vector<Turn*> queue_;
-  int limit_ = 0;  // Only this many of the first seats are used.
+  std::vector<Lease*> queue_;
+  int limit_ = 0;  // Only this many of the first sessions are used.
   int running_ = 0;
   bool runs_alone_ = false;
   AfterFork after_fork_{[this] { forget_callers(); }};

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <thread>
 
-#include "formats/model_file.h"
 #include "base/text.h"
+#include "formats/model_file.h"
 #include "kernels/portable/movement.h"
 #include "tests/cuda/support.h"
 #include "tests/support/reachability.h"
@@ -257,15 +257,16 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
       damaged->plan.steps.erase(damaged->plan.steps.begin() + index);
       damaged->plan.segments.clear();
       if (is_safe_by_reachability(damaged->plan)) continue;
-      Resources resources(program);
+      SessionResources resources(program);
       resources.make_room_for(damaged->plan);
       CAPTURE(name, index);
       const auto run = [&] {
         const RunOptions options;
         const std::string where;
-        Watch watch(options, where);
-        error_from(
-            [&] { BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {watch, {}, {}}); });
+        Interrupts interrupts(options, where);
+        error_from([&] {
+          BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {interrupts, {}, {}});
+        });
       };
       CHECK_THAT(join(controls.violations_during(run)), ContainsSubstring("races with"));
       ++caught;

@@ -7,17 +7,17 @@
 #include <numeric>
 #include <set>
 
-#include "graph/inputs.h"
 #include "base/text.h"
+#include "graph/inputs.h"
 #include "kernels/cuda/dnn_spec.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/nvidia/dnn.h"
 #include "kernels/cuda/target.h"
 #include "kernels/registry.h"
 #include "planner/rewrite/fuse.h"
-#include "planner/schedule/lower.h"
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/specialize.h"
+#include "planner/schedule/lower.h"
 #include "tests/cudnn/networks.h"
 #include "tests/support/harness.h"
 

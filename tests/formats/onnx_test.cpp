@@ -3,9 +3,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
 
+#include "base/text.h"
 #include "formats/model_file.h"
 #include "formats/onnx/refusals.h"
-#include "base/text.h"
 #include "tests/formats/support.h"
 
 #ifdef TANDEM_WITH_ONNX

@@ -10,9 +10,11 @@
 #include "formats/npy.h"
 #include "kernels/tvm/services.h"
 #include "runtime/auto_place/auto_place.h"
-#include "runtime/measure/explain.h"
 #include "runtime/compile/loader.h"
+#include "runtime/compile/output_specs.h"
+#include "runtime/measure/explain.h"
 #include "tests/fuzz/graph_mutations.h"
+#include "tests/fuzz/onnx_mutations.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/support/harness.h"
 
@@ -20,11 +22,13 @@ namespace tandem::fuzz {
 namespace {
 
 void plan_graph(Graph graph, Options options) {
+  // Symbolic inference has the most to do while the sizes are free.
+  if (!options.fuse) describe_outputs(Compiler(graph, options), nullptr);
   for (const InputSpec& input : graph.input_specs) {
     if (fixed_type(input)) continue;
     for (const Dim& dim : input.dims) options.shapes[input.name].push_back(dim.size < 0 ? 2 : dim.size);
   }
-  const Compiler compiler(std::move(graph), options);
+  const Compiler compiler = compile(std::move(graph), options);
   const PlanSummary summary = explain(compiler);
   // The warnings search over all of a cost file's devices, which is too slow to do for every input.
   if (options.costs.empty() || options.place_auto) placement_warnings(compiler);
@@ -44,6 +48,11 @@ void plan_model(ModelSource::Memory memory, const Options& options) {
 
 void plan_json(std::string_view bytes, const Options& options) { plan_model({bytes}, options); }
 
+// The model is also the file of its external data, if it names one.
+[[maybe_unused]] void plan_onnx(std::string_view bytes, const Options& options) {
+  plan_model({bytes, bytes.find("location") != std::string_view::npos ? bytes : ""}, options);
+}
+
 void plan_with_params(std::string_view bytes, const Options& options) {
   static const tvm::GraphJson graph = tvm::read_graph(*Json::parse(graph_for_params()));
   plan_tvm_model({graph, tvm::read_params({bytes})}, options);
@@ -56,7 +65,7 @@ void plan_with_blob(std::string_view bytes, const Options& options) {
   // What a run asks of the file before it loads the code.
   const tvm::LibraryFile& library = artifacts->library.value();
   library.exported_functions();
-  for (const std::string& name : library.names_starting("tvm.")) library.functions_using(name);
+  library.names_starting("tvm.");
   library.linked_to(tvm::services());
   plan_tvm_model(std::move(*artifacts), options);
 }
@@ -103,6 +112,9 @@ const std::vector<Parser>& parsers() {
       {"safetensors", plan_with_safetensors, safetensors_seeds, mutate_safetensors},
       {"npy", plan_with_npy, npy_seeds},
       {"costs", plan_with_costs, costs_seeds, mutate_json},
+#ifdef TANDEM_WITH_ONNX
+      {"onnx", plan_onnx, onnx_seeds, mutate_onnx},
+#endif
   };
   return all;
 }

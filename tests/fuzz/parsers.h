@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-// The parsers of Tandem's own writing, as functions of bytes, for the seeded tests and for libFuzzer.
+// Tandem's loaders, as functions of bytes, for the seeded tests and for libFuzzer.
 namespace tandem::fuzz {
 
 using Random = std::mt19937;

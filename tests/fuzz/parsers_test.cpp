@@ -5,9 +5,9 @@
 #include <set>
 
 #include "formats/costs_file.h"
+#include "formats/files/raw_bytes.h"
 #include "formats/graph_file.h"
 #include "formats/model_file.h"
-#include "formats/files/raw_bytes.h"
 #include "formats/safetensors.h"
 #include "tests/fuzz/json_mutations.h"
 #include "tests/fuzz/seeds.h"

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <iterator>
 
-#include "graph/operator.h"
 #include "base/text.h"
+#include "graph/operator.h"
 
 namespace tandem {
 namespace {

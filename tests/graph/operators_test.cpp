@@ -1,8 +1,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/ops/nn/window.h"
 #include "base/text.h"
+#include "graph/ops/nn/window.h"
 #include "tests/graph/calls.h"
 
 namespace tandem::test {

@@ -2,20 +2,27 @@
 
 import re
 import unittest
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SUFFIXES = {".h", ".inl", ".c", ".cpp", ".cu"}
 
 # The manual's table is the rule: a folder may use itself, and those on lower floors.
-ROWS = re.findall(r"^\| (\d) \| (.+?) \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.MULTILINE)
+MANUAL = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+ROWS = re.findall(r"^\| (\d) \| (.+?) \|", MANUAL, re.MULTILINE)
 FLOORS = {folder: int(floor) for floor, folders in ROWS for folder in re.findall(r"`(\w+)/", folders)}
 NEIGHBOURS = {("runtime", "report")}  # The one use within a floor: Model::plan_html.
 TOP = max(FLOORS.values())
+MOST_MODULES = 16  # In one folder of the library. A header and its source count as one.
+
+# Its table of rooms is the rule within a floor: a room may use itself, and those of lower rank.
+ROOM_ROWS = re.findall(r"^\| (`[\w/]+/`(?:, `[\w/]+/`)*) \| (\d) \|", MANUAL, re.MULTILINE)
+RANKS = {room: int(rank) for rooms, rank in ROOM_ROWS for room in re.findall(r"`(.+?)`", rooms)}
 
 # Where, in the library, each dependency's headers may be included.
 HOMES = {
-    r"oneapi/|dnnl": ("kernels/cpu/",),
+    r"oneapi/|dnnl": ("kernels/cpu/onednn/",),
     r"hwy/": ("kernels/cpu/simd/",),
     r"omp\.h": ("kernels/cpu/onednn/threads.cpp",),
     r"cuda|cub/|cublas|cudnn|nvrtc": ("kernels/cuda/nvidia/",),
@@ -26,9 +33,13 @@ HOMES = {
     r"dlpack/": ("include/tandem/c_api.h", "runtime/c/", "kernels/tvm/"),
     r"CLI/|nanobind/|mimalloc|httplib|catch2/|iostream": (),
 }
-PURE = ("graph", "planner", "report")
+PURE = ("base", "graph", "planner", "report")
 INPUT_AND_OUTPUT = r"fstream|filesystem|cstdio|stdio\.h|unistd\.h|fcntl\.h|dlfcn\.h|sys/"
 PRINTS_OR_EXITS = r"(?<![\w.>])(f?printf|f?puts|perror|_?exit|_Exit|quick_exit|abort|terminate)\("
+
+
+def room_of(path):
+    return max((room for room in RANKS if path.startswith(room)), key=len, default=None)
 
 
 def faults_of_include(path, header):
@@ -41,6 +52,9 @@ def faults_of_include(path, header):
             yield f"{used}/ is not below {folder}/"
         elif folder == "examples" and used != "include":
             yield "an example sees only the public headers"
+    room, used_room = room_of(path), room_of(header)
+    if used == folder and room and used_room != room and RANKS[used_room] >= RANKS[room]:
+        yield f"{used_room} is not below {room}"
     if path.startswith("kernels/portable/") and re.match(r"kernels/(?!portable/)\w+/", header):
         yield "portable code names no device"
     if FLOORS[folder] == TOP:
@@ -48,7 +62,7 @@ def faults_of_include(path, header):
     for pattern, homes in HOMES.items():
         if re.match(pattern, header) and not path.startswith(homes):
             yield f"its place is {' or '.join(homes) or 'the top floor'}"
-    if folder in PURE and re.match(INPUT_AND_OUTPUT, header):
+    if folder in PURE and not path.startswith("base/threads/") and re.match(INPUT_AND_OUTPUT, header):
         yield f"{folder}/ does no I/O"
 
 
@@ -67,6 +81,10 @@ def sources_in(folder):
     return [path for path in sorted(folder.rglob("*")) if path.suffix in SUFFIXES]
 
 
+def library_sources():
+    return [path for folder, floor in FLOORS.items() if floor < TOP for path in sources_in(ROOT / folder)]
+
+
 class Floors(unittest.TestCase):
     def test_every_source_keeps_to_its_floor(self):
         found = []
@@ -82,6 +100,20 @@ class Floors(unittest.TestCase):
         libraries = re.findall(r"^tandem_add_floor\((\w+)", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)
         self.assertEqual({*libraries, "include"}, {folder for folder, floor in FLOORS.items() if floor < TOP})
 
+    def test_every_room_has_a_rank(self):
+        for floor in ("planner", "runtime"):
+            rooms = {f"{floor}/{path.name}/" for path in (ROOT / floor).iterdir() if path.is_dir()}
+            self.assertEqual(rooms | {f"{floor}/"}, {room for room in RANKS if room.startswith(floor)})
+
+    def test_no_folder_of_the_library_is_crowded(self):
+        modules = {(path.parent, path.stem) for path in library_sources()}
+        counts = Counter(folder for folder, _ in modules)
+        self.assertEqual({folder: count for folder, count in counts.items() if count > MOST_MODULES}, {})
+
+    def test_every_header_of_the_library_opens_with_its_purpose(self):
+        headers = [path for path in library_sources() if path.suffix == ".h"]
+        self.assertEqual([path for path in headers if not path.read_text(encoding="utf-8").startswith("// ")], [])
+
     def test_each_kind_of_fault_is_seen(self):
         for path, line, words in [
             ("graph/a.cpp", '#include "planner/plan.h"', "planner/ is not below graph/"),
@@ -89,13 +121,16 @@ class Floors(unittest.TestCase):
             ("kernels/a.cpp", "#  include <planner/plan.h>", "planner/ is not below kernels/"),
             ("report/a.cpp", '#include "runtime/execute/program.h"', "runtime/ is not below report/"),
             ("include/tandem/a.h", '#include "graph/graph.h"', "graph/ is not below include/"),
+            ("base/a.cpp", '#include "graph/graph.h"', "graph/ is not below base/"),
+            ("runtime/compile/a.cpp", '#include "runtime/auto_place/trial.h"', "is not below runtime/compile/"),
+            ("planner/rewrite/a.cpp", '#include "planner/memory/budget.h"', "is not below planner/rewrite/"),
             ("python/a.cpp", '#include "cli/console.h"', "cli/ is not below python/"),
             ("examples/a.cpp", '#include "graph/graph.h"', "only the public headers"),
             ("graph/a.cpp", '#include "../runtime/program.h"', "outside the floors"),
             ("planner/a.cpp", "#include <cudnn.h>", "its place is kernels/cuda/nvidia/"),
             ("kernels/cuda/a.cpp", '#include "kernels/cuda/nvidia/queue.h"', "its place is kernels/cuda/nvidia/"),
-            ("runtime/a.cpp", '#include "base/threads/cores.h"', "its place is kernels/"),
-            ("kernels/portable/a.h", '#include "base/threads/cores.h"', "names no device"),
+            ("runtime/a.cpp", '#include "kernels/cpu/device.h"', "its place is kernels/"),
+            ("kernels/portable/a.h", '#include "kernels/cpu/device.h"', "names no device"),
             ("planner/a.cpp", "#include <fstream>", "no I/O"),
             ("runtime/a.cpp", '  std::fprintf(stderr, "x");', "never prints"),
             ("kernels/a.cpp", "  if (failed) std::abort();", "never prints or exits"),

@@ -127,7 +127,7 @@ std::optional<int> core_limit_with(const std::map<std::string, std::string>& fil
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << '\n';
   }
-  const std::optional<int> limit = cpu::cgroup_core_limit(root);
+  const std::optional<int> limit = cgroup_core_limit(root);
   std::filesystem::remove_all(root);
   return limit;
 }

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <set>
 
-#include "base/threads/thread_pool.h"
 #include "base/threads/cores.h"
+#include "base/threads/thread_pool.h"
 #include "tests/kernels/bench.h"
 
 namespace tandem::test {
@@ -348,9 +348,9 @@ TEST_CASE("what would change the answer is not fused") {
 }
 
 TEST_CASE("a product is whole on more threads than there are cores, and on fewer than it was planned for") {
-  Bench bench(cpu::Tuning{.threads = cpu::usable_cores() + 2, .routines = nullptr});
+  Bench bench(cpu::Tuning{.threads = usable_cores() + 2, .routines = nullptr});
   const Call call = bench.call("MatMul", {bench.variable({256, 64}, 1, 1), bench.variable({64, 256}, 2, 2)});
-  const cpu::ThreadTeam others(GENERATE(1, 2, 64));
+  const ThreadTeam others(GENERATE(1, 2, 64));
   CHECK(Chain{bench, {call}, Doubles(call.outputs[0].type.count(), 128)}.check("onednn:matmul"));
 }
 

@@ -31,7 +31,7 @@ class References(unittest.TestCase):
                         self.assertIn(anchor, Page(str(target.relative_to(ROOT))).anchors)
 
     def test_named_sources_exist(self):
-        floors = "bench|cli|cmake|docs|examples|formats|graph|include|kernels|planner|python|report|runtime|tests|tools"
+        floors = "|".join({path.name for path in ROOT.glob("[a-z]*") if path.is_dir()} - {"build", "dist"})
         for page in manual():
             for span in page.spans:
                 if re.fullmatch(rf"({floors})/[\w./-]*", span):
@@ -74,7 +74,7 @@ class References(unittest.TestCase):
         def value(expression):
             return eval(re.sub(r"['U]", "", expression), {"scale_down": 0, "weight_bytes": 0})
 
-        header = re.sub(r"std::\w+\{1\}", "1", (ROOT / "graph" / "limits.h").read_text("utf-8"))
+        header = re.sub(r"std::\w+\{1\}", "1", (ROOT / "base" / "limits.h").read_text("utf-8"))
         limits = {unit: value(most) for most, unit in re.findall(r'\{([^{};"]+), "(.+?)"', header)}
         limits["bytes in a tensor"] = value(re.search(r"tensor_bytes = (.+?);", header)[1])
         self.assertEqual({unit: stated(most) for most, unit, _ in Page("docs/limits.md").rows("Sizes")}, limits)

@@ -12,8 +12,8 @@
 #include <set>
 #include <sstream>
 
-#include "formats/model_file.h"
 #include "base/text.h"
+#include "formats/model_file.h"
 #include "runtime/compile/output_specs.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"

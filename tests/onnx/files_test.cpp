@@ -10,10 +10,10 @@
 #include <fstream>
 #include <numeric>
 
-#include "formats/model_file.h"
+#include "base/text.h"
 #include "formats/files/private_file.h"
 #include "formats/files/raw_bytes.h"
-#include "base/text.h"
+#include "formats/model_file.h"
 #include "tests/onnx/cases.h"
 #include "tests/support/harness.h"
 

@@ -4,9 +4,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
+#include "base/text.h"
 #include "formats/model_file.h"
 #include "formats/onnx/tensor_proto.h"
-#include "base/text.h"
 #include "tests/onnx/splits.h"
 #include "tests/support/harness.h"
 

@@ -1,5 +1,7 @@
 #include "planner/memory/packing/pack.h"
 
+#include "planner/schedule/tasks.h"
+
 #include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <map>

@@ -30,7 +30,7 @@ Problem random_problem(std::mt19937& random, int nodes, int devices) {
     const int pin = random() % 5 == 0 ? static_cast<int>(random() % devices) : -1;
     problem.nodes.emplace_back();
     for (int device = 0; device < devices; ++device) {
-      problem.nodes.back().push_back({pin < 0 || pin == device ? real(10) : barred, {shared}, random() % 30});
+      problem.nodes.back().push_back({pin < 0 || pin == device ? real(10) : forbidden, {shared}, random() % 30});
     }
     for (unsigned outputs = 1 + random() % 2; outputs > 0 && node + 1 < nodes; --outputs) {
       std::set<int> readers;
@@ -42,7 +42,7 @@ Problem random_problem(std::mt19937& random, int nodes, int devices) {
 }
 
 // The sum of all times, from the definition. Barred if a budget is broken.
-double sum_of_times(const Problem& problem, const Seating& seating) {
+double sum_of_times(const Problem& problem, const Assignments& assignments) {
   const auto copy = [&](int from, int to, std::size_t bytes) {
     const Link& link = problem.devices[from].links[to];
     return from == to ? 0 : link.latency_ms + link.ms_per_byte * static_cast<double>(bytes);
@@ -53,46 +53,46 @@ double sum_of_times(const Problem& problem, const Seating& seating) {
     std::size_t passing = 0;
     std::uint64_t held = 0;
     for (int node = 0; node < problem.node_count(); ++node) {
-      if (seating[node].device != device) continue;
+      if (assignments[node].device != device) continue;
       const Work& work = problem.nodes[node][device];
       const int weight = work.weights.front();
       const std::size_t bytes = problem.weight_bytes[weight];
-      ms += work.ms + (seating[node].streams ? copy(host, device, bytes) : 0);
-      passing = std::max(passing, work.working_bytes + (seating[node].streams ? 2 * bytes : 0));
-      if (seating[node].streams || (held >> weight & 1) != 0) continue;
+      ms += work.ms + (assignments[node].streams ? copy(host, device, bytes) : 0);
+      passing = std::max(passing, work.working_bytes + (assignments[node].streams ? 2 * bytes : 0));
+      if (assignments[node].streams || (held >> weight & 1) != 0) continue;
       held |= std::uint64_t{1} << weight;
       resident += bytes;
     }
-    if (resident + passing > problem.devices[device].budget) return barred;
+    if (resident + passing > problem.devices[device].budget) return forbidden;
     for (const Flow& flow : problem.flows) {
       bool is_read = false;
-      for (const int reader : flow.readers) is_read |= seating[reader].device == device;
-      if (is_read) ms += copy(seating[flow.writer].device, device, flow.bytes);
+      for (const int reader : flow.readers) is_read |= assignments[reader].device == device;
+      if (is_read) ms += copy(assignments[flow.writer].device, device, flow.bytes);
     }
   }
   return ms;
 }
 
-double least_of_all(const Problem& problem, const auto& time_of, Seating seating = {}) {
-  const auto node = static_cast<int>(seating.size());
-  if (node == problem.node_count()) return time_of(problem, seating);
-  double least = barred;
-  seating.emplace_back();
+double least_of_all(const Problem& problem, const auto& time_of, Assignments assignments = {}) {
+  const auto node = static_cast<int>(assignments.size());
+  if (node == problem.node_count()) return time_of(problem, assignments);
+  double least = forbidden;
+  assignments.emplace_back();
   for (int device = 0; device < problem.device_count(); ++device) {
     for (const bool streams : {false, true}) {
       if (!problem.allows(node, device) || (streams && !problem.devices[device].may_stream)) continue;
-      seating.back() = {device, streams};
-      least = std::min(least, least_of_all(problem, time_of, seating));
+      assignments.back() = {device, streams};
+      least = std::min(least, least_of_all(problem, time_of, assignments));
     }
   }
   return least;
 }
 
-double simulated(const Problem& problem, const Seating& seating) {
-  return Simulator().latency_ms(Tally(problem, seating));
+double simulated(const Problem& problem, const Assignments& assignments) {
+  return Simulator().latency_ms(IncrementalCost(problem, assignments));
 }
 
-Seating overlapped(const Problem& problem) { return exploit_overlap(problem, find_seating(problem)); }
+Assignments overlapped(const Problem& problem) { return exploit_overlap(problem, find_assignments(problem)); }
 
 // An input and an output on the host, with chains of nodes between them.
 Problem branches(int count, int length, int devices) {
@@ -116,7 +116,7 @@ TEST_CASE("On two devices without overlap, the search equals brute force", "[sea
   int splits = 0;
   for (int round = 0; round < 3000; ++round) {
     const Problem problem = random_problem(random, 2 + round % 8, 2);
-    const Seating found = find_seating(problem);
+    const Assignments found = find_assignments(problem);
     CAPTURE(round);
     REQUIRE(sum_of_times(problem, found) == Approx(least_of_all(problem, sum_of_times)).epsilon(1e-12));
     splits += found != all_on(problem, host) && found != all_on(problem, gpu) ? 1 : 0;
@@ -133,12 +133,12 @@ TEST_CASE("With budgets, streaming or more devices, the search equals brute forc
       problem.devices[device].budget = 30 + random() % 150;
       problem.devices[device].may_stream = random() % 3 > 0;
     }
-    const Seating found = find_seating(problem);
+    const Assignments found = find_assignments(problem);
     const double least = least_of_all(problem, sum_of_times);
     CAPTURE(round);
     for (int node = 0; node < problem.node_count(); ++node) REQUIRE(problem.allows(node, found[node].device));
-    if (least != barred) REQUIRE(sum_of_times(problem, found) == Approx(least).epsilon(1e-8));
-    streaming += std::ranges::any_of(found, &Seat::streams) ? 1 : 0;
+    if (least != forbidden) REQUIRE(sum_of_times(problem, found) == Approx(least).epsilon(1e-8));
+    streaming += std::ranges::any_of(found, &Assignment::streams) ? 1 : 0;
   }
   CHECK(streaming > 0);
 }
@@ -147,7 +147,7 @@ TEST_CASE("With overlap, the search finds the best that its simulator knows", "[
   std::mt19937 random(3);
   for (int round = 0; round < 40; ++round) {
     const Problem problem = random_problem(random, 4 + round % 4, 2);
-    const Seating found = overlapped(problem);
+    const Assignments found = overlapped(problem);
     CAPTURE(round);
     REQUIRE(simulated(problem, found) == Approx(least_of_all(problem, simulated)).epsilon(2e-3));
     REQUIRE(simulated(problem, found) <= sum_of_times(problem, found) + 1e-9);
@@ -170,23 +170,23 @@ TEST_CASE("The copy of streamed weights hides behind the node before", "[search]
     problem.nodes[node] = {{.ms = 100}, {.ms = 10, .weights = {node - 1}}};
   }
   problem.devices[gpu].budget = 2 * 9;
-  CHECK(std::ranges::count(find_seating(problem), gpu, &Seat::device) == 2);
+  CHECK(std::ranges::count(find_assignments(problem), gpu, &Assignment::device) == 2);
 
   problem.devices[gpu].may_stream = true;
-  const Seating found = overlapped(problem);
-  CHECK(std::ranges::count(found, Seat{gpu, true}) == 8);
+  const Assignments found = overlapped(problem);
+  CHECK(std::ranges::count(found, Assignment{gpu, true}) == 8);
   CHECK(simulated(problem, found) == 1 + 9 + 8 * 10 + 1);
 }
 
 TEST_CASE("The cut of a chain of 100,000 nodes is exact", "[search]") {
   Problem problem = branches(1, 100'000, 2);
   const auto suits_gpu = [](int node) { return node / 1000 % 2 == 1; };
-  Seating expected(problem.nodes.size());
+  Assignments expected(problem.nodes.size());
   for (int node = 1; node <= 100'000; ++node) {
     problem.nodes[node][gpu].ms += suits_gpu(node) ? -0.1 : 0.1;
     expected[node].device = suits_gpu(node) ? gpu : host;
   }
-  CHECK((find_seating(problem) == expected));
+  CHECK((find_assignments(problem) == expected));
 }
 
 TEST_CASE("Branches are listed one after the other", "[search]") {

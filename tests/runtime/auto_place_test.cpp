@@ -60,7 +60,7 @@ bool loses_to_one_device(const Compiler& placed, const Compiler& ordered) {
     Options single = ordered.options();
     single.place_auto = false;
     single.device = device;
-    return predicted_ms(Compiler(ordered.graph(), single)) * (1 + 1e-9) < ms;
+    return predicted_ms(compile(ordered.graph(), single)) * (1 + 1e-9) < ms;
   });
 }
 
@@ -118,22 +118,22 @@ void check_against_cpu(const Graph& graph, const Options& options, const std::ve
 TEST_CASE("auto gives two equal branches a device each, and says why", "[auto]") {
   const Machine machine(1, 5, 10);
   const Graph graph = towers(2, 3).build();
-  const Compiler compiler(graph, machine.automatic());
+  const Compiler compiler = compile(graph, machine.automatic());
   const auto nodes = by_name(compiler);
   for (const auto& [name, node] : nodes) CHECK((node.device == nodes.at("a0").device) == name.starts_with('a'));
-  CHECK(predicted_ms(compiler) < 0.55 * predicted_ms(Compiler(graph, machine.only(host_device))));
+  CHECK(predicted_ms(compiler) < 0.55 * predicted_ms(compile(graph, machine.only(host_device))));
   CHECK_THAT(nodes.at("a1").reason, ContainsSubstring("auto: predicted") && ContainsSubstring(" ms here"));
   CHECK_THAT(nodes.at("a1.relu").reason, ContainsSubstring("goes with \"a1\""));
 
   SECTION("compile saves it as pins") {
-    const auto saved = by_name(Compiler(compiler.precompiled(), {}));
+    const auto saved = by_name(compile(compiler.precompiled(), {}));
     for (const auto& [name, node] : nodes) CHECK((saved.at(name).pinned && saved.at(name).device == node.device));
   }
 }
 
 TEST_CASE("auto keeps a model on the CPU when copies cost more than they gain", "[auto]") {
   const Machine machine(10, 5000, 1);
-  const Compiler compiler(towers(1, 2).build(), machine.automatic());
+  const Compiler compiler = compile(towers(1, 2).build(), machine.automatic());
   CHECK(compiler.placement().devices == std::vector{host_device});
   CHECK_THAT(by_name(compiler).at("a0").reason, ContainsSubstring("but copies would add 10.0 ms"));
 }
@@ -153,9 +153,9 @@ TEST_CASE("auto keeps pins, never loses to one device, and heeds the order of no
   }
   random.check();
 
-  const Compiler forward(random.file.build(), random.options);
+  const Compiler forward = compile(random.file.build(), random.options);
   std::ranges::reverse(random.file.nodes);
-  const Compiler backward(random.file.build(), random.options);
+  const Compiler backward = compile(random.file.build(), random.options);
   CHECK_FALSE(loses_to_one_device(forward, forward));
   CHECK_FALSE(loses_to_one_device(backward, backward));
   const auto device_of = [](const auto& entry) { return entry.second.device; };
@@ -170,7 +170,7 @@ TEST_CASE("Under a budget, auto streams over a fast link and uses the CPU over a
   const Graph graph = towers(1, 8, 4).build();
   Options options = machine.automatic();
   options.budgets = {{sim0, 4 * 64 * 64 * sizeof(float)}};
-  const Compiler compiler(graph, options);
+  const Compiler compiler = compile(graph, options);
   const auto& nodes = compiler.placement().nodes;
   CHECK(std::ranges::any_of(compiler.plan_from_host().weights, &Weight::streamed) == is_fast);
   CHECK(std::ranges::count(nodes, host_device, &NodePlacement::device) == (is_fast ? 0 : 2 * 5));
@@ -178,12 +178,12 @@ TEST_CASE("Under a budget, auto streams over a fast link and uses the CPU over a
   check_against_cpu(graph, options, {random_floats({4, 64}, random)});
 
   options.budgets = {{sim0, 100}};
-  const Compiler starved(graph, options);
+  const Compiler starved = compile(graph, options);
   CHECK(starved.placement().devices == std::vector{host_device});
   CHECK_THAT(by_name(starved).at("a0").reason, ContainsSubstring("budget has no room"));
 
   options.place = {{"a3", sim0}};
-  CHECK_THROWS_AS(Compiler(graph, options).plan_from_host(), OverBudget);
+  CHECK_THROWS_AS(compile(graph, options).plan_from_host(), OverBudget);
 }
 
 TEST_CASE("Under auto, random graphs keep their budgets, and the one that a refusal names will do", "[auto][budget]") {
@@ -207,8 +207,8 @@ TEST_CASE("Under auto, random graphs keep their budgets, and the one that a refu
 TEST_CASE("A budget on the CPU makes auto use a slower accelerator", "[auto][budget]") {
   const Machine machine(0.5, 1, 10);
   const Graph graph = towers(1, 8, 4).build();
-  REQUIRE(Compiler(graph, machine.automatic()).placement().devices == std::vector{host_device});
-  const Compiler capped(graph, with_budget(machine.automatic(), host_device, 4 * 64 * 64 * sizeof(float)));
+  REQUIRE(compile(graph, machine.automatic()).placement().devices == std::vector{host_device});
+  const Compiler capped = compile(graph, with_budget(machine.automatic(), host_device, 4 * 64 * 64 * sizeof(float)));
   CHECK(memory_on(host_device, explain(capped)).weight_bytes > 0);
   CHECK(memory_on(sim0, explain(capped)).weight_bytes >= 4 * 64 * 64 * sizeof(float));
 }
@@ -220,7 +220,7 @@ TEST_CASE("auto says what it assumes about free sizes and later stages", "[auto]
   file.nodes.push_back({"flat", "Reshape", {"a1.relu", "shape"}});
   file.nodes.push_back({"y", "Neg", {"flat"}});
   file.outputs = {"y"};
-  const Compiler compiler(file.build(), machine.automatic());
+  const Compiler compiler = compile(file.build(), machine.automatic());
   CHECK_THAT(join(compiler.placement().notes),
              ContainsSubstring("takes \"x\" as [1,64]") && ContainsSubstring("cannot time 2 nodes"));
   CHECK(by_name(compiler).at("a0").device == sim0);
@@ -230,7 +230,7 @@ TEST_CASE("auto says what it assumes about free sizes and later stages", "[auto]
 
   Options sized = machine.automatic();
   sized.shapes = {{"x", {5, 64}}};
-  CHECK_THAT(join(Compiler(file.build(), sized).placement().notes), !ContainsSubstring("takes"));
+  CHECK_THAT(join(compile(file.build(), sized).placement().notes), !ContainsSubstring("takes"));
 }
 
 TEST_CASE("auto leaves on the CPU what the accelerator refuses", "[auto]") {
@@ -241,7 +241,7 @@ TEST_CASE("auto leaves on the CPU what the accelerator refuses", "[auto]") {
   file.outputs = {"values"};
   Options options = machine.automatic();
   options.devices = {cuda0};
-  const auto nodes = by_name(Compiler(file.build(), options));
+  const auto nodes = by_name(compile(file.build(), options));
   CHECK(nodes.at("a1").device == cuda0);
   CHECK(nodes.at("top").device == host_device);
   CHECK_THAT(nodes.at("top").reason, ContainsSubstring("cuda:0 cannot run it"));
@@ -251,7 +251,7 @@ TEST_CASE("auto discards storage ids only if it moves a node", "[auto]") {
   GraphBuilder file = towers(1, 2);
   file.nodes[0].storage_ids = file.nodes[2].storage_ids = {0};
   const auto notes_with = [&](const Machine& machine) {
-    return join(Compiler(file.build(), machine.automatic()).placement().notes);
+    return join(compile(file.build(), machine.automatic()).placement().notes);
   };
   CHECK_THAT(notes_with(Machine(10, 1, 10)), ContainsSubstring("storage ids are discarded"));
   CHECK(notes_with(Machine(0.1, 1, 10)).empty());
@@ -260,20 +260,20 @@ TEST_CASE("auto discards storage ids only if it moves a node", "[auto]") {
 TEST_CASE("Convolutions alone on the accelerator are flagged, and auto ends the back and forth", "[auto]") {
   const Machine machine(10, 500, 1);
   const Graph graph = small_detector();
-  const Compiler split(graph, {.place = {{"op:Conv", cuda0}}, .costs = machine.costs});
+  const Compiler split = compile(graph, {.place = {{"op:Conv", cuda0}}, .costs = machine.costs});
   const std::vector<std::string> warnings = placement_warnings(split);
   REQUIRE(warnings.size() == 2);
   CHECK_THAT(warnings[0], ContainsSubstring("with --place auto and no pins"));
   CHECK_THAT(warnings[1], ContainsSubstring("the dearest: \"image\" (64.0 KiB to cuda:0"));
-  CHECK(placement_warnings(Compiler(split.precompiled(), {.costs = machine.costs})) == warnings);
+  CHECK(placement_warnings(compile(split.precompiled(), {.costs = machine.costs})) == warnings);
 
-  const Compiler automatic(graph, machine.automatic(cuda0));
+  const Compiler automatic = compile(graph, machine.automatic(cuda0));
   CHECK(automatic.plan_from_host().transfers.size() == 2);
   CHECK(predicted_ms(automatic) < 0.5 * predicted_ms(split));
   CHECK(placement_warnings(automatic).empty());
-  CHECK(placement_warnings(Compiler(graph, machine.only(cuda0))).empty());
-  CHECK(placement_warnings(Compiler(graph, {.costs = machine.costs})).empty());
-  CHECK_FALSE(placement_warnings(Compiler(graph, machine.only(host_device))).empty());
+  CHECK(placement_warnings(compile(graph, machine.only(cuda0))).empty());
+  CHECK(placement_warnings(compile(graph, {.costs = machine.costs})).empty());
+  CHECK_FALSE(placement_warnings(compile(graph, machine.only(host_device))).empty());
 }
 
 }  // namespace tandem::test

@@ -32,7 +32,7 @@ Tensor run_composite(const std::string& op, const std::vector<Tensor>& tensors, 
 }
 
 // Notes the calls that an expansion leaves, and how many constants it transposes.
-struct Tally : Expansion {
+struct IncrementalCost : Expansion {
   std::map<std::string, int> calls;
   int transposed_constants = 0;
 
@@ -124,7 +124,7 @@ TEST_CASE("Einsum agrees with its definition", "[composites]") {
 
 TEST_CASE("Einsum is one product, and leaves the usual weights as they lie", "[composites]") {
   for (const char* equation : {"bsd,dhk->bshk", "bsd,hdk->bshk", "bsd,hkd->bshk", "bhd,hkd->bhk", "bhk,hkd->bd"}) {
-    Tally tally;
+    IncrementalCost tally;
     tally.add("Einsum", {f32({4, 4, 4}), constant(Tensor({DType::float32, {4, 4, 4}}))}, {{"equation", equation}}, 1);
     CAPTURE(equation);
     CHECK(tally.calls["MatMul"] + tally.calls["Gemm"] == 1);
@@ -135,7 +135,7 @@ TEST_CASE("Einsum is one product, and leaves the usual weights as they lie", "[c
 TEST_CASE("Attention stays one call that a device can fuse, unless it needs the scores", "[composites]") {
   const auto fused_calls = [](float cap, std::size_t outputs) {
     const Operand past = f32({2, 2, 3, 8});
-    Tally tally;
+    IncrementalCost tally;
     tally.add("Attention",
               {f32({2, 5, 32}), f32({2, 5, 16}), f32({2, 5, 16}), variable(DType::boolean, {5, 6}), past, past},
               {{"q_num_heads", 4}, {"kv_num_heads", 2}, {"is_causal", 1}, {"softcap", cap}}, outputs);

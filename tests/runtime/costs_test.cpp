@@ -158,13 +158,13 @@ TEST_CASE("a sweep times each different placement once in every turn", "[costs]"
 }
 
 TEST_CASE("turns share out the calls and the patience", "[costs]") {
-  const std::vector<Repeats> turns = in_turns({.least = 25, .most = 25, .patience_ms = 50});
+  const std::vector<Repeats> turns = in_rounds({.least = 25, .most = 25, .patience_ms = 50});
   REQUIRE(turns.size() == 10);
   std::size_t calls = 0;
   for (const Repeats& turn : turns) calls += time_calls(turn, [] {}).size();
   CHECK(calls == 25);
   CHECK(turns.back().patience_ms == 5);
-  CHECK(in_turns({.least = 2, .most = 9}).size() == 2);
+  CHECK(in_rounds({.least = 2, .most = 9}).size() == 2);
 }
 
 TEST_CASE("a sweep runs on sim, through explicit copies, and its budgets fall and hold", "[costs]") {

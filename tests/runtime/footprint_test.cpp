@@ -6,8 +6,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "runtime/serve/dispatcher.h"
 #include "runtime/measure/explain.h"
+#include "runtime/serve/dispatcher.h"
 #include "tests/support/budgets.h"
 
 namespace tandem::test {

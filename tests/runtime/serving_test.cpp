@@ -4,8 +4,8 @@
 #include <future>
 
 #include "base/text.h"
-#include "runtime/serve/dispatcher.h"
 #include "runtime/measure/explain.h"
+#include "runtime/serve/dispatcher.h"
 #include "tests/support/budgets.h"
 #include "tests/support/child.h"
 
@@ -207,7 +207,7 @@ TEST_CASE("what a poll throws ends a wait or a run, and the pool goes on", "[poo
   open = true;
   CHECK(other.get() == std::nullopt);
 
-  gated.at_first = [](float /*x*/) { std::this_thread::sleep_for(2 * Watch::poll_interval); };
+  gated.at_first = [](float /*x*/) { std::this_thread::sleep_for(2 * Interrupts::poll_interval); };
   CHECK_THROWS_AS(negated(pool, 3, interrupted), Interrupt);
   CHECK(gated.passed_second == 1);
   CHECK(negated(pool, 4) == -4);

@@ -3,8 +3,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstdio>
 
-#include "formats/json.h"
 #include "formats/files/raw_bytes.h"
+#include "formats/json.h"
 
 namespace tandem::test {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "formats/model_file.h"
 #include "base/text.h"
-#include "runtime/measure/explain.h"
+#include "formats/model_file.h"
 #include "runtime/compile/loader.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/tvm_files.h"
 
 namespace tandem::test {

@@ -3,12 +3,12 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 
-#include "formats/model_file.h"
 #include "base/half.h"
 #include "base/text.h"
+#include "formats/model_file.h"
 #include "kernels/tvm/services.h"
-#include "runtime/measure/explain.h"
 #include "runtime/compile/loader.h"
+#include "runtime/measure/explain.h"
 #include "tests/support/tvm_files.h"
 
 namespace tandem::test {
@@ -203,18 +203,16 @@ TEST_CASE("a node whose function is missing, or not for its device, is refused a
              ContainsSubstring(R"(node "y" (tvm_op), pinned in the file, cuda:99)"));
 }
 
-TEST_CASE("a service or a module that Tandem lacks is refused at the node that needs it") {
-  const auto place = [](const std::string& function, const std::string& library) {
+TEST_CASE("a service or a module that Tandem lacks is refused by name") {
+  const auto refusal = [](const std::string& function, const std::string& library) -> std::string {
     const std::string graph = tvm_graph(
         {{"x", "", {}, {{{4}, 0}}}, {"a", "reverse", {0}, {{{4}, 1}}}, {"b", function, {1}, {{{4}, 2}}}}, {2});
-    return error_from([&] { load_with(graph, Scratch().write("lib.so", library)); }).where();
+    return error_from([&] { load_with(graph, Scratch().write("lib.so", library)); }).what();
   };
-  const auto at_b = Catch::Matchers::EndsWith(R"(lib.so, node "b")");
-  CHECK_THAT(place("tensorrt_0", tvm_library_with({tvm_text("tensorrt")})), at_b);
-#ifdef __x86_64__
-  CHECK_THAT(place("times_six", tvm_library_with({tvm_text("opencl")})), at_b);
-  CHECK_THAT(place("top2", replaced(read_text(tvm_library("llvm")), "sort.topk", "cblas.mul")), at_b);
-#endif
+  CHECK_THAT(refusal("tensorrt_0", tvm_library_with({tvm_text("tensorrt")})), ContainsSubstring(R"(lib.so, node "b")"));
+  CHECK_THAT(refusal("times_six", tvm_library_with({tvm_text("opencl")})), ContainsSubstring("opencl"));
+  CHECK_THAT(refusal("top2", replaced(read_text(tvm_library("llvm")), "sort.topk", "cblas.mul")),
+             ContainsSubstring("tvm.contrib.cblas.mul"));
 }
 
 TEST_CASE("a model with an unknown module can still be planned, with a note") {

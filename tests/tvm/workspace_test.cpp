@@ -13,7 +13,7 @@ using Catch::Matchers::ContainsSubstring;
 TEST_CASE("workspaces never overlap, and settle in one block as large as their peak") {
   int allocations = 0;
   std::size_t held = 0;
-  tvm::Pool pool([&](std::size_t bytes) {
+  tvm::WorkspaceStack stack([&](std::size_t bytes) {
     ++allocations;
     held += bytes;
     return Memory(new std::byte[bytes], [&held, bytes](const std::byte* address) {
@@ -23,20 +23,20 @@ TEST_CASE("workspaces never overlap, and settle in one block as large as their p
   });
   const auto run = [&] {
     for (const std::size_t size : {128, 1024, 512}) {
-      const std::array taken{pool.take(size), pool.take(2 * size), pool.take(size)};
+      const std::array taken{stack.take(size), stack.take(2 * size), stack.take(size)};
       for (int index = 0; index < 3; ++index) std::fill_n(taken[index], size << index % 2, std::byte(index));
-      pool.give_back(taken[1]);
-      std::byte* const last = std::fill_n(pool.take(size), size, std::byte{9}) - size;
+      stack.give_back(taken[1]);
+      std::byte* const last = std::fill_n(stack.take(size), size, std::byte{9}) - size;
       CHECK(std::count(taken[0], taken[0] + size, std::byte{0}) + std::count(taken[2], taken[2] + size, std::byte{2}) ==
             2 * static_cast<std::ptrdiff_t>(size));
-      for (std::byte* address : {taken[0], last, taken[2]}) pool.give_back(address);
+      for (std::byte* address : {taken[0], last, taken[2]}) stack.give_back(address);
     }
   };
   run();
   CHECK(held == 5 * 1024);
   const int at_first = allocations;
-  pool.take(1);
-  pool.reclaim();
+  stack.take(1);
+  stack.reclaim();
   run();
   CHECK(allocations == at_first);
 }

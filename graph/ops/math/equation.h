@@ -1,3 +1,4 @@
+// Parses the equation of an Einsum.
 #pragma once
 
 #include <map>

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <functional>
 
-#include "graph/ops/composer.h"
 #include "base/reals.h"
+#include "graph/ops/composer.h"
 
 namespace tandem::ops {
 namespace {

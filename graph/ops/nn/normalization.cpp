@@ -1,8 +1,8 @@
 // Operators that rescale a tensor and keep its shape.
 
+#include "base/reals.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/composer.h"
-#include "base/reals.h"
 
 namespace tandem::ops {
 namespace {

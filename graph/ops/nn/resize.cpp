@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/reals.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/composer.h"
-#include "base/reals.h"
 
 namespace tandem::ops {
 namespace {

@@ -1,3 +1,4 @@
+// The size arithmetic of Resize, which symbolic shape inference shares.
 #pragma once
 
 #include <tandem/tensor.h>

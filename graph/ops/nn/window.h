@@ -1,3 +1,4 @@
+// The kernel, strides, dilations and pads of a convolution or a pool.
 #pragma once
 
 #include "graph/operator.h"

@@ -1,11 +1,12 @@
+// Reads and writes strided arrays in blocks, for the CPU's vectorised forms of the portable kernels.
+// A block is a short run of consecutive elements of the type that a loop computes in. Arrays of any type and layout
+// are read into blocks and written from them, so a loop needs no case for either.
 #pragma once
 
 #include "kernels/cpu/loops/conversion.h"
-#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/loops/loops.h"
+#include "kernels/cpu/loops/vectorized.h"
 
-// A block is a short run of consecutive elements of the type that a loop computes in. Arrays of any type and layout
-// are read into blocks and written from them, so a loop needs no case for either.
 namespace tandem::portable {
 
 // A few blocks fit in the first-level cache together.

@@ -95,33 +95,6 @@ void convert_typed(const void* source, void* target, Index length) {
   }
 }
 
-// Integers wrap, so below 64 bits the sign of the target makes no difference.
-template <class From>
-void convert_from(const void* source, DType to, void* target, Index length) {
-  switch (to) {
-    case DType::float32:
-      return convert_typed<From, float>(source, target, length);
-    case DType::float64:
-      return convert_typed<From, double>(source, target, length);
-    case DType::boolean:
-      return convert_typed<From, bool>(source, target, length);
-    case DType::int8:
-    case DType::uint8:
-      return convert_typed<From, std::uint8_t>(source, target, length);
-    case DType::int16:
-    case DType::uint16:
-      return convert_typed<From, std::uint16_t>(source, target, length);
-    case DType::int32:
-    case DType::uint32:
-      return convert_typed<From, std::uint32_t>(source, target, length);
-    default:
-      if constexpr (std::is_floating_point_v<From>) {
-        if (to == DType::uint64) return convert_typed<From, std::uint64_t>(source, target, length);
-      }
-      return convert_typed<From, std::int64_t>(source, target, length);
-  }
-}
-
 }  // namespace
 
 void convert_block(DType from, const void* source, DType to, void* target, Index length) {
@@ -129,22 +102,13 @@ void convert_block(DType from, const void* source, DType to, void* target, Index
     if (source != target) std::memcpy(target, source, length * size_of(to));
     return;
   }
-  switch (is_half(to) ? to : from) {
-    case DType::float16:
-    case DType::bfloat16:
-      return convert_through_floats(from, static_cast<const std::byte*>(source), to, static_cast<std::byte*>(target),
-                                    length);
-    case DType::boolean:
-      return convert_from<bool>(source, to, target, length);
-    case DType::int16:
-      return convert_from<std::int16_t>(source, to, target, length);
-    case DType::uint16:
-      return convert_from<std::uint16_t>(source, to, target, length);
-    case DType::uint32:
-      return convert_from<std::uint32_t>(source, to, target, length);
-    default:
-      return with_lanes(from, [&]<class From>(From) { convert_from<From>(source, to, target, length); });
+  if (is_half(from) || is_half(to)) {
+    return convert_through_floats(from, static_cast<const std::byte*>(source), to, static_cast<std::byte*>(target),
+                                  length);
   }
+  with_element_type(from, [&]<class From>(From) {
+    with_element_type(to, [&]<class To>(To) { convert_typed<ValueOf<From>, ValueOf<To>>(source, target, length); });
+  });
 }
 
 }  // namespace tandem::portable

@@ -1,3 +1,4 @@
+// Vectorised conversion between element types.
 #pragma once
 
 #include "kernels/portable/array.h"

@@ -1,10 +1,11 @@
+// The rules and the inner loop that reductions and pools share.
+// A fold combines terms, made from elements of the type Lane and perhaps a centre, into a Total.
 #pragma once
 
 #include <limits>
 
 #include "kernels/cpu/loops/blocks.h"
 
-// A fold combines terms, made from elements of the type Lane and perhaps a centre, into a Total.
 namespace tandem::portable {
 
 template <class T>

@@ -1,9 +1,9 @@
+// Functions that the C library would not let a loop vectorise. They have no branches. Those of a float work in double
+// to nine digits or more, so that a result is all but always the nearest float.
 #pragma once
 
 #include "kernels/portable/opcode.h"
 
-// Functions that the C library would not let a loop vectorise. They have no branches. Those of a float work in double
-// to nine digits or more, so that a result is all but always the nearest float.
 namespace tandem::portable {
 
 // Adding this to a number below 2^51 rounds it, and leaves the integer in the low bits.

@@ -1,3 +1,5 @@
+// The CPU's loops over the portable kernels. Any functor can be called index by index; those with a loop in loops/ go
+// through runs of memory instead, which vectorises, and give the same results but for rounding.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 #include "base/threads/thread_pool.h"
 #include "kernels/portable/passes/plan.h"
 
-// How the host goes through a pass. Any functor can be called index by index; those with a loop in loops/ go through
-// runs of memory instead, which vectorises, and give the same results but for rounding.
 namespace tandem::portable {
 
 // Calls work(begin, end) for ranges that together cover [0, count), one per thread.
@@ -15,7 +15,7 @@ template <class Work>
 void share_out(Index count, int threads, const Work& work) {
   if (threads == 1 || count == 1) return work(0, count);
   const Index share = (count + threads - 1) / threads;
-  cpu::parallel_for(threads, [&](int part) {
+  parallel_for(threads, [&](int part) {
     if (const Index begin = share * part; begin < count) work(begin, std::min(begin + share, count));
   });
 }

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/loops/loops.h"
+#include "kernels/cpu/loops/vectorized.h"
 
 namespace tandem::portable {
 namespace {

@@ -1,9 +1,8 @@
+// Plain loops, compiled both for the architecture's baseline and for AVX2, and chosen between at run time.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
-
-// Plain loops, compiled both for the architecture's baseline and for AVX2, and chosen between at run time.
 
 // AddressSanitizer's build has only the baseline, which halves its time to compile and gets that code tested too.
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)

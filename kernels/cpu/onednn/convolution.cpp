@@ -41,7 +41,7 @@ std::optional<Epilogue> match_transposed(const Group& group) {
   if (!has_ordinary_pads(window_of(conv))) return std::nullopt;
   std::optional<Epilogue> epilogue = match_epilogue(group);
   // With groups, no one axis of the weights counts the output's channels.
-  if (epilogue && epilogue->folding.scales() && conv.attrs.integer("group") > 1) return std::nullopt;
+  if (epilogue && epilogue->affine.scales() && conv.attrs.integer("group") > 1) return std::nullopt;
   return epilogue;
 }
 
@@ -107,7 +107,7 @@ std::optional<KernelChoice> choose_convolution(const Group& group, int threads) 
   KernelBuilder builder(threads, conv.outputs[0], channels_last(conv.outputs[0].shape()));
   const Place source = builder.read(input, channels_last(input.shape()));
   const Place filter = weights.constant
-                           ? builder.pack(weights, epilogue->folding, is_transposed(conv) ? 1 : 0, plain, packed)
+                           ? builder.pack(weights, epilogue->affine, is_transposed(conv) ? 1 : 0, plain, packed)
                            : builder.reorder(builder.read(weights, row_major(weights.shape())), plain, packed);
   return builder.finish(is_transposed(conv) ? "onednn:deconv" : "onednn:conv", primitive,
                         {{DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, filter}}, *epilogue);

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "kernels/cpu/simd/routines.h"
 #include "base/threads/thread_pool.h"
+#include "kernels/cpu/simd/routines.h"
 
 namespace tandem::cpu::onednn {
 namespace {
@@ -88,7 +88,7 @@ PostOps post_ops_of(const Epilogue& epilogue) {
 }
 
 MemoryDesc bias_desc(const Epilogue& epilogue, const Shape& shape) {
-  return epilogue.bias || epilogue.folding.shifts() ? strided(shape, row_major(shape)) : nullptr;
+  return epilogue.bias || epilogue.affine.shifts() ? strided(shape, row_major(shape)) : nullptr;
 }
 
 KernelBuilder::KernelBuilder(int threads, const Operand& output, Strides output_strides)
@@ -98,14 +98,14 @@ Place KernelBuilder::read(const Operand& operand, Strides strides) {
   return add_operand(Read{.value = operand.value, .strides = std::move(strides)});
 }
 
-Place KernelBuilder::pack(const Operand& weights, const Folding& folding, int channel_axis, const MemoryDesc& plain,
-                          const MemoryDesc& packed) {
-  const std::string scaling = folding.scales() ? concat(", axis ", channel_axis, " as ", folding.form()) : "";
-  const auto fill = [folding, channel_axis, plain, packed, threads = threads_](std::span<const Tensor> sources,
-                                                                               std::byte* to) {
-    reorder_now(required_reorder(threads, plain, packed), folding.scaled_weights(sources, channel_axis).data(), to);
+Place KernelBuilder::pack(const Operand& weights, const ChannelAffine& affine, int channel_axis,
+                          const MemoryDesc& plain, const MemoryDesc& packed) {
+  const std::string scaling = affine.scales() ? concat(", axis ", channel_axis, " as ", affine.form()) : "";
+  const auto fill = [affine, channel_axis, plain, packed, threads = threads_](std::span<const Tensor> sources,
+                                                                              std::byte* to) {
+    reorder_now(required_reorder(threads, plain, packed), affine.scaled_weights(sources, channel_axis).data(), to);
   };
-  return add_operand(Packed{.sources = folding.weight_sources(weights.value),
+  return add_operand(Packed{.sources = affine.weight_sources(weights.value),
                             .form = concat("onednn ", layout_name(packed), " from ", layout_name(plain), scaling),
                             .bytes = bytes_of(packed),
                             .fill = fill});
@@ -121,7 +121,7 @@ Place KernelBuilder::reorder(Place place, const MemoryDesc& from, const MemoryDe
 KernelChoice KernelBuilder::finish(std::string name, const Primitive& primitive, std::vector<Argument> inputs,
                                    const Epilogue& epilogue) {
   if (epilogue.bias) inputs.push_back({DNNL_ARG_BIAS, read(epilogue.bias, row_major(epilogue.bias.shape()))});
-  if (epilogue.folding.shifts()) inputs.push_back({DNNL_ARG_BIAS, add_operand(epilogue.folding.bias())});
+  if (epilogue.affine.shifts()) inputs.push_back({DNNL_ARG_BIAS, add_operand(epilogue.affine.bias())});
   const auto residual = epilogue.residual ? std::optional(add_residual(epilogue.residual)) : std::nullopt;
   inputs.push_back({DNNL_ARG_DST, {Place::Kind::output}});
   add_stage(primitive, std::move(inputs));

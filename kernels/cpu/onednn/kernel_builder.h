@@ -1,3 +1,4 @@
+// Wraps oneDNN's primitives as a Tandem kernel, with packed weights and a planned workspace.
 #pragma once
 
 #include <string>
@@ -36,7 +37,7 @@ class KernelBuilder {
   Place read(const Operand& operand, Strides strides);
 
   // Constant weights, folded and then moved from the row-major `plain` to `packed`, once.
-  Place pack(const Operand& weights, const Folding& folding, int channel_axis, const MemoryDesc& plain,
+  Place pack(const Operand& weights, const ChannelAffine& affine, int channel_axis, const MemoryDesc& plain,
              const MemoryDesc& packed);
 
   // Moves an argument to another layout in the workspace, on every launch.

@@ -1,5 +1,5 @@
-#include "graph/flops.h"
 #include "base/text.h"
+#include "graph/flops.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/onednn/kernel_builder.h"
 #include "kernels/matrix_product.h"
@@ -21,9 +21,9 @@ std::optional<Epilogue> match_matmul(const Group& group) {
   const std::int64_t depth = call.is("Gemm") && call.attrs.flag("transA") ? a.front() : a.back();
   if (static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(depth) <= least_work) return std::nullopt;
   std::optional<Epilogue> epilogue = match_epilogue(group);
-  if (!epilogue || packs_weights(call) || !epilogue->folding.scales()) return epilogue;
+  if (!epilogue || packs_weights(call) || !epilogue->affine.scales()) return epilogue;
   // With no weights to fold it into, alpha is a post-op, which would scale a bias too.
-  return epilogue->bias || !epilogue->folding.steps.empty() ? std::nullopt : epilogue;
+  return epilogue->bias || !epilogue->affine.steps.empty() ? std::nullopt : epilogue;
 }
 
 MemoryDesc desc_of(const Matrices& matrices) {
@@ -56,7 +56,7 @@ std::optional<KernelChoice> choose_with(const Call& call, const Epilogue& epilog
   Shape bias(output.shape.size(), 1);
   bias.back() = output.columns();
   PostOps post_ops = post_ops_of(epilogue);
-  if (!packs) post_ops.scale = epilogue.folding.alpha;
+  if (!packs) post_ops.scale = epilogue.affine.alpha;
   const MemoryDesc weights = packs ? packed_layout(b, threads) : desc_of(b);
   const Primitive primitive = describe(desc_of(a), weights, bias_desc(epilogue, bias), output.shape, post_ops, threads);
   if (!primitive.tuned()) return std::nullopt;
@@ -64,14 +64,14 @@ std::optional<KernelChoice> choose_with(const Call& call, const Epilogue& epilog
   const int channel_axis = call.is("Gemm") && call.attrs.flag("transB") ? 0 : 1;
   KernelBuilder builder(threads, call.outputs[0], row_major(call.outputs[0].shape()));
   const Place left = builder.read(call.inputs[0], a_strides);
-  const Place right = packs ? builder.pack(call.inputs[1], epilogue.folding, channel_axis, desc_of(b), weights)
+  const Place right = packs ? builder.pack(call.inputs[1], epilogue.affine, channel_axis, desc_of(b), weights)
                             : builder.read(call.inputs[1], b_strides);
   KernelChoice choice =
       builder.finish("onednn:matmul", primitive, {{DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}}, epilogue);
   constexpr double flops_to_start_a_matrix = 10000;
   const double matrices =
       static_cast<double>(TensorType{.shape = {output.shape.begin(), output.shape.end() - 2}}.count());
-  choice.slowdown += flops_to_start_a_matrix * matrices / operations_of(call);
+  choice.slowdown += flops_to_start_a_matrix * matrices / flops_of(call);
   return choice;
 }
 

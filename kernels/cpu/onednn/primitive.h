@@ -1,3 +1,4 @@
+// Owning handles on oneDNN's objects, always for float32 on the CPU.
 #pragma once
 
 #include <oneapi/dnnl/dnnl.h>
@@ -10,7 +11,6 @@
 #include "base/layout.h"
 #include "kernels/epilogue.h"
 
-// Owning handles on oneDNN's objects, always for float32 on the CPU.
 namespace tandem::cpu::onednn {
 
 // Throws unless `status` is success.

@@ -26,7 +26,7 @@ class PoolAdapter final : public dnnl::threadpool_interop::threadpool_iface {
 
   void parallel_for(int count, const std::function<void(int, int)>& work) {
     const int parts = std::min(count, threads_);
-    cpu::parallel_for(parts, [&](int part) {
+    tandem::parallel_for(parts, [&](int part) {
       for (int task = part; task < count; task += parts) work(task, count);
     });
   }

@@ -1,11 +1,11 @@
+// Gives oneDNN its threads. The build of it that make installs runs on Tandem's pool; an OpenMP one has teams of its
+// own.
 #pragma once
 
 #include <oneapi/dnnl/dnnl.h>
 
 #include <memory>
 
-// Gives oneDNN its threads. The build of it that make installs runs on Tandem's pool; an OpenMP one has teams of its
-// own.
 namespace tandem::cpu::onednn {
 
 // While it lives, what the calling thread describes, creates or runs is shared between `threads`.

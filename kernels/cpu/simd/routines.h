@@ -1,3 +1,5 @@
+// The innermost loops, written once with Highway and compiled for each instruction set. They run on the calling
+// thread; kernels/cpu/tiled/ cuts the work into pieces for them.
 #pragma once
 
 #include <tandem/tensor.h>
@@ -10,8 +12,6 @@
 
 #include "kernels/activation.h"
 
-// The innermost loops, written once with Highway and compiled for each instruction set. They run on the calling
-// thread; kernels/cpu/tiled/ cuts the work into pieces for them.
 namespace tandem::cpu::simd {
 
 using Index = std::int64_t;

@@ -12,11 +12,11 @@ std::optional<Epilogue> match_affine(const Group& group) {
   if (group.size() > 2 || !call.is("BatchNormalization") || call.outputs[0].dtype() != DType::float32)
     return std::nullopt;
   Epilogue epilogue;
-  epilogue.folding.channels = call.inputs[0].shape()[1];
-  epilogue.folding.steps.push_back({Folding::Step::Kind::normalize, call.attrs.real("epsilon")});
+  epilogue.affine.channels = call.inputs[0].shape()[1];
+  epilogue.affine.steps.push_back({ChannelAffine::Step::Kind::normalize, call.attrs.real("epsilon")});
   for (const Operand& source : std::span(call.inputs).subspan(1)) {
     if (!source.constant || source.dtype() == DType::float64) return std::nullopt;
-    epilogue.folding.sources.push_back(source.value);
+    epilogue.affine.sources.push_back(source.value);
   }
   if (group.size() == 1) return epilogue;
   const Call& last = group.back();
@@ -24,14 +24,14 @@ std::optional<Epilogue> match_affine(const Group& group) {
   return epilogue.activation && last.inputs[0].value == call.outputs[0].value ? std::optional(epilogue) : std::nullopt;
 }
 
-bool fills_vectors(const Joined& joined, const Tuning& tuning) {
+bool fills_vectors(const ConcatInput& joined, const Tuning& tuning) {
   return std::ranges::all_of(joined.parts,
                              [&](const Operand& part) { return part.shape()[1] >= tuning.routines->lanes; });
 }
 
 Slot add_scales(KernelChoice& choice, const Call& call, const Epilogue& epilogue) {
-  const Index channels = epilogue.folding.channels;
-  return add_weights(choice, call.inputs[1], epilogue.folding, "scales", channels,
+  const Index channels = epilogue.affine.channels;
+  return add_weights(choice, call.inputs[1], epilogue.affine, "scales", channels,
                      [channels](const float*, const float* folded, float* to) { std::copy_n(folded, channels, to); });
 }
 
@@ -48,8 +48,8 @@ std::optional<KernelChoice> choose_planar_affine(const Group& group, const Tunin
   KernelChoice choice{.name = "tiled:affine", .outputs = {strides}};
   const Slot source = add_read(choice, input, strides, true);
   const Slot scales = add_scales(choice, group.front(), *epilogue);
-  const Tail tail(choice, *epilogue, {}, false);
-  const Index channels = epilogue->folding.channels;
+  const EpilogueOperands tail(choice, *epilogue, {}, false);
+  const Index channels = epilogue->affine.channels;
   const Index planes = input.type.count() / area;
   const int threads = threads_for(8 * static_cast<double>(planes * area), planes, tuning.threads);
   choice.kernel = stateless([=, activate = tuning.routines->activate](Addresses addresses) {
@@ -72,13 +72,13 @@ std::optional<KernelChoice> choose_planar_affine(const Group& group, const Tunin
 }  // namespace
 
 bool fuses_affine(const Group& group, const Tuning& tuning) {
-  const std::optional<Joined> joined = group.front().is("Concat") ? split_join(group) : std::nullopt;
+  const std::optional<ConcatInput> joined = group.front().is("Concat") ? split_concat(group) : std::nullopt;
   return joined && match_affine(joined->rest) && fills_vectors(*joined, tuning);
 }
 
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning) {
   if (std::optional<KernelChoice> choice = choose_planar_affine(group, tuning)) return choice;
-  const std::optional<Joined> joined = group.size() > 1 ? split_join(group) : std::nullopt;
+  const std::optional<ConcatInput> joined = group.size() > 1 ? split_concat(group) : std::nullopt;
   const std::optional<Epilogue> epilogue = joined ? match_affine(joined->rest) : std::nullopt;
   if (!epilogue || !fills_vectors(*joined, tuning)) return std::nullopt;
   // A change of layout would cost a pass, which only a join makes anyway.
@@ -88,11 +88,11 @@ std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuni
   }
 
   const Call& call = joined->rest.front();
-  const Index channels = epilogue->folding.channels;
+  const Index channels = epilogue->affine.channels;
   KernelChoice choice{.name = "tiled:affine", .outputs = {channels_last(call.outputs[0].shape())}};
   const std::vector<Part> parts = read_parts(choice, joined->parts);
   const Slot scales = add_scales(choice, call, *epilogue);
-  const Tail tail(choice, *epilogue, {}, false);
+  const EpilogueOperands tail(choice, *epilogue, {}, false);
   const Index pixels = call.outputs[0].type.count() / channels;
   const int threads = threads_for(8 * static_cast<double>(pixels * channels), pixels, tuning.threads);
   choice.kernel = stateless([=, depthwise = tuning.routines->depthwise](Addresses addresses) {

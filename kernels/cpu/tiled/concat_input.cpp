@@ -2,9 +2,10 @@
 
 namespace tandem::cpu::tiled {
 
-std::optional<Joined> split_join(const Group& group) {
+std::optional<ConcatInput> split_concat(const Group& group) {
   const Call& first = group.front();
-  if (!first.is("Concat")) return first.has_input(0) ? std::optional(Joined{{first.inputs[0]}, group}) : std::nullopt;
+  if (!first.is("Concat"))
+    return first.has_input(0) ? std::optional(ConcatInput{{first.inputs[0]}, group}) : std::nullopt;
   const Operand& whole = first.outputs[0];
   const Index axis = first.attrs.integer("axis");
   if (group.size() == 1 || whole.rank() < 3 || (axis != 1 && axis != 1 - whole.rank()) || whole.type.count() == 0 ||
@@ -12,7 +13,7 @@ std::optional<Joined> split_join(const Group& group) {
       std::ranges::count(group[1].inputs, whole.value, &Operand::value) > 1) {
     return std::nullopt;
   }
-  Joined joined{first.inputs, {group.begin() + 1, group.end()}};
+  ConcatInput joined{first.inputs, {group.begin() + 1, group.end()}};
   std::erase_if(joined.parts, [](const Operand& part) { return part.type.count() == 0; });
   return joined;
 }

@@ -1,3 +1,4 @@
+// Lets a kernel read the inputs of a Concat of channels where they lie, so that the Concat needs no copy.
 #pragma once
 
 #include <optional>
@@ -5,16 +6,15 @@
 
 #include "kernels/cpu/tiled/operands.h"
 
-// A Concat of channels needs no kernel when its reader takes the parts where they lie.
 namespace tandem::cpu::tiled {
 
-struct Joined {
+struct ConcatInput {
   std::vector<Operand> parts;  // Of the first input of `rest`, which is the only part if there is no Concat.
   Group rest;
 };
 
 // Nothing if the group starts with a Concat that is not of that kind.
-std::optional<Joined> split_join(const Group& group);
+std::optional<ConcatInput> split_concat(const Group& group);
 
 // Some of each pixel's channels, in a channels-last operand of their own.
 struct Part {

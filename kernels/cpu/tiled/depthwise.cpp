@@ -3,8 +3,8 @@
 #include <array>
 
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/tiled/window_axis.h"
 #include "kernels/cpu/tiled/tiled.h"
+#include "kernels/cpu/tiled/window_axis.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -19,7 +19,7 @@ std::optional<KernelChoice> choose_depthwise_1d(const Group& group, const Tuning
   const Shape& shape = call.outputs[0].shape();
   const Index channels = shape[1];
   const Index length = shape[2];
-  const Slide slide = slide_of(call, 0);
+  const WindowAxis slide = window_axis_of(call, 0);
   const std::optional<Epilogue> epilogue = own_epilogue(group);
   if (!epilogue || epilogue->residual || call.attrs.integer("group") != channels ||
       call.inputs[0].shape()[1] != channels || channels < tuning.routines->lanes ||
@@ -29,8 +29,8 @@ std::optional<KernelChoice> choose_depthwise_1d(const Group& group, const Tuning
 
   KernelChoice choice{.name = "tiled:depthwise", .outputs = {channels_last(shape)}};
   const Slot input = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
-  const Slot filters = add_depthwise_filters(choice, call.inputs[1], epilogue->folding);
-  const Tail tail(choice, *epilogue, {}, false);
+  const Slot filters = add_depthwise_filters(choice, call.inputs[1], epilogue->affine);
+  const EpilogueOperands tail(choice, *epilogue, {}, false);
   const Index images = shape[0];
   const int threads =
       threads_for(static_cast<double>(call.outputs[0].type.count() * slide.kernel), length, tuning.threads);

@@ -1,8 +1,8 @@
 // A convolution as a product, whose rows are its windows. With many filters, gathering those costs next to nothing.
 
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/tiled/window_axis.h"
 #include "kernels/cpu/tiled/tiled.h"
+#include "kernels/cpu/tiled/window_axis.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -15,8 +15,8 @@ class GatheredKernel {
  public:
   GatheredKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Tuning& tuning)
       : routines_(*tuning.routines),
-        down_(slide_of(call, 0)),
-        across_(slide_of(call, 1)),
+        down_(window_axis_of(call, 0)),
+        across_(window_axis_of(call, 1)),
         channels_(call.inputs[0].shape()[1]),
         filters_(call.outputs[0].shape()[1]),
         height_(call.outputs[0].shape()[2]),
@@ -28,7 +28,7 @@ class GatheredKernel {
         most_rows_(
             std::min(grid_.rows(grid_.parts() - 1).size(), std::max(least_gathered_rows, gathered_floats / depth_))),
         input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
-        weights_(add_filters(choice, call.inputs[1], epilogue.folding, routines_)),
+        weights_(add_filters(choice, call.inputs[1], epilogue.affine, routines_)),
         tail_(choice, epilogue, choice.outputs[0], true) {
     choice.workspace_bytes = grid_.parts() * most_rows_ * row_stride() * sizeof(float);
   }
@@ -72,8 +72,8 @@ class GatheredKernel {
   }
 
   const simd::Routines& routines_;
-  Slide down_;
-  Slide across_;
+  WindowAxis down_;
+  WindowAxis across_;
   Index channels_;
   Index filters_;
   Index height_;  // Of the output.
@@ -83,7 +83,7 @@ class GatheredKernel {
   Index most_rows_;  // That are gathered at once.
   Slot input_;
   Slot weights_;
-  Tail tail_;
+  EpilogueOperands tail_;
 };
 
 }  // namespace

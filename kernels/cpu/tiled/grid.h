@@ -1,13 +1,13 @@
+// How work is shared between threads.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 
-#include "kernels/cpu/simd/routines.h"
 #include "base/threads/thread_pool.h"
+#include "kernels/cpu/simd/routines.h"
 
-// How work is shared between threads.
 namespace tandem::cpu::tiled {
 
 using simd::divide_up;
@@ -52,8 +52,8 @@ void in_parallel_pieces(int parts, int pieces, const Work& work) {
       for (int piece = 0; piece < pieces; ++piece) work(own, piece);
       return;
     }
-    for (int turn = 0; turn < parts; ++turn) {
-      const int part = (own + turn) % parts;
+    for (int offset = 0; offset < parts; ++offset) {
+      const int part = (own + offset) % parts;
       for (int piece = counters[part].taken++; piece < pieces; piece = counters[part].taken++) work(part, piece);
     }
   });

@@ -26,16 +26,16 @@ Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, boo
                                   .may_overwrite = may_overwrite && !reads(choice, operand.value)});
 }
 
-Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& folding, const std::string& form,
+Slot add_weights(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const std::string& form,
                  Index count, WeightFill fill) {
-  const auto fold_and_fill = [folding, fill = std::move(fill)](std::span<const Tensor> sources, std::byte* packed) {
-    std::vector<float> scales(folding.channels, 1);
-    if (folding.scales()) std::ranges::copy(folding.fold(sources.subspan(1)).scale, scales.begin());
+  const auto fold_and_fill = [affine, fill = std::move(fill)](std::span<const Tensor> sources, std::byte* packed) {
+    std::vector<float> scales(affine.channels, 1);
+    if (affine.scales()) std::ranges::copy(affine.fold(sources.subspan(1)).scale, scales.begin());
     const Tensor weights = convert_reals(sources[0], DType::float32);
     fill(weights.values<const float>().data(), scales.data(), reinterpret_cast<float*>(packed));
   };
-  return add_operand(choice, Packed{.sources = folding.weight_sources(weights.value),
-                                    .form = folding.scales() ? concat(form, " as ", folding.form()) : form,
+  return add_operand(choice, Packed{.sources = affine.weight_sources(weights.value),
+                                    .form = affine.scales() ? concat(form, " as ", affine.form()) : form,
                                     .bytes = count * sizeof(float),
                                     .fill = fold_and_fill});
 }
@@ -49,11 +49,11 @@ std::string matrix_form(const simd::Weights& layout, const simd::Routines& routi
 
 }  // namespace
 
-Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
                 const simd::Routines& routines) {
-  return add_weights(choice, weights, folding, matrix_form(layout, routines),
+  return add_weights(choice, weights, affine, matrix_form(layout, routines),
                      routines.packed_count(layout.depth, layout.columns),
-                     [layout, &routines, scaled = folding.scales()](const float* from, const float* scales, float* to) {
+                     [layout, &routines, scaled = affine.scales()](const float* from, const float* scales, float* to) {
                        simd::Weights matrix = layout;
                        matrix.data = from;
                        matrix.column_scales = scaled ? scales : nullptr;
@@ -75,7 +75,8 @@ Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::W
                             .fill = fill});
 }
 
-Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines) {
+Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                 const simd::Routines& routines) {
   const Index filters = weights.shape()[0];
   const Index depth = weights.type.count() / filters;
   const auto pack = [=, &routines, type = TensorType{.shape = weights.shape()}](const float* from, const float* scales,
@@ -85,14 +86,14 @@ Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& fo
                  channels_last(type.shape));
     routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
   };
-  return add_weights(choice, weights, folding, concat(routines.instruction_set, " panels of windows"),
+  return add_weights(choice, weights, affine, concat(routines.instruction_set, " panels of windows"),
                      routines.packed_count(depth, filters), pack);
 }
 
-Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const Folding& folding) {
+Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine) {
   const Index channels = weights.shape()[0];
   const Index area = weights.type.count() / channels;
-  return add_weights(choice, weights, folding, "by tap", channels * area,
+  return add_weights(choice, weights, affine, "by tap", channels * area,
                      [=](const float* from, const float* scales, float* to) {
                        for (Index i = 0; i < channels * area; ++i)
                          to[i % area * channels + i / area] = from[i] * scales[i / area];
@@ -109,9 +110,10 @@ std::optional<Epilogue> own_epilogue(const Group& group) {
   return epilogue && !epilogue->bias && epilogue->residual_scale == 1 ? epilogue : std::nullopt;
 }
 
-Tail::Tail(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite)
+EpilogueOperands::EpilogueOperands(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides,
+                                   bool may_overwrite)
     : activation_(epilogue.activation) {
-  if (epilogue.folding.shifts()) bias_ = add_operand(choice, epilogue.folding.bias());
+  if (epilogue.affine.shifts()) bias_ = add_operand(choice, epilogue.affine.bias());
   if (epilogue.residual) residual_ = add_read(choice, epilogue.residual, strides, may_overwrite);
 }
 

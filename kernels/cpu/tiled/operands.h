@@ -1,3 +1,4 @@
+// How the tiled kernels ask for their operands, and find them at a launch.
 #pragma once
 
 #include <optional>
@@ -7,7 +8,6 @@
 #include "kernels/cpu/tuning.h"
 #include "kernels/epilogue.h"
 
-// How these kernels ask for their operands, and find them at a launch.
 namespace tandem::cpu::tiled {
 
 // An index into a launch's Addresses.
@@ -31,11 +31,11 @@ Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, boo
 
 // Makes weights of `count` floats from the row-major ones and one scale per output channel. `form` names how.
 using WeightFill = std::function<void(const float* weights, const float* scales, float* packed)>;
-Slot add_weights(KernelChoice& choice, const Operand& weights, const Folding& folding, const std::string& form,
+Slot add_weights(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const std::string& form,
                  Index count, WeightFill fill);
 
 // The same for the matrix that `layout` describes, packed for Routines::multiply.
-Slot add_matrix(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Weights& layout,
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
                 const simd::Routines& routines);
 
 // Keeps 16-bit weights in 16 bits.
@@ -43,21 +43,22 @@ Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::W
                      const simd::Routines& routines);
 
 // As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
-Slot add_filters(KernelChoice& choice, const Operand& weights, const Folding& folding, const simd::Routines& routines);
+Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                 const simd::Routines& routines);
 
 // The filters of a depthwise convolution: for each tap, one weight per channel.
-Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const Folding& folding);
+Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);
 
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.
 std::optional<Epilogue> own_epilogue(const Group& group);
 
 // An epilogue's operands.
-class Tail {
+class EpilogueOperands {
  public:
-  Tail() = default;
+  EpilogueOperands() = default;
 
   // The residual is read with the output's strides. Add it last: it is overwritten only if it is not read otherwise.
-  Tail(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite);
+  EpilogueOperands(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite);
 
   // For the part of the output that starts `offset` elements in.
   simd::Finish at(Addresses addresses, Index offset, Index row_stride) const {

@@ -16,7 +16,7 @@ constexpr Index least_band_rows = 6;
 
 bool starts_layer(const Call& call) { return call.is("Conv") || call.is("MaxPool"); }
 
-std::optional<std::vector<RowLayer>> row_layers(const Joined& joined, const simd::Routines& routines) {
+std::optional<std::vector<RowLayer>> row_layers(const ConcatInput& joined, const simd::Routines& routines) {
   const Group& group = joined.rest;
   std::vector<RowLayer> layers;
   for (auto first = group.begin(); first != group.end();) {
@@ -72,7 +72,7 @@ class Pipeline {
     threads_ = threads_for(work, rows_, tuning.threads);
 
     for (std::size_t index = 0; index + 1 < stages_.size(); ++index) {
-      const Slide& down = stages_[index + 1].down;
+      const WindowAxis& down = stages_[index + 1].down;
       rings_.push_back({thread_floats_, std::min(down.span(), down.size), staggered(stages_[index].row_floats)});
       thread_floats_ += rings_.back().rows * rings_.back().stride;
     }
@@ -108,7 +108,7 @@ class Pipeline {
   };
 
   void make(Band& band, std::size_t stage, Index y, float* output) const {
-    const Slide& down = stages_[stage].down;
+    const WindowAxis& down = stages_[stage].down;
     if (stage > 0) {
       Index& made = band.made[stage - 1];
       const Index end = std::min(down.size, down.place(y, 0) + down.span());
@@ -140,13 +140,13 @@ class Pipeline {
 
 bool fuses_pipeline(const Group& group, const Tuning& tuning) {
   if (!starts_layer(group.front()) && !group.front().is("Concat")) return false;
-  const std::optional<Joined> joined = split_join(group);
+  const std::optional<ConcatInput> joined = split_concat(group);
   const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
   return layers && (layers->size() > 1 ? gains_from_fusing(*layers, tuning.threads) : joined->parts.size() > 1);
 }
 
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning) {
-  const std::optional<Joined> joined = split_join(group);
+  const std::optional<ConcatInput> joined = split_concat(group);
   const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
   if (!layers) return std::nullopt;
   KernelChoice choice{.name = "tiled:rows", .outputs = {channels_last(group.back().outputs[0].shape())}};

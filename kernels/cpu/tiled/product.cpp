@@ -1,5 +1,5 @@
-#include "graph/ops/nn/window.h"
 #include "base/reals.h"
+#include "graph/ops/nn/window.h"
 #include "kernels/cpu/tiled/concat_input.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"
@@ -16,13 +16,13 @@ constexpr double most_pieces = 8;
 
 // Dense rows times constant weights.
 struct RowsByWeights {
-  Joined joined;
+  ConcatInput joined;
   Epilogue epilogue;
   simd::Weights weights = {};
 };
 
 std::optional<RowsByWeights> as_product(const Group& group, const simd::Routines& routines) {
-  std::optional<Joined> joined = split_join(group);
+  std::optional<ConcatInput> joined = split_concat(group);
   std::optional<Epilogue> epilogue = joined ? own_epilogue(joined->rest) : std::nullopt;
   if (!epilogue) return std::nullopt;
   RowsByWeights form{std::move(*joined), std::move(*epilogue)};
@@ -68,11 +68,11 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
           ? read_parts(choice, form->joined.parts)
           : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
   // Weights that a scale is folded into would have to be rounded again.
-  const DType stored = form->epilogue.folding.scales() ? DType::float32 : call.inputs[1].dtype();
+  const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
   const Slot weights = is_half(stored)
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
-                           : add_matrix(choice, call.inputs[1], form->epilogue.folding, form->weights, routines);
-  const Tail tail(choice, form->epilogue, choice.outputs[0], true);
+                           : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
+  const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
   const int pieces =
       grid.parts() == 1 ? 1 : static_cast<int>(std::clamp(work / grid.parts() / least_piece_work, 1.0, most_pieces));
   const bool by_rows = grid.rows(0).size() >= pieces * least_product_rows;

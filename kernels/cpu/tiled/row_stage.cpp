@@ -10,7 +10,7 @@ static_assert(most_window_side <= simd::most_strips);
 
 bool has_empty_windows(const Call& call) {
   const auto along = [&](int axis) {
-    return std::ranges::any_of(runs_along(slide_of(call, axis), call.outputs[0].shape()[2 + axis]),
+    return std::ranges::any_of(runs_along(window_axis_of(call, axis), call.outputs[0].shape()[2 + axis]),
                                [](const Run& run) { return run.taps.size() == 0; });
   };
   return along(0) || along(1);
@@ -23,9 +23,9 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Index height = shape[2];
   const Index width = shape[3];
   const Slot weights =
-      add_matrix(choice, layer.call.inputs[1], layer.epilogue.folding, {nullptr, depth, columns, 1, depth}, routines);
-  const Tail tail(choice, layer.epilogue, channels_last(shape), true);
-  return {slide_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
+      add_matrix(choice, layer.call.inputs[1], layer.epilogue.affine, {nullptr, depth, columns, 1, depth}, routines);
+  const EpilogueOperands tail(choice, layer.epilogue, channels_last(shape), true);
+  return {window_axis_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
             routines.multiply(
                 {.a = simd::one_strip(work.inputs[0], depth, depth),
                  .b = floats_at(work.addresses, weights),
@@ -37,7 +37,7 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
           }};
 }
 
-bool shares_loads(const Slide& across, Index pixels) {
+bool shares_loads(const WindowAxis& across, Index pixels) {
   const Index half = across.kernel / 2;
   return (across.kernel == 3 || across.kernel == 5) && across.stride <= 2 && across.dilation == 1 &&
          pixels >= simd::SlidingRow::least_pixels && across.pad <= half && across.place(pixels - 1, half) < across.size;
@@ -47,12 +47,12 @@ bool shares_loads(const Slide& across, Index pixels) {
 RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice) {
   const Index channels = layer.call.outputs[0].shape()[1];
   const Index width = layer.call.outputs[0].shape()[3];
-  const Slide down = slide_of(layer.call, 0);
-  const Slide across = slide_of(layer.call, 1);
+  const WindowAxis down = window_axis_of(layer.call, 0);
+  const WindowAxis across = window_axis_of(layer.call, 1);
   const Slot slot = layer.kind == RowLayer::Kind::max_pool
                         ? no_slot
-                        : add_depthwise_filters(choice, layer.call.inputs[1], layer.epilogue.folding);
-  const Tail tail(choice, layer.epilogue, {}, false);
+                        : add_depthwise_filters(choice, layer.call.inputs[1], layer.epilogue.affine);
+  const EpilogueOperands tail(choice, layer.epilogue, {}, false);
   if (slot != no_slot && shares_loads(across, width)) {
     return {down, width * channels, [=, &routines](const RowWork& work) {
               routines.sliding_depthwise({work.inputs, down.kernel, across.kernel, across.stride, across.pad,
@@ -97,8 +97,8 @@ RowStage padding_stage(const Call& call, KernelChoice& choice) {
   const Strides strides = input.layout.strides;
   const Slot slot = add_read(choice, input, strides);
   const Index channels = input.shape()[1];
-  const Slide down = slide_of(call, 0);
-  const Slide across = slide_of(call, 1);
+  const WindowAxis down = window_axis_of(call, 0);
+  const WindowAxis across = window_axis_of(call, 1);
   const Index width =
       std::max(across.pad + across.size, (call.outputs[0].shape()[3] - 1) * across.stride + across.kernel);
   const auto interleave = std::array{interleave_channels<1>, interleave_channels<2>, interleave_channels<3>,
@@ -118,11 +118,11 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
   const Index channels = layer.call.inputs[0].shape()[1];
   const Index filters = shape[1];
   const Index width = shape[3];
-  const Slide unpadded = slide_of(layer.call, 0);
-  const Slide down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
-  const Slide across = slide_of(layer.call, 1);
-  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.folding, routines);
-  const Tail tail(choice, layer.epilogue, {}, false);
+  const WindowAxis unpadded = window_axis_of(layer.call, 0);
+  const WindowAxis down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
+  const WindowAxis across = window_axis_of(layer.call, 1);
+  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
+  const EpilogueOperands tail(choice, layer.epilogue, {}, false);
   return {down, width * filters, [=, &routines](const RowWork& work) {
             std::array<simd::Strip, most_window_side> strips;
             for (Index i = 0; i < down.kernel; ++i) {

@@ -1,3 +1,4 @@
+// One layer of a row pipeline, which passes an image through several convolutions a few rows at a time.
 #pragma once
 
 #include <functional>
@@ -21,7 +22,7 @@ struct RowWork {
 
 // Makes the rows of a channels-last image, one at a time, from a few rows of another.
 struct RowStage {
-  Slide down;
+  WindowAxis down;
   Index row_floats = 0;
   std::function<void(const RowWork&)> make;
 };

@@ -1,3 +1,5 @@
+// Tandem's own kernels, which cut their work into pieces that stay in the caches. Each family answers nothing
+// for a group that is not its own, or that oneDNN does better. All but the last compute in float32.
 #pragma once
 
 #include <optional>
@@ -5,8 +7,6 @@
 #include "graph/target.h"
 #include "kernels/cpu/tuning.h"
 
-// Tandem's own kernels, which cut their work into pieces that stay in the caches. Each family answers nothing
-// for a group that is not its own, or that oneDNN does better. All but the last compute in float32.
 namespace tandem::cpu::tiled {
 
 // Pointwise convolutions, and products with a constant matrix.

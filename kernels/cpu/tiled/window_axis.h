@@ -1,3 +1,4 @@
+// The geometry of a sliding window along one axis.
 #pragma once
 
 #include "graph/ops/nn/window.h"
@@ -6,7 +7,7 @@
 namespace tandem::cpu::tiled {
 
 // How a window moves along one axis.
-struct Slide {
+struct WindowAxis {
   Index size = 0;  // Of the input.
   Index kernel = 1;
   Index stride = 1;
@@ -18,7 +19,7 @@ struct Slide {
   bool holds(Index place) const { return place >= 0 && place < size; }
 };
 
-inline Slide slide_of(const Call& call, int axis) {
+inline WindowAxis window_axis_of(const Call& call, int axis) {
   const Window window = window_of(call);
   return {call.inputs[0].shape()[2 + axis], window.kernel[axis], window.strides[axis], window.dilations[axis],
           window.pads_begin[axis]};
@@ -30,7 +31,7 @@ struct Run {
   Range taps;
 };
 
-inline std::vector<Run> runs_along(const Slide& slide, Index outputs) {
+inline std::vector<Run> runs_along(const WindowAxis& slide, Index outputs) {
   std::vector<Run> runs;
   for (Index x = 0; x < outputs; ++x) {
     Range taps{0, slide.kernel};

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/ops/nn/window.h"
 #include "base/text.h"
+#include "graph/ops/nn/window.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"
 
@@ -89,11 +89,11 @@ class WinogradKernel {
     sum_stride_ = staggered(block_ * conv.filters);
     choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
     input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
-    weights_ = add_weights(choice, call.inputs[1], epilogue.folding,
+    weights_ = add_weights(choice, call.inputs[1], epilogue.affine,
                            concat(routines_.instruction_set, " Winograd ", conv.side), flag_offset() + 1,
                            [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
     // A last vector that steps back would add the residual twice.
-    tail_ = Tail(choice, epilogue, choice.outputs[0], conv.filters % routines_.lanes == 0);
+    tail_ = EpilogueOperands(choice, epilogue, choice.outputs[0], conv.filters % routines_.lanes == 0);
   }
 
   void operator()(Addresses addresses) const {
@@ -314,7 +314,7 @@ class WinogradKernel {
   Index sum_stride_ = 0;
   Slot input_ = no_slot;
   Slot weights_ = no_slot;
-  Tail tail_;
+  EpilogueOperands tail_;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Runs matrix products with cuBLASLt.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// Makes a GPU's context current on the calling thread, and restores the caller's afterwards.
 #pragma once
 
 #include <functional>
@@ -7,7 +8,6 @@
 
 #include "kernels/cuda/nvidia/status.h"
 
-// Borrows the calling thread for a GPU, and leaves it as it was.
 namespace tandem::cuda {
 
 // Makes a GPU current on this thread while it lives. Calls within it spare the captures of the application's other

@@ -1,3 +1,4 @@
+// The Device of a real GPU.
 #pragma once
 
 #include <memory>

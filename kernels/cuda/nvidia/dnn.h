@@ -1,3 +1,4 @@
+// Plans and runs convolutions, pools and attention with cuDNN.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,4 @@
+// All that uses cuDNN's frontend, which is too slow to compile in more than one file.
 #pragma once
 
 #include <cudnn.h>
@@ -9,7 +10,6 @@
 #include "kernels/cuda/dnn_spec.h"
 #include "kernels/cuda/nvidia/dnn.h"
 
-// All that uses cuDNN's frontend, which is too slow to compile in more than one file.
 namespace tandem::cuda {
 
 // One engine of cuDNN's, ready to run one spec.

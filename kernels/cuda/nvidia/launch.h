@@ -1,9 +1,3 @@
-#pragma once
-
-#include <vector>
-
-#include "kernels/portable/passes/plan.h"
-
 // Tandem's own device code, which is two kernel templates in namespace tandem::cuda:
 //
 //   template <class F> __global__ void each_index(F functor, Index count);
@@ -16,6 +10,12 @@
 //
 // Both stride over a one-dimensional grid of any size, take no dynamic shared memory, touch only the functor's
 // `arrays`, and are started with cudaLaunchKernel.
+#pragma once
+
+#include <vector>
+
+#include "kernels/portable/passes/plan.h"
+
 namespace tandem::cuda {
 
 inline constexpr int block_threads = 256;

@@ -1,3 +1,4 @@
+// Loads the GPU code of a precompiled model.
 #pragma once
 
 #include "kernels/cuda/driver.h"

@@ -1,3 +1,4 @@
+// A Queue and an Event as a CUDA stream and a CUDA event.
 #pragma once
 
 #include <map>

@@ -1,3 +1,4 @@
+// What a status of CUDA's means to Tandem.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -5,7 +6,6 @@
 #include <optional>
 #include <string_view>
 
-// What a status of CUDA's means to Tandem.
 namespace tandem::cuda {
 
 // Throws unless `status` is success, and leaves no error behind in the runtime. `what` follows "cannot": "copy".

@@ -1,3 +1,4 @@
+// The GPU's faster form of an elementwise kernel, with vector loads.
 #pragma once
 
 #include <cuda_fp16.h>

@@ -48,44 +48,44 @@ View View::for_reading() const {
   return view;
 }
 
-Draft::Draft(const Group& group) : last_(group.back()) {
+PassBuilder::PassBuilder(const Group& group) : last_(group.back()) {
   for (const Operand& output : last_.outputs) plan_.choice.outputs.push_back(row_major(output.shape()));
 }
 
-View Draft::read(const Operand& input) {
+View PassBuilder::read(const Operand& input) {
   auto& operands = plan_.choice.operands;
   const auto [entry, fresh] = addresses_.emplace(input.value, static_cast<int>(operands.size()));
   if (fresh) operands.emplace_back(Read{.value = input.value, .strides = strides_of(input)});
   return make_view(entry->second, Access::read, input.type, strides_of(input));
 }
 
-View Draft::write(std::size_t output, const Strides& strides) {
+View PassBuilder::write(std::size_t output, const Strides& strides) {
   plan_.choice.outputs[output] = strides;
   const int address = workspace_address - static_cast<int>(last_.outputs.size() - output);
   return make_view(address, Access::write, last_.outputs[output].type, strides);
 }
 
-View Draft::scratch(const TensorType& type, const Strides& strides) {
+View PassBuilder::scratch(const TensorType& type, const Strides& strides) {
   View view = make_view(workspace_address, Access::write, type, strides);
   view.array.offset = static_cast<Index>(plan_.choice.workspace_bytes);
   plan_.choice.workspace_bytes += (type.bytes() + sizeof(double) - 1) / sizeof(double) * sizeof(double);
   return view;
 }
 
-Array Draft::fault_flag(Error::Fields fault) {
+Array PassBuilder::fault_flag(Error::Fields fault) {
   plan_.choice.fault = std::move(fault);
   return make_view(fault_address, Access::write, {DType::uint32, {}}, {}).array;
 }
 
-void Draft::allow_overwrite(const View& input) {
+void PassBuilder::allow_overwrite(const View& input) {
   if (input.array.address >= 0) std::get<Read>(plan_.choice.operands[input.array.address]).may_overwrite = true;
 }
 
-void Draft::add(const Functor& functor, Index count, Index cost) {
+void PassBuilder::add(const Functor& functor, Index count, Index cost) {
   if (count > 0) plan_.passes.push_back({functor, count, std::max<Index>(cost, 1)});
 }
 
-Plan Draft::finish(const std::string& name) && {
+Plan PassBuilder::finish(const std::string& name) && {
   const int total = static_cast<int>(plan_.choice.operands.size() + last_.outputs.size()) - workspace_address;
   for (Pass& pass : plan_.passes) {
     for (Array& array : std::visit([](Arrays& base) { return std::span(base.arrays); }, pass.functor)) {

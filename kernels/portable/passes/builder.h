@@ -1,3 +1,4 @@
+// Helps each operator to describe its portable kernel, as one or more passes of a functor.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@ namespace tandem::portable {
 // Of a function such as exp, in additions.
 inline constexpr Index library_function_cost = 16;
 
-// An Array with its shape, while a plan is drafted.
+// An Array with its shape, while passes are built.
 struct View {
   Array array;
   Shape shape;
@@ -29,9 +30,9 @@ struct View {
 };
 
 // Collects the operands and passes of a Plan.
-class Draft {
+class PassBuilder {
  public:
-  explicit Draft(const Group& group);
+  explicit PassBuilder(const Group& group);
 
   View read(const Operand& input);
   View write(std::size_t output, const Strides& strides);
@@ -53,30 +54,30 @@ class Draft {
 // Dense strides for a result of `shape`, with its axes in the order that the largest of `inputs` has them.
 Strides strides_following(const std::vector<Operand>& inputs, const Shape& shape);
 
-void add_move(Draft& draft, const View& from, const View& to);
+void add_move(PassBuilder& builder, const View& from, const View& to);
 
 // Gives `output`, whose reduced axes have size 1. Only some kinds use `peaks` and `epsilon`.
-void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks = {},
-                   float epsilon = 0);
+void add_reduction(PassBuilder& builder, Reduce::Kind kind, const View& input, const View& output,
+                   const Array& peaks = {}, float epsilon = 0);
 
-// Whether a chain can begin with the operator, and how each family is drafted.
+// Whether a chain can begin with the operator, and how each family is built.
 bool starts_chain(const Operator& op);
 bool is_reduction(const Operator& op);
-void draft_chain(Draft& draft, const Group& group);
-void draft_concat(Draft& draft, const Call& call);
-void draft_convolution(Draft& draft, const Call& call);
-void draft_extremum(Draft& draft, const Call& call);
-void draft_gather(Draft& draft, const Call& call);
-void draft_gemm(Draft& draft, const Call& call);
-void draft_matmul(Draft& draft, const Call& call);
-void draft_overlap_add(Draft& draft, const Call& call);
-void draft_pad(Draft& draft, const Call& call);
-void draft_pool(Draft& draft, const Call& call);
-void draft_reduction(Draft& draft, const Call& call);
-void draft_reorder(Draft& draft, const Call& call);
-void draft_resample(Draft& draft, const Call& call);
-void draft_running_sum(Draft& draft, const Call& call);
-void draft_scatter(Draft& draft, const Call& call);
-void draft_triangle(Draft& draft, const Call& call);
+void build_chain(PassBuilder& builder, const Group& group);
+void build_concat(PassBuilder& builder, const Call& call);
+void build_convolution(PassBuilder& builder, const Call& call);
+void build_extremum(PassBuilder& builder, const Call& call);
+void build_gather(PassBuilder& builder, const Call& call);
+void build_gemm(PassBuilder& builder, const Call& call);
+void build_matmul(PassBuilder& builder, const Call& call);
+void build_overlap_add(PassBuilder& builder, const Call& call);
+void build_pad(PassBuilder& builder, const Call& call);
+void build_pool(PassBuilder& builder, const Call& call);
+void build_reduction(PassBuilder& builder, const Call& call);
+void build_reorder(PassBuilder& builder, const Call& call);
+void build_resample(PassBuilder& builder, const Call& call);
+void build_running_sum(PassBuilder& builder, const Call& call);
+void build_scatter(PassBuilder& builder, const Call& call);
+void build_triangle(PassBuilder& builder, const Call& call);
 
 }  // namespace tandem::portable

@@ -6,8 +6,8 @@
 #include <set>
 #include <utility>
 
-#include "graph/ops/axes.h"
 #include "base/reals.h"
+#include "graph/ops/axes.h"
 #include "kernels/portable/passes/builder.h"
 #include "kernels/portable/passes/instruction.h"
 
@@ -16,7 +16,7 @@ namespace {
 
 class ChainWriter {
  public:
-  ChainWriter(Draft& draft, View output, DType arithmetic) : draft_(draft), output_(std::move(output)) {
+  ChainWriter(PassBuilder& builder, View output, DType arithmetic) : builder_(builder), output_(std::move(output)) {
     chain_.arrays[0] = output_.array;
     chain_.arithmetic = arithmetic;
   }
@@ -34,10 +34,10 @@ class ChainWriter {
 
   // The same for a value that is not read in any other way, and so may be overwritten if it lies as the output does.
   std::uint8_t input(const Operand& operand) {
-    const View view = draft_.read(operand);
+    const View view = builder_.read(operand);
     if (view.shape == output_.shape && view.array.element_bytes == output_.array.element_bytes &&
         same_layout(view.shape, view.strides, output_.strides)) {
-      draft_.allow_overwrite(view);
+      builder_.allow_overwrite(view);
     }
     return input(view);
   }
@@ -50,33 +50,33 @@ class ChainWriter {
   }
 
   void narrow_result(DType dtype) { chain_.instructions[chain_.length - 1].narrows_to = dtype; }
-  void finish() { draft_.add(chain_, output_.count(), cost_); }
+  void finish() { builder_.add(chain_, output_.count(), cost_); }
 
  private:
   using Key = std::tuple<int, Index, Strides>;
 
-  Draft& draft_;
+  PassBuilder& builder_;
   View output_;
   Chain chain_;
   std::map<Key, std::uint8_t> slots_;
   Index cost_ = 0;
 };
 
-void append_batch_normalization(Draft& draft, ChainWriter& chain, const Call& call) {
+void append_batch_normalization(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
   const TensorType per_channel{precise(x.dtype()), {x.shape()[1]}};
-  const View factors = draft.scratch(per_channel, {1});
-  ChainWriter factor(draft, factors, per_channel.dtype);
-  const std::uint8_t variance = factor.input(draft.read(call.inputs[4]));
+  const View factors = builder.scratch(per_channel, {1});
+  ChainWriter factor(builder, factors, per_channel.dtype);
+  const std::uint8_t variance = factor.input(builder.read(call.inputs[4]));
   factor.append({.opcode = Opcode::affine, .operands = {variance}, .alpha = 1, .beta = call.attrs.real("epsilon")});
   factor.append({Opcode::sqrt});
-  factor.append({Opcode::divide, {factor.input(draft.read(call.inputs[1])), previous}});
+  factor.append({Opcode::divide, {factor.input(builder.read(call.inputs[1])), previous}});
   factor.finish();
 
-  const View shifts = draft.scratch(per_channel, {1});
-  ChainWriter shift(draft, shifts, per_channel.dtype);
-  shift.append({Opcode::multiply, {shift.input(draft.read(call.inputs[3])), shift.input(factors)}});
-  shift.append({Opcode::subtract, {shift.input(draft.read(call.inputs[2])), previous}});
+  const View shifts = builder.scratch(per_channel, {1});
+  ChainWriter shift(builder, shifts, per_channel.dtype);
+  shift.append({Opcode::multiply, {shift.input(builder.read(call.inputs[3])), shift.input(factors)}});
+  shift.append({Opcode::subtract, {shift.input(builder.read(call.inputs[2])), previous}});
   shift.finish();
 
   const auto along_channels = [&](const View& view) {
@@ -88,14 +88,14 @@ void append_batch_normalization(Draft& draft, ChainWriter& chain, const Call& ca
 }
 
 // The peak is kept apart from the rest of the logarithm, which a large peak would otherwise swallow.
-void append_softmax(Draft& draft, ChainWriter& chain, const Call& call) {
+void append_softmax(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
   TensorType per_row{precise(x.dtype()), x.shape()};
   per_row.shape[axis_of(call)] = 1;
   const Strides strides = strides_following({x}, per_row.shape);
-  const View peaks = draft.scratch(per_row, strides);
-  const View rests = draft.scratch(per_row, strides);
-  add_reduction(draft, Reduce::Kind::log_sum_exp_below_peak, draft.read(x), rests, peaks.array);
+  const View peaks = builder.scratch(per_row, strides);
+  const View rests = builder.scratch(per_row, strides);
+  add_reduction(builder, Reduce::Kind::log_sum_exp_below_peak, builder.read(x), rests, peaks.array);
 
   chain.append({Opcode::subtract, {chain.input(x), chain.input(peaks)}});
   chain.append({Opcode::subtract, {previous, chain.input(rests)}});
@@ -103,19 +103,19 @@ void append_softmax(Draft& draft, ChainWriter& chain, const Call& call) {
 }
 
 // LayerNormalization, and RMSNormalization, which does not subtract the mean.
-void append_layer_normalization(Draft& draft, ChainWriter& chain, const Call& call) {
+void append_layer_normalization(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
   TensorType per_row{precise(x.dtype()), x.shape()};
   std::fill(per_row.shape.begin() + axis_of(call), per_row.shape.end(), 1);
   const Strides strides = strides_following({x}, per_row.shape);
-  const View factors = draft.scratch(per_row, strides);
+  const View factors = builder.scratch(per_row, strides);
   const float epsilon = call.attrs.real("epsilon");
   if (call.is("RMSNormalization")) {
-    add_reduction(draft, Reduce::Kind::inverse_rms, draft.read(x), factors, {}, epsilon);
+    add_reduction(builder, Reduce::Kind::inverse_rms, builder.read(x), factors, {}, epsilon);
     chain.append({Opcode::multiply, {chain.input(x), chain.input(factors)}});
   } else {
-    const View means = draft.scratch(per_row, strides);
-    add_reduction(draft, Reduce::Kind::inverse_deviation, draft.read(x), factors, means.array, epsilon);
+    const View means = builder.scratch(per_row, strides);
+    add_reduction(builder, Reduce::Kind::inverse_deviation, builder.read(x), factors, means.array, epsilon);
     chain.append({Opcode::subtract, {chain.input(x), chain.input(means)}});
     chain.append({Opcode::multiply, {previous, chain.input(factors)}});
   }
@@ -127,7 +127,7 @@ void append_layer_normalization(Draft& draft, ChainWriter& chain, const Call& ca
 // A normalisation, and the most that it puts at the head of a chain.
 struct Head {
   std::string_view op;
-  void (*append)(Draft&, ChainWriter&, const Call&);
+  void (*append)(PassBuilder&, ChainWriter&, const Call&);
   std::size_t arrays;
   std::size_t instructions;
 };
@@ -193,16 +193,16 @@ bool fuses(const Group& group) {
          members.size() + normalization->instructions <= max_instructions;
 }
 
-void draft_chain(Draft& draft, const Group& group) {
+void build_chain(PassBuilder& builder, const Group& group) {
   const Operand& output = group.back().outputs[0];
   const Strides strides = strides_following(outside_inputs(group), output.shape());
-  ChainWriter chain(draft, draft.write(0, strides), arithmetic_of(group.front()));
+  ChainWriter chain(builder, builder.write(0, strides), arithmetic_of(group.front()));
   ValueId result = no_value;
   for (const Call& call : group) {
     if (call.op->elementwise) {
       append_elementwise(chain, call, result);
     } else {
-      head_of(*call.op)->append(draft, chain, call);
+      head_of(*call.op)->append(builder, chain, call);
     }
     // Integers wrap at every step. Reals are rounded only where a Cast asks for it, and when they are stored.
     const DType dtype = call.outputs[0].dtype();

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/ops/axes.h"
 #include "base/text.h"
+#include "graph/ops/axes.h"
 #include "kernels/portable/passes/builder.h"
 
 namespace tandem::portable {
@@ -16,7 +16,7 @@ struct Indexing {
   Array fault;
 };
 
-Indexing indexing_of(Draft& draft, const View& data, int first_axis, Index axes) {
+Indexing indexing_of(PassBuilder& builder, const View& data, int first_axis, Index axes) {
   require_few_axes(data.shape, axes);
   Indexing indexing{.data = data.strides, .lookup = {.length = static_cast<int>(axes)}};
   std::copy_n(data.shape.begin() + first_axis, axes, indexing.lookup.sizes);
@@ -25,9 +25,9 @@ Indexing indexing_of(Draft& draft, const View& data, int first_axis, Index axes)
   const std::string which =
       axes == 1 ? concat("axis ", first_axis) : concat("axes ", first_axis, " to ", first_axis + axes - 1);
   const std::string range = axes == 1 ? concat(-size, " to ", size - 1) : "-n to n - 1 on an axis of size n";
-  indexing.fault = draft.fault_flag({.code = ErrorCode::invalid_argument,
-                                     .cause = concat("an index is outside ", which, " of ", data.shape),
-                                     .mend = concat("keep the indices from ", range)});
+  indexing.fault = builder.fault_flag({.code = ErrorCode::invalid_argument,
+                                       .cause = concat("an index is outside ", which, " of ", data.shape),
+                                       .mend = concat("keep the indices from ", range)});
   return indexing;
 }
 
@@ -37,25 +37,25 @@ void replace_axes(Indexing& indexing, int first_axis, std::size_t count) {
   indexing.data.insert(indexing.data.erase(first, first + indexing.lookup.length), count, 0);
 }
 
-Indexing index_slices(Draft& draft, const Call& call, const View& data, const View& indices) {
+Indexing index_slices(PassBuilder& builder, const Call& call, const View& data, const View& indices) {
   const int axis = axis_of(call);
-  Indexing indexing = indexing_of(draft, data, axis, 1);
+  Indexing indexing = indexing_of(builder, data, axis, 1);
   replace_axes(indexing, axis, indices.shape.size());
   indexing.indices.resize(indexing.data.size());
   std::ranges::copy(indices.strides, indexing.indices.begin() + axis);
   return indexing;
 }
 
-Indexing index_elements(Draft& draft, const Call& call, const View& data, const View& indices) {
-  Indexing indexing = indexing_of(draft, data, axis_of(call), 1);
+Indexing index_elements(PassBuilder& builder, const Call& call, const View& data, const View& indices) {
+  Indexing indexing = indexing_of(builder, data, axis_of(call), 1);
   replace_axes(indexing, axis_of(call), 1);
   indexing.indices = indices.strides;
   return indexing;
 }
 
-Indexing index_tuples(Draft& draft, const Call& call, const View& data, const View& indices) {
+Indexing index_tuples(PassBuilder& builder, const Call& call, const View& data, const View& indices) {
   const auto batch_axes = static_cast<int>(batch_axes_of(call));
-  Indexing indexing = indexing_of(draft, data, batch_axes, indices.shape.back());
+  Indexing indexing = indexing_of(builder, data, batch_axes, indices.shape.back());
   replace_axes(indexing, batch_axes, indices.shape.size() - 1 - batch_axes);
   indexing.lookup.step = indices.strides.back();
   indexing.indices.assign(indices.strides.begin(), indices.strides.end() - 1);
@@ -102,7 +102,8 @@ std::optional<Progression> progression_of(const Tensor& indices, Index axis_size
 }
 
 // The repeats become an axis of their own, after the last.
-void add_progression(Draft& draft, const View& input, const View& output, int axis, const Progression& progression) {
+void add_progression(PassBuilder& builder, const View& input, const View& output, int axis,
+                     const Progression& progression) {
   Shape shape = output.shape;
   Strides from = input.strides;
   Strides to = output.strides;
@@ -112,43 +113,43 @@ void add_progression(Draft& draft, const View& input, const View& output, int ax
   shape[axis] /= progression.repeats;
   from[axis] *= progression.step;
   to[axis] *= progression.repeats;
-  add_move(draft, input.part(shape, from, progression.first * input.strides[axis]), output.part(shape, to));
+  add_move(builder, input.part(shape, from, progression.first * input.strides[axis]), output.part(shape, to));
 }
 
 }  // namespace
 
-void draft_gather(Draft& draft, const Call& call) {
-  const View input = draft.read(call.inputs[0]);
+void build_gather(PassBuilder& builder, const Call& call) {
+  const View input = builder.read(call.inputs[0]);
   const Shape& shape = call.outputs[0].shape();
   const bool keeps_axes = call.is("Gather") && call.inputs[1].rank() == 1;
-  const View output = draft.write(0, keeps_axes ? strides_following({call.inputs[0]}, shape) : row_major(shape));
+  const View output = builder.write(0, keeps_axes ? strides_following({call.inputs[0]}, shape) : row_major(shape));
   if (keeps_axes && std::ssize(shape) < max_rank) {
     const int axis = axis_of(call);
     if (const std::optional<Progression> progression = progression_of(call.inputs[1].constant, input.shape[axis])) {
-      return add_progression(draft, input, output, axis, *progression);
+      return add_progression(builder, input, output, axis, *progression);
     }
   }
-  const View indices = draft.read(call.inputs[1]);
+  const View indices = builder.read(call.inputs[1]);
   const auto index = call.is("Gather") ? index_slices : call.is("GatherND") ? index_tuples : index_elements;
-  const Indexing indexing = index(draft, call, input, indices);
-  draft.add(Gather{{{output.array, input.array, indices.array, indexing.fault}},
-                   output.walk(indexing.data),
-                   output.walk(indexing.indices),
-                   indexing.lookup},
-            output.count());
+  const Indexing indexing = index(builder, call, input, indices);
+  builder.add(Gather{{{output.array, input.array, indices.array, indexing.fault}},
+                     output.walk(indexing.data),
+                     output.walk(indexing.indices),
+                     indexing.lookup},
+              output.count());
 }
 
-void draft_scatter(Draft& draft, const Call& call) {
+void build_scatter(PassBuilder& builder, const Call& call) {
   using enum Scatter::Kind;
   static const std::map<std::string_view, Scatter::Kind> kinds{
       {"none", replace}, {"add", add}, {"mul", multiply}, {"max", max}, {"min", min}};
-  const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
-  add_move(draft, draft.read(call.inputs[0]), output);
+  const View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+  add_move(builder, builder.read(call.inputs[0]), output);
   if (call.inputs[2].type.count() == 0) return;
 
-  const View indices = draft.read(call.inputs[1]);
-  const View updates = draft.read(call.inputs[2]);
-  const Indexing indexing = (call.is("ScatterND") ? index_tuples : index_elements)(draft, call, output, indices);
+  const View indices = builder.read(call.inputs[1]);
+  const View updates = builder.read(call.inputs[2]);
+  const Indexing indexing = (call.is("ScatterND") ? index_tuples : index_elements)(builder, call, output, indices);
   View lanes = updates;
   Shape steps(updates.shape.size(), 1);
   for (const Index axis : colliding_axes(call, indexing.lookup)) std::swap(lanes.shape[axis], steps[axis]);
@@ -161,25 +162,25 @@ void draft_scatter(Draft& draft, const Call& call) {
                         updates.count() / lanes.count(),
                         indexing.lookup,
                         kinds.at(call.attrs.text("reduction"))};
-  draft.add(scatter, lanes.count(), scatter.steps * (scatter.kind == replace ? 1 : 4));
+  builder.add(scatter, lanes.count(), scatter.steps * (scatter.kind == replace ? 1 : 4));
 }
 
-void draft_resample(Draft& draft, const Call& call) {
+void build_resample(PassBuilder& builder, const Call& call) {
   const int axis = axis_of(call);
-  const View input = draft.read(call.inputs[0]);
-  const View positions = draft.read(call.inputs[1]);
-  const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+  const View input = builder.read(call.inputs[0]);
+  const View positions = builder.read(call.inputs[1]);
+  const View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
   const Index taps = positions.shape[1];
   Strides lines = input.strides;
   Strides rows(lines.size(), 0);
   lines[axis] = 0;
   rows[axis] = taps;
-  draft.add(Resample{{{output.array, input.array, positions.array, draft.read(call.inputs[2]).array}},
-                     output.walk(lines),
-                     output.walk(rows),
-                     taps,
-                     input.strides[axis]},
-            output.count(), taps);
+  builder.add(Resample{{{output.array, input.array, positions.array, builder.read(call.inputs[2]).array}},
+                       output.walk(lines),
+                       output.walk(rows),
+                       taps,
+                       input.strides[axis]},
+              output.count(), taps);
 }
 
 }  // namespace tandem::portable

@@ -1,3 +1,4 @@
+// Maps elementwise operators to the opcodes of the elementwise kernel.
 #pragma once
 
 #include "graph/operator.h"

@@ -15,10 +15,10 @@ View backwards_along(const View& view, int axis) {
 
 }  // namespace
 
-void draft_extremum(Draft& draft, const Call& call) {
+void build_extremum(PassBuilder& builder, const Call& call) {
   const int axis = axis_of(call);
-  const View input = draft.read(call.inputs[0]);
-  const View output = draft.write(0, row_major(call.outputs[0].shape()));
+  const View input = builder.read(call.inputs[0]);
+  const View output = builder.write(0, row_major(call.outputs[0].shape()));
   Shape lines = input.shape;
   lines[axis] = 1;
   Extremum search{{{output.array, input.array}}};
@@ -30,36 +30,36 @@ void draft_extremum(Draft& draft, const Call& call) {
   search.prefers_last = call.attrs.flag("select_last_index");
   while (search.length > longest_searched_piece) {
     const Index pieces = (search.length - 1) / longest_searched_piece + 1;
-    const View winners = draft.scratch({DType::int64, {output.count() * pieces}}, {1});
+    const View winners = builder.scratch({DType::int64, {output.count() * pieces}}, {1});
     search.arrays[Extremum::output] = winners.array;
     search.pieces = Divisor(pieces);
-    draft.add(search, winners.count(), longest_searched_piece);
+    builder.add(search, winners.count(), longest_searched_piece);
     search.arrays[Extremum::candidates] = winners.for_reading().array;
     search.length = pieces;
   }
   search.arrays[Extremum::output] = output.array;
   search.pieces = Divisor(1);
-  draft.add(search, output.count(), search.length);
+  builder.add(search, output.count(), search.length);
 }
 
-void draft_running_sum(Draft& draft, const Call& call) {
+void build_running_sum(PassBuilder& builder, const Call& call) {
   const int axis = summed_axis(call);
-  View input = draft.read(call.inputs[0]);
-  View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+  View input = builder.read(call.inputs[0]);
+  View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
   if (call.attrs.flag("reverse")) {
     input = backwards_along(input, axis);
     output = backwards_along(output, axis);
   }
   View lines = output;
   lines.shape[axis] = 1;
-  draft.add(RunningSum{{{output.array, input.array}},
-                       lines.walk(output.strides),
-                       lines.walk(input.strides),
-                       output.strides[axis],
-                       input.strides[axis],
-                       input.shape[axis],
-                       call.attrs.flag("exclusive")},
-            lines.count(), input.shape[axis]);
+  builder.add(RunningSum{{{output.array, input.array}},
+                         lines.walk(output.strides),
+                         lines.walk(input.strides),
+                         output.strides[axis],
+                         input.strides[axis],
+                         input.shape[axis],
+                         call.attrs.flag("exclusive")},
+              lines.count(), input.shape[axis]);
 }
 
 }  // namespace tandem::portable

@@ -27,43 +27,43 @@ std::vector<Pad::Axis> pad_axes(const View& input, const View& output, const Int
 
 }  // namespace
 
-void add_move(Draft& draft, const View& from, const View& to) {
+void add_move(PassBuilder& builder, const View& from, const View& to) {
   const std::vector<Walk> walks = make_walks(to.shape, to.strides, {to.strides, from.strides});
-  draft.add(Move{{{to.array, from.array}}, walks[0], walks[1]}, to.count());
+  builder.add(Move{{{to.array, from.array}}, walks[0], walks[1]}, to.count());
 }
 
-void draft_reorder(Draft& draft, const Call& call) {
-  add_move(draft, draft.read(call.inputs[0]), draft.write(0, call.attrs.integers("strides")));
+void build_reorder(PassBuilder& builder, const Call& call) {
+  add_move(builder, builder.read(call.inputs[0]), builder.write(0, call.attrs.integers("strides")));
 }
 
-void draft_concat(Draft& draft, const Call& call) {
+void build_concat(PassBuilder& builder, const Call& call) {
   const int axis = axis_of(call);
-  const View output = draft.write(0, strides_following(call.inputs, call.outputs[0].shape()));
+  const View output = builder.write(0, strides_following(call.inputs, call.outputs[0].shape()));
   Index start = 0;
   for (const Operand& input : call.inputs) {
     if (input.type.count() == 0) continue;
-    add_move(draft, draft.read(input), output.part(input.shape(), output.strides, start * output.strides[axis]));
+    add_move(builder, builder.read(input), output.part(input.shape(), output.strides, start * output.strides[axis]));
     start += input.shape()[axis];
   }
 }
 
-void draft_triangle(Draft& draft, const Call& call) {
-  const View input = draft.read(call.inputs[0]);
-  const View output = draft.write(0, row_major(input.shape));
-  draft.add(Triangle{{{output.array, input.array, call.has_input(1) ? draft.read(call.inputs[1]).array : Array{}}},
-                     output.walk(input.strides),
-                     Divisor(input.shape[input.shape.size() - 2]),
-                     Divisor(input.shape.back()),
-                     call.attrs.flag("upper")},
-            output.count());
+void build_triangle(PassBuilder& builder, const Call& call) {
+  const View input = builder.read(call.inputs[0]);
+  const View output = builder.write(0, row_major(input.shape));
+  builder.add(Triangle{{{output.array, input.array, call.has_input(1) ? builder.read(call.inputs[1]).array : Array{}}},
+                       output.walk(input.strides),
+                       Divisor(input.shape[input.shape.size() - 2]),
+                       Divisor(input.shape.back()),
+                       call.attrs.flag("upper")},
+              output.count());
 }
 
-void draft_pad(Draft& draft, const Call& call) {
+void build_pad(PassBuilder& builder, const Call& call) {
   static const std::map<std::string_view, Pad::Mode> modes{{"constant", Pad::Mode::constant},
                                                            {"edge", Pad::Mode::edge},
                                                            {"reflect", Pad::Mode::reflect},
                                                            {"wrap", Pad::Mode::wrap}};
-  const View whole = draft.read(call.inputs[0]);
+  const View whole = builder.read(call.inputs[0]);
   auto [before, after] = padding_of(call);
   Shape kept = whole.shape;
   Index first = 0;
@@ -74,9 +74,9 @@ void draft_pad(Draft& draft, const Call& call) {
     before[axis] = std::max<Index>(before[axis], 0);
   }
   const View input = whole.part(kept, whole.strides, first);
-  const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+  const View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
 
-  Pad pad{{{output.array, input.array, call.has_input(2) ? draft.read(call.inputs[2]).array : Array{}}}};
+  Pad pad{{{output.array, input.array, call.has_input(2) ? builder.read(call.inputs[2]).array : Array{}}}};
   pad.mode = modes.at(call.attrs.text("mode"));
   if (input.count() == 0) {
     pad.axes[0] = {.padded = Divisor(output.count()), .size = 0};
@@ -84,7 +84,7 @@ void draft_pad(Draft& draft, const Call& call) {
     pad.rank = static_cast<int>(axes.size());
     std::ranges::copy(axes, pad.axes);
   }
-  draft.add(pad, output.count());
+  builder.add(pad, output.count());
 }
 
 }  // namespace tandem::portable

@@ -2,8 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "graph/flops.h"
 #include "base/text.h"
+#include "graph/flops.h"
 #include "kernels/portable/passes/builder.h"
 
 namespace tandem::portable {
@@ -15,30 +15,30 @@ static_assert(std::is_trivially_copyable_v<Functor> && sizeof(Functor) < gpu_arg
 struct Family {
   std::string_view op;
   const char* name;
-  void (*draft)(Draft&, const Call&);
+  void (*builder)(PassBuilder&, const Call&);
 };
 
-constexpr Family reduction_family{"", "reduce", draft_reduction};
+constexpr Family reduction_family{"", "reduce", build_reduction};
 constexpr auto families = std::to_array<Family>({
-    {"ArgMax", "extremum", draft_extremum},
-    {"ArgMin", "extremum", draft_extremum},
-    {"AveragePool", "pool", draft_pool},
-    {"Concat", "concat", draft_concat},
-    {"Conv", "conv", draft_convolution},
-    {"CumSum", "running_sum", draft_running_sum},
-    {"Gather", "gather", draft_gather},
-    {"GatherElements", "gather", draft_gather},
-    {"GatherND", "gather", draft_gather},
-    {"Gemm", "matmul", draft_gemm},
-    {"MatMul", "matmul", draft_matmul},
-    {"MaxPool", "pool", draft_pool},
-    {"OverlapAdd", "overlap_add", draft_overlap_add},
-    {"Pad", "pad", draft_pad},
-    {"Reorder", "reorder", draft_reorder},
-    {"Resample", "resample", draft_resample},
-    {"ScatterElements", "scatter", draft_scatter},
-    {"ScatterND", "scatter", draft_scatter},
-    {"Trilu", "triangle", draft_triangle},
+    {"ArgMax", "extremum", build_extremum},
+    {"ArgMin", "extremum", build_extremum},
+    {"AveragePool", "pool", build_pool},
+    {"Concat", "concat", build_concat},
+    {"Conv", "conv", build_convolution},
+    {"CumSum", "running_sum", build_running_sum},
+    {"Gather", "gather", build_gather},
+    {"GatherElements", "gather", build_gather},
+    {"GatherND", "gather", build_gather},
+    {"Gemm", "matmul", build_gemm},
+    {"MatMul", "matmul", build_matmul},
+    {"MaxPool", "pool", build_pool},
+    {"OverlapAdd", "overlap_add", build_overlap_add},
+    {"Pad", "pad", build_pad},
+    {"Reorder", "reorder", build_reorder},
+    {"Resample", "resample", build_resample},
+    {"ScatterElements", "scatter", build_scatter},
+    {"ScatterND", "scatter", build_scatter},
+    {"Trilu", "triangle", build_triangle},
 });
 
 const Family* family_of(const Operator& op) {
@@ -51,13 +51,13 @@ const Family* family_of(const Operator& op) {
 
 bool implements(const Operator& op) { return starts_chain(op) || family_of(op) != nullptr; }
 
-double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_of) {
+double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_per_step) {
   double flops = 0;
   for (const Pass& pass : plan.passes) {
-    flops += static_cast<double>(pass.count) * static_cast<double>(pass.cost) * flops_of(pass.functor);
+    flops += static_cast<double>(pass.count) * static_cast<double>(pass.cost) * flops_per_step(pass.functor);
   }
   double operations = 0;
-  for (const Call& call : group) operations += operations_of(call);
+  for (const Call& call : group) operations += flops_of(call);
   return operations > 0 ? flops / operations : 1;
 }
 
@@ -65,14 +65,14 @@ std::variant<Plan, Refusal> plan(const Group& group) {
   const Operator& op = *group.front().op;
   if (!implements(op)) return Refusal{concat("there is no kernel for ", op.name)};
   if (group.size() > 1 && !fuses(group)) return Refusal{"these calls do not fuse"};
-  Draft draft(group);
+  PassBuilder builder(group);
   try {
     if (const Family* family = family_of(op)) {
-      family->draft(draft, group.front());
-      return std::move(draft).finish(family->name);
+      family->builder(builder, group.front());
+      return std::move(builder).finish(family->name);
     }
-    draft_chain(draft, group);
-    return std::move(draft).finish(op.elementwise ? "elementwise" : "normalize");
+    build_chain(builder, group);
+    return std::move(builder).finish(op.elementwise ? "elementwise" : "normalize");
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     return Refusal{error.cause()};

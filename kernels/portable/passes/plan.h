@@ -1,3 +1,4 @@
+// Kernels that are written once for every device. A back end only has to call a functor for each index of a range.
 #pragma once
 
 #include <variant>
@@ -11,7 +12,6 @@
 #include "kernels/portable/sliding.h"
 #include "kernels/portable/sums.h"
 
-// Kernels that are written once for every device. A back end only has to call a functor for each index of a range.
 namespace tandem::portable {
 
 // Each is trivially copyable, fits in a GPU kernel's arguments, and lists the memory that it touches in `arrays`.
@@ -38,9 +38,9 @@ bool fuses(const Group& group);
 // Takes its inputs as they lie, so it never asks for a reorder.
 std::variant<Plan, Refusal> plan(const Group& group);
 
-// For KernelChoice::slowdown. `flops_of` gives the operations that a device's tuned product does in the time of one
-// unit of a pass's cost.
-double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_of);
+// For KernelChoice::slowdown. `flops_per_step` gives the operations that a device's tuned product does in the time of
+// one unit of a pass's cost.
+double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_per_step);
 
 // The functor with its arrays pointing at the memory of one launch.
 template <class F>

@@ -55,10 +55,10 @@ Strides index_strides(const Call& call) {
 
 }  // namespace
 
-void draft_convolution(Draft& draft, const Call& call) {
-  const View input = draft.read(call.inputs[0]);
-  const View weights = draft.read(call.inputs[1]);
-  const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+void build_convolution(PassBuilder& builder, const Call& call) {
+  const View input = builder.read(call.inputs[0]);
+  const View weights = builder.read(call.inputs[1]);
+  const View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
   Convolution conv{sliding_of(call, input, output)};
   conv.arrays[Convolution::weights] = weights.array;
   conv.images = along(output, 0, {input.strides[0]});
@@ -70,16 +70,16 @@ void draft_convolution(Draft& draft, const Call& call) {
   conv.weight_channel_stride = weights.strides[1];
   conv.weight_strides = spatial(weights.strides);
   if (call.has_input(2)) {
-    const View bias = draft.read(call.inputs[2]);
+    const View bias = builder.read(call.inputs[2]);
     conv.arrays[Convolution::bias] = bias.array;
     conv.bias_stride = bias.strides[0];
   }
-  draft.add(conv, output.count(), taps_of(conv) * conv.group_channels);
+  builder.add(conv, output.count(), taps_of(conv) * conv.group_channels);
 }
 
-void draft_overlap_add(Draft& draft, const Call& call) {
-  const View patches = draft.read(call.inputs[0]);
-  View output = draft.write(0, channels_last(call.outputs[0].shape()));
+void build_overlap_add(PassBuilder& builder, const Call& call) {
+  const View patches = builder.read(call.inputs[0]);
+  View output = builder.write(0, channels_last(call.outputs[0].shape()));
   const std::size_t axes = output.shape.size() - 2;
   const std::size_t channel_axis = axes + 2;
   OverlapAdd sum{{{output.array, patches.array}}};
@@ -95,7 +95,7 @@ void draft_overlap_add(Draft& draft, const Call& call) {
                .tap_stride = patches.strides[channel_axis + 1 + i]};
   }
   if (call.has_input(1)) {
-    const View bias = draft.read(call.inputs[1]);
+    const View bias = builder.read(call.inputs[1]);
     sum.arrays[OverlapAdd::bias] = bias.array;
     sum.biases = along(output, 1, bias.strides);
   }
@@ -104,23 +104,23 @@ void draft_overlap_add(Draft& draft, const Call& call) {
   output.shape.insert(output.shape.begin() + 1, patches.shape[1]);
   output.strides.insert(output.strides.begin() + 1, output.strides[1] * output.shape[2]);
   sum.planes = along(output, 0, {patches.strides[0], patches.strides[1], patches.strides[channel_axis]});
-  draft.add(sum, output.count(), sum.axes[0].kernel * sum.axes[1].kernel * sum.axes[2].kernel);
+  builder.add(sum, output.count(), sum.axes[0].kernel * sum.axes[1].kernel * sum.axes[2].kernel);
 }
 
-void draft_pool(Draft& draft, const Call& call) {
-  const View input = draft.read(call.inputs[0]);
-  const View output = draft.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
+void build_pool(PassBuilder& builder, const Call& call) {
+  const View input = builder.read(call.inputs[0]);
+  const View output = builder.write(0, strides_following({call.inputs[0]}, call.outputs[0].shape()));
   Pool pool{sliding_of(call, input, output)};
   pool.planes = along(output, 0, {input.strides[0], input.strides[1]});
   if (call.is("AveragePool")) {
     pool.kind = call.attrs.flag("count_include_pad") ? Pool::Kind::average_with_padding : Pool::Kind::average;
   } else if (call.has_output(1)) {
     const Strides strides = index_strides(call);
-    pool.arrays[Pool::indices] = draft.write(1, output.strides).array;
+    pool.arrays[Pool::indices] = builder.write(1, output.strides).array;
     pool.plane_indices = along(output, 0, {strides[0], strides[1]});
     pool.index_strides = spatial(strides);
   }
-  draft.add(pool, output.count(), taps_of(pool) * (call.has_output(1) ? library_function_cost : 1));
+  builder.add(pool, output.count(), taps_of(pool) * (call.has_output(1) ? library_function_cost : 1));
 }
 
 }  // namespace tandem::portable

@@ -50,7 +50,7 @@ MatrixProduct product_of(const View& a, const View& b, const View& output) {
 
 bool is_reduction(const Operator& op) { return reductions().contains(op.name); }
 
-void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const View& output, const Array& peaks,
+void add_reduction(PassBuilder& builder, Reduce::Kind kind, const View& input, const View& output, const Array& peaks,
                    float epsilon) {
   Shape terms = input.shape;
   for (std::size_t axis = 0; axis < terms.size(); ++axis) {
@@ -65,10 +65,10 @@ void add_reduction(Draft& draft, Reduce::Kind kind, const View& input, const Vie
                       kind,
                       arithmetic,
                       epsilon};
-  draft.add(reduce, output.count(), row.count() * (kind >= Reduce::Kind::log_sum_exp ? library_function_cost : 1));
+  builder.add(reduce, output.count(), row.count() * (kind >= Reduce::Kind::log_sum_exp ? library_function_cost : 1));
 }
 
-void draft_reduction(Draft& draft, const Call& call) {
+void build_reduction(PassBuilder& builder, const Call& call) {
   const Ints axes = reduced_axes(call);
   Shape shape = call.inputs[0].shape();
   for (const Index axis : axes) shape[axis] = 1;
@@ -77,29 +77,29 @@ void draft_reduction(Draft& draft, const Call& call) {
   if (!call.attrs.flag("keepdims")) {
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) kept.erase(kept.begin() + *axis);
   }
-  add_reduction(draft, reductions().at(call.op->name), draft.read(call.inputs[0]),
-                draft.write(0, kept).part(shape, strides));
+  add_reduction(builder, reductions().at(call.op->name), builder.read(call.inputs[0]),
+                builder.write(0, kept).part(shape, strides));
 }
 
-void draft_gemm(Draft& draft, const Call& call) {
-  const View a = transposed_if(call.attrs.flag("transA"), draft.read(call.inputs[0]));
-  const View b = transposed_if(call.attrs.flag("transB"), draft.read(call.inputs[1]));
-  const View output = draft.write(0, row_major(call.outputs[0].shape()));
+void build_gemm(PassBuilder& builder, const Call& call) {
+  const View a = transposed_if(call.attrs.flag("transA"), builder.read(call.inputs[0]));
+  const View b = transposed_if(call.attrs.flag("transB"), builder.read(call.inputs[1]));
+  const View output = builder.write(0, row_major(call.outputs[0].shape()));
   MatrixProduct product = product_of(a, b, output);
   product.alpha = call.attrs.real("alpha");
   if (call.has_input(2) && call.attrs.real("beta") != 0) {
-    const View addend = draft.read(call.inputs[2]);
+    const View addend = builder.read(call.inputs[2]);
     product.arrays[MatrixProduct::addend] = addend.array;
     product.addends = output.walk(broadcast_strides(addend.shape, addend.strides, output.shape));
     product.beta = call.attrs.real("beta");
   }
-  draft.add(product, output.count(), product.depth);
+  builder.add(product, output.count(), product.depth);
 }
 
-void draft_matmul(Draft& draft, const Call& call) {
-  View a = draft.read(call.inputs[0]);
-  View b = draft.read(call.inputs[1]);
-  View output = draft.write(0, row_major(call.outputs[0].shape()));
+void build_matmul(PassBuilder& builder, const Call& call) {
+  View a = builder.read(call.inputs[0]);
+  View b = builder.read(call.inputs[1]);
+  View output = builder.write(0, row_major(call.outputs[0].shape()));
   if (b.shape.size() == 1) {
     insert_axis(b, 1);
     insert_axis(output, output.shape.size());
@@ -108,7 +108,7 @@ void draft_matmul(Draft& draft, const Call& call) {
     insert_axis(a, 0);
     insert_axis(output, output.shape.size() - 1);
   }
-  draft.add(product_of(a, b, output), output.count(), a.shape.back());
+  builder.add(product_of(a, b, output), output.count(), a.shape.back());
 }
 
 }  // namespace tandem::portable

@@ -1,3 +1,4 @@
+// A greedy packer, which puts each block into a gap between those that it conflicts with.
 #pragma once
 
 #include <optional>

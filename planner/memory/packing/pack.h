@@ -1,3 +1,4 @@
+// Offset assignment: packs blocks with lifetimes into one arena that is as small as can be found.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +12,8 @@ namespace tandem {
 // Bytes that are needed for a while. A block may take another's place only if that one's end is not after its start.
 struct Block {
   std::size_t bytes = 0;  // Already rounded up to the alignment.
-  Clock start;
-  Clock end;
+  VectorClock start;
+  VectorClock end;
   int first_step = 0;  // Its life with the steps taken in list order, both ends included.
   int last_step = 0;
 };
@@ -22,9 +23,6 @@ struct Packing {
   std::size_t bytes = 0;
   std::size_t lower_bound_bytes = 0;
 };
-
-// The most that the blocks of one arena may add up to.
-inline constexpr std::size_t most_packed_bytes = std::size_t{1} << 60;
 
 // Effort is counted in visits to blocks, of a nanosecond or two each, and never by the clock.
 inline constexpr std::int64_t effort_at_load = 12'000'000;

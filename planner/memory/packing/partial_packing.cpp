@@ -2,7 +2,7 @@
 
 namespace tandem::packing {
 
-Pile::Pile(const Slices& slices, Units ceiling, std::int64_t& effort)
+PartialPacking::PartialPacking(const Slices& slices, Units ceiling, std::int64_t& effort)
     : spans_(slices.spans),
       ceiling_(ceiling),
       effort_(effort),
@@ -25,7 +25,7 @@ Pile::Pile(const Slices& slices, Units ceiling, std::int64_t& effort)
   }
 }
 
-std::optional<int> Pile::place(int span) {
+std::optional<int> PartialPacking::place(int span) {
   const auto [first, last, size, block] = spans_[span];
   offsets_[span] = levels_[span] / 2;
   set(levels_[span], done);
@@ -36,7 +36,7 @@ std::optional<int> Pile::place(int span) {
   return raise(first, last, 2 * (offsets_[span] + size));
 }
 
-std::optional<int> Pile::raise(int first, int last, Level level) {
+std::optional<int> PartialPacking::raise(int first, int last, Level level) {
   int first_touched = first;
   int last_touched = last;
   const auto lift = [&](int span) {
@@ -63,11 +63,11 @@ std::optional<int> Pile::raise(int first, int last, Level level) {
   return std::nullopt;
 }
 
-void Pile::undo_to(std::size_t mark) {
+void PartialPacking::undo_to(std::size_t mark) {
   for (; trail_.size() > mark; trail_.pop_back()) *trail_.back().first = trail_.back().second;
 }
 
-void Pile::set(std::int64_t& variable, std::int64_t value) {
+void PartialPacking::set(std::int64_t& variable, std::int64_t value) {
   trail_.emplace_back(&variable, variable);
   variable = value;
   effort_ -= 2;

@@ -1,3 +1,4 @@
+// The state of the exact packing search: the blocks placed so far, and bounds for the rest.
 #pragma once
 
 #include <limits>
@@ -8,17 +9,17 @@
 
 namespace tandem::packing {
 
-// Twice an offset, plus one where it has been ruled that no span starts at that very offset.
+// A lower bound on an offset, doubled. An odd level 2n + 1 means "above n": the search has ruled out n itself.
 using Level = std::int64_t;
 
-// A packing that grows from the bottom under a ceiling, knows how low each waiting span can still go, and can be
-// undone.
-class Pile {
+// Spans are placed from the bottom up, under a ceiling. For each span that still waits, it keeps the lowest offset
+// left. Every change can be undone, for backtracking.
+class PartialPacking {
  public:
   static constexpr Level done = std::numeric_limits<Level>::max();
 
   // Takes the work that it does from `effort`.
-  Pile(const Slices& slices, Units ceiling, std::int64_t& effort);
+  PartialPacking(const Slices& slices, Units ceiling, std::int64_t& effort);
 
   // The lowest level left for a span, or for any span of a slice; `done` once they are placed.
   Level level_of(int span) const { return levels_[span]; }

@@ -30,7 +30,7 @@ class Search {
       : spans_(slices.spans),
         slice_count_(static_cast<int>(slices.loads.size())),
         effort_(effort),
-        pile_(slices, ceiling, effort),
+        packing_(slices, ceiling, effort),
         merits_(spans_.size()),
         blames_(slices.loads.size()),
         ending_(slices.loads.size()) {}
@@ -44,7 +44,7 @@ class Search {
       }
       for (double& blame : blames_) blame *= blame_kept;
       const Outcome outcome = descend(failures_per_start * restart_length(start));
-      if (outcome == Outcome::packed) return pile_.offsets();
+      if (outcome == Outcome::packed) return packing_.offsets();
       if (outcome == Outcome::impossible) break;
     }
     return std::nullopt;
@@ -70,7 +70,7 @@ class Search {
   };
 
   Outcome descend(std::int64_t failures_left) {
-    pile_.undo_to(0);
+    packing_.undo_to(0);
     std::vector<Choice> path;
     while (std::optional<Choice> choice = choose()) {
       path.push_back(std::move(*choice));
@@ -78,7 +78,7 @@ class Search {
         back_up(path);
         if (path.empty()) return Outcome::impossible;
         if (--failures_left < 0 || effort_ <= 0) return Outcome::undecided;
-        pile_.undo_to(path.back().mark);
+        packing_.undo_to(path.back().mark);
       }
       if (effort_ <= 0) return Outcome::undecided;
     }
@@ -102,62 +102,62 @@ class Search {
     double best_score = std::numeric_limits<double>::max();
     int part_first = 0;
     for (int first = 0, last = 0; first < slice_count_ && best_score > 0; first = ++last) {
-      const Level floor = pile_.floor_of(first);
-      if (first > 0 && !pile_.joins_next(first - 1)) part_first = first;
-      while (pile_.joins_next(last) && pile_.floor_of(last + 1) == floor) ++last;
-      if (floor == Pile::done || floor > lower_wall({first, last})) continue;
+      const Level floor = packing_.floor_of(first);
+      if (first > 0 && !packing_.joins_next(first - 1)) part_first = first;
+      while (packing_.joins_next(last) && packing_.floor_of(last + 1) == floor) ++last;
+      if (floor == PartialPacking::done || floor > lower_wall({first, last})) continue;
       const auto [score, slice] = hardest_slice({first, last});
       if (score >= best_score) continue;
       best_score = score;
-      best = {.slice = slice, .valley = {first, last}, .part = {part_first, last}, .mark = pile_.mark()};
+      best = {.slice = slice, .valley = {first, last}, .part = {part_first, last}, .mark = packing_.mark()};
     }
     effort_ -= effort_per_choice + slice_count_;
     if (!best) return best;
-    while (pile_.joins_next(best->part.last)) ++best->part.last;
+    while (packing_.joins_next(best->part.last)) ++best->part.last;
     best->options = options_for(*best);
     return best;
   }
 
   Level lower_wall(Range range) const {
-    const bool has_left = range.first > 0 && pile_.joins_next(range.first - 1);
-    return std::min(has_left ? pile_.floor_of(range.first - 1) : Pile::done,
-                    pile_.joins_next(range.last) ? pile_.floor_of(range.last + 1) : Pile::done);
+    const bool has_left = range.first > 0 && packing_.joins_next(range.first - 1);
+    return std::min(has_left ? packing_.floor_of(range.first - 1) : PartialPacking::done,
+                    packing_.joins_next(range.last) ? packing_.floor_of(range.last + 1) : PartialPacking::done);
   }
 
   // With its score, which is 0 where there is only one option.
   std::pair<double, int> hardest_slice(Range valley) {
-    const Level floor = pile_.floor_of(valley.first);
+    const Level floor = packing_.floor_of(valley.first);
     if (floor % 2 == 1) return {0, valley.first};
     std::pair hardest{std::numeric_limits<double>::max(), 0};
     int candidates = 0;
     for (int slice = valley.first; slice <= valley.last; ++slice) {
-      for (int span = pile_.first_starting_in(slice); span < pile_.first_starting_in(slice + 1); ++span) {
-        if (pile_.level_of(span) != floor) continue;
+      for (int span = packing_.first_starting_in(slice); span < packing_.first_starting_in(slice + 1); ++span) {
+        if (packing_.level_of(span) != floor) continue;
         ++candidates;
         ++ending_[spans_[span].last];
       }
-      const int options = candidates + (pile_.fits(slice, floor + 1) ? 1 : 0);
+      const int options = candidates + (packing_.fits(slice, floor + 1) ? 1 : 0);
       hardest = std::min(hardest, {options == 1 ? 0 : options / (1 + blames_[slice]), slice});
       candidates -= std::exchange(ending_[slice], 0);
     }
-    effort_ -= 2 * (pile_.first_starting_in(valley.last + 1) - pile_.first_starting_in(valley.first));
+    effort_ -= 2 * (packing_.first_starting_in(valley.last + 1) - packing_.first_starting_in(valley.first));
     return hardest;
   }
 
   std::vector<int> options_for(const Choice& choice) {
-    const Level floor = pile_.floor_of(choice.slice);
+    const Level floor = packing_.floor_of(choice.slice);
     if (floor % 2 == 1) return {fill_valley};
     std::vector<int> options;
-    for (const int index : pile_.spans_in(choice.slice)) {
-      if (pile_.level_of(index) != floor) continue;
+    for (const int index : packing_.spans_in(choice.slice)) {
+      if (packing_.level_of(index) != floor) continue;
       const Span& span = spans_[index];
       // All else in the part is above or below such a span, so it might as well be lowest.
       if (span.first == choice.part.first && span.last == choice.part.last) return {index};
       if (options.empty() || !are_alike(span, spans_[options.back()])) options.push_back(index);
     }
-    effort_ -= std::ssize(pile_.spans_in(choice.slice)) + 10 * std::ssize(options);
+    effort_ -= std::ssize(packing_.spans_in(choice.slice)) + 10 * std::ssize(options);
     std::ranges::sort(options, {}, [&](int span) { return std::tuple(snugness(span, choice), merits_[span], span); });
-    if (pile_.fits(choice.slice, floor + 1)) options.insert(options.begin(), leave_empty);
+    if (packing_.fits(choice.slice, floor + 1)) options.insert(options.begin(), leave_empty);
     return options;
   }
 
@@ -168,10 +168,10 @@ class Search {
   // How many walls of the valley the span would touch, and how many neighbours it would be flush with.
   int snugness(int index, const Choice& choice) const {
     const Span& span = spans_[index];
-    const Level top = pile_.level_of(index) + 2 * span.size;
+    const Level top = packing_.level_of(index) + 2 * span.size;
     const std::array contacts{span.first == choice.valley.first, span.last == choice.valley.last,
-                              span.first > 0 && pile_.floor_of(span.first - 1) == top,
-                              span.last + 1 < slice_count_ && pile_.floor_of(span.last + 1) == top};
+                              span.first > 0 && packing_.floor_of(span.first - 1) == top,
+                              span.last + 1 < slice_count_ && packing_.floor_of(span.last + 1) == top};
     return static_cast<int>(std::ranges::count(contacts, true));
   }
 
@@ -180,23 +180,24 @@ class Search {
     choice.options.pop_back();
     std::optional<int> failed_slice;
     if (option == leave_empty) {
-      failed_slice = pile_.raise(choice.slice, choice.slice, pile_.floor_of(choice.slice) + 1);
+      failed_slice = packing_.raise(choice.slice, choice.slice, packing_.floor_of(choice.slice) + 1);
     } else if (option != fill_valley) {
-      failed_slice = pile_.place(option);
+      failed_slice = packing_.place(option);
     } else if (has_room_for_a_span(choice.valley)) {
       failed_slice = choice.slice;  // To put that span there is no worse, and was another option.
     } else {
-      failed_slice = pile_.raise(choice.valley.first, choice.valley.last, lower_wall(choice.valley));
+      failed_slice = packing_.raise(choice.valley.first, choice.valley.last, lower_wall(choice.valley));
     }
     if (failed_slice) ++blames_[*failed_slice];
     return !failed_slice;
   }
 
   bool has_room_for_a_span(Range valley) const {
-    const Level floor = pile_.floor_of(valley.first);
+    const Level floor = packing_.floor_of(valley.first);
     const Units depth = lower_wall(valley) / 2 - floor / 2;
-    for (int span = pile_.first_starting_in(valley.first); span < pile_.first_starting_in(valley.last + 1); ++span) {
-      if (pile_.level_of(span) == floor && spans_[span].size <= depth) return true;
+    for (int span = packing_.first_starting_in(valley.first); span < packing_.first_starting_in(valley.last + 1);
+         ++span) {
+      if (packing_.level_of(span) == floor && spans_[span].size <= depth) return true;
     }
     return false;
   }
@@ -204,7 +205,7 @@ class Search {
   const std::vector<Span>& spans_;
   int slice_count_;
   std::int64_t& effort_;
-  Pile pile_;
+  PartialPacking packing_;
   std::vector<double> merits_;
   std::vector<double> blames_;  // For each slice, how often it has overflowed of late.
   std::vector<int> ending_;     // Scratch for hardest_slice; all 0 between calls.

@@ -1,3 +1,4 @@
+// An exact packer, by branch and bound.
 #pragma once
 
 #include <optional>

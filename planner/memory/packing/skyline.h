@@ -1,3 +1,4 @@
+// A greedy packer that stays fast on very large problems.
 #pragma once
 
 #include "planner/memory/packing/slices.h"

@@ -11,13 +11,13 @@ void line_up(const std::vector<Block>& blocks, std::size_t queue, std::vector<Sp
   std::ranges::sort(spans, {}, [&](const Span& span) {
     return std::array{blocks[span.block].start[queue], blocks[span.block].first_step, span.block};
   });
-  std::vector<Clock> earliest_start(spans.size());
+  std::vector<VectorClock> earliest_start(spans.size());
   for (std::size_t i = spans.size(); i-- > 0;) {
     earliest_start[i] = blocks[spans[i].block].start;
     if (i + 1 < spans.size()) rewind_to(earliest_start[i], earliest_start[i + 1]);
   }
   for (int i = 0; i < static_cast<int>(spans.size()); ++i) {
-    const auto may_be_alive = [&](const Clock& start) { return !not_after(blocks[spans[i].block].end, start); };
+    const auto may_be_alive = [&](const VectorClock& start) { return !not_after(blocks[spans[i].block].end, start); };
     const auto over = std::partition_point(earliest_start.begin() + i + 1, earliest_start.end(), may_be_alive);
     spans[i].first = i;
     spans[i].last = static_cast<int>(over - earliest_start.begin()) - 1;

@@ -1,3 +1,4 @@
+// The packers' form of the problem: lifetimes as intervals ("spans") over numbered moments ("slices").
 #pragma once
 
 #include <algorithm>

@@ -18,8 +18,8 @@ constexpr int most_evictions = 16;
 
 class Annealer {
  public:
-  Annealer(const Problem& problem, const Seating& start, const Annealing& annealing)
-      : problem_(problem), annealing_(annealing), tally_(problem, start), random_(annealing.seed) {
+  Annealer(const Problem& problem, const Assignments& start, const Annealing& annealing)
+      : problem_(problem), annealing_(annealing), cost_(problem, start), random_(annealing.seed) {
     for (int device = 0; device < problem.device_count(); ++device) {
       seats_.push_back({device});
       if (problem.devices[device].may_stream) seats_.push_back({device, true});
@@ -27,24 +27,24 @@ class Annealer {
   }
 
   Scored run() {
-    Score current{tally_.excess_bytes(), time_up_to(barred)};
-    Scored best{tally_.seating(), current};
+    Score current{cost_.excess_bytes(), time_up_to(forbidden)};
+    Scored best{cost_.assignments(), current};
     std::vector<int> moved_since_best;
     while (work_ < annealing_.work) {
       const double progress = static_cast<double>(work_) / static_cast<double>(annealing_.work);
       const double temperature = annealing_.heat * best.score.ms * std::pow(total_cooling, progress);
       if (!propose()) continue;
-      const std::size_t excess = tally_.excess_bytes();
-      const double limit = excess < current.excess_bytes ? barred : current.ms - temperature * std::log(fraction());
-      const double ms = excess > current.excess_bytes ? barred : time_up_to(limit);
+      const std::size_t excess = cost_.excess_bytes();
+      const double limit = excess < current.excess_bytes ? forbidden : current.ms - temperature * std::log(fraction());
+      const double ms = excess > current.excess_bytes ? forbidden : time_up_to(limit);
       if (ms >= limit) {
         undo();
         continue;
       }
       current = {excess, ms};
-      for (const auto& [node, seat] : history_) moved_since_best.push_back(node);
+      for (const auto& [node, assignment] : history_) moved_since_best.push_back(node);
       if (Score{excess, ms * (1 + 1e-9)} >= best.score) continue;  // The running sums gather rounding errors.
-      for (const int node : moved_since_best) best.seating[node] = tally_.seating()[node];
+      for (const int node : moved_since_best) best.assignments[node] = cost_.assignments()[node];
       moved_since_best.clear();
       best.score = current;
     }
@@ -52,11 +52,11 @@ class Annealer {
   }
 
  private:
-  // Walks along the nodes and gives them a seat.
+  // Walks along the nodes and assigns them.
   struct Brush {
     int node;
     int step;
-    Seat seat;
+    Assignment assignment;
   };
 
   // The standard distributions differ between libraries.
@@ -65,25 +65,25 @@ class Annealer {
   int run_length(int most) { return 1 + below(1 << below(std::bit_width(static_cast<unsigned>(most)) + 1)); }
 
   bool has_node(int node) const { return node >= 0 && node < problem_.node_count(); }
-  Seat seat_of(int node) const { return tally_.seating()[node]; }
+  Assignment seat_of(int node) const { return cost_.assignments()[node]; }
 
   // The time, or anything from `limit` up if it is no less.
   double time_up_to(double limit) {
-    if (!annealing_.overlap) return tally_.serial_ms();
-    const double trace = serial_share * tally_.serial_ms();
+    if (!annealing_.overlap) return cost_.serial_ms();
+    const double trace = serial_share * cost_.serial_ms();
     for (int device = 0; device < problem_.device_count(); ++device) {
-      if (tally_.busy_ms(device) + trace >= limit) return barred;
+      if (cost_.busy_ms(device) + trace >= limit) return forbidden;
     }
     work_ += problem_.node_count();
-    return simulator_.latency_ms(tally_) + trace;
+    return simulator_.latency_ms(cost_) + trace;
   }
 
-  // Starts anywhere, or where the seat changes, since a cut that shifts adds no copy.
+  // Starts anywhere, or where the assignment changes, since a cut that shifts adds no copy.
   Brush pick_brush() {
     ++work_;
     Brush brush{below(problem_.node_count()), below(2) == 0 ? 1 : -1, seats_[below(static_cast<int>(seats_.size()))]};
     if (below(2) == 0) return brush;
-    const Seat behind = seat_of(brush.node);
+    const Assignment behind = seat_of(brush.node);
     for (int node = brush.node; has_node(node) && std::abs(node - brush.node) < longest_run; node += brush.step) {
       if (seat_of(node) != behind) return {node, brush.step, behind};
     }
@@ -92,11 +92,13 @@ class Annealer {
 
   void paint(Brush& brush) {
     const int node = std::exchange(brush.node, brush.node + brush.step);
-    const Seat seat{brush.seat.device, brush.seat.streams && !problem_.nodes[node][brush.seat.device].weights.empty()};
-    if (seat == seat_of(node) || !problem_.allows(node, seat.device)) return;
+    const Assignment assignment{
+        brush.assignment.device,
+        brush.assignment.streams && !problem_.nodes[node][brush.assignment.device].weights.empty()};
+    if (assignment == seat_of(node) || !problem_.allows(node, assignment.device)) return;
     ++work_;
     history_.emplace_back(node, seat_of(node));
-    tally_.move(node, seat);
+    cost_.move(node, assignment);
   }
 
   void paint(Brush& brush, int length) {
@@ -109,15 +111,15 @@ class Annealer {
     // A simulation visits every node, so then a long run costs no more than a short one.
     paint(brush, run_length(annealing_.overlap ? problem_.node_count() : std::min(problem_.node_count(), longest_run)));
     if (history_.empty()) return false;
-    for (int tries = 0; tries < most_evictions && tally_.excess_bytes(brush.seat.device) > 0; ++tries)
-      evict(brush.seat.device);
+    for (int tries = 0; tries < most_evictions && cost_.excess_bytes(brush.assignment.device) > 0; ++tries)
+      evict(brush.assignment.device);
     return true;
   }
 
   void evict(int device) {
     Brush brush = pick_brush();
-    if (brush.seat == Seat{device}) return;
-    for (int left = longest_run; left > 0 && has_node(brush.node) && tally_.excess_bytes(device) > 0; --left) {
+    if (brush.assignment == Assignment{device}) return;
+    for (int left = longest_run; left > 0 && has_node(brush.node) && cost_.excess_bytes(device) > 0; --left) {
       if (seat_of(brush.node).device != device && below(32) == 0) return;  // It crosses only short gaps.
       paint(brush);
     }
@@ -125,22 +127,22 @@ class Annealer {
   }
 
   void undo() {
-    for (auto past = history_.rbegin(); past != history_.rend(); ++past) tally_.move(past->first, past->second);
+    for (auto past = history_.rbegin(); past != history_.rend(); ++past) cost_.move(past->first, past->second);
   }
 
   const Problem& problem_;
   Annealing annealing_;
-  Tally tally_;
+  IncrementalCost cost_;
   Simulator simulator_;
   std::mt19937_64 random_;
-  std::vector<Seat> seats_;
-  std::vector<std::pair<int, Seat>> history_;  // Of the proposal: each node that it moved, and from where.
+  std::vector<Assignment> seats_;
+  std::vector<std::pair<int, Assignment>> history_;  // Of the proposal: each node that it moved, and from where.
   std::int64_t work_ = 0;
 };
 
 }  // namespace
 
-Scored anneal(const Problem& problem, const Seating& start, const Annealing& annealing) {
+Scored anneal(const Problem& problem, const Assignments& start, const Annealing& annealing) {
   return Annealer(problem, start, annealing).run();
 }
 

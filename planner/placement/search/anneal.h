@@ -1,3 +1,4 @@
+// Improves an assignment of nodes to devices by simulated annealing.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ struct Score {
 };
 
 struct Scored {
-  Seating seating;
+  Assignments assignments;
   Score score;
 };
 
@@ -26,8 +27,8 @@ struct Annealing {
   std::uint64_t seed = 0;
 };
 
-// The best seating met on a random walk from `start`, which moves runs of neighbouring nodes and evicts others to fit.
-// With overlap, a trace of the serial sum is in the score, so that it makes no copy that gains nothing.
-Scored anneal(const Problem& problem, const Seating& start, const Annealing& annealing);
+// The best assignments met on a random walk from `start`, which moves runs of neighbouring nodes and evicts others to
+// fit. With overlap, a trace of the serial sum is in the score, so that it makes no copy that gains nothing.
+Scored anneal(const Problem& problem, const Assignments& start, const Annealing& annealing);
 
 }  // namespace tandem::search

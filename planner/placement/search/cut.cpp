@@ -8,7 +8,7 @@ namespace tandem::search {
 namespace {
 
 struct Offer {
-  Seat seat;
+  Assignment assignment;
   double ms;
 };
 
@@ -25,21 +25,22 @@ class Cutter {
   }
 
   // Deals the nodes of two devices out between them anew. The source's side is `first`.
-  void redeal(Seating& seating, int first, int second, std::int64_t& work) const {
-    Network network;
-    std::vector<int> vertices(seating.size(), elsewhere);
+  void redeal(Assignments& assignments, int first, int second, std::int64_t& work) const {
+    FlowNetwork network;
+    std::vector<int> vertices(assignments.size(), elsewhere);
     for (int node = 0; node < problem_.node_count(); ++node) {
-      if (seating[node].device != first && seating[node].device != second) continue;
+      if (assignments[node].device != first && assignments[node].device != second) continue;
       vertices[node] = network.add_vertex();
       const double on_first = offer(node, first).ms;
       const double on_second = offer(node, second).ms;
-      network.add_arc(vertices[node], Network::sink, on_first - on_second);
-      network.add_arc(Network::source, vertices[node], on_second - on_first);
+      network.add_arc(vertices[node], FlowNetwork::sink, on_first - on_second);
+      network.add_arc(FlowNetwork::source, vertices[node], on_second - on_first);
     }
-    for (const Flow& flow : problem_.flows) add_copies(network, flow, seating, vertices, first, second);
+    for (const Flow& flow : problem_.flows) add_copies(network, flow, assignments, vertices, first, second);
     const auto on_second = network.sink_side(work);
     for (int node = 0; on_second && node < problem_.node_count(); ++node) {
-      if (vertices[node] != elsewhere) seating[node] = offer(node, (*on_second)[vertices[node]] ? second : first).seat;
+      if (vertices[node] != elsewhere)
+        assignments[node] = offer(node, (*on_second)[vertices[node]] ? second : first).assignment;
     }
   }
 
@@ -65,29 +66,30 @@ class Cutter {
   }
 
   // One vertex stands for "some reader is on `second`" and one for "none is on `first`", so a copy is paid only once.
-  void add_copies(Network& network, const Flow& flow, const Seating& seating, const std::vector<int>& vertices,
-                  int first, int second) const {
+  void add_copies(FlowNetwork& network, const Flow& flow, const Assignments& assignments,
+                  const std::vector<int>& vertices, int first, int second) const {
     const int some_on_second = network.add_vertex();
     const int none_on_first = network.add_vertex();
     const int writer = vertices[flow.writer];
     std::vector<bool> is_served(problem_.devices.size());
     for (const int reader : flow.readers) {
-      const int device = seating[reader].device;
+      const int device = assignments[reader].device;
       if (vertices[reader] != elsewhere) {
-        network.add_arc(some_on_second, vertices[reader], barred);
-        network.add_arc(vertices[reader], none_on_first, barred);
+        network.add_arc(some_on_second, vertices[reader], forbidden);
+        network.add_arc(vertices[reader], none_on_first, forbidden);
       } else if (writer != elsewhere && !is_served[device]) {
         is_served[device] = true;
-        network.add_arc(writer, Network::sink, problem_.copy_ms(flow, first, device));
-        network.add_arc(Network::source, writer, problem_.copy_ms(flow, second, device));
+        network.add_arc(writer, FlowNetwork::sink, problem_.copy_ms(flow, first, device));
+        network.add_arc(FlowNetwork::source, writer, problem_.copy_ms(flow, second, device));
       }
     }
     if (writer != elsewhere) {
       network.add_arc(writer, some_on_second, problem_.copy_ms(flow, first, second));
       network.add_arc(none_on_first, writer, problem_.copy_ms(flow, second, first));
     } else {
-      network.add_arc(Network::source, some_on_second, problem_.copy_ms(flow, seating[flow.writer].device, second));
-      network.add_arc(none_on_first, Network::sink, problem_.copy_ms(flow, seating[flow.writer].device, first));
+      network.add_arc(FlowNetwork::source, some_on_second,
+                      problem_.copy_ms(flow, assignments[flow.writer].device, second));
+      network.add_arc(none_on_first, FlowNetwork::sink, problem_.copy_ms(flow, assignments[flow.writer].device, first));
     }
   }
 
@@ -98,17 +100,17 @@ class Cutter {
 
 }  // namespace
 
-Seating cut(const Problem& problem, Seating seating, double ms_per_byte, std::int64_t& work) {
+Assignments cut(const Problem& problem, Assignments assignments, double ms_per_byte, std::int64_t& work) {
   const Cutter cutter(problem, ms_per_byte);
   const int most_rounds = problem.device_count() > 2 ? 4 : 1;
   for (int round = 0; round < most_rounds; ++round) {
-    const Seating before = seating;
+    const Assignments before = assignments;
     for (int second = 1; second < problem.device_count(); ++second) {
-      for (int first = 0; first < second && work > 0; ++first) cutter.redeal(seating, first, second, work);
+      for (int first = 0; first < second && work > 0; ++first) cutter.redeal(assignments, first, second, work);
     }
-    if (seating == before) break;
+    if (assignments == before) break;
   }
-  return seating;
+  return assignments;
 }
 
 }  // namespace tandem::search

@@ -9,11 +9,11 @@ namespace {
 // Dinic's maximum flow, in integers so that it is exact.
 class Residual {
  public:
-  Residual(int vertex_count, const std::vector<Network::Arc>& arcs, std::int64_t& work)
+  Residual(int vertex_count, const std::vector<FlowNetwork::Arc>& arcs, std::int64_t& work)
       : first_(vertex_count, none), work_(work) {
     constexpr std::int64_t finite_total = std::int64_t{1} << 58;
     double total = 0;
-    for (const Network::Arc& arc : arcs) total += std::isinf(arc.cost) ? 0 : arc.cost;
+    for (const FlowNetwork::Arc& arc : arcs) total += std::isinf(arc.cost) ? 0 : arc.cost;
     for (const auto& [from, to, cost] : arcs) {
       add(from, to, std::isinf(cost) ? 4 * finite_total : std::llround(cost / total * finite_total));
       add(to, from, 0);
@@ -48,9 +48,9 @@ class Residual {
   // To the sink. Says whether the source has a way there.
   bool measure_distances() {
     distance_.assign(first_.size(), none);
-    distance_[Network::sink] = 0;
-    std::vector<int> queue{Network::sink};
-    for (std::size_t head = 0; head < queue.size() && distance_[Network::source] == none; ++head) {
+    distance_[FlowNetwork::sink] = 0;
+    std::vector<int> queue{FlowNetwork::sink};
+    for (std::size_t head = 0; head < queue.size() && distance_[FlowNetwork::source] == none; ++head) {
       for (int edge = first_[queue[head]]; edge != none; edge = edges_[edge].next, --work_) {
         const int neighbour = edges_[edge].to;
         if (edges_[edge ^ 1].room == 0 || distance_[neighbour] != none) continue;
@@ -59,16 +59,16 @@ class Residual {
       }
     }
     work_ -= std::ssize(first_) / 8;
-    return distance_[Network::source] != none;
+    return distance_[FlowNetwork::source] != none;
   }
 
   void fill_shortest_paths() {
     std::vector<int> untried = first_;
     std::vector<int> path;
     for (; work_ >= 0; --work_) {
-      const int vertex = path.empty() ? Network::source : edges_[path.back()].to;
+      const int vertex = path.empty() ? FlowNetwork::source : edges_[path.back()].to;
       int& edge = untried[vertex];
-      if (vertex == Network::sink) {
+      if (vertex == FlowNetwork::sink) {
         fill(path);
       } else if (edge == none) {
         if (path.empty()) return;
@@ -102,11 +102,11 @@ class Residual {
 
 }  // namespace
 
-void Network::add_arc(int from, int to, double cost) {
+void FlowNetwork::add_arc(int from, int to, double cost) {
   if (cost > 0 && from != to && from != sink && to != source) arcs_.push_back({from, to, cost});
 }
 
-std::optional<std::vector<bool>> Network::sink_side(std::int64_t& work) const {
+std::optional<std::vector<bool>> FlowNetwork::sink_side(std::int64_t& work) const {
   work -= 4 * std::ssize(arcs_);
   return Residual(vertex_count_, arcs_, work).sink_side();
 }

@@ -1,3 +1,4 @@
+// Finds the minimum cut of a flow network.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +7,7 @@
 
 namespace tandem::search {
 
-// A flow network, for its minimum cut.
-class Network {
+class FlowNetwork {
  public:
   static constexpr int source = 0;
   static constexpr int sink = 1;

@@ -5,9 +5,9 @@
 
 namespace tandem::search {
 
-Tally::Tally(const Problem& problem, Seating seating)
+IncrementalCost::IncrementalCost(const Problem& problem, Assignments assignments)
     : problem_(&problem),
-      seating_(std::move(seating)),
+      assignments_(std::move(assignments)),
       flows_into_(problem.nodes.size()),
       flows_from_(problem.nodes.size()),
       readers_(problem.flows.size() * problem.devices.size()),
@@ -25,36 +25,36 @@ Tally::Tally(const Problem& problem, Seating seating)
   for (int flow = 0; flow < std::ssize(problem.flows); ++flow) flows_from_[problem.flows[flow].writer].push_back(flow);
 }
 
-void Tally::move(int node, Seat seat) {
+void IncrementalCost::move(int node, Assignment assignment) {
   count(node, -1);
-  seating_[node] = seat;
+  assignments_[node] = assignment;
   count(node, 1);
 }
 
-double Tally::serial_ms() const {
+double IncrementalCost::serial_ms() const {
   double ms = copy_ms_;
   for (const Load& load : devices_) ms += load.busy_ms;
   return ms;
 }
 
-std::size_t Tally::passing_bytes(int device) const {
+std::size_t IncrementalCost::passing_bytes(int device) const {
   return devices_[device].passing.empty() ? 0 : devices_[device].passing[1];
 }
 
-std::size_t Tally::excess_bytes(int device) const {
+std::size_t IncrementalCost::excess_bytes(int device) const {
   const std::size_t bytes = resident_bytes(device) + passing_bytes(device);
   return bytes - std::min(bytes, problem_->devices[device].budget);
 }
 
-std::size_t Tally::excess_bytes() const {
+std::size_t IncrementalCost::excess_bytes() const {
   std::size_t bytes = 0;
   for (int device = 0; device < problem_->device_count(); ++device) bytes += excess_bytes(device);
   return bytes;
 }
 
-void Tally::count(int node, int sign) {
+void IncrementalCost::count(int node, int sign) {
   const Problem& problem = *problem_;
-  const auto [device, streams] = seating_[node];
+  const auto [device, streams] = assignments_[node];
   devices_[device].busy_ms += sign * problem.nodes[node][device].ms;
   double ms = streams ? problem.stream_ms(node, device) : 0;
   for (const int index : flows_into_[node]) {
@@ -62,7 +62,7 @@ void Tally::count(int node, int sign) {
     int& readers = readers_[index * problem.device_count() + device];
     readers += sign;
     const bool is_only_reader = readers == (sign > 0 ? 1 : 0);
-    if (is_only_reader) ms += problem.copy_ms(flow, seating_[flow.writer].device, device);
+    if (is_only_reader) ms += problem.copy_ms(flow, assignments_[flow.writer].device, device);
   }
   for (const int index : flows_from_[node]) {
     for (int to = 0; to < problem.device_count(); ++to) {
@@ -73,11 +73,11 @@ void Tally::count(int node, int sign) {
   if (problem.devices[device].budget != unlimited) count_memory(node, sign);
 }
 
-void Tally::count_memory(int node, int sign) {
-  const auto [device, streams] = seating_[node];
+void IncrementalCost::count_memory(int node, int sign) {
+  const auto [device, streams] = assignments_[node];
   Load& load = devices_[device];
   std::size_t largest = sign > 0 ? problem_->passing_bytes(node, device, streams) : 0;
-  for (std::size_t at = seating_.size() + node; at > 0 && load.passing[at] != largest; at /= 2) {
+  for (std::size_t at = assignments_.size() + node; at > 0 && load.passing[at] != largest; at /= 2) {
     load.passing[at] = largest;
     largest = std::max(largest, load.passing[at ^ 1]);
   }

@@ -1,3 +1,4 @@
+// The time and memory of an assignment of nodes to devices, kept up to date as single nodes move.
 #pragma once
 
 #include <vector>
@@ -6,16 +7,15 @@
 
 namespace tandem::search {
 
-// A seating with its sums of time and memory, which it keeps up to date as nodes move.
-class Tally {
+class IncrementalCost {
  public:
-  Tally(const Problem& problem, Seating seating);
+  IncrementalCost(const Problem& problem, Assignments assignments);
 
-  // The problem must allow the seat.
-  void move(int node, Seat seat);
+  // The problem must allow the assignment.
+  void move(int node, Assignment assignment);
 
   const Problem& problem() const { return *problem_; }
-  const Seating& seating() const { return seating_; }
+  const Assignments& assignments() const { return assignments_; }
   const std::vector<int>& flows_into(int node) const { return flows_into_[node]; }
   const std::vector<int>& flows_from(int node) const { return flows_from_[node]; }
   bool is_read_on(int flow, int device) const { return readers_[flow * problem_->device_count() + device] > 0; }
@@ -45,7 +45,7 @@ class Tally {
   void count_memory(int node, int sign);
 
   const Problem* problem_;
-  Seating seating_;
+  Assignments assignments_;
   std::vector<std::vector<int>> flows_into_;
   std::vector<std::vector<int>> flows_from_;
   std::vector<int> readers_;  // For each flow and device.

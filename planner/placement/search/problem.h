@@ -1,19 +1,19 @@
+// The search for a placement, in terms of plain numbers. It knows nothing of operators or kernels.
 #pragma once
 
 #include <cstddef>
 #include <limits>
 #include <vector>
 
-// The search for a placement, in terms of plain numbers. It knows nothing of operators or kernels.
 namespace tandem::search {
 
 inline constexpr int host = 0;
-inline constexpr double barred = std::numeric_limits<double>::infinity();
+inline constexpr double forbidden = std::numeric_limits<double>::infinity();
 inline constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
 // What a node takes on one device.
 struct Work {
-  double ms = barred;             // A pin bars all other devices.
+  double ms = forbidden;          // A pin bars all other devices.
   std::vector<int> weights = {};  // Into Problem::weight_bytes, each once. One that several nodes share counts once.
   std::size_t working_bytes = 0;  // Needed only while it runs.
 };
@@ -48,7 +48,7 @@ struct Problem {
 
   int node_count() const { return static_cast<int>(nodes.size()); }
   int device_count() const { return static_cast<int>(devices.size()); }
-  bool allows(int node, int device) const { return nodes[node][device].ms != barred; }
+  bool allows(int node, int device) const { return nodes[node][device].ms != forbidden; }
 
   double copy_ms(const Flow& flow, int from, int to) const {
     return from == to ? 0 : devices[from].links[to].ms(flow.bytes);
@@ -71,13 +71,13 @@ struct Problem {
 };
 
 // Where a node runs.
-struct Seat {
+struct Assignment {
   int device = host;
   bool streams = false;
 
-  friend bool operator==(const Seat&, const Seat&) = default;
+  friend bool operator==(const Assignment&, const Assignment&) = default;
 };
 
-using Seating = std::vector<Seat>;  // One for each node.
+using Assignments = std::vector<Assignment>;  // One for each node.
 
 }  // namespace tandem::search

@@ -32,33 +32,33 @@ class Searcher {
     for (int device = 0; device < problem.device_count(); ++device) starts_.push_back(all_on(problem, device));
   }
 
-  Seating with_overlap(const Seating& start) && {
+  Assignments with_overlap(const Assignments& start) && {
     starts_.push_back(start);
     return improve(overlap_effort);
   }
 
-  Seating in_turn() && {
+  Assignments in_turn() && {
     // A cut between two devices does not depend on where it starts.
     const int cuts = problem_.device_count() == 2 ? 1 : problem_.device_count();
     for (int device = 0; device < cuts; ++device) starts_.push_back(cut(problem_, starts_[device], 0, cutting_work_));
     const bool is_over_budget = !std::all_of(starts_.end() - cuts, starts_.end(), [&](auto& it) { return fits(it); });
     if (is_over_budget) price_memory();
-    return is_over_budget || problem_.device_count() > 2 ? improve(serial_effort) : best_start(false).seating;
+    return is_over_budget || problem_.device_count() > 2 ? improve(serial_effort) : best_start(false).assignments;
   }
 
  private:
-  bool fits(const Seating& seating) const { return Tally(problem_, seating).excess_bytes() == 0; }
+  bool fits(const Assignments& assignments) const { return IncrementalCost(problem_, assignments).excess_bytes() == 0; }
 
   // Finds the price of a byte at which the cut begins to fit. Alike layers all leave at that one price, so the best
   // seatings lie between the cuts just above it and just below.
   void price_memory() {
     double low = 1e-18;
     double high = 1e3;
-    Seating rich = starts_.back();
-    Seating lean = cut(problem_, rich, high, cutting_work_);
+    Assignments rich = starts_.back();
+    Assignments lean = cut(problem_, rich, high, cutting_work_);
     while (high > 1.001 * low && cutting_work_ > 0) {
       const double price = std::sqrt(low * high);
-      Seating trial = cut(problem_, lean, price, cutting_work_);
+      Assignments trial = cut(problem_, lean, price, cutting_work_);
       const bool is_enough = fits(trial);
       (is_enough ? high : low) = price;
       (is_enough ? lean : rich) = std::move(trial);
@@ -68,12 +68,12 @@ class Searcher {
   }
 
   // Of the seatings that begin as `head` and end as `tail`.
-  Seating best_splice(const Seating& head, Seating tail) const {
-    Tally tally(problem_, tail);
-    std::pair best{Score{tally.excess_bytes(), tally.serial_ms()}, 0};
+  Assignments best_splice(const Assignments& head, Assignments tail) const {
+    IncrementalCost cost(problem_, tail);
+    std::pair best{Score{cost.excess_bytes(), cost.serial_ms()}, 0};
     for (int node = 0; node < problem_.node_count(); ++node) {
-      tally.move(node, head[node]);
-      best = std::min(best, {{tally.excess_bytes(), tally.serial_ms()}, node + 1});
+      cost.move(node, head[node]);
+      best = std::min(best, {{cost.excess_bytes(), cost.serial_ms()}, node + 1});
     }
     std::copy_n(head.begin(), best.second, tail.begin());
     return tail;
@@ -81,29 +81,29 @@ class Searcher {
 
   Scored best_start(bool overlap) const {
     std::vector<Scored> scored;
-    for (const Seating& start : starts_) scored.push_back(anneal(problem_, start, {.overlap = overlap}));
+    for (const Assignments& start : starts_) scored.push_back(anneal(problem_, start, {.overlap = overlap}));
     return std::ranges::min(scored, {}, &Scored::score);
   }
 
-  Seating improve(const Effort& effort) const {
+  Assignments improve(const Effort& effort) const {
     const std::int64_t count = problem_.node_count();
     const std::int64_t work = std::min(walk_work_per_pair * count * count, effort.most_walk_work);
     std::uint64_t seed = 0;
-    const auto walk = [&](const Seating& start, double heat) {
+    const auto walk = [&](const Assignments& start, double heat) {
       return anneal(problem_, start, {effort.overlap, heat, work, seed++});
     };
     Scored best = best_start(effort.overlap);
-    if (effort.overlap && work < least_simulations * count) return best.seating;
+    if (effort.overlap && work < least_simulations * count) return best.assignments;
     for (std::size_t round = 0; round < effort.hot_walks; ++round) {
       Scored found = walk(starts_[starts_.size() - 1 - round % starts_.size()], exploring_heat);
       if (found.score < best.score) best = std::move(found);
     }
-    for (const double heat : polishing_heats) best = walk(best.seating, heat);
-    return best.seating;
+    for (const double heat : polishing_heats) best = walk(best.assignments, heat);
+    return best.assignments;
   }
 
   const Problem& problem_;
-  std::vector<Seating> starts_;
+  std::vector<Assignments> starts_;
   std::int64_t cutting_work_ = most_cutting_work;
 };
 
@@ -134,16 +134,18 @@ std::vector<int> branch_by_branch(const Dependencies& dependencies) {
   return order;
 }
 
-Seating all_on(const Problem& problem, int device) {
-  Seating seating(problem.nodes.size(), {device});
+Assignments all_on(const Problem& problem, int device) {
+  Assignments assignments(problem.nodes.size(), {device});
   for (int node = 0; node < problem.node_count(); ++node) {
-    for (int other = 0; !problem.allows(node, seating[node].device); ++other) seating[node].device = other;
+    for (int other = 0; !problem.allows(node, assignments[node].device); ++other) assignments[node].device = other;
   }
-  return seating;
+  return assignments;
 }
 
-Seating find_seating(const Problem& problem) { return Searcher(problem).in_turn(); }
+Assignments find_assignments(const Problem& problem) { return Searcher(problem).in_turn(); }
 
-Seating exploit_overlap(const Problem& problem, const Seating& start) { return Searcher(problem).with_overlap(start); }
+Assignments exploit_overlap(const Problem& problem, const Assignments& start) {
+  return Searcher(problem).with_overlap(start);
+}
 
 }  // namespace tandem::search

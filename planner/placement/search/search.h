@@ -1,3 +1,4 @@
+// The entry points of the placement search.
 #pragma once
 
 #include "base/order.h"
@@ -10,14 +11,14 @@ namespace tandem::search {
 std::vector<int> branch_by_branch(const Dependencies& dependencies);
 
 // Every node that may run on `device` there, and the others on the first device that they may.
-Seating all_on(const Problem& problem, int device);
+Assignments all_on(const Problem& problem, int device);
 
-// The seating with the least sum of times that it finds within the budgets, or else the one that exceeds them least. It
-// is never worse than any `all_on`, and exact for two devices if no budget binds. It is seeded and bounded by work, so
-// a problem always gets the same answer.
-Seating find_seating(const Problem& problem);
+// The assignments with the least sum of times that it finds within the budgets, or else those that exceed them least.
+// It is never worse than any `all_on`, and exact for two devices if no budget binds. It is seeded and bounded by work,
+// so a problem always gets the same answer.
+Assignments find_assignments(const Problem& problem);
 
 // The same for devices and links that work at the same time. It is also never worse than `start`.
-Seating exploit_overlap(const Problem& problem, const Seating& start);
+Assignments exploit_overlap(const Problem& problem, const Assignments& start);
 
 }  // namespace tandem::search

@@ -5,36 +5,36 @@
 
 namespace tandem::search {
 
-double Simulator::latency_ms(const Tally& tally) {
-  reset(tally);
-  for (int turn = 0; turn < tally.problem().node_count(); ++turn) {
+double Simulator::latency_ms(const IncrementalCost& cost) {
+  reset(cost);
+  for (int position = 0; position < cost.problem().node_count(); ++position) {
     const int node = next();
-    run(tally, node);
-    for (const int flow : tally.flows_from(node)) deliver(tally, flow, turn);
+    run(cost, node);
+    for (const int flow : cost.flows_from(node)) deliver(cost, flow, position);
   }
   return std::ranges::max(queues_, {}, &Queues::compute).compute;
 }
 
-void Simulator::reset(const Tally& tally) {
-  const Problem& problem = tally.problem();
+void Simulator::reset(const IncrementalCost& cost) {
+  const Problem& problem = cost.problem();
   nodes_.assign(problem.nodes.size(), {.needed_by = problem.node_count()});
   queues_.assign(problem.devices.size(), {});
   arrivals_.resize(problem.devices.size());
   awaited_ = -1;
   for (int node = problem.node_count() - 1; node >= 0; --node) {
     Progress& progress = nodes_[node];
-    if (tally.seating()[node].device != host) progress.needed_by = node;
-    for (const int flow : tally.flows_into(node)) {
+    if (cost.assignments()[node].device != host) progress.needed_by = node;
+    for (const int flow : cost.flows_into(node)) {
       int& needed_by = nodes_[problem.flows[flow].writer].needed_by;
       needed_by = std::min(needed_by, progress.needed_by);
       ++progress.unissued;
     }
-    if (progress.unissued == 0) make_ready(tally, node);
+    if (progress.unissued == 0) make_ready(cost, node);
   }
 }
 
-void Simulator::make_ready(const Tally& tally, int node) {
-  if (tally.seating()[node].device != host) {
+void Simulator::make_ready(const IncrementalCost& cost, int node) {
+  if (cost.assignments()[node].device != host) {
     for_devices_.emplace(node, node);
   } else if (nodes_[node].blocker > awaited_) {
     blocked_.emplace(nodes_[node].blocker, node);
@@ -58,33 +58,33 @@ int Simulator::next() {
   return pop(for_host_);
 }
 
-void Simulator::run(const Tally& tally, int node) {
-  const auto [device, streams] = tally.seating()[node];
+void Simulator::run(const IncrementalCost& cost, int node) {
+  const auto [device, streams] = cost.assignments()[node];
   Queues& queues = queues_[device];
   double start = std::max({nodes_[node].inputs_ready, queues.compute, queues_[host].compute});
   if (streams) {
-    queues.upload = std::max(queues.upload, queues.room_to_stream) + tally.problem().stream_ms(node, device);
+    queues.upload = std::max(queues.upload, queues.room_to_stream) + cost.problem().stream_ms(node, device);
     start = std::max(start, queues.upload);
   }
-  queues.compute = start + tally.problem().nodes[node][device].ms;
+  queues.compute = start + cost.problem().nodes[node][device].ms;
   if (streams) queues.room_to_stream = std::exchange(queues.last_streamer, queues.compute);
 }
 
-void Simulator::deliver(const Tally& tally, int index, int turn) {
-  const Problem& problem = tally.problem();
+void Simulator::deliver(const IncrementalCost& cost, int index, int position) {
+  const Problem& problem = cost.problem();
   const Flow& flow = problem.flows[index];
-  const int from = tally.seating()[flow.writer].device;
+  const int from = cost.assignments()[flow.writer].device;
   arrivals_[from] = queues_[from].compute;
   for (int to = 0; to < problem.device_count(); ++to) {
-    if (to == from || !tally.is_read_on(index, to)) continue;
+    if (to == from || !cost.is_read_on(index, to)) continue;
     double& link = to == host ? queues_[from].download : queues_[to].upload;
     arrivals_[to] = link = std::max(link, arrivals_[from]) + problem.copy_ms(flow, from, to);
   }
   for (const int reader : flow.readers) {
     Progress& progress = nodes_[reader];
-    progress.inputs_ready = std::max(progress.inputs_ready, arrivals_[tally.seating()[reader].device]);
-    if (from != host) progress.blocker = turn;
-    if (--progress.unissued == 0) make_ready(tally, reader);
+    progress.inputs_ready = std::max(progress.inputs_ready, arrivals_[cost.assignments()[reader].device]);
+    if (from != host) progress.blocker = position;
+    if (--progress.unissued == 0) make_ready(cost, reader);
   }
 }
 

@@ -1,3 +1,4 @@
+// Estimates the latency of an assignment of nodes to devices when devices and copies overlap.
 #pragma once
 
 #include <functional>
@@ -12,7 +13,7 @@ namespace tandem::search {
 // work goes out as early as it can, and the host first does what devices wait for, and blocks last.
 class Simulator {
  public:
-  double latency_ms(const Tally& tally);
+  double latency_ms(const IncrementalCost& cost);
 
  private:
   // Nodes by rising key, then in their own order.
@@ -21,7 +22,7 @@ class Simulator {
   struct Progress {
     int unissued = 0;   // Flows into it whose writers are not yet issued.
     int needed_by = 0;  // The first node on a device that depends on it.
-    int blocker = -1;   // The turn of the last node on a device that it reads from.
+    int blocker = -1;   // The position of the last node on a device that it reads from.
     double inputs_ready = 0;
   };
 
@@ -34,11 +35,11 @@ class Simulator {
     double room_to_stream = 0;
   };
 
-  void reset(const Tally& tally);
-  void make_ready(const Tally& tally, int node);
+  void reset(const IncrementalCost& cost);
+  void make_ready(const IncrementalCost& cost, int node);
   int next();
-  void run(const Tally& tally, int node);
-  void deliver(const Tally& tally, int flow, int turn);
+  void run(const IncrementalCost& cost, int node);
+  void deliver(const IncrementalCost& cost, int flow, int position);
 
   std::vector<Progress> nodes_;
   std::vector<Queues> queues_;
@@ -46,7 +47,7 @@ class Simulator {
   Heap for_devices_;
   Heap for_host_;
   Heap blocked_;
-  int awaited_ = -1;  // The latest turn that the host has waited for.
+  int awaited_ = -1;  // The latest position that the host has waited for.
 };
 
 }  // namespace tandem::search

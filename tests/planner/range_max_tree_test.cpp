@@ -13,16 +13,16 @@ TEST_CASE("Heights agree with a plain row of numbers", "[heights]") {
   for (int count = 1; count < 40; ++count) {
     std::vector<std::int64_t> plain(count);
     for (std::int64_t& height : plain) height = below(100);
-    Heights heights(plain);
+    RangeMaxTree values(plain);
     for (int round = 0; round < 50; ++round) {
       const auto [begin, end] = std::minmax({below(count + 1), below(count + 1)});
       const int amount = below(41) - 20;
-      heights.raise(begin, end, amount);
+      values.raise(begin, end, amount);
       for (int index = begin; index < end; ++index) plain[index] += amount;
 
       const auto [first, last] = std::minmax({below(count), below(count)});
-      REQUIRE(heights.highest(first, last + 1) == *std::max_element(&plain[first], &plain[last] + 1));
-      REQUIRE(heights.highest() == std::ranges::max(plain));
+      REQUIRE(values.highest(first, last + 1) == *std::max_element(&plain[first], &plain[last] + 1));
+      REQUIRE(values.highest() == std::ranges::max(plain));
     }
   }
 }
