@@ -22,10 +22,10 @@ TEST_CASE("Items are sorted by their dependencies, ties by number") {
 
 TEST_CASE("The members of a group take turns by number, unless one depends on another") {
   // 0 waits for 2, so 1 would come first.
-  CHECK(sort_with_turns({{2}, {}, {}}, {}).items == std::vector{1, 2, 0});
-  CHECK(sort_with_turns({{2}, {}, {}}, {{0, 1}}).items == std::vector{2, 0, 1});
-  CHECK(sort_with_turns({{2}, {}, {1}}, {{0, 1}}).items == std::vector{1, 2, 0});
-  CHECK(sort_with_turns({{}, {3}, {0}, {0}}, {{1, 2}}).items == std::vector{0, 3, 1, 2});
+  CHECK(sort_with_ordered_groups({{2}, {}, {}}, {}).items == std::vector{1, 2, 0});
+  CHECK(sort_with_ordered_groups({{2}, {}, {}}, {{0, 1}}).items == std::vector{2, 0, 1});
+  CHECK(sort_with_ordered_groups({{2}, {}, {1}}, {{0, 1}}).items == std::vector{1, 2, 0});
+  CHECK(sort_with_ordered_groups({{}, {3}, {0}, {0}}, {{1, 2}}).items == std::vector{0, 3, 1, 2});
 }
 
 TEST_CASE("A builder orders nodes, finds weights and completes attributes") {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "runtime/auto_place/auto_place.h"
 #include "runtime/measure/explain.h"
 
 namespace tandem::test {
@@ -131,7 +132,7 @@ PlanSummary check_within(const RandomCase& given, const DeviceBytes& budgets) {
 Meter::Meter() : record_(std::make_shared<Record>()) {}
 
 std::shared_ptr<const Program> Meter::load(const Graph& graph, const Options& options) const {
-  return std::make_shared<const Program>(Compiler(graph, options), [&](DeviceId id, const Options& given) {
+  return std::make_shared<const Program>(compile(graph, options), [&](DeviceId id, const Options& given) {
     return std::make_shared<MeteredDevice>(open_device(id, given), record_);
   });
 }
@@ -161,7 +162,7 @@ PlanSummary::Device memory_on(DeviceId device, const PlanSummary& summary) {
 DeviceBytes check_smallest_budgets(const RandomCase& given, const std::vector<DeviceId>& devices) {
   DeviceBytes budgets;
   for (const DeviceId device : devices) budgets[device] = 0;
-  const std::size_t stages = Compiler(given.file.build(), given.options).staging().stages.size();
+  const std::size_t stages = compile(given.file.build(), given.options).staging().stages.size();
   // Each stage of each of two runs may name the accelerators' budgets, and then the host's.
   const std::size_t most_refusals = (stages > 1 ? 2 * stages : 1) * (devices.size() > 1 ? 2 : 1);
   for (std::size_t refusals = 0;; ++refusals) {
@@ -176,7 +177,7 @@ DeviceBytes check_smallest_budgets(const RandomCase& given, const std::vector<De
 }
 
 int check_falling_budgets(const RandomCase& given, DeviceId device) {
-  const PlanSummary summary = explain(Compiler(given.file.build(), given.options));
+  const PlanSummary summary = explain(compile(given.file.build(), given.options));
   const PlanSummary::Device unbounded = memory_on(device, summary);
   const std::size_t all = unbounded.weight_bytes + unbounded.arena_bytes + unbounded.output_bytes;
   if (all == 0) return 0;
