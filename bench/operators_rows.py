@@ -214,6 +214,7 @@ def pools() -> Iterator[Row]:
         "2x2 by 2": (IMAGE, 2, 2, 0),
         "3x3": (DEEP, 3, 1, 1),
         "5x5": ((1, 256, 20, 20), 5, 1, 2),
+        "13x13": ((1, 512, 13, 13), 13, 1, 6),
         "7x7 whole": ((4, 1024, 7, 7), 7, 1, 0),
         "20x20 by 20": (IMAGE, 20, 20, 0),
         "3x3 of a photo": (PHOTO, 3, 1, 1),
@@ -231,7 +232,9 @@ def pools() -> Iterator[Row]:
         yield from rows("MaxPool", (*REALS, *BYTES) if usual else SINGLE, variant, Random(shape), **window)
         yield from rows("AveragePool", REALS if usual else SINGLE, variant, Random(shape), **window)
         if variant.endswith("2 by 2"):
-            yield from rows("MaxPool", SINGLE, f"{variant} with indices", Random(shape), outputs=2, **window)
+            yield from rows(
+                "MaxPool", (*SINGLE, "float16"), f"{variant} with indices", Random(shape), outputs=2, **window
+            )
     x = Random(IMAGE)
     yield from rows("MaxPool", SINGLE, "dilated", x, kernel_shape=[3, 3], dilations=[2, 2], ceil_mode=1)
     yield from rows("AveragePool", SINGLE, "with padding", x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
@@ -412,6 +415,9 @@ def convolutions() -> Iterator[Row]:
         "2x2 by 2": ((1, 128, 28, 28), weights(128, 64, 2, 2), {"strides": [2, 2]}),
         "4x4 by 2": ((1, 64, 28, 28), weights(64, 32, 4, 4), {"strides": [2, 2], "pads": [1] * 4}),
         "1-D": ((1, 128, 200), weights(128, 64, 16), {"strides": [8], "pads": [4, 4]}),
+        "inverse STFT": ((1, 514, 100), weights(514, 1, 1024), {"strides": [256]}),
+        "1-D depthwise": ((1, 128, 2000), weights(128, 1, 12), {"strides": [2], "group": 128}),
+        "1-D to one channel": ((1, 512, 500), weights(512, 1, 16), {"strides": [8]}),
         "3-D": ((1, 32, 8, 16, 16), weights(32, 16, 2, 2, 2), {"strides": [2, 2, 2]}),
     }
     for variant, (shape, filters, attributes) in layers.items():

@@ -138,6 +138,7 @@ struct Plan {
   std::vector<Segment> segments;
   int event_count = 0;
   DeviceBytes carried_bytes = {};  // Of the inputs and outputs that the Session holds, not the caller.
+  std::size_t constant_bytes = 0;  // Of the constants that were made on the host for these shapes.
   std::size_t output_bytes = 0;    // Of the caller's outputs that Tandem allocates, on the host.
 
   // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.

@@ -13,7 +13,11 @@ ReplyLimit::ReplyLimit(const Inference& inference, std::size_t most_bytes) : mos
 
 void ReplyLimit::add(std::size_t index, const tandem::TensorType& type) {
   const auto found = shares_.find(index);
-  if (found == shares_.end()) return;
+  if (found == shares_.end()) {
+    if (type.bytes() <= most_bytes_) return;
+    throw Refusal(413, "the model would also compute an output of " + to_string(type) + ", which is over " +
+                           std::to_string(most_bytes_) + " bytes; ask for less, or raise --max-reply-size");
+  }
   const Inference::Output& output = *found->second.output;
   const std::size_t bytes = about("output", output.name, [&] { return most_encoded_bytes(type, output.binary); });
   bytes_ += bytes - std::exchange(found->second.bytes, bytes);

@@ -15,7 +15,8 @@ class ReplyLimit {
   // `inference` must outlive it.
   ReplyLimit(const Inference& inference, std::size_t most_bytes);
 
-  // For tandem::RunOptions::check_output. Throws a Refusal once the reply could be over the limit.
+  // For tandem::RunOptions::check_output. Throws a Refusal once the reply, or an output that it leaves out, could be
+  // over the limit.
   void add(std::size_t index, const tandem::TensorType& type);
 
  private:

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/flops.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/nn/window.h"
 #include "kernels/cpu/families.h"
@@ -198,7 +199,8 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
                       .outputs = {channels_last(call.outputs[0].shape())},
                       .kernel = kernel};
   choice.outputs.resize(call.outputs.size());
-  choice.slowdown = 30;  // Each input is read by a few windows, with one addition for each load.
+  constexpr double flops_of_a_tap = 12;
+  choice.slowdown = flops_of_a_tap * taps * static_cast<double>(call.outputs[0].type.count()) / flops_of(call);
   return choice;
 }
 

@@ -108,11 +108,14 @@ struct OverlapAdd : Arrays {
     // Calls visit(place) for each tap of a patch that falls on the output.
     template <class Visit>
     TANDEM_PORTABLE void for_each_tap(Index index, Index place, const Visit& visit) const {
-      Index start = position(index) + pad_begin;
+      const Index start = position(index) + pad_begin;
+      const bool skips = dilation == 1 && start >= 0;  // Then only every stride-th tap can fall there.
       TANDEM_ROLLED
-      for (Index tap = 0; tap < kernel && start >= 0; ++tap, start -= dilation) {
-        const Index point = stride.divide(start);
-        if (point * stride.value == start && point < points) visit(place + point * point_stride + tap * tap_stride);
+      for (Index tap = skips ? stride.remainder(start) : 0; tap < kernel && tap * dilation <= start;
+           tap += skips ? stride.value : 1) {
+        const Index point = stride.divide(start - tap * dilation);
+        if (point * stride.value == start - tap * dilation && point < points)
+          visit(place + point * point_stride + tap * tap_stride);
       }
     }
   };
@@ -121,13 +124,17 @@ struct OverlapAdd : Arrays {
   Walk planes;  // From an output to the patches of its image and channel,
   Walk biases;  // and to its bias.
 
+  // Calls visit(place) for each element of the patches that falls on an output.
+  template <class Visit>
+  TANDEM_PORTABLE void for_each_term(Index index, const Visit& visit) const {
+    axes[0].for_each_tap(index, planes(index), [&](Index layer) {
+      axes[1].for_each_tap(index, layer, [&](Index row) { axes[2].for_each_tap(index, row, visit); });
+    });
+  }
+
   TANDEM_PORTABLE void operator()(Index index) const {
     double sum = arrays[bias] ? load<double>(arrays[bias], biases(index)) : 0;
-    axes[0].for_each_tap(index, planes(index), [&](Index layer) {
-      axes[1].for_each_tap(index, layer, [&](Index row) {
-        axes[2].for_each_tap(index, row, [&](Index place) { sum += load<double>(arrays[patches], place); });
-      });
-    });
+    for_each_term(index, [&](Index place) { sum += load<double>(arrays[patches], place); });
     store(arrays[output], index, sum);
   }
 };

@@ -20,6 +20,8 @@ class FoldingLimit {
   // limit.
   FoldingLimit within(std::uint64_t budget) const;
 
+  std::uint64_t made_bytes() const { return made_bytes_; }
+
   void make(const TensorType& type);
 
   // The call's arithmetic and its outputs.

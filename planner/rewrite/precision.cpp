@@ -48,17 +48,18 @@ bool suits_half(const Call& call, const Retyper& retyper) {
 
 bool has_half_outputs(const TypedNode& node) {
   const Call& call = node.calls.front();
-  const auto fits = [](const Operand& output) { return !output || is_half(output.dtype()); };
-  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") && std::ranges::all_of(call.outputs, fits);
+  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") && is_half(call.outputs.front().dtype());
 }
 
 class Widener {
  public:
-  Widener(TypedGraph& graph, const Targets& targets) : retyper_(graph, DType::float32), targets_(targets) {}
+  Widener(TypedGraph& graph, const Targets& targets)
+      : values_(graph.values), retyper_(graph, DType::float32), targets_(targets) {}
 
   void run() {
     for (TypedNode& node : retyper_.nodes()) {
-      if (has_half_outputs(node)) {
+      if (has_half_outputs(node) ||
+          (widens_reals(node.calls.front()) && has_twin_for(node.device, node.calls.front().inputs[0]))) {
         add(std::move(node));
       } else {
         retyper_.keep(std::move(node));
@@ -69,27 +70,40 @@ class Widener {
 
  private:
   void add(TypedNode node) {
-    const Call& call = node.calls.front();
-    const auto is_magnified = [&](const Operand& operand) { return magnified_.contains(operand.value); };
-    // Other values cross a link in 16 bits.
-    const auto reads_twin = [&, device = node.device](const Operand& input) {
-      return retyper_.twin_device(input) == device || is_magnified(input);
+    Call& call = node.calls.front();
+    const auto is_magnified = [&](const Operand& operand) {
+      return magnified_.contains(operand.value) || overflowed(operand);
     };
-    const bool moves = call.op->view || is_among(moving_operators, call);
+    const auto reads_twin = [&, device = node.device](const Operand& input) { return has_twin_for(device, input); };
+    const bool moves = only_moves_elements(call);
     const bool squares = call.is("Mul") && call.inputs[0].value == call.inputs[1].value;
     const bool magnifies = squares || is_among(magnifying_operators, call) ||
                            (!is_among(heavy_operators, call) && std::ranges::any_of(call.inputs, is_magnified));
-    const bool widens =
-        moves ? mostly_moves_twins(call, reads_twin) : magnifies || targets_(node.device).prefers_single();
+    const bool widens = moves ? mostly_moves_twins(call, reads_twin)
+                              : magnifies || call.is("Cast") || targets_(node.device).prefers_single();
     if (!widens) return retyper_.keep(std::move(node));
 
     for (const Operand& output : call.outputs) {
       if (output && magnifies) magnified_.insert(output.value);
     }
+    for (Operand& input : call.inputs) {
+      if (overflowed(input)) input = values_[values_[input.value].unrounded].operand;
+    }
     const auto changes = [moves](const Operand& operand) {
       return is_half(operand.dtype()) && (moves || !operand.constant);
     };
     retyper_.retype(std::move(node), changes, reads_twin);
+  }
+
+  // Other values cross a link in 16 bits.
+  bool has_twin_for(DeviceId device, const Operand& input) const {
+    return retyper_.twin_device(input) == device || magnified_.contains(input.value) || overflowed(input);
+  }
+
+  // Whether it is a folded constant that float16 could not hold.
+  bool overflowed(const Operand& input) const {
+    const ValueId unrounded = input.dtype() == DType::float16 ? values_[input.value].unrounded : no_value;
+    return unrounded != no_value && overflows_half(values_[unrounded].operand.constant);
   }
 
   // A table or a cache stays in 16 bits.
@@ -101,12 +115,20 @@ class Widener {
     return surplus > 0;
   }
 
+  const std::vector<TypedValue>& values_;
   Retyper retyper_;
   const Targets& targets_;
   std::set<ValueId> magnified_;  // Values that may be out of float16's range.
 };
 
 }  // namespace
+
+bool only_moves_elements(const Call& call) { return call.op->view || is_among(moving_operators, call); }
+
+bool widens_reals(const Call& call) {
+  if (!call.is("Cast") || !is_half(call.inputs[0].dtype())) return false;
+  return is_floating(call.outputs[0].dtype()) && !is_half(call.outputs[0].dtype());
+}
 
 void use_single_precision(TypedGraph& graph, const Targets& targets) {
   if (std::ranges::any_of(graph.nodes, has_half_outputs)) Widener(graph, targets).run();

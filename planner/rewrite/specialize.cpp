@@ -6,6 +6,7 @@
 #include "base/reals.h"
 #include "base/text.h"
 #include "graph/inputs.h"
+#include "planner/rewrite/precision.h"
 
 namespace tandem {
 namespace {
@@ -20,12 +21,11 @@ bool has_shape_inputs(const Call& call) {
 class Specializer final : public Expansion {
  public:
   Specializer(const Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate,
-              const FoldingLimit& limit, std::optional<std::int64_t> most_folded = {})
+              const FoldingLimit& limit)
       : graph_(graph),
         placement_(placement),
         targets_(targets),
         evaluate_(evaluate),
-        most_folded_(most_folded),
         folding_limit_(limit),
         typed_ids_(graph.values.size(), not_visited) {
     typed_.values.reserve(graph.values.size());
@@ -60,6 +60,11 @@ class Specializer final : public Expansion {
     });
   }
 
+  Operand unrounded_of(const Operand& operand) const {
+    const ValueId id = operand ? typed_.values[operand.value].unrounded : no_value;
+    return id == no_value ? Operand() : typed_.values[id].operand;
+  }
+
   Operand operand_of(ValueId id) const {
     return id == no_value || is_absent(id) ? Operand() : typed_.values[typed_ids_[id]].operand;
   }
@@ -79,6 +84,7 @@ class Specializer final : public Expansion {
 
   TypedGraph finish() && {
     for (const ValueId output : graph_.outputs) typed_.outputs.push_back(typed_ids_[output]);
+    typed_.constant_bytes = folding_limit_.made_bytes();
     return std::move(typed_);
   }
 
@@ -157,16 +163,14 @@ class Specializer final : public Expansion {
     }
     const std::vector<TensorType> types = call.op->infer(call);
     bool has_elements = false;
-    bool may_fold = !call.op->own_kernel;
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
       if (!call.outputs[i]) continue;
       has_elements |= types.at(i).count() > 0;
-      may_fold &= !most_folded_ || types[i].count() <= *most_folded_;
       call.outputs[i] = make_value(types[i]);
     }
     const DeviceId device = placement_.nodes[origin_].device;
     const bool known =
-        may_fold && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+        !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
     if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
       return call.op->decompose(call, *this);
     }
@@ -203,17 +207,17 @@ class Specializer final : public Expansion {
 
   // As in a run, 16-bit arithmetic is not rounded between two nodes.
   bool folds_in_float32(const Call& call) const {
-    if (call.is("Cast") || !is_half(call.outputs.front().dtype())) return false;
-    return call.op->elementwise || call.op->name.starts_with("Reduce") ||
-           std::ranges::any_of(call.inputs, [&](const Operand& input) { return unrounded_.contains(input.value); });
+    const bool has_unrounded =
+        std::ranges::any_of(call.inputs, [&](const Operand& in) { return bool(unrounded_of(in)); });
+    if (call.is("Cast")) return has_unrounded && widens_reals(call);
+    return is_half(call.outputs.front().dtype()) && (has_unrounded || !only_moves_elements(call));
   }
 
   std::vector<Operand> fold_in_float32(Call call) {
     std::vector<Operand> outputs = call.outputs;
     for (Operand& input : call.inputs) {
       if (!is_half(input.dtype())) continue;
-      const auto found = unrounded_.find(input.value);
-      input = found != unrounded_.end() ? found->second : constant(convert_reals(input.constant, DType::float32));
+      input = unrounded_of(input) ? unrounded_of(input) : constant(convert_reals(input.constant, DType::float32));
     }
     for (Operand& output : call.outputs) {
       if (is_half(output.dtype())) output = make_value({DType::float32, output.shape()});
@@ -222,7 +226,7 @@ class Specializer final : public Expansion {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       Operand& output = outputs[i];
       if (!output) continue;
-      if (is_half(output.dtype())) unrounded_[output.value] = results[i];
+      if (is_half(output.dtype())) typed_.values[output.value].unrounded = results[i].value;
       output.constant = convert_reals(results[i].constant, output.dtype());
       typed_.values[output.value].operand = output;
     }
@@ -250,12 +254,10 @@ class Specializer final : public Expansion {
   const Placement& placement_;
   const Targets& targets_;
   const Evaluator& evaluate_;
-  std::optional<std::int64_t> most_folded_;
   FoldingLimit folding_limit_;
   TypedGraph typed_;
   std::vector<ValueId> typed_ids_;                                     // For each of the graph's values.
   std::unordered_map<ValueId, std::shared_ptr<const Tensor>> owners_;  // Of constants that are or have views.
-  std::unordered_map<ValueId, Operand> unrounded_;                     // The float32 form of each folded 16-bit value.
   int origin_ = no_node;
 };
 
@@ -272,15 +274,20 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
     specializer.visit(static_cast<int>(index));
     if (!placement.nodes[index].folded) continue;
     for (const ValueId output : node.outputs) {
-      if (output != no_value) graph.values[output].constant = specializer.operand_of(output).constant;
+      // One that float16 cannot hold is folded again for each plan, whose nodes may read it in float32.
+      const Operand result = specializer.operand_of(output);
+      if (output == no_value ||
+          (result.dtype() == DType::float16 && overflows_half(specializer.unrounded_of(result).constant)))
+        continue;
+      graph.values[output].constant = result.constant;
     }
   }
 }
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingLimit& limit, std::optional<std::int64_t> most_folded) {
-  Specializer specializer(graph, placement, targets, evaluate, limit, most_folded);
+                      const FoldingLimit& limit) {
+  Specializer specializer(graph, placement, targets, evaluate, limit);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();

@@ -14,9 +14,8 @@ namespace tandem {
 void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate);
 
 // Infers, expands and folds the nodes of one stage in `order`, for these inputs.
-// A result of more than `most_folded` elements is left for the run, so no shape may depend on it.
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
                       const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingLimit& limit, std::optional<std::int64_t> most_folded = {});
+                      const FoldingLimit& limit);
 
 }  // namespace tandem

@@ -27,6 +27,7 @@ struct TypedValue {
   bool in_file = false;  // Otherwise it is a step within an expanded node, and bears that node's name.
   Operand operand = {};
   std::optional<std::int64_t> storage_id = {};
+  ValueId unrounded = no_value;  // For a 16-bit constant that was folded: the same in float32.
 };
 
 // A graph for one set of input shapes: every type is known, and only the work that the outputs need is left.
@@ -35,6 +36,7 @@ struct TypedGraph {
   std::vector<TypedNode> nodes;    // In dependency order.
   std::vector<ValueId> inputs;     // Here and in `outputs`, no_value stands for an absent one.
   std::vector<ValueId> outputs;
+  std::size_t constant_bytes = 0;  // As in Plan.
 };
 
 // Drops the nodes that no output needs. None may be fused yet.

@@ -39,10 +39,10 @@ bool is_small(const TensorType& type) {
   return count && *count <= most_elements;
 }
 
-ValueInfo facts_of(const TensorType& type) { return {type.dtype, Sizes(type.shape.begin(), type.shape.end())}; }
+ValueInfo info_of(const TensorType& type) { return {type.dtype, Sizes(type.shape.begin(), type.shape.end())}; }
 
-ValueInfo facts_of(const Tensor& constant) {
-  ValueInfo info = facts_of(constant.type());
+ValueInfo info_of(const Tensor& constant) {
+  ValueInfo info = info_of(constant.type());
   info.constant = constant;
   if (!is_small(constant.type())) return info;
   for_index_type(constant.dtype(), [&]<class T>(T /*element*/) {
@@ -67,17 +67,22 @@ ValueInfo either_of(const ValueInfo& a, const ValueInfo& b) {
 class Inferrer {
  public:
   Inferrer(const Graph& graph, const Evaluator& evaluate)
-      : graph_(graph), evaluate_(evaluate), facts_(graph.values.size()) {}
+      : graph_(graph), evaluate_(evaluate), infos_(graph.values.size()) {}
 
-  Inference run() && {
+  Inference run(std::span<const Binding> inputs) && {
     for (std::size_t id = 0; id < graph_.values.size(); ++id) {
-      if (graph_.values[id].constant) facts_[id] = facts_of(graph_.values[id].constant);
+      if (graph_.values[id].constant) infos_[id] = info_of(graph_.values[id].constant);
     }
     Inference inference{.names = set_inputs()};
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      const auto& [type, device, elements, absent] = inputs[index];
+      infos_[graph_.inputs[index]] =
+          absent ? ValueInfo{.absent = true} : completed(elements ? info_of(elements) : info_of(type));
+    }
     for (const Node& node : graph_.nodes) {
       if (!graph_.is_evaluated(node)) visit(node);
     }
-    for (const ValueId output : graph_.outputs) inference.outputs.push_back(facts_[output]);
+    for (const ValueId output : graph_.outputs) inference.outputs.push_back(infos_[output]);
     return inference;
   }
 
@@ -91,17 +96,17 @@ class Inferrer {
       names.push_back(dim.symbol);
       return named[dim.symbol] = Size::symbol(symbols_++);
     };
-    for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
+    for (std::size_t index = 0; index < graph_.input_specs.size(); ++index) {
       ValueInfo info{graph_.input_specs[index].dtype, Sizes()};
       for (const Dim& dim : graph_.input_specs[index].dims) info.shape->push_back(size_of_dim(dim));
-      facts_[graph_.inputs[index]] = completed(std::move(info));
+      infos_[graph_.inputs[index]] = completed(std::move(info));
     }
     return names;
   }
 
   void visit(const Node& node) {
     InferenceContext context{node};
-    for (const ValueId input : node.inputs) context.inputs.push_back(input == no_value ? nullptr : &facts_[input]);
+    for (const ValueId input : node.inputs) context.inputs.push_back(input == no_value ? nullptr : &infos_[input]);
     const auto any_input = [&](bool ValueInfo::* flag) {
       return std::ranges::any_of(context.inputs,
                                  [&](const ValueInfo* input) { return input != nullptr && input->*flag; });
@@ -116,12 +121,12 @@ class Inferrer {
       if (absent) {
         info.absent = true;
       } else if (node.op->own_kernel) {
-        info = own_types ? facts_of(own_types->at(context.output)) : ValueInfo{.opaque = true};
+        info = own_types ? info_of(own_types->at(context.output)) : ValueInfo{.opaque = true};
       } else {
         info = attempt([&] { return derive(context); }).value_or(ValueInfo());
         info.opaque |= opaque;
       }
-      facts_[node.outputs[context.output]] = completed(std::move(info));
+      infos_[node.outputs[context.output]] = completed(std::move(info));
     }
   }
 
@@ -139,7 +144,7 @@ class Inferrer {
     if (can_evaluate(context)) {
       Call call = context.fixed_call();
       call.outputs[0].type = call.op->infer(call).at(0);
-      return facts_of(evaluate_(call).at(0));
+      return info_of(evaluate_(call).at(0));
     }
     for_index_type(type->dtype, [&]<class T>(T /*element*/) {
       const std::optional<Sizes> elements = attempt([&] { return elements_of_output(context, *type); });
@@ -177,12 +182,14 @@ class Inferrer {
 
   const Graph& graph_;
   const Evaluator& evaluate_;
-  std::vector<ValueInfo> facts_;  // For each value.
+  std::vector<ValueInfo> infos_;  // For each value.
   int symbols_ = 0;
 };
 
 }  // namespace
 
-Inference infer_outputs(const Graph& graph, const Evaluator& evaluate) { return Inferrer(graph, evaluate).run(); }
+Inference infer_outputs(const Graph& graph, const Evaluator& evaluate, std::span<const Binding> inputs) {
+  return Inferrer(graph, evaluate).run(inputs);
+}
 
 }  // namespace tandem::symbolic

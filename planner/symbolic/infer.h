@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/target.h"
+#include "planner/plan.h"
 #include "planner/symbolic/value_info.h"
 
 namespace tandem::symbolic {
@@ -16,6 +17,7 @@ struct Inference {
 };
 
 // Symbolic shape inference: what holds for the graph's outputs in every run that succeeds, whatever its free sizes.
-Inference infer_outputs(const Graph& graph, const Evaluator& evaluate);
+// With `inputs`, it holds for the runs that have those.
+Inference infer_outputs(const Graph& graph, const Evaluator& evaluate, std::span<const Binding> inputs = {});
 
 }  // namespace tandem::symbolic

@@ -107,12 +107,11 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   return inputs;
 }
 
-TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs,
-                                std::optional<std::int64_t> most_folded) const {
+TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs) const {
   const auto budget = budgets_.find(host_device);
-  return tandem::specialize(
-      stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs, targets_, evaluate_,
-      budget == budgets_.end() ? folding_limit_ : folding_limit_.within(budget->second), most_folded);
+  return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
+                            targets_, evaluate_,
+                            budget == budgets_.end() ? folding_limit_ : folding_limit_.within(budget->second));
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
@@ -145,6 +144,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};
+  plan.constant_bytes = typed.constant_bytes;
   const auto note_if_carried = [&](int slot, const Binding& binding) {
     if (slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs))
       plan.carried_bytes[binding.device] += binding.type.bytes();

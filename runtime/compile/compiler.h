@@ -33,6 +33,7 @@ class Compiler {
 
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
+  const Evaluator& evaluator() const { return evaluate_; }
   const DeviceBytes& budgets() const { return budgets_; }
 
   // From Options::costs, or else estimates.
@@ -54,8 +55,7 @@ class Compiler {
   Plan plan_from_host(const Shapes& shapes = {}, const MemoryInUse& in_use = {}) const;
 
   // A stage's nodes for these inputs, before fusion. See tandem::specialize.
-  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs,
-                        std::optional<std::int64_t> most_folded = {}) const;
+  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs) const;
 
   // Gives every node's device, and the kernels, copies and memory of the first stage.
   PlanSummary summarize(const Plan& from_host) const;

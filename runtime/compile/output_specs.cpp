@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/registry.h"
 #include "planner/symbolic/infer.h"
 
 namespace tandem {
@@ -53,7 +52,7 @@ std::vector<OutputSpec> describe_outputs(const Compiler& compiler, const Plan* f
   std::optional<symbolic::Inference> inference;
   for (std::size_t index = 0; index < specs.size(); ++index) {
     if (!specs[index].dims) {
-      if (!inference) inference = symbolic::infer_outputs(graph, make_evaluator(compiler.options()));
+      if (!inference) inference = symbolic::infer_outputs(graph, compiler.evaluator());
       const OutputSpec declared = graph.declared_outputs.empty() ? OutputSpec() : graph.declared_outputs[index];
       specs[index] = describe_output(inference->outputs[index], declared, inference->names);
     }

@@ -9,6 +9,15 @@
 
 namespace tandem {
 
+namespace {
+
+// The memory that a plan needs on an arena's device for its own shapes.
+std::size_t footprint_of(const Plan& plan, const Arena& arena) {
+  return arena.bytes + (arena.device.is_host() ? plan.constant_bytes : 0);
+}
+
+}  // namespace
+
 Executor::Executor(std::shared_ptr<const Program> program)
     : program_(std::move(program)),
       resources_(*program_),
@@ -92,7 +101,7 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   plan->run(given, results, run.hooks);
   for (const Arena& arena : loaded.plan.arenas) {
     std::size_t& needed = footprints_[arena.device].needed;
-    needed = std::max(needed, arena.bytes);
+    needed = std::max(needed, footprint_of(loaded.plan, arena));
   }
   return true;
 }
@@ -126,9 +135,14 @@ void Executor::release_memory() {
 
 void Executor::shrink_after(const Executor& runner) {
   const auto needed_on = [&](DeviceId device) { return runner.footprints_.at(device).needed; };
+  std::size_t constants = 0;
+  for (const std::list<BoundPlan>& plans : plans_) {
+    for (const BoundPlan& plan : plans) constants = std::max(constants, plan.loaded().plan.constant_bytes);
+  }
   bool lets_go = false;
   for (auto& [device, footprint] : footprints_) {
-    const std::size_t held = resources_.arena_bytes(device) + tensors_.usage_on(device).held;
+    const std::size_t held =
+        resources_.arena_bytes(device) + tensors_.usage_on(device).held + (device.is_host() ? constants : 0);
     lets_go |= footprint.policy.after_run(held, needed_on(device));
   }
   if (!lets_go) return;
@@ -136,7 +150,7 @@ void Executor::shrink_after(const Executor& runner) {
   release_memory();
   program_->forget_plans([&](const Plan& plan) {
     return std::ranges::any_of(plan.arenas, [&](const Arena& arena) {
-      return ShrinkPolicy::is_oversized(arena.bytes, needed_on(arena.device));
+      return ShrinkPolicy::is_oversized(footprint_of(plan, arena), needed_on(arena.device));
     });
   });
 }

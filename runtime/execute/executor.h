@@ -47,7 +47,7 @@ class Executor {
     bool are_types_checked = false;
   };
 
-  // Of the arena and the carried values on one device.
+  // Of the arena, the carried values and the plans' own constants on one device.
   struct Footprint {
     std::size_t needed = 0;  // By the latest run.
     ShrinkPolicy policy = {};

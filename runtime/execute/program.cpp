@@ -4,6 +4,7 @@
 
 #include "base/bad_argument.h"
 #include "base/text.h"
+#include "planner/symbolic/infer.h"
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/output_specs.h"
 
@@ -175,18 +176,13 @@ Program::Plans::iterator Program::find_plan(std::size_t stage, Tensors inputs,
 
 std::vector<Binding> Program::foresee_outputs(std::size_t stage, Tensors inputs,
                                               std::span<const DeviceId> output_devices) const {
-  constexpr std::int64_t most_folded = 1 << 16;
   if (const std::scoped_lock lock(mutex_); find_plan(stage, inputs, output_devices) != plans_[stage].end()) return {};
   const Stage& part = compiler_.staging().stages[stage];
   std::vector<Binding> outputs;
-  try {
-    const TypedGraph typed = compiler_.specialize(part, bindings_of(inputs, part), most_folded);
-    for (const ValueId output : typed.outputs) {
-      outputs.push_back(output == no_value ? absent_binding(host_device)
-                                           : Binding{typed.values[output].operand.type, host_device});
-    }
-  } catch (const Error&) {
-    return {};  // A shape depends on a large constant, or else planning will meet the same error.
+  for (const auto& info :
+       symbolic::infer_outputs(part.graph, compiler_.evaluator(), bindings_of(inputs, part)).outputs) {
+    const std::optional<TensorType> type = info.fixed_type();
+    outputs.push_back(type ? Binding{*type, host_device} : absent_binding(host_device));
   }
   return outputs;
 }

@@ -76,8 +76,8 @@ class Program {
                                              std::span<const DeviceId> output_devices,
                                              const MemoryRequest& request = {}) const;
 
-  // The stage's outputs, found with no more than a little work on constants. Empty if that cannot tell, or if a plan is
-  // at hand that can.
+  // The stage's outputs by shape inference alone, which computes nothing. One that it cannot tell is absent. Empty if a
+  // plan is at hand that can tell.
   std::vector<Binding> foresee_outputs(std::size_t stage, Tensors inputs,
                                        std::span<const DeviceId> output_devices) const;
 

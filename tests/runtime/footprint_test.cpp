@@ -137,6 +137,28 @@ TEST_CASE("what one large run grew shrinks when small ones follow, and sizes tha
   for (const DeviceId each : {host_device, device}) CHECK(summer.meter.now(each) < 4096);
 }
 
+TEST_CASE("the mask that one long request needed goes when short ones follow", "[executor]") {
+  const auto program =
+      std::make_shared<Program>(GraphBuilder{.inputs = {float_input("x", {1, 1, -1, 1})},
+                                             .nodes = {{"y", "Attention", {"x", "x", "x"}, {{"is_causal", 1}}}},
+                                             .outputs = {"y"}}
+                                    .build(),
+                                Options{.threads = 1});
+  Executor executor(program);
+  const auto run = [&](std::int64_t length) {
+    std::vector<Tensor> outputs(1);
+    executor.run(std::vector{Tensor::of({1, 1, length, 1}, std::vector<float>(length))}, outputs);
+  };
+  const auto plan_is_kept = [&] {
+    const Tensor x({DType::float32, {1, 1, 1024, 1}});
+    return program->foresee_outputs(0, std::array{&x}, std::array{host_device}).empty();
+  };
+  run(1024);
+  REQUIRE(plan_is_kept());
+  for (int index = 0; index < 20; ++index) run(2);
+  CHECK_FALSE(plan_is_kept());
+}
+
 TEST_CASE("a pool also shrinks the Sessions that a light load never reaches", "[pool]") {
   const Summer summer(host_device, false);
   Dispatcher pool(summer.program, {.sessions = 2});

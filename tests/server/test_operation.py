@@ -130,6 +130,14 @@ def test_a_large_reply_is_refused_before_it_is_computed(filler, output):
         assert server.memory("VmHWM") < 200e6
 
 
+def test_a_range_is_refused_before_it_is_made(tmp_path):
+    inputs = [(name, "int64", []) for name in "abc"]
+    with serving(write_graph(tmp_path / "range.json", inputs, [("y", "Range", "a", "b", "c")], ["y"])) as server:
+        body = {"inputs": [tensor(name, "INT64", [], [n]) for name, n in zip("abc", (0, 50_000_000, 1), strict=True)]}
+        assert server.infer(body)[0] == 413
+        assert server.memory("VmHWM") < 200e6
+
+
 def test_a_request_keeps_its_place_until_its_reply_is_read(filler):
     with serving(filler, "--sessions", 1, "--queue", 0) as server:
         with server.begin(filling(3_000_000, "filled")) as slow:

@@ -60,6 +60,7 @@ void run_on_host(const Reduce& reduce, Index count, int threads);
 void run_on_host(const Extremum& search, Index count, int threads);
 void run_on_host(const RunningSum& sum, Index count, int threads);
 void run_on_host(const Pool& pool, Index count, int threads);
+void run_on_host(const OverlapAdd& sum, Index count, int threads);
 void run_on_host(const Triangle& triangle, Index count, int threads);
 
 template <class F>

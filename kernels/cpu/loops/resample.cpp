@@ -1,4 +1,4 @@
-// The weighted sums of Resize.
+// The weighted sums of Resize, and the sums of a ConvTranspose's overlapping patches.
 
 #include "kernels/cpu/loops/blocks.h"
 
@@ -64,7 +64,37 @@ void resample_blocks(const Resample& resample, Index index, Index end) {
   }
 }
 
+// The channels of an output pixel have the same taps.
+template <class T>
+void overlap_channels(const OverlapAdd& sum, Index index, Index end) {
+  T buffer[resampled_per_block];
+  T block[resampled_per_block];
+  T* sums = block;
+  for (Index length = 0; index < end; index += length) {
+    length = std::min({resampled_per_block, end - index, sum.planes.run(index)});
+    for (const OverlapAdd::Axis& axis : sum.axes) {
+      if (!is_constant(axis.position)) length = std::min(length, axis.position.run(index));
+    }
+    std::fill_n(sums, length, 0);
+    const auto add_terms = [=](const T* terms) { for_each_lane(length, [=](Index i) { sums[i] += terms[i]; }); };
+    sum.for_each_term(index, [&](Index place) {
+      add_terms(fetch_run(sum.arrays[OverlapAdd::patches], place, sum.planes.strides[0], length, buffer));
+    });
+    if (const Array& bias = sum.arrays[OverlapAdd::bias]) add_terms(fetch(bias, 0, sum.biases, index, length, buffer));
+    put_run(sum.arrays[OverlapAdd::output], index, 1, length, sums);
+  }
+}
+
 }  // namespace
+
+void run_on_host(const OverlapAdd& sum, Index count, int threads) {
+  const auto moves = [](const OverlapAdd::Axis& axis) { return axis.position.strides[0] != 0; };
+  if (std::ranges::any_of(sum.axes, moves) || sum.planes.sizes[0].value < least_run / 2)
+    return run_each_index(sum, count, threads);
+  const bool wide = sum.arrays[OverlapAdd::output].dtype == DType::float64;
+  const auto loop = wide ? overlap_channels<double> : overlap_channels<float>;
+  share_out(count, threads, [&](Index begin, Index end) { loop(sum, begin, end); });
+}
 
 void run_on_host(const Resample& resample, Index count, int threads) {
   const bool single = resample.arrays[Resample::weights].dtype == DType::float32;

@@ -38,7 +38,8 @@ bool is_quick_to_describe(const Call& conv) {
 
 std::optional<Epilogue> match_transposed(const Group& group) {
   const Call& conv = group.front();
-  if (!has_ordinary_pads(window_of(conv))) return std::nullopt;
+  constexpr std::int64_t least_filters = 3;  // Fewer leave oneDNN's vectors nearly empty.
+  if (!has_ordinary_pads(window_of(conv)) || conv.outputs[0].shape()[1] < least_filters) return std::nullopt;
   std::optional<Epilogue> epilogue = match_epilogue(group);
   // With groups, no one axis of the weights counts the output's channels.
   if (epilogue && epilogue->affine.scales() && conv.attrs.integer("group") > 1) return std::nullopt;

@@ -150,6 +150,18 @@ HWY_INLINE float sum_of(const float* row, Index length, const Term& term) {
   return hn::ReduceSum(floats, hn::Add(even, odd));
 }
 
+// For a row whose sums overflow a float.
+void normalize_in_double(const float* from, float* to, Index length, bool centres, const float* scale,
+                         const float* bias, float epsilon) {
+  const auto count = static_cast<double>(length);
+  const double mean = centres ? std::accumulate(from, from + length, 0.0) / count : 0;
+  double squares = 0;
+  for (Index i = 0; i < length; ++i) squares += (from[i] - mean) * (from[i] - mean);
+  const double factor = 1 / std::sqrt(squares / count + epsilon);
+  for (Index i = 0; i < length; ++i)
+    to[i] = static_cast<float>((from[i] - mean) * factor * scale[i] + (bias != nullptr ? bias[i] : 0));
+}
+
 // Sums are taken about the first element, so that a large mean costs no precision.
 template <bool Centres>
 void normalize(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
@@ -161,6 +173,10 @@ void normalize(const float* from, float* to, Index rows, Index length, const flo
         all(Centres ? sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Sub(x, origin); }) / count : 0);
     const auto centred = [&](Vector x) HWY_ATTR { return Centres ? hn::Sub(hn::Sub(x, origin), mean) : x; };
     const float squares = sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Mul(centred(x), centred(x)); });
+    if (!std::isfinite(squares)) {
+      normalize_in_double(from, to, length, Centres, scale, bias, epsilon);
+      continue;
+    }
     const Vector factor = all(1 / std::sqrt(squares / count + epsilon));
     for (Index i = 0; i < length; i += lanes) {
       const Index left = length - i;

@@ -68,7 +68,7 @@ struct Strip {
   Index depth;
 };
 
-inline constexpr std::size_t most_strips = 12;
+inline constexpr std::size_t most_strips = 13;
 
 inline std::array<Strip, 1> one_strip(const float* data, Index stride, Index depth) {
   return {{{data, stride, depth}}};

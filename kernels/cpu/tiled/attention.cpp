@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/tiled.h"
 
@@ -65,6 +66,7 @@ class AttentionKernel {
       float* scores = values + value_floats();
       const Index per_head = divide_up(queries_, query_block);
       const Range blocks = share_of(blocks_, part, threads_);
+      bool may_flush = true;
       for (Index block = blocks.begin; block < blocks.end; ++block) {
         const Index batch = block / per_head / heads_;
         const Index head = block / per_head % heads_;
@@ -72,6 +74,9 @@ class AttentionKernel {
         if (block == blocks.begin || first == 0) {
           routines_.pack({k_.row(addresses, batch, head), depth_, keys_, k_.strides[3], k_.strides[2], scales}, keys);
           routines_.pack({v_.row(addresses, batch, head), keys_, width_, v_.strides[2], v_.strides[3]}, values);
+          // A share that is flushed to zero would matter beside an extreme value.
+          may_flush = portable::all_lanes(routines_.packed_count(keys_, width_),
+                                          [=](Index i) { return std::abs(values[i]) < 1e15F; });
         }
         routines_.multiply(
             {.a = simd::one_strip(q_.row(addresses, batch, head, first), q_.strides[2], depth_),
@@ -81,7 +86,7 @@ class AttentionKernel {
              .rows = end - first,
              .columns = keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
-        routines_.flushing_softmax(scores, scores, end - first, keys_);
+        (may_flush ? routines_.flushing_softmax : routines_.softmax)(scores, scores, end - first, keys_);
         for (float* row = scores; zeroes_nan_rows_ && row != scores + (end - first) * keys_; row += keys_) {
           if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
         }

@@ -10,7 +10,7 @@
 
 namespace tandem::cpu::tiled {
 
-inline constexpr Index most_window_side = 11;
+inline constexpr Index most_window_side = 13;
 
 struct RowWork {
   Addresses addresses;

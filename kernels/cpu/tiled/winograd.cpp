@@ -22,7 +22,7 @@ constexpr Index tile_block_floats = 96 << 10;  // Transformed tiles that stay in
 
 // Of the sums of squares of a tile and of one pixel in each of its windows. An even tile has 36. At this ratio the
 // rounding error is about 2e-4 of a typical output.
-constexpr float most_energy_ratio = 8192;
+constexpr float most_energy_ratio = 2048;
 constexpr float largest_transformed_weight = 1e30F;
 
 struct Winograd {

@@ -104,7 +104,10 @@ void build_overlap_add(PassBuilder& builder, const Call& call) {
   output.shape.insert(output.shape.begin() + 1, patches.shape[1]);
   output.strides.insert(output.strides.begin() + 1, output.strides[1] * output.shape[2]);
   sum.planes = along(output, 0, {patches.strides[0], patches.strides[1], patches.strides[channel_axis]});
-  builder.add(sum, output.count(), sum.axes[0].kernel * sum.axes[1].kernel * sum.axes[2].kernel);
+  Index taps = 1;
+  for (const OverlapAdd::Axis& each : sum.axes)
+    taps *= each.dilation == 1 ? (each.kernel - 1) / each.stride.value + 1 : each.kernel;
+  builder.add(sum, output.count(), taps);
 }
 
 void build_pool(PassBuilder& builder, const Call& call) {

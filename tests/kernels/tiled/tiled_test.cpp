@@ -129,6 +129,29 @@ TEST_CASE("batch normalisation of planes, and the logarithm of softmax") {
   CHECK(layers.check() == "tiled:softmax");
 }
 
+TEST_CASE("a layer normalisation gives the true answer beside a no-data value") {
+  Bench bench(each_tuning());
+  Layers layers{bench, bench.variable({2, 65})};
+  bench.values(layers.last)[0] = bench.values(layers.last)[65 + 5] = -3.4e38F;
+  layers.then("LayerNormalization", {bench.constant({65}, 1, 1)});
+  const KernelChoice choice = bench.choose(layers.group);
+  REQUIRE(choice.name == "tiled:normalize");
+  std::vector<double> expected(130, 1.0 / 8);  // One outlier among n is sqrt(n - 1) deviations from the mean.
+  expected[0] = expected[65 + 5] = -8;
+  require_close(bench.run(layers.group, choice, true), expected);
+}
+
+TEST_CASE("attention keeps the smallest share of an infinite value") {
+  Bench bench(each_tuning());
+  Layers layers{bench, bench.constant({1, 1, 1, 1}, 1, 1)};
+  const Operand keys = bench.variable({1, 1, 2, 1});
+  const Operand values = bench.variable({1, 1, 2, 1});
+  std::ranges::copy(std::array{0.0F, -80.0F}, bench.values(keys).begin());
+  std::ranges::copy(std::array{1.0F, INFINITY}, bench.values(values).begin());
+  layers.then("DotProductAttention", {keys, values});
+  CHECK(bench.run(layers.group, bench.choose(layers.group), false) == std::vector{INFINITY});
+}
+
 TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
   const cpu::Tuning tuning = each_tuning();
   INFO(tuning.routines->instruction_set);
