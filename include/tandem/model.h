@@ -67,7 +67,7 @@ class TANDEM_API Session {
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {});
 
   // Takes both lists in the Model's order. A default-constructed output is allocated; any other is written where it
-  // is and must have the right type. In a steady mix of up to 16 shapes, Tandem allocates nothing else.
+  // is and must have the right type. In a steady mix of up to 16 shapes, Tandem's own code allocates nothing else.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options = {});
 
   // Frees the arenas, which the next run allocates again. One that is far too large for recent runs is freed unasked.

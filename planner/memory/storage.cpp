@@ -35,7 +35,7 @@ class StorageOrder {
       if (placement_.nodes[index].folded) continue;
       for (const ValueId output : graph_.nodes[index].outputs) {
         if (output == no_value) continue;
-        if (const auto id = graph_.values[output].storage_id) bring_weights_for(index, output, *id);
+        if (const auto id = graph_.values[output].storage_id) occupy(index, output, *id);
       }
     }
     return std::move(waits_);
@@ -48,7 +48,7 @@ class StorageOrder {
     std::vector<ValueId> values;
   };
 
-  void bring_weights_for(int writer, ValueId value, std::int64_t id) {
+  void occupy(int writer, ValueId value, std::int64_t id) {
     const auto [entry, is_first] = occupants_.try_emplace(id, Occupant{writer, {value}});
     if (is_first) return;
     Occupant& occupant = entry->second;

@@ -1,15 +1,13 @@
 #include <tandem/tandem.h>
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <filesystem>
 
-TEST_CASE("the code in README.md classifies the digits") {
-  std::filesystem::current_path(TANDEM_EXAMPLES "/..");
+TEST_CASE("the code in README.md runs an ONNX file") {
+  std::filesystem::current_path(TANDEM_EXAMPLES "/../tests/data/readme");  // y = max(2x, 0), and x is 1, -2, 3, -4.
 
 #include "README.inc"
 
-  const tandem::Tensor expected = tandem::load_tensor("examples/digits/probabilities.npy");
-  REQUIRE(outputs.at(0).type() == expected.type());
-  CHECK_THAT(outputs[0].values<float>()[0], Catch::Matchers::WithinRel(expected.values<float>()[0], 1e-4F));
+  CHECK(std::ranges::equal(outputs.at(0).values<float>(), std::vector<float>{2, 0, 6, 0}));
 }

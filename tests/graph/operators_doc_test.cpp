@@ -49,7 +49,7 @@ In detail:
 - A *view* reads its input's memory in another way, with no copy where the layout allows. A *rewritten* operator
   becomes other operators or a constant. Consecutive *elementwise* operators can run as one kernel.
 - *Shape inputs*, counted from 0, are known before a node is planned. If one comes from a run, the graph is cut into
-  [stages](placement.md#shapes-that-only-a-run-can-tell) there, as it is after `NonMaxSuppression` and `NonZero`.
+  [stages](models.md#shapes-that-only-a-run-can-tell) there, as it is after `NonMaxSuppression` and `NonZero`.
 
 | Operator | Kind | Inputs | Shape inputs | Outputs | Attributes (required in bold) |
 |---|---|---|---|---|---|

@@ -48,7 +48,7 @@ class Page:
 
 
 def manual():
-    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]
+    paths = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]
     return [Page(path.relative_to(ROOT).as_posix()) for path in sorted(paths)]
 
 

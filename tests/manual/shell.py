@@ -44,6 +44,8 @@ class Shell:
         (folder / "build").symlink_to(BUILD)
         if page.name == "docs/tvm.md":
             write_tvm_model(folder)
+        if page.name == "README.md":
+            shutil.copytree(ROOT / "tests" / "data" / "readme", folder, dirs_exist_ok=True)
 
     def run(self, script, needs_gpu=False):
         """Hides any real GPU, as the manual's output is from a machine without one."""

@@ -1,8 +1,9 @@
 """Runs each fenced block of the manual, page by page and in order, or knows what else does.
 
-    sh          Must succeed. With the label `gpu`, its GPUs are remapped to `sim`.
-    console     Each `$ command` must print what follows it, and fail only if that is one of Tandem's errors.
-    json NAME   Is written to the file NAME, which a later command of the page must use.
+    sh            Must succeed. With the label `gpu`, its GPUs are remapped to `sim`.
+    console       Each `$ command` must print what follows it, and fail only if that is one of Tandem's errors.
+    json NAME     Is written to the file NAME, which a later command of the page must use.
+    text picture  Is only looked at.
 
 Any other block fails the test unless it is in ELSEWHERE.
 """
@@ -59,7 +60,7 @@ class Blocks(unittest.TestCase):
             (shell.folder / block.label).write_text(block.text, encoding="utf-8")
             words = [word for other in later if other.language in ("sh", "console") for word in other.text.split()]
             self.assertIn(block.label, words, "no later command uses this file")
-        else:
+        elif block.info != "text picture":
             self.fail(f"nothing tests a block of the kind '{block.info}'; see the top of {Path(__file__).name}")
 
     def check_console(self, text, shell):

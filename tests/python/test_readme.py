@@ -1,11 +1,9 @@
-import numpy as np
-
-from tests.python.support import DIGITS, ROOT, code_blocks
+from tests.python.support import ROOT, code_blocks
 
 
-def test_the_readme_classifies_the_digits(monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_the_readme_runs_an_onnx_file(monkeypatch):
+    monkeypatch.chdir(ROOT / "tests" / "data" / "readme")  # y = max(2x, 0), and x is 1, -2, 3, -4.
     names = {}
     (block,) = code_blocks(ROOT / "README.md")
     exec(block, names)
-    np.testing.assert_allclose(names["probabilities"], np.load(DIGITS / "probabilities.npy"), atol=1e-5)
+    assert names["outputs"]["y"].ravel().tolist() == [2, 0, 6, 0]
