@@ -1,6 +1,7 @@
 # Every target installs what it needs into DEPS first. To build against your own libraries, use cmake directly.
 #
 #   make               build the library, the tandem program and the examples into build/bin
+#   make build         build only TARGET, such as test_planner
 #   make run           run the example classifier, split between two devices
 #   make classify      name what PHOTO shows, with pretrained ResNet-50 (downloads it)
 #   make install       install the library, its headers and the program under PREFIX (default /usr/local)
@@ -8,6 +9,7 @@
 #   make test          run the tests
 #   make test-python   build the Python package into build/python, and test it (ARGS go to pytest)
 #   make test-ray      serve a model on a local Ray, in a network namespace of its own, and kill a replica
+#   make test-install  install the library and the Python package outside the checkout, and run a model with each
 #   make test-package  install in every way outside the checkout, and run models there (downloads PyTorch; ARGS go to pytest)
 #   make lint          check formatting, and run clang-tidy, ruff, mypy and Biome
 #   make format        format all C++, Python and JavaScript
@@ -19,6 +21,7 @@
 #   make test-server   drive the example server with tritonclient and curl (ARGS go to pytest)
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
+#   make test-families the same for one network of each family
 #   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
 #   make bench-operators time every operator beside ONNX Runtime (ARGS go to bench/operators.py)
 #   make bench-planner check predictions and overlap by the clock; with TANDEM_CORPUS, also the packer and the search
@@ -33,6 +36,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 ARGS ?=
+TARGET ?= all
 PHOTO ?=
 PREFIX ?= /usr/local
 
@@ -64,13 +68,16 @@ optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
-.PHONY: install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
+.PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
+.PHONY: test-families test-install install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
 .NOTPARALLEL:
 .SILENT:
 
 all: configured
 	$(call compile,build,tandem tandem_shared examples)
+
+build: configured
+	$(call compile,build,$(TARGET))
 
 run: configured
 	$(call compile,build,digits)
@@ -153,6 +160,13 @@ python-site: program python-package
 
 test-models: python-site $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra -o pythonpath=". build/site" tests/models $(ARGS)
+
+test-families: program $(DEPS)/reference.stamp
+	$(reference_python) -m pytest -q tests/models/test_networks.py -m family -k "one_device or heavy_work" $(ARGS)
+
+test-install: $(DEPS)/python.stamp
+	DEPS="$(deps)" JOBS=$(JOBS) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+		"$(deps)/python/bin/python" -E -s -m pytest -q tests/package/test_from_checkout.py $(ARGS)
 
 # The system's Python has the oldest libstdc++, so it is preferred where it can make a virtual environment.
 test-package: PYTHON = $(shell /usr/bin/python3 -c 'import ensurepip, pip' 2>/dev/null && echo /usr/bin/python3 || echo python3)

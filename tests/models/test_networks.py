@@ -14,8 +14,16 @@ from tests.models.comparison import HALF_TOLERANCE, TOLERANCE, check_outputs, re
 DEVICES = ["cpu:0", "sim:0", "sim:1"]
 HEAVY_OPERATORS = ("Conv", "Gemm", "MatMul")
 
+# One network of each family, which `make test-families` checks.
+FAMILIES = {"resnet18", "mobilenet_v2", "unet", "ssdlite", "minilm", "vit_b16", "distilgpt2", "minilm_fp16"}
 
-@pytest.fixture(params=MODELS.values(), ids=list(MODELS), scope="module")
+
+@pytest.fixture(
+    params=[
+        pytest.param(model, id=name, marks=[pytest.mark.family] * (name in FAMILIES)) for name, model in MODELS.items()
+    ],
+    scope="module",
+)
 def model(request):
     return request.param
 
