@@ -38,8 +38,15 @@ DeviceId DeviceId::parse(std::string_view name) {
 }
 
 std::string to_string(DeviceType type) {
-  if (type == DeviceType::cpu) return "cpu";
-  return type == DeviceType::cuda ? "cuda" : "sim";
+  switch (type) {
+    case DeviceType::cpu:
+      return "cpu";
+    case DeviceType::cuda:
+      return "cuda";
+    case DeviceType::sim:
+      return "sim";
+  }
+  return concat("device type ", static_cast<int>(type));
 }
 
 std::string to_string(DeviceId device) { return concat(device.type, ':', device.index); }

@@ -35,7 +35,7 @@ struct Bool8 {
 template <class Element>
 using ValueOf = typename std::conditional_t<std::is_class_v<Element>, Element, std::type_identity<Element>>::type;
 
-// Returns work(Element{}). It has no default case, so that the compiler asks for a new type.
+// Returns work(Element{}). It has no default case, so that the compiler warns when a DType is added.
 template <class Work>
 TANDEM_PORTABLE decltype(auto) with_element_type(DType dtype, const Work& work) {
   switch (dtype) {

@@ -1,5 +1,4 @@
-// The largest sizes that a file may ask for, as docs/limits.md states them. A release may raise one, but never lower
-// it.
+// The largest sizes that a file may ask for, as docs/limits.md states them. A release never lowers one.
 #pragma once
 
 #include <tandem/error.h>
@@ -25,7 +24,7 @@ inline constexpr Limit json_bytes{256 << 20, "bytes of JSON", "keep large tensor
 inline constexpr Limit onnx_bytes{(1U << 31) - 1, "bytes of ONNX", "save large tensors as external data"};
 
 // Each costs a hundred bytes or more once it is parsed. They are JSON's values, and ONNX's messages and strings.
-inline constexpr Limit parts{8'000'000, "values in a file", "keep large tensors in a file of weights"};
+inline constexpr Limit parsed_values{8'000'000, "values in a file", "keep large tensors in a file of weights"};
 inline constexpr Limit nesting{64, "levels of nesting", "nest less"};
 
 inline constexpr Limit nodes{1'000'000, "nodes", "split the model"};

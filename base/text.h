@@ -13,7 +13,7 @@ namespace tandem {
 
 std::string shortest_decimal(double number);
 
-// As printf's %.*f and %.*g would, but whatever the host's locale is.
+// As printf's %.*f and %.*g would, but whatever the process's locale is.
 std::string fixed_decimal(double number, int decimals);
 std::string significant_decimal(double number, int digits);
 

@@ -9,7 +9,6 @@
 
 namespace tandem {
 
-// An element type as DLPack spells it.
 struct TypeCode {
   enum class Kind : std::uint8_t { integer, unsigned_integer, real, handle, bfloat, complex, boolean };
 

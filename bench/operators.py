@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import tandem
 from numpy.typing import NDArray
 
+import tandem
 from bench.operators_model import Row, make_model
 from bench.operators_rows import all_rows
 from bench.program import ROOT

@@ -57,9 +57,9 @@ def scalar(value: float) -> Given:
 
 def unary() -> Iterator[Row]:
     x = Random(TOKENS)
-    for op in "Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Mish".split():
+    for op in ["Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "IsInf"]:
         yield from rows(op, REALS, "", x)
-    for op in "Round Selu Sigmoid Sin Softplus Swish Tanh".split():
+    for op in ["IsNaN", "LeakyRelu", "Mish", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Swish", "Tanh"]:
         yield from rows(op, REALS, "", x)
     for op in ("Log", "Reciprocal", "Sqrt"):
         yield from rows(op, REALS, "", Random(TOKENS, 0.01, 9))
@@ -102,7 +102,7 @@ def binary() -> Iterator[Row]:
         "by short columns": (BOXES, (80000, 1)),
         "outer": ((640, 1), (1, 640)),
     }
-    for op in "Add Sub Mul Div Max Min Equal Greater GreaterOrEqual Less LessOrEqual".split():
+    for op in ["Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]:
         yield from rows(op, NUMBERS, "", x, Random(TOKENS, 1))
         for variant, (left, right) in broadcasts.items():
             types = (*WIDE, "uint8") if op in ("Add", "Div", "Less") else SINGLE

@@ -74,7 +74,7 @@ std::vector<Row> read_rows(const std::string& path) {
   }
   std::vector<Row> rows;
   std::set<std::string> ids;
-  std::size_t room = most_packed_bytes;
+  std::size_t room = most_total_bytes;
   const auto add = [&](const Row& row) {
     if (!ids.insert(row.id).second) {
       throw Error({.cause = concat("the id ", quote(row.id), " is taken"), .mend = "give each buffer its own id"});

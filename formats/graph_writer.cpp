@@ -41,8 +41,9 @@ std::vector<std::string> changed_attributes(const Node& node) {
   for (const auto& [name, value] : node.attrs.entries()) {
     const std::string text = std::visit(SpellAttribute(), value);
     const auto spec = std::ranges::find(node.op->attributes, name, &AttributeSpec::name);
-    const bool has_default = spec != node.op->attributes.end() && spec->fallback;
-    if (!has_default || std::visit(SpellAttribute(), *spec->fallback) != text) members.push_back(member(name, text));
+    const bool has_default = spec != node.op->attributes.end() && spec->default_value;
+    if (!has_default || std::visit(SpellAttribute(), *spec->default_value) != text)
+      members.push_back(member(name, text));
   }
   return members;
 }

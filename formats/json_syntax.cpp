@@ -162,8 +162,8 @@ std::unique_ptr<const Json> Json::parse(std::string_view bytes) {
 // Every value but the outermost is followed by one of these, so they can be counted before they cost any memory.
 void require_json_within_limits(std::string_view bytes) {
   limits::json_bytes.require(bytes.size());
-  if (bytes.size() <= limits::parts.most) return;
-  limits::parts.require(
+  if (bytes.size() <= limits::parsed_values.most) return;
+  limits::parsed_values.require(
       std::ranges::count_if(bytes, [](char byte) { return byte == ',' || byte == ']' || byte == '}'; }));
 }
 

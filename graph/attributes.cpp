@@ -73,7 +73,7 @@ Attributes complete_attributes(const Operator& op, const Attributes& given) {
   for (const AttributeSpec& spec : op.attributes) {
     if (complete.has(spec.name)) continue;
     if (spec.required) throw missing(spec.name);
-    if (spec.fallback) complete.set(spec.name, as_declared(spec, *spec.fallback));
+    if (spec.default_value) complete.set(spec.name, as_declared(spec, *spec.default_value));
   }
   return complete;
 }

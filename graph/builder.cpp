@@ -139,7 +139,7 @@ class Resolver {
   }
 
   void define_node(const NodeSpec& spec, Node& node) {
-    node = {.name = spec.name, .op = operator_of(spec), .pin = spec.pin, .serves = spec.serves};
+    node = {.name = spec.name, .op = operator_of(spec), .pin = spec.pin, .placed_with = spec.placed_with};
     limits::name_bytes.require(spec.name.size());
     if (spec.own_operator) graph_.own_operators.push_back(spec.own_operator);
     if (!node_names_.insert(spec.name).second) {

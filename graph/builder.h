@@ -21,7 +21,7 @@ struct NodeSpec {
   std::vector<std::string> outputs = {};  // None means one output that bears the node's name.
   std::optional<DeviceId> pin = {};
   std::vector<std::optional<std::int64_t>> storage_ids = {};  // None, or one per output.
-  std::string serves = {};                                    // As in Node.
+  std::string placed_with = {};                               // As in Node.
   std::shared_ptr<const Operator> own_operator = {};          // Takes the place of `op`.
 };
 

@@ -7,7 +7,7 @@
 
 namespace tandem {
 
-// GPU code that comes with a model, and how its kernels are called.
+// The code, and how its kernels are called.
 struct GpuModule {
   enum class Parameter { pointer, int32, int64, float32, float64 };  // Signs make no difference to the bits.
   enum class Extent { grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes };

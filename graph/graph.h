@@ -30,13 +30,13 @@ struct Node {
   std::vector<ValueId> inputs = {};
   std::vector<ValueId> outputs = {};
   std::optional<DeviceId> pin = {};
-  std::string serves =
-      {};  // For a node that a loader added: the file's node whose device it takes unless it is pinned.
+  // For a node that a loader added: the file's node whose device it takes unless it is pinned.
+  std::string placed_with = {};
 
   bool is_copy() const { return op->name == "Copy"; }
 };
 
-// A model as its file gives it, checked and put in order by GraphBuilder. Shapes are not yet known.
+// GraphBuilder checks it and puts it in order.
 struct Graph {
   std::string source;  // The file's name, for messages.
   std::vector<Value> values;

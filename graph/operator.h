@@ -83,7 +83,7 @@ enum class AttributeKind { integer, real, text, integers, reals, tensor };
 struct AttributeSpec {
   std::string name;
   AttributeKind kind;
-  std::optional<Attribute> fallback = {};
+  std::optional<Attribute> default_value = {};
   bool required = false;
 };
 
@@ -133,7 +133,8 @@ struct Operator {
 
 inline bool Call::is(std::string_view op_name) const { return op->name == op_name; }
 
-// Every built-in operator, sorted by name. Two are the planner's own:
+// Every built-in operator, sorted by name. Those that are `internal`, and When, Either, Log2, Log10 and Copy,
+// are not ONNX's. The planner itself knows two:
 //   Copy, with text attributes "from" and "to", is an identity that guides placement;
 //   Reorder, internal, writes its input with the dense "strides" of its attribute.
 const std::vector<Operator>& operators();

@@ -23,7 +23,7 @@ class Queue;
 inline constexpr std::size_t buffer_alignment = 256;
 
 // Calls that one kernel computes. Each later call reads the only output of the one before it, which nothing else
-// needs; the group's outputs are those of the last call. No output is asked for unless one of them has elements.
+// needs; the group's outputs are those of the last call. A Target never sees a group with only empty outputs.
 using Group = std::vector<Call>;
 
 // In order: the first element of each of KernelChoice::operands, each output (null if left out), the workspace (null
@@ -61,7 +61,8 @@ struct KernelChoice {
   std::vector<std::variant<Read, Packed>> operands = {};
   std::vector<Strides> outputs = {};  // Dense, one for each output of the last call.
   std::size_t workspace_bytes = 0;
-  // For faults that depend on the data: the run throws this if the kernel sets its flag, a uint32 in pinned memory.
+  // For faults that depend on the data: the run throws this if the kernel sets its flag, a uint32 in page-locked
+  // memory.
   std::optional<Error::Fields> fault = {};
   Kernel kernel = {};
   double slowdown = 1;  // For predictions: see Work::slowdown.
@@ -91,11 +92,11 @@ class Target {
 
   // Whether float32 convolutions and matrix products are to run in float16. The planner then retypes activations, but
   // not constants: a call with a float16 output may have float32 constants.
-  virtual bool prefers_half() const { return false; }
+  virtual bool prefers_float16() const { return false; }
 
   // Whether all arithmetic on float16 and bfloat16 is to run in float32. Here too the planner retypes activations, but
   // not constants: a call with a float32 output may have 16-bit constants.
-  virtual bool prefers_single() const { return false; }
+  virtual bool prefers_float32() const { return false; }
 
   // Whether `group`, which without its last call was already worth fusing, still is. Cheap; layouts are not yet known.
   virtual bool fuses(const Group& group) const = 0;

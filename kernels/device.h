@@ -37,7 +37,7 @@ class Queue {
   // Waits for the queued work.
   virtual ~Queue() = default;
 
-  // One end is on this queue's device. The other is on it too, in pinned host memory, or on a direct peer.
+  // One end is on this queue's device. The other is on it too, in page-locked host memory, or on a direct peer.
   virtual void copy(Location from, Location to, std::size_t bytes) = 0;
 
   // `event` was made by this queue's device.
@@ -56,8 +56,7 @@ class Queue {
   // Returns an empty function where that is impossible or gains nothing.
   virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return {}; }
 
-  // Where precompiled code gets its workspaces, from any thread. The Session sets them, so that its budgets count
-  // those.
+  // Where precompiled code gets its workspaces, from any thread. The Session sets them, for its budgets.
   struct Allocators {
     Allocator own;  // On this queue's device.
     Allocator host;
@@ -75,8 +74,8 @@ class Device {
   virtual Memory allocate(std::size_t bytes) = 0;
 
   // Makes host memory fit to be an end of this device's copies, and to hold its fault flags, while the result lives.
-  // `host` is from the CPU's allocate, and other devices may have pinned it too.
-  virtual std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) = 0;
+  // `host` is from the CPU's allocate, and other devices may have page-locked it too.
+  virtual std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) = 0;
 
   // Blocking copies from and to any host memory.
   virtual void write(std::byte* to, const std::byte* host, std::size_t bytes) = 0;

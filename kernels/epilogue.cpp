@@ -19,7 +19,7 @@ constexpr double largest_folded_scale = 0x1p32;
 
 bool has_type(const Call& call, DType dtype) {
   const auto fits = [&](const Operand& in) {
-    return !in || in.dtype() == dtype || (in.constant && (in.dtype() == DType::float32 || is_half(in.dtype())));
+    return !in || in.dtype() == dtype || (in.constant && (in.dtype() == DType::float32 || is_16_bit_real(in.dtype())));
   };
   return std::ranges::all_of(call.inputs, fits);
 }

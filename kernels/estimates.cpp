@@ -72,8 +72,15 @@ DeviceCosts estimate_gpu(DeviceId id, Precision precision) {
 }  // namespace
 
 DeviceCosts estimate_costs(DeviceId id, const Options& options) {
-  if (id.is_host()) return estimate_processor(id, thread_count(options));
-  return id.type == DeviceType::sim ? estimate_sim(id, options) : estimate_gpu(id, options.precision);
+  switch (id.type) {
+    case DeviceType::cuda:
+      return estimate_gpu(id, options.precision);
+    case DeviceType::sim:
+      return estimate_sim(id, options);
+    case DeviceType::cpu:
+      break;
+  }
+  return estimate_processor(id, thread_count(options));
 }
 
 }  // namespace tandem

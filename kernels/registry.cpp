@@ -59,9 +59,15 @@ int thread_count(const Options& options) {
 std::shared_ptr<Device> open_device(DeviceId id, const Options& options) {
   const cpu::Tuning tuning{.threads = thread_count(options),
                            .expands_weights = options.fuse && !options.compact_weights};
-  if (id.is_host()) return cpu::make_device(tuning);
-  if (id.type == DeviceType::sim) return sim::make_device(id, options.sim, cpu::make_target(tuning));
-  return open_gpu(id, options.precision);
+  switch (id.type) {
+    case DeviceType::cuda:
+      return open_gpu(id, options.precision);
+    case DeviceType::sim:
+      return sim::make_device(id, options.sim, cpu::make_target(tuning));
+    case DeviceType::cpu:
+      break;
+  }
+  return cpu::make_device(tuning);
 }
 
 std::shared_ptr<const Target> describe_device(DeviceId id, const Options& options) {

@@ -1,4 +1,4 @@
-// Opens or describes a device by its id. It is the one place that knows every back end.
+// Opens or describes a device by its id.
 #pragma once
 
 #include <tandem/model.h>

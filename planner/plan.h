@@ -25,7 +25,7 @@ enum class Space {
 };
 
 // The bytes that a step touches. For a strided operand, that is all from its lowest element to its highest.
-struct Region {
+struct ByteRange {
   Space space = Space::arena;
   int index = 0;
   std::size_t offset = 0;
@@ -61,9 +61,9 @@ struct Step {
   Kind kind = Kind::launch;
   int queue = 0;  // Into Plan::queues.
   int index = 0;
-  std::vector<Region> reads = {};
-  std::vector<Region> writes = {};  // Of a launch: one for each output that is present.
-  Region workspace = {};
+  std::vector<ByteRange> reads = {};
+  std::vector<ByteRange> writes = {};  // Of a launch: one for each output that is present.
+  ByteRange workspace = {};
 };
 
 // A value that a kernel writes.
@@ -97,7 +97,7 @@ struct Weight {
   DeviceId device;
   std::vector<Tensor> sources;
   Packed packing;         // Without `fill`, the one source as it is.
-  bool streamed = false;  // It waits in host memory that is pinned for `device`, and only copies read it.
+  bool streamed = false;  // It waits in host memory that is page-locked for `device`, and only copies read it.
 
   DeviceId home() const { return streamed ? host_device : device; }
 };
@@ -108,7 +108,7 @@ struct Arena {
   std::size_t lower_bound_bytes = 0;
 };
 
-// Dense, row-major memory of the caller's, or of a value that is carried between stages.
+// The type and device of an input or output of a stage. Its memory is dense and row-major, and is given in each run.
 struct Binding {
   TensorType type;
   DeviceId device;
@@ -129,7 +129,7 @@ inline Binding absent_binding(DeviceId device) { return {.type = {.shape = {0}},
 struct Plan {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
-  std::vector<Arena> arenas;    // One per device, the host's first. That one is pinned for the devices that copy.
+  std::vector<Arena> arenas;    // One per device, the host's first. That one is page-locked for the devices that copy.
   std::vector<QueueId> queues;  // The host's first.
   std::vector<Weight> weights;
   std::vector<PlannedKernel> kernels;
@@ -146,7 +146,7 @@ struct Plan {
     return std::ranges::count_if(kernels, [](const PlannedKernel& kernel) { return kernel.fault.has_value(); });
   }
 
-  DeviceId device_of(const Region& region) const {
+  DeviceId device_of(const ByteRange& region) const {
     const auto index = static_cast<std::size_t>(region.index);
     if (region.space == Space::arena) return arenas[index].device;
     if (region.space == Space::weight) return weights[index].home();

@@ -38,9 +38,9 @@ Work work_of(const Plan& plan, const Step& step) {
   if (result != kernel.results.end()) work.output = to_string((*result)->type);
 
   std::size_t bytes = 0;
-  for (const Region& region : step.writes) bytes += region.bytes;
+  for (const ByteRange& region : step.writes) bytes += region.bytes;
   const std::size_t most_read = work.ops.starts_with("Gather") ? bytes : SIZE_MAX;  // Not its whole table.
-  for (const Region& region : step.reads) bytes += std::min(region.bytes, most_read);
+  for (const ByteRange& region : step.reads) bytes += std::min(region.bytes, most_read);
   work.bytes = static_cast<double>(bytes);
   return work;
 }

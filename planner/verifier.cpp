@@ -40,7 +40,7 @@ class History {
   explicit History(std::size_t queue_count) { spans_[0].last_use.assign(queue_count, no_step); }
 
   // `ended` holds each queue's latest step that has surely ended when the present one starts.
-  void check_read(const Region& region, const VectorClock& ended) {
+  void check_read(const ByteRange& region, const VectorClock& ended) {
     for (auto [span, end] = cut(region); span != end; ++span) {
       const State& state = span->second;
       require(state.writer != no_step, "it reads byte ", span->first, ", which nothing has written");
@@ -51,7 +51,7 @@ class History {
     }
   }
 
-  void note_read(const Region& region, int queue, int step) {
+  void note_read(const ByteRange& region, int queue, int step) {
     auto [span, end] = cut(region);
     span->second.last_use[queue] = step;
     for (auto next = std::next(span); next != end; next = std::next(span)) {
@@ -64,7 +64,7 @@ class History {
     }
   }
 
-  void write(const Region& region, int content, int queue, int step, const VectorClock& ended) {
+  void write(const ByteRange& region, int content, int queue, int step, const VectorClock& ended) {
     const auto [first, end] = cut(region);
     for (auto span = first; span != end; ++span) {
       for (std::size_t other = 0; other < ended.size(); ++other) {
@@ -96,7 +96,7 @@ class History {
     return spans_.try_emplace(byte, std::prev(spans_.upper_bound(byte))->second).first;
   }
 
-  std::pair<Spans::iterator, Spans::iterator> cut(const Region& region) {
+  std::pair<Spans::iterator, Spans::iterator> cut(const ByteRange& region) {
     return {cut_at(region.offset), cut_at(region.offset + region.bytes)};
   }
 
@@ -104,7 +104,7 @@ class History {
   std::set<int> contents_;
 };
 
-std::size_t capacity(const Plan& plan, const Region& region) {
+std::size_t capacity(const Plan& plan, const ByteRange& region) {
   const auto entry = [&](const auto& list) -> const auto& {
     require(is_index(region.index, list), "a region is in memory ", region.index, " of ", list.size());
     return list[region.index];
@@ -114,7 +114,7 @@ std::size_t capacity(const Plan& plan, const Region& region) {
   return entry(region.space == Space::input ? plan.inputs : plan.outputs).type.bytes();
 }
 
-void check_bounds(const Plan& plan, const Region& region) {
+void check_bounds(const Plan& plan, const ByteRange& region) {
   const std::size_t size = capacity(plan, region);
   if (region.bytes == 0) return;
   require(region.offset <= size && region.bytes <= size - region.offset, "a region of ", region.bytes, " bytes at ",
@@ -122,7 +122,7 @@ void check_bounds(const Plan& plan, const Region& region) {
   require(region.first_element < region.bytes, "a region's first element lies outside it");
 }
 
-void check_writable(const Plan& plan, const Region& region) {
+void check_writable(const Plan& plan, const ByteRange& region) {
   if (region.bytes == 0) return;
   require(region.space == Space::arena || region.space == Space::output, "it writes to an input or a weight");
   require(region.offset % buffer_alignment == 0, "it writes at offset ", region.offset, ", which is not aligned");
@@ -132,23 +132,23 @@ void check_writable(const Plan& plan, const Region& region) {
 
 template <class Visit>
 void for_each_region(const Step& step, const Visit& visit) {
-  for (const Region& region : step.reads) visit(region);
-  for (const Region& region : step.writes) visit(region);
+  for (const ByteRange& region : step.reads) visit(region);
+  for (const ByteRange& region : step.writes) visit(region);
   visit(step.workspace);
 }
 
-bool is_streamed(const Plan& plan, const Region& region) {
+bool is_streamed(const Plan& plan, const ByteRange& region) {
   return region.bytes > 0 && region.space == Space::weight && plan.weights[region.index].streamed;
 }
 
 void check_launch(const Plan& plan, const Step& step) {
   require(is_index(step.index, plan.kernels), "there is no kernel ", step.index);
   const DeviceId device = plan.queues[step.queue].device;
-  for_each_region(step, [&](const Region& region) {
+  for_each_region(step, [&](const ByteRange& region) {
     require(region.bytes == 0 || plan.device_of(region) == device, "it runs on ", device, ", but an operand is on ",
             plan.device_of(region));
   });
-  for (const Region& read : step.reads)
+  for (const ByteRange& read : step.reads)
     require(!is_streamed(plan, read), "it reads a streamed weight where that waits");
   require(step.workspace.bytes == 0 || step.workspace.space == Space::arena, "its workspace is outside the arena");
 
@@ -169,8 +169,8 @@ void check_copy(const Plan& plan, const Step& step) {
   require(step.reads.size() == 1 && step.writes.size() == 1 && step.workspace.bytes == 0,
           "a copy must have two ends and nothing else");
   require(step.queue != calling_thread, "the host's queue cannot copy");
-  const Region& from = step.reads.front();
-  const Region& to = step.writes.front();
+  const ByteRange& from = step.reads.front();
+  const ByteRange& to = step.writes.front();
   require(from.bytes == to.bytes, "it copies ", from.bytes, " bytes into ", to.bytes);
   if (from.bytes == 0) return;
   const DeviceId device = plan.queues[step.queue].device;
@@ -181,7 +181,7 @@ void check_copy(const Plan& plan, const Step& step) {
             "it does not bring a whole weight into the arena");
     return;
   }
-  for (const Region* end : {&from, &to}) {
+  for (const ByteRange* end : {&from, &to}) {
     require(!plan.device_of(*end).is_host() || end->space == Space::arena, "its end on the host is outside the arena");
   }
 }
@@ -189,8 +189,8 @@ void check_copy(const Plan& plan, const Step& step) {
 // All that can be said of a step without knowing the others.
 void check_form(const Plan& plan, const Step& step) {
   require(is_index(step.queue, plan.queues), "there is no queue ", step.queue);
-  for_each_region(step, [&](const Region& region) { check_bounds(plan, region); });
-  for (const Region& region : step.writes) {
+  for_each_region(step, [&](const ByteRange& region) { check_bounds(plan, region); });
+  for (const ByteRange& region : step.writes) {
     check_writable(plan, region);
     require(region.bytes == 0 || region.content >= 0, "a write does not name its content");
   }
@@ -238,7 +238,7 @@ void check_segments(const Plan& plan) {
       taken[index] = true;
       require(step.kind == Step::Kind::launch && step.queue != calling_thread && step.queue == plan.steps[first].queue,
               "step ", index, " is in a segment, but is no launch on that segment's accelerator queue");
-      for_each_region(step, [&](const Region& region) {
+      for_each_region(step, [&](const ByteRange& region) {
         require(region.bytes == 0 || region.space == Space::arena || region.space == Space::weight, "step ", index,
                 " is in a segment, but touches the caller's memory");
       });
@@ -246,9 +246,9 @@ void check_segments(const Plan& plan) {
   }
 }
 
-bool is_overwritten_in_place(const Step& step, const Region& read) {
+bool is_overwritten_in_place(const Step& step, const ByteRange& read) {
   if (!read.may_overwrite || step.kind != Step::Kind::launch || step.writes.empty()) return false;
-  const Region& write = step.writes.front();
+  const ByteRange& write = step.writes.front();
   return read.space == write.space && read.index == write.index && read.offset == write.offset &&
          read.bytes == write.bytes;
 }
@@ -289,19 +289,19 @@ class Replay {
 
  private:
   // Null where there is nothing to follow: inputs and weights never change.
-  History* history_of(const Region& region) {
+  History* history_of(const ByteRange& region) {
     if (region.bytes == 0 || region.space == Space::input || region.space == Space::weight) return nullptr;
     return &(region.space == Space::arena ? arenas_ : outputs_)[region.index];
   }
 
   void access(const Step& step, int index, const VectorClock& ended) {
-    for (const Region& region : step.reads) {
+    for (const ByteRange& region : step.reads) {
       History* const history = history_of(region);
       if (!history) continue;
       history->check_read(region, ended);
       if (!is_overwritten_in_place(step, region)) history->note_read(region, step.queue, index);
     }
-    for (const Region& region : step.writes) {
+    for (const ByteRange& region : step.writes) {
       History* const history = history_of(region);
       if (!history) continue;
       require(region.space == Space::arena || !history->written(), "output ", region.index, " is written twice");

@@ -40,7 +40,7 @@ std::vector<std::string> describe_box(const Box& box, const PlanSummary& summary
     return lines;
   }
   if (box.kind == Box::Kind::copy) {
-    const Region& read = plan.steps[box.step].reads.front();
+    const ByteRange& read = plan.steps[box.step].reads.front();
     return {box.name, concat("copy ", describe_bytes(read.bytes)),
             concat(describe(plan.device_of(read)), " to ", describe(box.device))};
   }

@@ -53,7 +53,7 @@ class Draughtsman {
     of_slot_[index] = add({Box::Kind::input, graph_.input_specs[index].name, input.device, to_string(input.type)});
   }
 
-  int writer_of(const Region& region) const {
+  int writer_of(const ByteRange& region) const {
     if (region.space == Space::weight) return no_box;
     return region.space == Space::input ? box_at(of_slot_, region.index) : box_at(of_content_, region.content);
   }
@@ -73,9 +73,9 @@ class Draughtsman {
                   ? describe_launch(step)
                   : Box{Box::Kind::copy, plan_.transfers[step.index].value, plan_.device_of(step.writes.front())};
     box.step = index;
-    for (const Region& read : step.reads) connect(writer_of(read), box);
+    for (const ByteRange& read : step.reads) connect(writer_of(read), box);
     const int added = add(std::move(box));
-    for (const Region& write : step.writes) {
+    for (const ByteRange& write : step.writes) {
       of_content_[write.content] = added;
       if (write.space == Space::output) of_slot_[staging_.stages.front().outputs[write.index]] = added;
     }

@@ -88,16 +88,16 @@ Data buffer_data(const std::vector<Box>& boxes, const Plan& plan) {
   for (std::size_t box = 0; box < boxes.size(); ++box) {
     if (boxes[box].step < 0) continue;
     const Step& step = plan.steps[boxes[box].step];
-    for (const Region& read : step.reads) {
+    for (const ByteRange& read : step.reads) {
       if (read.space != Space::arena || !of_content.contains(read.content)) continue;
       Data& buffer = buffers[of_content[read.content]];
       buffer["readers"].push_back(box);
-      const Region& write = step.writes.empty() ? step.workspace : step.writes.front();
+      const ByteRange& write = step.writes.empty() ? step.workspace : step.writes.front();
       if (read.may_overwrite && write.space == Space::arena && write.offset == read.offset) {
         buffer["overwritten_by"] = box;
       }
     }
-    const auto add = [&](const Region& region, bool is_workspace) {
+    const auto add = [&](const ByteRange& region, bool is_workspace) {
       if (region.space != Space::arena || region.bytes == 0) return;
       if (!is_workspace) of_content[region.content] = buffers.size();
       buffers.push_back({{"device", to_string(plan.device_of(region))},
@@ -107,7 +107,7 @@ Data buffer_data(const std::vector<Box>& boxes, const Plan& plan) {
                          {"writer", box},
                          {"readers", Data::array()}});
     };
-    for (const Region& write : step.writes) add(write, false);
+    for (const ByteRange& write : step.writes) add(write, false);
     add(step.workspace, true);
   }
   return buffers;

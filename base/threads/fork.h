@@ -1,6 +1,5 @@
-// Makes Tandem safe to use in the child of a fork.
-// A thread holds a ForkGuard while it works on shared objects, and
-// a fork waits until no thread does. So the child finds no lock taken and nothing half done, in any library that Tandem
+// Makes Tandem safe to use in the child of a fork. A thread holds a ForkGuard while it works on shared objects, and a
+// fork waits until no thread does. So the child finds no lock taken and nothing half done, in any library that Tandem
 // calls. What outlasts a guard, such as a thread or a waiting caller, is reset by an AfterFork.
 #pragma once
 
@@ -35,7 +34,7 @@ class ForkWindow {
 // Opens a window if a fork is waiting. Otherwise it costs one load.
 void yield_to_fork();
 
-// Calls `reset` in the child of each fork, which has only one thread then. As a member, it goes last.
+// Calls `reset` in the child of each fork, which has only one thread then. Declare it as the last member.
 class AfterFork {
  public:
   explicit AfterFork(std::function<void()> reset);

@@ -1,5 +1,5 @@
-// The process's one pool of threads for CPU kernels, oneDNN's included. Work is joined by task and not by thread: a
-// task that no worker has begun is done by the caller. So a core that other work has taken costs only its share.
+// The process's one pool of threads for CPU kernels, oneDNN's included. The caller runs any task that no worker has
+// begun, so a worker that has lost its core does not stall a loop.
 // Idle workers spin briefly and then sleep. The child of a fork starts workers of its own.
 #pragma once
 

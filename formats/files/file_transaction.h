@@ -7,8 +7,7 @@
 
 namespace tandem {
 
-// A kill leaves each one whole, old or new.
-// A kill between the end of a write and the end of the commit can also leave hidden files, .tandem-*.tmp.
+// If the process is killed, each file is whole, old or new, but hidden files named .tandem-*.tmp may remain.
 // A file that is replaced stays valid for those who have it mapped.
 class FileTransaction {
  public:

@@ -13,10 +13,10 @@
 namespace tandem {
 
 // Fewer bytes are better kept in memory.
-inline constexpr std::size_t least_filed_bytes = 16 << (10 - limits::scale_down);
+inline constexpr std::size_t least_spilled_bytes = 16 << (10 - limits::scale_down);
 
-// Nobody can change it, its pages need no memory until they are read, and it goes
-// away with its last mapping.
+// An unnamed temporary file. Nobody can change it, its pages need no memory until they are read, and it goes away
+// with its last mapping.
 class PrivateFile {
  public:
   // Returns the offset that the bytes will have, which is `lead` past the start of a page. They must stay until

@@ -31,9 +31,9 @@ struct Branch {
 // The main graph, a branch or a function's body.
 struct Scope {
   const OpsetImports* opsets;
-  Scope* outer = nullptr;    // Whose values a branch may read.
-  Branch* branch = nullptr;  // The innermost one that this runs in.
-  std::string serves = {};   // Empty for the main graph, whose names are kept.
+  Scope* outer = nullptr;        // Whose values a branch may read.
+  Branch* branch = nullptr;      // The innermost one that this runs in.
+  std::string placed_with = {};  // Empty for the main graph, whose names are kept.
   std::string prefix = {};
   AttributeProtos attributes = {};
   std::size_t depth = 1;
@@ -97,7 +97,7 @@ class Flattener {
 
   void declare(Scope& scope, const std::string& name) {
     if (name.empty() || scope.values.contains(name)) return;
-    scope.values[name] = scope.serves.empty() ? name : inner_name(scope.prefix + name);
+    scope.values[name] = scope.placed_with.empty() ? name : inner_name(scope.prefix + name);
     names_.take(scope.values[name]);
   }
 
@@ -110,7 +110,7 @@ class Flattener {
   // Constants are not guarded, so that weights stay weights. The builder reports what the main graph never defines.
   std::string find(Scope& scope, const std::string& name) {
     if (const auto own = scope.values.find(name); own != scope.values.end()) return own->second;
-    if (name.empty() || scope.serves.empty()) return name;
+    if (name.empty() || scope.placed_with.empty()) return name;
     if (scope.outer == nullptr) {
       throw Error({.cause = concat("its function does not define ", quote(name)), .mend = "export the model again"});
     }
@@ -127,7 +127,7 @@ class Flattener {
                             .op = "When",
                             .inputs = {branch.choice.inputs.front(), value},
                             .attrs = {{"is", std::int64_t{branch.when ? 1 : 0}}},
-                            .serves = branch.choice.name});
+                            .placed_with = branch.choice.name});
     return name;
   }
 
@@ -156,8 +156,8 @@ class Flattener {
     limits::nesting.require(scope.depth);
     limits::nodes.require(node_count_ + nodes.size());
     for (NodeProto& node : nodes) {
-      if (!scope.serves.empty()) {
-        spend(scope.serves.size());
+      if (!scope.placed_with.empty()) {
+        spend(scope.placed_with.size());
         node.set_name(inner_name(scope.prefix + (node.name().empty() ? node.op_type() : node.name())));
       }
       refusals_.attempt(concat("node ", quote(node.name()), " (", printable(node.op_type()), ')'),
@@ -167,10 +167,11 @@ class Flattener {
 
   NodeSpec connect(const NodeProto& proto, Scope& scope) {
     if (proto.output().empty()) throw Error({.cause = "it has no outputs", .mend = "remove it"});
-    NodeSpec node{.name = proto.name(), .op = qualified_name(proto.domain(), proto.op_type()), .serves = scope.serves};
+    NodeSpec node{
+        .name = proto.name(), .op = qualified_name(proto.domain(), proto.op_type()), .placed_with = scope.placed_with};
     const auto add = [&](Names& names, const std::string& name) {
       names.push_back(find(scope, name));
-      if (!scope.serves.empty()) spend(names.back().size());
+      if (!scope.placed_with.empty()) spend(names.back().size());
     };
     for (const std::string& input : proto.input()) add(node.inputs, input);
     for (const std::string& output : proto.output()) add(node.outputs, output);
@@ -289,7 +290,7 @@ class Flattener {
                               .op = op,
                               .inputs = inputs[index],
                               .outputs = {node.outputs[index]},
-                              .serves = first ? node.serves : node.name});
+                              .placed_with = first ? node.placed_with : node.name});
       first = false;
     }
   }

@@ -12,8 +12,8 @@ class ModelProto;
 namespace tandem {
 
 // Adds the constants and nodes of `proto` to `model` as one list, upgraded to the newest opset. A call of a local
-// function becomes its body, and an If becomes both its branches, between When and Either nodes. What they become
-// serves them, and the node that gives their first output bears their name.
+// function becomes its body, and an If becomes both its branches, between When and Either nodes. The new nodes are
+// placed with the file's node, and the one that gives its first output takes its name.
 void flatten(ONNX_NAMESPACE::ModelProto& proto, const ModelSource& source, TensorProtoReader& tensors,
              GraphBuilder& model, Refusals& refusals);
 

@@ -66,7 +66,7 @@ std::vector<InputSpec> read_inputs(const GraphProto& graph, Refusals& refusals) 
 
 GraphBuilder read_onnx_model(const ModelSource& source) {
   ModelProto proto;
-  FiledRawData raw_data;
+  SpilledRawData raw_data;
   const bool parsed = source.memory ? parse_proto(source.memory->model, proto, &raw_data)
                                     : parse_proto_file(source.path, proto, &raw_data);
   if (!parsed || !proto.has_graph()) {

@@ -28,7 +28,7 @@ using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
 
 // A stand-in is an offset and a length, padded to a size that no raw_data which stays can have.
-constexpr std::size_t stand_in_bytes = least_filed_bytes;
+constexpr std::size_t stand_in_bytes = least_spilled_bytes;
 constexpr std::size_t number_bytes = 8;
 
 bool is_raw_data(const FieldDescriptor& field) {
@@ -56,7 +56,7 @@ class WireScan {
       if (wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;  // ONNX has none.
       const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
       const bool delimited = wire_type == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
-      if (delimited || field == nullptr) limits::parts.require(++parts_);
+      if (delimited || field == nullptr) limits::parsed_values.require(++parts_);
       const bool matters = delimited && field != nullptr && (field->message_type() != nullptr || is_raw_data(*field));
       if (!(matters ? scan_field(*field, depth) : WireFormatLite::SkipField(&input_, tag))) return false;
     }
@@ -127,7 +127,7 @@ class WireScan {
 };
 
 // Nothing if the message is safe to parse, but is left to the caller as it is.
-std::optional<bool> scan_and_parse(std::string_view bytes, Message& message, FiledRawData* filed) {
+std::optional<bool> scan_and_parse(std::string_view bytes, Message& message, SpilledRawData* filed) {
   limits::onnx_bytes.require(bytes.size());
   WireScan scan(bytes);
   if (!scan.scan(*message.GetDescriptor())) return false;
@@ -138,18 +138,18 @@ std::optional<bool> scan_and_parse(std::string_view bytes, Message& message, Fil
 
 }  // namespace
 
-std::optional<std::string_view> FiledRawData::find(std::string_view raw_data) const {
+std::optional<std::string_view> SpilledRawData::find(std::string_view raw_data) const {
   if (!file || raw_data.size() != stand_in_bytes) return std::nullopt;
   return file->slice(read_little_endian(raw_data), read_little_endian(raw_data.substr(number_bytes)));
 }
 
-bool parse_proto(std::string_view bytes, Message& message, FiledRawData* filed) {
+bool parse_proto(std::string_view bytes, Message& message, SpilledRawData* filed) {
   if (const std::optional<bool> parsed = scan_and_parse(bytes, message, filed)) return *parsed;
   return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
 }
 
 // With its raw_data it is streamed, since a mapping would be resident next to the parsed weights.
-bool parse_proto_file(const std::string& path, Message& message, FiledRawData* filed) {
+bool parse_proto_file(const std::string& path, Message& message, SpilledRawData* filed) {
   if (const std::optional<bool> parsed = scan_and_parse(MappedFile(path).bytes(), message, filed)) return *parsed;
   std::ifstream stream(path, std::ios::binary);
   return message.ParseFromIstream(&stream);

@@ -16,7 +16,7 @@ namespace tandem {
 
 // The raw_data of a message's large tensors, which goes straight to a private file and never takes memory. Each of
 // those fields holds a stand-in.
-struct FiledRawData {
+struct SpilledRawData {
   std::shared_ptr<const MappedFile> file;  // Null if all was parsed as it is.
 
   std::size_t size() const { return file ? file->bytes().size() : 0; }
@@ -27,7 +27,7 @@ struct FiledRawData {
 
 // Both are false if the bytes are no such message, and throw before they parse one that is past a limit.
 // Without `filed`, the message has all its raw_data.
-bool parse_proto(std::string_view bytes, google::protobuf::Message& message, FiledRawData* filed = nullptr);
-bool parse_proto_file(const std::string& path, google::protobuf::Message& message, FiledRawData* filed = nullptr);
+bool parse_proto(std::string_view bytes, google::protobuf::Message& message, SpilledRawData* filed = nullptr);
+bool parse_proto_file(const std::string& path, google::protobuf::Message& message, SpilledRawData* filed = nullptr);
 
 }  // namespace tandem

@@ -23,7 +23,7 @@ DType dtype_from_onnx(int code);
 // Turns the TensorProtos of one file into tensors.
 class TensorProtoReader {
  public:
-  explicit TensorProtoReader(ModelSource source, FiledRawData raw_data = {})
+  explicit TensorProtoReader(ModelSource source, SpilledRawData raw_data = {})
       : source_(std::move(source)), raw_data_(std::move(raw_data)) {}
 
   // Moves the raw data out of `proto`. External data is mapped, once per file.
@@ -38,7 +38,7 @@ class TensorProtoReader {
   const MappedFile& external_memory(const std::string& location);
 
   ModelSource source_;
-  FiledRawData raw_data_;
+  SpilledRawData raw_data_;
   std::uint64_t filed_bytes_ = 0;  // Of the tensors that were taken from it.
   std::map<std::string, MappedFile> external_files_;
   std::uint64_t external_bytes_ = 0;  // Of those files.

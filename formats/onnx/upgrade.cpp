@@ -23,7 +23,7 @@ class Rewrite {
   std::string add_node(const std::string& op, std::vector<std::string> inputs, Attributes attrs = {},
                        std::vector<std::string> outputs = {}) {
     model_.nodes.push_back({fresh_name(op), op, std::move(inputs), std::move(attrs), std::move(outputs)});
-    model_.nodes.back().serves = node.name;
+    model_.nodes.back().placed_with = node.name;
     return model_.nodes.back().name;
   }
 

@@ -43,7 +43,7 @@ Ints reduced_axes(const Call& call) {
 }
 
 int summed_axis(const Call& call) {
-  ops::require_single(call, 1);
+  ops::require_one_element(call, 1);
   return normalize_axis(ops::integers_of(call, 1)[0], call.inputs[0].rank());
 }
 

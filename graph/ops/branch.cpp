@@ -6,7 +6,7 @@ namespace tandem::ops {
 namespace {
 
 Replacement expand_when(const Call& call, Expansion& /*expansion*/) {
-  require_single(call, 0);
+  require_one_element(call, 0);
   const Tensor& condition = call.inputs[0].constant;
   if (condition.dtype() != DType::boolean) {
     throw Error({.cause = concat("the condition is ", condition.type()), .mend = "make it a bool"});

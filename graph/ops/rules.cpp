@@ -7,32 +7,32 @@
 namespace tandem::ops {
 namespace {
 
-bool contains(Domain domain, DType dtype) {
+bool contains(TypeConstraint constraint, DType dtype) {
   const bool index = dtype == DType::int32 || dtype == DType::int64;
-  switch (domain) {
-    case Domain::floating:
+  switch (constraint) {
+    case TypeConstraint::floating:
       return is_floating(dtype);
-    case Domain::signed_number:
+    case TypeConstraint::signed_number:
       return is_floating(dtype) || index || dtype == DType::int8 || dtype == DType::int16;
-    case Domain::number:
+    case TypeConstraint::number:
       return dtype != DType::boolean;
-    case Domain::index:
+    case TypeConstraint::index:
       return index;
-    case Domain::boolean:
+    case TypeConstraint::boolean:
       return dtype == DType::boolean;
     default:
       return true;
   }
 }
 
-std::string_view describe(Domain domain) {
+std::string_view describe(TypeConstraint constraint) {
   constexpr std::array<std::string_view, 6> names{"a floating-point type",
                                                   "a floating-point or signed integer type",
                                                   "a floating-point or integer type",
                                                   "int32 or int64",
                                                   "bool",
                                                   "any type"};
-  return names.at(static_cast<std::size_t>(domain));
+  return names.at(static_cast<std::size_t>(constraint));
 }
 
 std::string describe(const Call& call, std::size_t input) {
@@ -41,24 +41,26 @@ std::string describe(const Call& call, std::size_t input) {
 
 }  // namespace
 
-AttributeSpec integer(std::string name, std::int64_t fallback) {
-  return {std::move(name), AttributeKind::integer, fallback};
+AttributeSpec integer(std::string name, std::int64_t default_value) {
+  return {std::move(name), AttributeKind::integer, default_value};
 }
-AttributeSpec real(std::string name, float fallback) { return {std::move(name), AttributeKind::real, fallback}; }
-AttributeSpec text(std::string name, std::string fallback) {
-  return {std::move(name), AttributeKind::text, std::move(fallback)};
+AttributeSpec real(std::string name, float default_value) {
+  return {std::move(name), AttributeKind::real, default_value};
+}
+AttributeSpec text(std::string name, std::string default_value) {
+  return {std::move(name), AttributeKind::text, std::move(default_value)};
 }
 AttributeSpec optional(std::string name, AttributeKind kind) { return {std::move(name), kind}; }
 AttributeSpec required(std::string name, AttributeKind kind) { return {std::move(name), kind, std::nullopt, true}; }
 
-void require_type(const Call& call, std::size_t input, Domain domain) {
-  if (contains(domain, call.inputs[input].dtype())) return;
-  throw Error({.cause = concat(describe(call, input), ", but ", call.op->name, " needs ", describe(domain)),
+void require_type(const Call& call, std::size_t input, TypeConstraint constraint) {
+  if (contains(constraint, call.inputs[input].dtype())) return;
+  throw Error({.cause = concat(describe(call, input), ", but ", call.op->name, " needs ", describe(constraint)),
                .mend = "convert it with Cast"});
 }
 
-void require_one_type(const Call& call, Domain domain) {
-  require_type(call, 0, domain);
+void require_one_type(const Call& call, TypeConstraint constraint) {
+  require_type(call, 0, constraint);
   for (std::size_t input = 1; input < call.inputs.size(); ++input) require_type_of_first(call, input);
 }
 
@@ -81,7 +83,7 @@ void require_shape(const Call& call, std::size_t input, const Shape& shape) {
   throw Error({.cause = describe(call, input), .mend = concat("give it the shape ", shape)});
 }
 
-void require_single(const Call& call, std::size_t input) {
+void require_one_element(const Call& call, std::size_t input) {
   if (!call.has_input(input) || (call.inputs[input].type.count() == 1 && call.inputs[input].rank() <= 1)) return;
   throw Error({.cause = describe(call, input), .mend = "make it a scalar"});
 }
@@ -118,7 +120,7 @@ Error training_unsupported() {
 }
 
 Ints integers_of(const Call& call, std::size_t input) {
-  require_type(call, input, Domain::index);
+  require_type(call, input, TypeConstraint::index);
   const Tensor& tensor = call.inputs[input].constant;
   if (!tensor) {
     throw Error({.code = ErrorCode::unsupported,
@@ -129,8 +131,8 @@ Ints integers_of(const Call& call, std::size_t input) {
   return tensor.dtype() == DType::int32 ? widen(tensor.values<std::int32_t>()) : widen(tensor.values<std::int64_t>());
 }
 
-Ints integers_or(const Call& call, std::size_t input, const Ints& fallback) {
-  return call.has_input(input) ? integers_of(call, input) : fallback;
+Ints integers_or(const Call& call, std::size_t input, const Ints& default_value) {
+  return call.has_input(input) ? integers_of(call, input) : default_value;
 }
 
 Operand constant_list(Expansion& expansion, const Ints& values) {

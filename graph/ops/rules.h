@@ -31,28 +31,28 @@ using Replacement = std::optional<Operands>;
 // A bound on amounts in a file, under which they can be added to sizes without overflow.
 inline constexpr std::int64_t largest_size = std::int64_t{1} << 45;
 
-AttributeSpec integer(std::string name, std::int64_t fallback);
-AttributeSpec real(std::string name, float fallback);
-AttributeSpec text(std::string name, std::string fallback);
+AttributeSpec integer(std::string name, std::int64_t default_value);
+AttributeSpec real(std::string name, float default_value);
+AttributeSpec text(std::string name, std::string default_value);
 AttributeSpec optional(std::string name, AttributeKind kind);
 AttributeSpec required(std::string name, AttributeKind kind);
 
 // The element types that an input may have.
-enum class Domain { floating, signed_number, number, index, boolean, any };
+enum class TypeConstraint { floating, signed_number, number, index, boolean, any };
 
-void require_type(const Call& call, std::size_t input, Domain domain);
+void require_type(const Call& call, std::size_t input, TypeConstraint constraint);
 
-// Every input that is present has the same type, which is in `domain`.
-void require_one_type(const Call& call, Domain domain);
+// Every input that is present has the same type, which is in `constraint`.
+void require_one_type(const Call& call, TypeConstraint constraint);
 
 // That input, if it is present, has the type of input 0.
 void require_type_of_first(const Call& call, std::size_t input);
 
 void require_rank(const Call& call, std::size_t input, int least, int most = Arity::unbounded);
 
-// These three pass an input that is left out.
+// These three accept an input that is left out.
 void require_shape(const Call& call, std::size_t input, const Shape& shape);
-void require_single(const Call& call, std::size_t input);
+void require_one_element(const Call& call, std::size_t input);
 void require_broadcasts_to(const Call& call, std::size_t input, const Shape& shape);
 
 void require_length(std::string_view name, const Ints& values, std::size_t length);
@@ -63,7 +63,7 @@ Error training_unsupported();
 
 // The elements of a constant input of int32 or int64.
 Ints integers_of(const Call& call, std::size_t input);
-Ints integers_or(const Call& call, std::size_t input, const Ints& fallback);
+Ints integers_or(const Call& call, std::size_t input, const Ints& default_value);
 Operand constant_list(Expansion& expansion, const Ints& values);
 
 // By NumPy's rule.

@@ -69,7 +69,7 @@ struct Options {
   Storage storage = Storage::keep;
   std::map<std::string, Shape> shapes = {};  // Fixes the free sizes of inputs, by input name.
   int threads = 0;                           // 0 takes the cores that affinity and cgroup limits allow.
-  bool fuse = true;                          // Off, every node gets a plain kernel of its own.
+  bool fuse = true;                          // Off: no fusion, no pattern recognition and no Winograd.
   bool compact_weights = false;              // Does without the faster CPU kernels that store weights in a larger form.
   Precision precision = Precision::fp32;
   SimOptions sim = {};

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-// Memory is pinned by the page, so no two allocations share one.
+// Memory is page-locked by the page, so no two allocations share one.
 std::size_t alignment_for(std::size_t bytes) {
   return bytes >= huge_page_bytes ? huge_page_bytes : static_cast<std::size_t>(getpagesize());
 }
@@ -46,7 +46,7 @@ class HostDevice final : public Device {
     return {static_cast<std::byte*>(block), [](std::byte* address) { std::free(address); }};
   }
 
-  std::shared_ptr<void> pin(const Memory& host, std::size_t /*bytes*/) override { return host; }
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t /*bytes*/) override { return host; }
 
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override { copy_bytes(to, host, bytes); }
   void read(std::byte* host, const std::byte* from, std::size_t bytes) override { copy_bytes(host, from, bytes); }

@@ -15,7 +15,7 @@ template <class T, class... Others>
 constexpr bool is_any_of = (std::is_same_v<T, Others> || ...);
 
 // Fitted to the operator benchmark: whole vectors, single elements, or a call for each element.
-double flops_of_step(const portable::Functor& functor) {
+double flops_per_cost_unit(const portable::Functor& functor) {
   using namespace portable;
   return std::visit(
       []<class F>(const F&) {
@@ -40,7 +40,7 @@ Support choose_portable(const Group& group, int threads) {
   auto answer = portable::plan(group);
   auto* plan = std::get_if<portable::Plan>(&answer);
   if (plan == nullptr) return std::get<Refusal>(std::move(answer));
-  plan->choice.slowdown = portable::slowdown_of(*plan, group, flops_of_step);
+  plan->choice.slowdown = portable::slowdown_of(*plan, group, flops_per_cost_unit);
   const auto passes = std::make_shared<const std::vector<portable::Pass>>(std::move(plan->passes));
   plan->choice.kernel = [passes, threads](Queue& /*queue*/) -> Launch {
     if (const auto* chain = passes->size() == 1 ? std::get_if<portable::Chain>(&passes->front().functor) : nullptr) {

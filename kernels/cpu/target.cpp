@@ -21,19 +21,19 @@ constexpr std::array families = {choose_convolution, choose_matmul, choose_pooli
 Call in_single_precision(Call call) {
   for (std::vector<Operand>* operands : {&call.inputs, &call.outputs}) {
     for (Operand& operand : *operands) {
-      if (is_half(operand.dtype()) && !operand.constant) operand.type.dtype = DType::float32;
+      if (is_16_bit_real(operand.dtype()) && !operand.constant) operand.type.dtype = DType::float32;
     }
   }
   return call;
 }
 
 // A float32 kernel that reads a 16-bit constant plainly gets a float32 copy of it.
-KernelChoice with_single_constants(KernelChoice choice, const Group& group) {
+KernelChoice with_float32_constants(KernelChoice choice, const Group& group) {
   for (auto& operand : choice.operands) {
     const Read* read = std::get_if<Read>(&operand);
     for (auto call = group.begin(); read != nullptr && call != group.end(); ++call) {
       const auto input = std::ranges::find(call->inputs, read->value, &Operand::value);
-      if (input == call->inputs.end() || !input->constant || !is_half(input->dtype())) continue;
+      if (input == call->inputs.end() || !input->constant || !is_16_bit_real(input->dtype())) continue;
       operand = converted_constant(*input, DType::float32, read->strides);
       break;
     }
@@ -47,7 +47,7 @@ class HostTarget final : public Target {
 
   DeviceId id() const override { return host_device; }
 
-  bool prefers_single() const override { return true; }
+  bool prefers_float32() const override { return true; }
 
   bool keeps_whole(const Call& given) const override {
     const Call call = in_single_precision(given);
@@ -69,7 +69,7 @@ class HostTarget final : public Target {
     if (const OwnKernel& own = group.front().op->own_kernel) return own(group.front(), id());
     if (std::optional<KernelChoice> choice = choose_tuned(group)) {
       const bool is_single = group.back().outputs[0].dtype() == DType::float32;
-      return is_single ? with_single_constants(std::move(*choice), group) : std::move(*choice);
+      return is_single ? with_float32_constants(std::move(*choice), group) : std::move(*choice);
     }
     if (std::optional<KernelChoice> choice =
             tuning_.routines != nullptr ? tiled::choose_general(group, tuning_) : std::nullopt) {

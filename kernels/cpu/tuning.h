@@ -9,7 +9,6 @@ namespace tandem::cpu {
 // shape in a file cannot make planning slow.
 inline constexpr std::int64_t longest_listed_axis = 1 << 22;
 
-// What the choice of a CPU kernel depends on, beside the calls themselves.
 struct Tuning {
   int threads = 1;
   bool expands_weights = true;

@@ -67,7 +67,7 @@ bool keeps_attention(const Call& call, const Context& context) {
   if (!call.is("DotProductAttention")) return false;
   const DType dtype = call.outputs[0].dtype();
   const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16 &&
-                       std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+                       std::ranges::none_of(call.inputs, overflows_float16, &Operand::constant);
   return choose(call, retyped ? DType::float16 : dtype, Operands::rearranged, context).has_value();
 }
 

@@ -24,7 +24,7 @@ class GpuTarget final : public Target {
   DeviceId id() const override { return id_; }
   bool estimated() const override { return vendor_->estimated(); }
   bool keeps_whole(const Call& call) const override { return keeps_attention(call, context_); }
-  bool prefers_half() const override { return context_.precision == Precision::fp16; }
+  bool prefers_float16() const override { return context_.precision == Precision::fp16; }
 
   std::optional<Refusal> refuses(const Operator& op) const override {
     if (op.expand || op.view || op.decompose || portable::implements(op)) return std::nullopt;

@@ -98,7 +98,7 @@ TANDEM_PORTABLE T power(T base, T exponent) {
   if constexpr (std::is_floating_point_v<T>) {
     return exponent == 2 ? base * base : std::pow(base, exponent);
   } else {
-    auto bits = static_cast<std::uint64_t>(exponent);
+    auto bits = static_cast<std::uint64_t>(+exponent);
     if (std::is_signed_v<T> && bits > INT64_MAX && absolute(base) != 1) return 0;  // A fraction.
     T result = 1;
     for (; bits != 0; bits >>= 1, base = multiply(base, base)) {

@@ -112,7 +112,7 @@ class SimTarget final : public Target {
   DeviceId id() const override { return id_; }
   std::optional<Refusal> refuses(const Operator& op) const override { return host_->refuses(op); }
   bool keeps_whole(const Call& call) const override { return host_->keeps_whole(call); }
-  bool prefers_single() const override { return host_->prefers_single(); }
+  bool prefers_float32() const override { return host_->prefers_float32(); }
   bool fuses(const Group& group) const override { return host_->fuses(group); }
   bool copies_directly_from(DeviceId peer) const override { return peer.type == DeviceType::sim; }
 
@@ -141,7 +141,9 @@ class SimDevice final : public Device {
 
   const Target& target() const override { return target_; }
   Memory allocate(std::size_t bytes) override { return sim::allocate(id_, bytes); }
-  std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) override { return sim::pin(id_, host, bytes); }
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) override {
+    return sim::page_lock(id_, host, bytes);
+  }
 
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override {
     if (bytes > 0) copy_over_link(options_, resolve(id_, to, bytes), host, bytes);

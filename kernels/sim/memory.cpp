@@ -29,7 +29,7 @@ struct Range {
 struct Ledger {
   std::mutex mutex;
   std::map<std::uintptr_t, Range, std::greater<>> allocations;  // By start, so that lower_bound finds the holder.
-  std::list<Range> pins;
+  std::list<Range> page_locks;
 };
 
 // Never destroyed, since a static Model may free its memory after this file's statics have gone.
@@ -71,13 +71,14 @@ Memory allocate(DeviceId device, std::size_t bytes) {
   return memory;
 }
 
-std::shared_ptr<void> pin(DeviceId device, const Memory& host, std::size_t bytes) {
+std::shared_ptr<void> page_lock(DeviceId device, const Memory& host, std::size_t bytes) {
   std::unique_lock lock(ledger().mutex);
-  const auto entry = ledger().pins.insert(ledger().pins.end(), {device, number(host.get()), bytes, host.get()});
+  const auto entry =
+      ledger().page_locks.insert(ledger().page_locks.end(), {device, number(host.get()), bytes, host.get()});
   lock.unlock();
   return {host.get(), [host, entry](void* /*address*/) {
             const std::scoped_lock held(ledger().mutex);
-            ledger().pins.erase(entry);
+            ledger().page_locks.erase(entry);
           }};
 }
 
@@ -94,10 +95,10 @@ std::byte* resolve(DeviceId device, const std::byte* address, std::size_t bytes)
 
 void require_pinned(DeviceId device, const std::byte* address, std::size_t bytes) {
   const std::scoped_lock lock(ledger().mutex);
-  for (const Range& range : ledger().pins) {
+  for (const Range& range : ledger().page_locks) {
     if (range.device == device && range.holds(address, bytes)) return;
   }
-  throw misplaced(device, bytes, "are not within host memory that is pinned for it");
+  throw misplaced(device, bytes, "are not within host memory that is page-locked for it");
 }
 
 }  // namespace tandem::sim

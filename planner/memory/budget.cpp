@@ -43,7 +43,7 @@ class BudgetFitter {
     for (const auto& [device, bytes] : limits_) {
       budgets[device] = bytes;
       if (!all_kept || !best_.residencies.contains(device)) continue;
-      const StreamingPlanner planner = streamer_for(device);
+      const StreamingPlanner planner = planner_for(device);
       stream_fewer(device, planner);
       prefetch(device, planner);
     }
@@ -86,7 +86,7 @@ class BudgetFitter {
     return needs;
   }
 
-  StreamingPlanner streamer_for(DeviceId device) const {
+  StreamingPlanner planner_for(DeviceId device) const {
     const TaskGraph& graph = resident_.scheduled.graph;
     const auto is_computed = [&](int task) { return graph.tasks[task].queue == QueueId{device, QueueRole::compute}; };
     const auto asks_to_stream = [&](int task) {
@@ -131,7 +131,7 @@ class BudgetFitter {
       const DeviceId device = limit++->first;
       if (best_.residencies.contains(device) || slack(best_, device) >= 0) continue;
       needs_unstreamed_[device] = best_.needs[device];
-      best_ = try_with(device, streamer_for(device).leanest());
+      best_ = try_with(device, planner_for(device).stream_all());
       limit = limits_.begin();
     }
   }
@@ -145,7 +145,8 @@ class BudgetFitter {
     return falls_short;
   }
 
-  // Each trial tells by how much the packer's arena differs from the streamer's count, and so corrects the next.
+  // Each trial tells by how much the packer's arena differs from the StreamingPlanner's count, and so corrects the
+  // next.
   void stream_fewer(DeviceId device, const StreamingPlanner& planner) {
     const std::int64_t held = signed_bytes(bytes_on(in_use_.arenas, device));
     const std::int64_t room = slack(best_, device) + std::max(held, best_.arena(device));
@@ -153,7 +154,7 @@ class BudgetFitter {
     std::int64_t arena = best_.arena(device);
     std::int64_t caution = 0;
     for (int round = 0; round < most_streaming_trials; ++round) {
-      residencies = planner.fewest(room - held, room - (arena - planner.peak(residencies)) - caution);
+      residencies = planner.stream_fewest(room - held, room - (arena - planner.peak(residencies)) - caution);
       if (planner.resident_bytes(residencies) <= planner.resident_bytes(best_.residencies[device]) && caution == 0)
         return;
       Trial trial = try_with(device, residencies);

@@ -21,10 +21,10 @@ DeviceBytes budgets_of(const Options& options);
 
 // What a new plan finds on the devices. By default, nothing.
 struct MemoryInUse {
-  DeviceBytes taken = {};   // By all but the arenas that it will use, the values that it carries, and its outputs.
-  DeviceBytes arenas = {};  // Those arenas, which the plan may grow but not shrink.
+  DeviceBytes taken = {};             // Held by everything except the plan's arenas, carried values and outputs.
+  DeviceBytes arenas = {};            // Those arenas, which the plan may grow but not shrink.
   std::vector<bool> has_buffer = {};  // For each output, whether the caller gives its memory. Empty if for none.
-  // Whether a weight is among `taken` already: in pinned host memory if `streamed`, and otherwise on its device.
+  // Whether a weight is among `taken` already: in page-locked host memory if `streamed`, and otherwise on its device.
   std::function<bool(const Weight&, bool streamed)> has = [](const Weight&, bool) { return false; };
 };
 

@@ -10,7 +10,7 @@ namespace tandem {
 
 struct MemoryPlan {
   std::vector<Arena> arenas;
-  std::vector<Region> buffers;  // Where each of TaskGraph::buffers lies.
+  std::vector<ByteRange> buffers;  // Where each of TaskGraph::buffers lies.
 };
 
 // Packs one arena for each of `devices`, which are sorted. Buffers of one storage id share one block, and so do the

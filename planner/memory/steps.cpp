@@ -5,8 +5,8 @@
 namespace tandem {
 namespace {
 
-Region region_of(const Use& use, const MemoryPlan& memory) {
-  Region region = memory.buffers[use.buffer];
+ByteRange region_of(const Use& use, const MemoryPlan& memory) {
+  ByteRange region = memory.buffers[use.buffer];
   region.offset += use.offset;
   region.bytes = use.bytes;
   region.first_element = use.first_element;

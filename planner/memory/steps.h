@@ -1,4 +1,4 @@
-// The last pass: writes scheduled tasks and their addresses into a Plan.
+// Writes scheduled tasks and their addresses into a Plan.
 #pragma once
 
 #include "planner/memory/memory.h"

@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t least_bytes_worth_a_copy = 64 << 10;
 
 bool takes_place_of_a_read(const ScheduledTasks& scheduled, const Task& task, const Use& write) {
-  const std::vector<Region>& regions = scheduled.memory.buffers;
+  const std::vector<ByteRange>& regions = scheduled.memory.buffers;
   return std::ranges::any_of(task.reads, [&](const Use& read) {
     return read.may_overwrite && regions[read.buffer].offset == regions[write.buffer].offset;
   });
@@ -180,8 +180,8 @@ Residencies StreamingPlanner::just_in_time(const std::vector<Streamable>& weight
   return residencies;
 }
 
-Residencies StreamingPlanner::fewest(std::int64_t for_weights, std::int64_t in_all) const {
-  RangeMaxTree live = live_bytes(leanest());
+Residencies StreamingPlanner::stream_fewest(std::int64_t for_weights, std::int64_t in_all) const {
+  RangeMaxTree live = live_bytes(stream_all());
   const auto change = [&](const Streamable& weight, int sign) {
     for (const int position : weight.positions)
       live.raise(position, position + 1, sign * footprint(weight.candidate.buffer));

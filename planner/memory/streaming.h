@@ -40,10 +40,10 @@ class StreamingPlanner {
   StreamingPlanner(const ScheduledTasks& resident, DeviceId device, const std::vector<Candidate>& candidates);
 
   // Streams every candidate, each just in time.
-  Residencies leanest() const { return just_in_time(weights_); }
+  Residencies stream_all() const { return just_in_time(weights_); }
 
   // Keeps candidates resident while they take at most `for_weights`, and `in_all` with the peak of live bytes.
-  Residencies fewest(std::int64_t for_weights, std::int64_t in_all) const;
+  Residencies stream_fewest(std::int64_t for_weights, std::int64_t in_all) const;
 
   // While at most `ceiling` bytes are live, keeps weights for their next readers, and then starts copies earlier.
   Residencies prefetched(const Residencies& residencies, std::int64_t ceiling) const;

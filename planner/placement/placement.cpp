@@ -39,7 +39,7 @@ class Placer {
     return open;
   }
 
-  std::vector<NodePlacement> decide(const Choices& choices = {}) && {
+  std::vector<NodePlacement> decide(const AutoChoices& choices = {}) && {
     bind();
     for (int index = 0; index < static_cast<int>(choices.size()); ++index) {
       if (!choices[index]) continue;
@@ -75,7 +75,8 @@ class Placer {
     for (int index = 0; index < count(); ++index) {
       if (const auto& pin = graph_.nodes[index].pin) settle(index, *pin, "pinned in the file", true);
     }
-    if (std::ranges::any_of(graph_.nodes, [](const Node& node) { return !node.serves.empty(); })) follow_served_nodes();
+    if (std::ranges::any_of(graph_.nodes, [](const Node& node) { return !node.placed_with.empty(); }))
+      follow_served_nodes();
     if (std::ranges::any_of(graph_.nodes, &Node::is_copy)) place_regions();
   }
 
@@ -108,9 +109,9 @@ class Placer {
     for (int index = 0; index < count(); ++index) by_name[graph_.nodes[index].name] = index;
     by_name.erase("");
     for (int index = 0; index < count(); ++index) {
-      auto served = by_name.find(graph_.nodes[index].serves);
+      auto served = by_name.find(graph_.nodes[index].placed_with);
       while (served != by_name.end() && !nodes_[served->second].pinned) {
-        served = by_name.find(graph_.nodes[served->second].serves);
+        served = by_name.find(graph_.nodes[served->second].placed_with);
       }
       if (served == by_name.end() || !is_open(index)) continue;
       nodes_[index] = {nodes_[served->second].device, concat("part of ", quote(served->first))};
@@ -158,7 +159,7 @@ class Placer {
   std::vector<NodePlacement> nodes_;
 };
 
-bool as_in_file(const Graph& graph, const Options& options, const Choices& choices,
+bool as_in_file(const Graph& graph, const Options& options, const AutoChoices& choices,
                 const std::vector<NodePlacement>& placed) {
   if (options.place.empty() && !options.device && choices.empty()) return true;
   try {
@@ -231,7 +232,7 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps) {
 
 std::vector<bool> open_nodes(const Graph& graph, const Options& options) { return Placer(graph, options).left_open(); }
 
-Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices) {
+Placement place(const Graph& graph, const Options& options, const Targets& targets, const AutoChoices& choices) {
   Placement placement{.nodes = Placer(graph, options).decide(choices), .notes = graph.notes};
   refuse_moved_precompiled_nodes(graph, options, placement);
   placement.as_in_file = as_in_file(graph, options, choices, placement.nodes);

@@ -30,7 +30,7 @@ struct Placement {
 };
 
 // What a search chose for each of Graph::nodes, or nothing. Pins, explicit copies and folding come first.
-using Choices = std::vector<std::optional<NodePlacement>>;
+using AutoChoices = std::vector<std::optional<NodePlacement>>;
 
 // The last remap that matches decides.
 DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps);
@@ -39,6 +39,6 @@ DeviceId remapped(DeviceId device, const std::vector<Remap>& remaps);
 std::vector<bool> open_nodes(const Graph& graph, const Options& options);
 
 // Gives each node a device and a reason. The result does not depend on the order of nodes or of their inputs.
-Placement place(const Graph& graph, const Options& options, const Targets& targets, const Choices& choices = {});
+Placement place(const Graph& graph, const Options& options, const Targets& targets, const AutoChoices& choices = {});
 
 }  // namespace tandem

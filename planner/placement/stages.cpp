@@ -45,9 +45,9 @@ Stage work_of(const Graph& graph, const Placement& placement) {
   return work;
 }
 
-class Cutter {
+class StageSplitter {
  public:
-  Cutter(const Graph& graph, const Placement& placement)
+  StageSplitter(const Graph& graph, const Placement& placement)
       : work_(work_of(graph, placement)),
         devices_(placement.devices),
         producers_(work_.graph.producers()),
@@ -169,6 +169,8 @@ class Cutter {
 
 }  // namespace
 
-Staging cut_into_stages(const Graph& graph, const Placement& placement) { return Cutter(graph, placement).cut(); }
+Staging cut_into_stages(const Graph& graph, const Placement& placement) {
+  return StageSplitter(graph, placement).cut();
+}
 
 }  // namespace tandem

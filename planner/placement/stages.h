@@ -11,8 +11,8 @@ namespace tandem {
 struct Stage {
   struct Input {
     int slot = 0;
-    bool decides_shapes =
-        false;  // Then it is on the host, and a plan holds only for the elements that it was made for.
+    // If so, it is on the host, and a plan holds only for the elements that it was made for.
+    bool decides_shapes = false;
   };
 
   Graph graph;
@@ -28,8 +28,7 @@ struct Staging {
   std::vector<DeviceId> carried;  // Where each carried tensor waits.
 };
 
-// Cuts wherever a shape depends on a value that is known only in a run. Each node goes to the earliest stage that it
-// can.
+// Cuts wherever a shape depends on a value that is known only in a run. Each node goes to its earliest stage.
 Staging cut_into_stages(const Graph& graph, const Placement& placement);
 
 }  // namespace tandem

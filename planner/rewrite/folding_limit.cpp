@@ -41,7 +41,7 @@ FoldingLimit FoldingLimit::within(std::uint64_t budget) const {
   return capped;
 }
 
-void FoldingLimit::make(const TensorType& type) {
+void FoldingLimit::count_constant(const TensorType& type) {
   constexpr std::uint64_t always_allowed = 16 << 20;  // Ample for sizes, indices and scalars.
   const limits::Limit limit = limits::made_bytes(weight_bytes_);
   limit.require(made_bytes_ += type.bytes());
@@ -53,9 +53,9 @@ void FoldingLimit::make(const TensorType& type) {
                .mend = "use smaller shapes, or raise the budget"});
 }
 
-void FoldingLimit::evaluate(const Call& call) {
+void FoldingLimit::count_call(const Call& call) {
   for (const Operand& output : call.outputs) {
-    if (output) make(output.type);
+    if (output) count_constant(output.type);
   }
   operations_ += static_cast<std::uint64_t>(std::min(worst_flops_of(call), 0x1p62));
   limits::folded_operations(weight_bytes_).require(operations_);

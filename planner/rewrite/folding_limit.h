@@ -16,16 +16,15 @@ class FoldingLimit {
   // The graph's constants count as its weights, so none may be folded yet.
   explicit FoldingLimit(const Graph& graph);
 
-  // The same, for a plan that a caller's shapes ask for: the CPU's budget takes the place of the fixed part of the
-  // limit.
+  // The same for one plan under a budget on the CPU, which replaces the fixed part of the limit.
   FoldingLimit within(std::uint64_t budget) const;
 
   std::uint64_t made_bytes() const { return made_bytes_; }
 
-  void make(const TensorType& type);
+  void count_constant(const TensorType& type);
 
   // The call's arithmetic and its outputs.
-  void evaluate(const Call& call);
+  void count_call(const Call& call);
 
  private:
   std::uint64_t weight_bytes_ = 0;

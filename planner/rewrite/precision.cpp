@@ -43,12 +43,13 @@ bool suits_half(const Call& call, const Retyper& retyper) {
     };
     if (std::ranges::any_of(call.inputs, needs_cast)) return false;
   }
-  return std::ranges::none_of(call.inputs, overflows_half, &Operand::constant);
+  return std::ranges::none_of(call.inputs, overflows_float16, &Operand::constant);
 }
 
 bool has_half_outputs(const TypedNode& node) {
   const Call& call = node.calls.front();
-  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") && is_half(call.outputs.front().dtype());
+  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") &&
+         is_16_bit_real(call.outputs.front().dtype());
 }
 
 class Widener {
@@ -80,7 +81,7 @@ class Widener {
     const bool magnifies = squares || is_among(magnifying_operators, call) ||
                            (!is_among(heavy_operators, call) && std::ranges::any_of(call.inputs, is_magnified));
     const bool widens = moves ? mostly_moves_twins(call, reads_twin)
-                              : magnifies || call.is("Cast") || targets_(node.device).prefers_single();
+                              : magnifies || call.is("Cast") || targets_(node.device).prefers_float32();
     if (!widens) return retyper_.keep(std::move(node));
 
     for (const Operand& output : call.outputs) {
@@ -90,7 +91,7 @@ class Widener {
       if (overflowed(input)) input = values_[values_[input.value].unrounded].operand;
     }
     const auto changes = [moves](const Operand& operand) {
-      return is_half(operand.dtype()) && (moves || !operand.constant);
+      return is_16_bit_real(operand.dtype()) && (moves || !operand.constant);
     };
     retyper_.retype(std::move(node), changes, reads_twin);
   }
@@ -103,14 +104,15 @@ class Widener {
   // Whether it is a folded constant that float16 could not hold.
   bool overflowed(const Operand& input) const {
     const ValueId unrounded = input.dtype() == DType::float16 ? values_[input.value].unrounded : no_value;
-    return unrounded != no_value && overflows_half(values_[unrounded].operand.constant);
+    return unrounded != no_value && overflows_float16(values_[unrounded].operand.constant);
   }
 
   // A table or a cache stays in 16 bits.
   static bool mostly_moves_twins(const Call& call, const Retyper::Filter& reads_twin) {
     std::int64_t surplus = 0;
     for (const Operand& input : call.inputs) {
-      if (input && is_half(input.dtype())) surplus += reads_twin(input) ? input.type.count() : -input.type.count();
+      if (input && is_16_bit_real(input.dtype()))
+        surplus += reads_twin(input) ? input.type.count() : -input.type.count();
     }
     return surplus > 0;
   }
@@ -126,20 +128,20 @@ class Widener {
 bool only_moves_elements(const Call& call) { return call.op->view || is_among(moving_operators, call); }
 
 bool widens_reals(const Call& call) {
-  if (!call.is("Cast") || !is_half(call.inputs[0].dtype())) return false;
-  return is_floating(call.outputs[0].dtype()) && !is_half(call.outputs[0].dtype());
+  if (!call.is("Cast") || !is_16_bit_real(call.inputs[0].dtype())) return false;
+  return is_floating(call.outputs[0].dtype()) && !is_16_bit_real(call.outputs[0].dtype());
 }
 
-void use_single_precision(TypedGraph& graph, const Targets& targets) {
+void use_float32(TypedGraph& graph, const Targets& targets) {
   if (std::ranges::any_of(graph.nodes, has_half_outputs)) Widener(graph, targets).run();
 }
 
-void use_half_precision(TypedGraph& graph, const Targets& targets) {
-  const auto prefers_half = [&](const TypedNode& node) { return targets(node.device).prefers_half(); };
-  if (std::ranges::none_of(graph.nodes, prefers_half)) return;
+void use_float16(TypedGraph& graph, const Targets& targets) {
+  const auto prefers_float16 = [&](const TypedNode& node) { return targets(node.device).prefers_float16(); };
+  if (std::ranges::none_of(graph.nodes, prefers_float16)) return;
   Retyper retyper(graph, DType::float16);
   for (TypedNode& node : retyper.nodes()) {
-    if (prefers_half(node) && suits_half(node.calls.front(), retyper)) {
+    if (prefers_float16(node) && suits_half(node.calls.front(), retyper)) {
       retyper.retype(std::move(node), is_activation, is_activation);
     } else {
       retyper.keep(std::move(node));

@@ -15,10 +15,10 @@ bool widens_reals(const Call& call);
 // Runs arithmetic on float16 and bfloat16 in float32: all of it on devices that prefer that, and on the others whatever
 // follows from a square, an exponential or a sum, which would overflow in a normalisation that is spelled out.
 // A comparison, an output and a Cast that does not widen see the 16-bit value.
-void use_single_precision(TypedGraph& graph, const Targets& targets);
+void use_float32(TypedGraph& graph, const Targets& targets);
 
 // On devices that prefer it, runs float32 convolutions and matrix products in float16, and with them the light
 // operators whose inputs are then float16 already. All else, and every output, sees float32 through casts.
-void use_half_precision(TypedGraph& graph, const Targets& targets);
+void use_float16(TypedGraph& graph, const Targets& targets);
 
 }  // namespace tandem

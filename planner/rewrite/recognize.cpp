@@ -121,7 +121,8 @@ std::optional<Whole> match_swish(Trail& trail, const Operand& result, int side) 
   }
   const Call* gate = trail.pass(product->inputs[side], "HardSigmoid");
   const bool hard = gate != nullptr && gate->inputs[0].value == x.value &&
-                    is_near(gate->attrs.real("alpha"), 1.0 / 6, precise(x.dtype())) && gate->attrs.real("beta") == 0.5F;
+                    is_near(gate->attrs.real("alpha"), 1.0 / 6, accumulation_type(x.dtype())) &&
+                    gate->attrs.real("beta") == 0.5F;
   return hard ? std::optional(Whole{"HardSwish", {x}}) : std::nullopt;
 }
 

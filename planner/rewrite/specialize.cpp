@@ -89,12 +89,12 @@ class Specializer final : public Expansion {
   }
 
   Operand constant(Tensor tensor) override {
-    folding_limit_.make(tensor.type());
+    folding_limit_.count_constant(tensor.type());
     return known_value(std::move(tensor));
   }
 
   Operand blank(const TensorType& type) override {
-    folding_limit_.make(type);
+    folding_limit_.count_constant(type);
     return known_value(Tensor(type));
   }
 
@@ -189,7 +189,7 @@ class Specializer final : public Expansion {
 
   std::vector<Operand> fold(Call call, bool has_elements) {
     const bool computes = has_elements && !call.op->view;
-    if (computes) folding_limit_.evaluate(call);
+    if (computes) folding_limit_.count_call(call);
     const std::vector<Tensor> computed = computes ? evaluate_(call) : std::vector<Tensor>();
     auto next = computed.begin();
     for (std::size_t i = 0; i < call.outputs.size(); ++i) {
@@ -210,23 +210,23 @@ class Specializer final : public Expansion {
     const bool has_unrounded =
         std::ranges::any_of(call.inputs, [&](const Operand& in) { return bool(unrounded_of(in)); });
     if (call.is("Cast")) return has_unrounded && widens_reals(call);
-    return is_half(call.outputs.front().dtype()) && (has_unrounded || !only_moves_elements(call));
+    return is_16_bit_real(call.outputs.front().dtype()) && (has_unrounded || !only_moves_elements(call));
   }
 
   std::vector<Operand> fold_in_float32(Call call) {
     std::vector<Operand> outputs = call.outputs;
     for (Operand& input : call.inputs) {
-      if (!is_half(input.dtype())) continue;
+      if (!is_16_bit_real(input.dtype())) continue;
       input = unrounded_of(input) ? unrounded_of(input) : constant(convert_reals(input.constant, DType::float32));
     }
     for (Operand& output : call.outputs) {
-      if (is_half(output.dtype())) output = make_value({DType::float32, output.shape()});
+      if (is_16_bit_real(output.dtype())) output = make_value({DType::float32, output.shape()});
     }
     const std::vector<Operand> results = fold(std::move(call), true);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       Operand& output = outputs[i];
       if (!output) continue;
-      if (is_half(output.dtype())) typed_.values[output.value].unrounded = results[i].value;
+      if (is_16_bit_real(output.dtype())) typed_.values[output.value].unrounded = results[i].value;
       output.constant = convert_reals(results[i].constant, output.dtype());
       typed_.values[output.value].operand = output;
     }
@@ -244,7 +244,7 @@ class Specializer final : public Expansion {
       if (!owner) owner = std::make_shared<Tensor>(source);
       return {type, first, owners_[call.outputs[output].value] = owner};
     }
-    folding_limit_.make(type);
+    folding_limit_.count_constant(type);
     Tensor result(type);
     copy_strided(type, first, layout.strides, result.data(), row_major(type.shape));
     return result;
@@ -277,7 +277,7 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
       // One that float16 cannot hold is folded again for each plan, whose nodes may read it in float32.
       const Operand result = specializer.operand_of(output);
       if (output == no_value ||
-          (result.dtype() == DType::float16 && overflows_half(specializer.unrounded_of(result).constant)))
+          (result.dtype() == DType::float16 && overflows_float16(specializer.unrounded_of(result).constant)))
         continue;
       graph.values[output].constant = result.constant;
     }

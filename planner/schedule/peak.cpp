@@ -8,8 +8,8 @@ namespace {
 // Proposes orders by two rules of thumb, and counts the bytes to see where they help.
 class PeakLowerer {
  public:
-  PeakLowerer(const TaskGraph& graph, const SwapGroups& runs)
-      : graph_(graph), runs_(runs), stores_(graph.buffers.size()), nodes_(graph.tasks.size()) {
+  PeakLowerer(const TaskGraph& graph, const SwapGroups& swap_groups)
+      : graph_(graph), swap_groups_(swap_groups), stores_(graph.buffers.size()), nodes_(graph.tasks.size()) {
     std::map<std::int64_t, int> storages;
     std::map<DeviceId, int> devices;
     const auto number = [&](DeviceId device) { return devices.try_emplace(device, devices.size()).first->second; };
@@ -31,7 +31,7 @@ class PeakLowerer {
       task.for_each_use([&](const Use& use) { touch(index, use); });
       for (const Use& write : task.writes) nodes_[index].result_bytes += write.bytes;
       for (const int earlier : task.after) {
-        if (runs[earlier] != runs[index]) continue;
+        if (swap_groups[earlier] != swap_groups[index]) continue;
         nodes_[index].leaders.push_back(earlier);
         nodes_[earlier].followers.push_back(index);
       }
@@ -90,7 +90,7 @@ class PeakLowerer {
     std::vector<int> proposal;
     std::vector<int> due;
     const auto consider = [&](int task) {
-      if (leaders_left[task] == 0 && runs_[task] == runs_[proposal.back()] &&
+      if (leaders_left[task] == 0 && swap_groups_[task] == swap_groups_[proposal.back()] &&
           freed[task] >= nodes_[task].result_bytes) {
         due.push_back(task);
       }
@@ -128,7 +128,7 @@ class PeakLowerer {
     int device = 0;
     std::size_t result_bytes = 0;
     std::vector<int> stores;
-    std::vector<int> leaders;  // These two are within its run.
+    std::vector<int> leaders;  // These two are within its swap group.
     std::vector<int> followers;
   };
 
@@ -192,7 +192,7 @@ class PeakLowerer {
   }
 
   const TaskGraph& graph_;
-  const SwapGroups& runs_;
+  const SwapGroups& swap_groups_;
   std::vector<Store> stores_;
   std::vector<Node> nodes_;
   std::size_t device_count_ = 0;
@@ -200,8 +200,8 @@ class PeakLowerer {
 
 }  // namespace
 
-std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const SwapGroups& runs) {
-  const PeakLowerer lowerer(graph, runs);
+std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const SwapGroups& swap_groups) {
+  const PeakLowerer lowerer(graph, swap_groups);
   lowerer.adopt_gains(order, lowerer.freeing_early(order));
   const std::vector<int> demanded = lowerer.on_demand(order);
   lowerer.adopt_gains(order, lowerer.freeing_early(demanded));

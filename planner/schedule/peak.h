@@ -11,8 +11,7 @@ namespace tandem {
 // consecutive in the order.
 using SwapGroups = std::vector<int>;
 
-// Rearranges the parts of `order` where that lowers the peak of live bytes. Keeps Task::after, and each task in its
-// run.
-std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const SwapGroups& runs);
+// Rearranges `order` within each swap group, where that lowers the peak of live bytes. Keeps Task::after.
+std::vector<int> lower_peak(const TaskGraph& graph, std::vector<int> order, const SwapGroups& swap_groups);
 
 }  // namespace tandem

@@ -123,30 +123,30 @@ class Scheduler {
   Schedule schedule_;
 };
 
-// Cuts the order into runs of one queue's tasks that neither wait for another queue nor are waited for. No other queue
-// can tell in which order such a run is done, so that costs no time. Each other task is a run of its own.
-SwapGroups find_runs(const Schedule& schedule) {
+// Groups consecutive tasks of one queue that neither wait for another queue nor are waited for. No other queue can
+// tell in which order they are done, so changing it costs no time. Each other task is a group of its own.
+SwapGroups find_swap_groups(const Schedule& schedule) {
   std::vector<bool> is_fixed(schedule.tasks.size());
   for (std::size_t task = 0; task < schedule.tasks.size(); ++task) {
     for (const int awaited : schedule.tasks[task].waits) is_fixed[task] = is_fixed[awaited] = true;
   }
   for (const int awaited : schedule.final_waits) is_fixed[awaited] = true;
-  SwapGroups runs(schedule.tasks.size());
+  SwapGroups swap_groups(schedule.tasks.size());
   for (std::size_t position = 1; position < schedule.order.size(); ++position) {
     const int task = schedule.order[position];
     const int previous = schedule.order[position - 1];
     const bool on_one_queue = schedule.tasks[task].queue == schedule.tasks[previous].queue;
-    runs[task] = runs[previous] + (on_one_queue && !is_fixed[task] && !is_fixed[previous] ? 0 : 1);
+    swap_groups[task] = swap_groups[previous] + (on_one_queue && !is_fixed[task] && !is_fixed[previous] ? 0 : 1);
   }
-  return runs;
+  return swap_groups;
 }
 
 }  // namespace
 
 Schedule schedule(const TaskGraph& graph) {
   Schedule result = Scheduler(graph).run();
-  std::vector<int> order = lower_peak(graph, result.order, find_runs(result));
-  // Within a run, a task's queue, clock and waits go with its position.
+  std::vector<int> order = lower_peak(graph, result.order, find_swap_groups(result));
+  // Within a swap group, a task's queue, clock and waits go with its position.
   std::vector<ScheduledTask> tasks(order.size());
   for (std::size_t position = 0; position < order.size(); ++position) {
     tasks[order[position]] = std::move(result.tasks[result.order[position]]);

@@ -13,7 +13,7 @@ std::vector<std::vector<int>> TaskGraph::users() const {
 }
 
 void TaskGraph::require_countable() const {
-  std::size_t room = most_packed_bytes;
+  std::size_t room = most_total_bytes;
   const auto count = [&](const Buffer& buffer) {
     if (buffer.bytes > room) {
       throw Error({.code = ErrorCode::out_of_memory,

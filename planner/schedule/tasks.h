@@ -11,14 +11,14 @@
 namespace tandem {
 
 // The most that all buffers may add up to, so that no sum of sizes or offsets overflows.
-inline constexpr std::size_t most_packed_bytes = std::size_t{1} << 60;
+inline constexpr std::size_t most_total_bytes = std::size_t{1} << 60;
 
 // Bytes that are written once, by one task, or are there before the run.
 struct Buffer {
   DeviceId device;
   std::size_t bytes = 0;
   Space space = Space::arena;
-  int index = 0;  // As in Region, outside the arena.
+  int index = 0;  // As in ByteRange, outside the arena.
   std::optional<std::int64_t> storage_id = {};
   bool stays_in_arena = false;  // A copy or a kernel cannot take the caller's memory in its place.
 
@@ -26,7 +26,7 @@ struct Buffer {
   std::size_t footprint() const { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }
 };
 
-// A Region within a buffer that has no address yet.
+// A ByteRange within a buffer that has no address yet.
 struct Use {
   int buffer = 0;
   std::size_t offset = 0;
@@ -66,7 +66,7 @@ struct TaskGraph {
   // For each buffer, the tasks that touch it, in order.
   std::vector<std::vector<int>> users() const;
 
-  // Throws unless all buffers, and all their uses, add up to most_packed_bytes or less. Then no sum of sizes or offsets
+  // Throws unless all buffers, and all their uses, add up to most_total_bytes or less. Then no sum of sizes or offsets
   // in a later pass can overflow.
   void require_countable() const;
 };

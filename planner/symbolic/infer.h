@@ -16,7 +16,7 @@ struct Inference {
   std::vector<std::string> names;
 };
 
-// Symbolic shape inference: what holds for the graph's outputs in every run that succeeds, whatever its free sizes.
+// What holds for the graph's outputs in every run that succeeds, whatever its free sizes.
 // With `inputs`, it holds for the runs that have those.
 Inference infer_outputs(const Graph& graph, const Evaluator& evaluate, std::span<const Binding> inputs = {});
 

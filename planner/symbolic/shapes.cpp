@@ -72,7 +72,7 @@ Size missing_size(Sizes whole, const Sizes& others) {
 Size reshaped_size(const InferenceContext& context, std::size_t axis) {
   const Size& wanted = context.elements(1)[axis];
   const std::optional<Sizes>& input = context.info(0).shape;
-  const Size copied = input && axis < input->size() ? (*input)[axis] : Size();
+  Size copied = input && axis < input->size() ? (*input)[axis] : Size();
   if (wanted.equals(copied)) return wanted;
   if (!wanted.is_at_least(0)) return {};
   if (wanted.is_at_least(1) || context.attrs().flag("allowzero") || (input && axis >= input->size())) return wanted;

@@ -69,7 +69,7 @@ std::optional<Ints> fixed_sizes(const Sizes& sizes);
 
 Size product(const Sizes& sizes);
 
-// Each throws what a InferenceContext does, or an Error, where it cannot tell.
+// Each throws Unproved, std::out_of_range or an Error where it cannot tell.
 DType dtype_of_output(const InferenceContext& context);
 Sizes shape_of_output(const InferenceContext& context);
 Sizes elements_of_output(const InferenceContext& context, const TensorType& type);

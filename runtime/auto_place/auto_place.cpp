@@ -41,7 +41,7 @@ std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
 
 Compiler compile(Graph graph, const Options& options) {
   if (!options.place_auto) return {std::move(graph), options};
-  const Choices choices = auto_place::fastest_among(graph, options, candidate_devices(graph, options), graph.notes);
+  const AutoChoices choices = auto_place::fastest_among(graph, options, candidate_devices(graph, options), graph.notes);
   return {std::move(graph), options, choices};
 }
 
@@ -55,7 +55,7 @@ Compiler compile_to_run(Graph graph, const Options& options) {
       present.push_back(id);
     }
   }
-  const Choices choices = auto_place::fastest_among(graph, options, present, graph.notes);
+  const AutoChoices choices = auto_place::fastest_among(graph, options, present, graph.notes);
   return {std::move(graph), options, choices};
 }
 

@@ -14,8 +14,8 @@ void keep_each_once(std::vector<int>& items) {
 }
 
 bool could_fuse(const NodeCosts::Node& a, const NodeCosts::Node& b) {
-  const auto is_barred = [](const search::Work& work) { return work.ms == search::forbidden; };
-  return std::ranges::equal(a.work, b.work, {}, is_barred, is_barred) &&
+  const auto is_forbidden = [](const search::NodeCost& work) { return work.ms == search::forbidden; };
+  return std::ranges::equal(a.work, b.work, {}, is_forbidden, is_forbidden) &&
          std::ranges::find_first_of(a.fused_with, b.fused_with) != a.fused_with.end();
 }
 
@@ -63,7 +63,7 @@ std::vector<search::Device> describe_devices(const SearchInput& input, const std
   return devices;
 }
 
-void add_work(search::Work& sum, const search::Work& part) {
+void add_work(search::NodeCost& sum, const search::NodeCost& part) {
   sum.ms += part.ms;
   sum.working_bytes = std::max(sum.working_bytes, part.working_bytes);
   sum.weights.insert(sum.weights.end(), part.weights.begin(), part.weights.end());
@@ -87,7 +87,7 @@ FusedGroups form_groups(const SearchInput& input, const NodeCosts& node_costs) {
   groups.heads.push_back(no_node);
 
   search::Problem& problem = groups.problem;
-  problem.nodes.assign(groups.heads.size(), std::vector<search::Work>(node_costs.devices.size(), {.ms = 0}));
+  problem.nodes.assign(groups.heads.size(), std::vector<search::NodeCost>(node_costs.devices.size(), {.ms = 0}));
   for (int device = 1; device < problem.device_count(); ++device) {
     problem.nodes.front()[device].ms = problem.nodes.back()[device].ms = search::forbidden;
   }

@@ -1,4 +1,4 @@
-// Step 3 of --place auto: merges the nodes that fuse, and poses the search's problem.
+// For --place auto: merges the nodes that fuse, and poses the search's problem.
 #pragma once
 
 #include <vector>

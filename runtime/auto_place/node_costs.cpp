@@ -25,7 +25,7 @@ TypedGraph unfused(const Compiler& compiler) {
 std::size_t arena_bytes_touched(const Step& step) {
   std::map<std::size_t, std::size_t> by_offset{{step.workspace.offset, step.workspace.bytes}};
   for (const auto* regions : {&step.reads, &step.writes}) {
-    for (const Region& region : *regions) {
+    for (const ByteRange& region : *regions) {
       if (region.space == Space::arena) by_offset[region.offset] = std::max(by_offset[region.offset], region.bytes);
     }
   }
@@ -58,7 +58,7 @@ class NodeCostEstimator {
   }
 
  private:
-  using Works = std::vector<search::Work>;  // For each node, on the device that a trial gives it.
+  using Works = std::vector<search::NodeCost>;  // For each node, on the device that a trial gives it.
 
   int index_of(DeviceId device) const {
     return static_cast<int>(std::ranges::find(node_costs_.devices, device) - node_costs_.devices.begin());
@@ -72,7 +72,7 @@ class NodeCostEstimator {
       node_costs_.nodes.push_back({.open = open_[node],
                                    .late = true,
                                    .home = compiler.placement().nodes[node].device,
-                                   .work = std::vector<search::Work>(devices.size())});
+                                   .work = std::vector<search::NodeCost>(devices.size())});
     }
     for (const int node : compiler.staging().stages.front().origins) node_costs_.nodes[node].late = false;
   }
@@ -101,7 +101,7 @@ class NodeCostEstimator {
 
   // With every open node on the device, but those that it refuses.
   Trial trial_on(DeviceId device) const {
-    Choices choices = all_nodes_on(open_, device, "auto");
+    AutoChoices choices = all_nodes_on(open_, device, "auto");
     try {
       return {input_.sorted, input_.unbounded, choices};
     } catch (const Error& error) {
@@ -163,9 +163,9 @@ class NodeCostEstimator {
         works[node].ms += ms * load(node) / total;
         node_costs_.nodes[node].fused_with.push_back(owner->nodes.back());
       }
-      search::Work& heaviest = works[std::ranges::max(owner->nodes, {}, load)];
+      search::NodeCost& heaviest = works[std::ranges::max(owner->nodes, {}, load)];
       heaviest.working_bytes = std::max(heaviest.working_bytes, arena_bytes_touched(*step));
-      for (const Region& read : step->reads) {
+      for (const ByteRange& read : step->reads) {
         if (read.space == Space::weight) heaviest.weights.push_back(weight_id(plan.weights[read.index]));
       }
     }
@@ -198,7 +198,7 @@ class NodeCostEstimator {
   }
 
   void bar_host() {
-    const auto is_allowed = [](const search::Work& work) { return work.ms != search::forbidden; };
+    const auto is_allowed = [](const search::NodeCost& work) { return work.ms != search::forbidden; };
     for (NodeCosts::Node& node : node_costs_.nodes) {
       if (std::ranges::count_if(node.work, is_allowed) > 1) node.work[search::host] = {};
     }

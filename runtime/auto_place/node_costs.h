@@ -1,4 +1,4 @@
-// Step 2 of --place auto: plans the model once for each device, to learn what each node costs there.
+// For --place auto: plans the model once for each device, to learn what each node costs there.
 #pragma once
 
 #include <string>
@@ -17,9 +17,9 @@ struct NodeCosts {
     bool active = false;  // It is a view or has a kernel. Otherwise it is folded, unused, or hands its input on.
     DeviceId home;        // Where it is when the open nodes are on the host.
     double operations = 0;
-    std::vector<search::Work> work;  // On each device.
-    std::vector<int> fused_with;     // The last node of each kernel that it is in.
-    std::string refusal;             // Why a device cannot run it, if one cannot.
+    std::vector<search::NodeCost> work;  // On each device.
+    std::vector<int> fused_with;         // The last node of each kernel that it is in.
+    std::string refusal;                 // Why a device cannot run it, if one cannot.
   };
 
   std::vector<DeviceId> devices;  // The host first.

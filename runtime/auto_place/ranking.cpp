@@ -26,7 +26,7 @@ class CandidateRanker {
   CandidateRanker(const SearchInput& input, const NodeCosts& node_costs, DeviceId fallback)
       : input_(input), node_costs_(node_costs), groups_(form_groups(input, node_costs)), fallback_(fallback) {}
 
-  Choices run() && {
+  AutoChoices run() && {
     if (is_too_large_to_check(input_)) {
       const search::Assignments assignments =
           search::exploit_overlap(groups_.problem, search::find_assignments(groups_.problem));
@@ -63,14 +63,14 @@ class CandidateRanker {
 
   struct Candidate {
     search::Assignments assignments;
-    Choices choices;
+    AutoChoices choices;
     Rating rating = {};
     DeviceBytes smallest = {};  // For each budget that is too small, the least that would do.
   };
 
-  Choices choices_of(std::size_t candidate) const { return input_.in_file_order(candidates_[candidate].choices); }
+  AutoChoices choices_of(std::size_t candidate) const { return input_.in_file_order(candidates_[candidate].choices); }
 
-  Rating try_out(const Graph& graph, const Options& options, const Choices& choices, DeviceBytes& smallest) const {
+  Rating try_out(const Graph& graph, const Options& options, const AutoChoices& choices, DeviceBytes& smallest) const {
     try {
       return {0, predict(Trial(graph, options, choices).plan, input_.costs).latency_ms};
     } catch (const OverBudget& error) {
@@ -111,10 +111,10 @@ class CandidateRanker {
         if (least == smallest.end()) continue;
         const double lack =
             static_cast<double>(least->second) / static_cast<double>(problem.devices[device].budget + 1);
-        for (std::vector<search::Work>& node : problem.nodes) {
+        for (std::vector<search::NodeCost>& node : problem.nodes) {
           std::size_t& bytes = node[device].working_bytes;
           const double more = std::clamp(lack, 1.5, 16.0) * static_cast<double>(bytes);
-          bytes = static_cast<std::size_t>(std::min(more, static_cast<double>(most_packed_bytes)));
+          bytes = static_cast<std::size_t>(std::min(more, static_cast<double>(most_total_bytes)));
         }
       }
     }
@@ -134,8 +134,8 @@ DeviceId fallback_among(const Graph& graph, const Options& options, const std::v
 
 }  // namespace
 
-Choices fastest_among(const Graph& graph, const Options& options, const std::vector<DeviceId>& candidates,
-                      std::vector<std::string>& notes) {
+AutoChoices fastest_among(const Graph& graph, const Options& options, const std::vector<DeviceId>& candidates,
+                          std::vector<std::string>& notes) {
   const std::vector<bool> open = open_nodes(graph, options);
   if (std::ranges::count(open, true) == 0) {
     notes.emplace_back(

@@ -13,17 +13,17 @@ class Explainer {
  public:
   Explainer(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
             const search::Assignments& assignments)
-      : graph_(input.sorted), node_costs_(node_costs), groups_(groups), tally_(groups.problem, assignments) {}
+      : graph_(input.sorted), node_costs_(node_costs), groups_(groups), cost_(groups.problem, assignments) {}
 
-  Choices run(DeviceId fallback) {
+  AutoChoices run(DeviceId fallback) {
     const Dependencies producers = graph_.dependencies();
-    Choices choices(node_costs_.nodes.size());
+    AutoChoices choices(node_costs_.nodes.size());
     std::vector<DeviceId> devices;
     for (int index = 0; index < std::ssize(node_costs_.nodes); ++index) {
       const NodeCosts::Node& node = node_costs_.nodes[index];
       NodePlacement placed{node.home};
       if (node.active) {
-        const search::Assignment assignment = tally_.assignments()[groups_.of_node[index]];
+        const search::Assignment assignment = cost_.assignments()[groups_.of_node[index]];
         placed = {node_costs_.devices[assignment.device], node.open ? "auto: " + reason_for(index) : "", false, false,
                   assignment.streams};
       } else if (node.open && node.late) {
@@ -43,8 +43,8 @@ class Explainer {
     const int group = groups_.of_node[node];
     if (groups_.heads[group] != node)
       return concat("goes with ", quote(graph_.nodes[groups_.heads[group]].name), " to fuse");
-    const std::vector<search::Work>& work = groups_.problem.nodes[group];
-    const int here = tally_.assignments()[group].device;
+    const std::vector<search::NodeCost>& work = groups_.problem.nodes[group];
+    const int here = cost_.assignments()[group].device;
     int rival = here == search::host ? 1 : search::host;
     for (int device = 0; device < std::ssize(work); ++device) {
       if (device != here && work[device].ms < work[rival].ms) rival = device;
@@ -59,30 +59,30 @@ class Explainer {
 
   // Why the group alone does not move to a device that is as fast.
   std::string obstacle(int group, int device) {
-    const search::Assignment assignment = tally_.assignments()[group];
-    const std::size_t excess = tally_.excess_bytes(device);
-    const double before = tally_.serial_ms();
-    tally_.move(group, {device});
-    const bool overflows = tally_.excess_bytes(device) > excess;
-    const double loss = tally_.serial_ms() - before;
-    tally_.move(group, assignment);
-    const std::vector<search::Work>& work = groups_.problem.nodes[group];
+    const search::Assignment assignment = cost_.assignments()[group];
+    const std::size_t excess = cost_.excess_bytes(device);
+    const double before = cost_.serial_ms();
+    cost_.move(group, {device});
+    const bool overflows = cost_.excess_bytes(device) > excess;
+    const double loss = cost_.serial_ms() - before;
+    cost_.move(group, assignment);
+    const std::vector<search::NodeCost>& work = groups_.problem.nodes[group];
     if (overflows) return "whose budget has no room for it";
     if (loss > 1e-9)
       return concat("but copies would add ", describe_time(loss + work[assignment.device].ms - work[device].ms));
-    return tally_.busy_ms(device) > 0 ? "which has other work meanwhile" : "but the whole run would gain nothing";
+    return cost_.busy_ms(device) > 0 ? "which has other work meanwhile" : "but the whole run would gain nothing";
   }
 
   const Graph& graph_;
   const NodeCosts& node_costs_;
   const FusedGroups& groups_;
-  search::IncrementalCost tally_;
+  search::IncrementalCost cost_;
 };
 
 }  // namespace
 
-Choices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
-                            const search::Assignments& assignments, DeviceId fallback) {
+AutoChoices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
+                                const search::Assignments& assignments, DeviceId fallback) {
   return Explainer(input, node_costs, groups, assignments).run(fallback);
 }
 

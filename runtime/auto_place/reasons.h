@@ -1,4 +1,4 @@
-// Step 4 of --place auto: turns the search's result into a device and a reason for each node.
+// For --place auto: turns the search's result into a device and a reason for each node.
 #pragma once
 
 #include "runtime/auto_place/fused_groups.h"
@@ -7,7 +7,7 @@ namespace tandem::auto_place {
 
 // For each open node of SearchInput::sorted, its assigned device and why it is there. Those of later stages go to
 // `fallback`.
-Choices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
-                            const search::Assignments& assignments, DeviceId fallback);
+AutoChoices explain_assignments(const SearchInput& input, const NodeCosts& node_costs, const FusedGroups& groups,
+                                const search::Assignments& assignments, DeviceId fallback);
 
 }  // namespace tandem::auto_place

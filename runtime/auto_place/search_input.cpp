@@ -32,7 +32,7 @@ Shapes assumed_shapes(const std::vector<InputSpec>& specs, std::int64_t size) {
 
 // Folds the graph for the first assumed sizes that the model takes.
 Compiler with_every_size(const Graph& graph, const Options& options, std::vector<std::string>& notes) {
-  const Choices choices = all_nodes_on(open_nodes(graph, options), host_device, "auto");
+  const AutoChoices choices = all_nodes_on(open_nodes(graph, options), host_device, "auto");
   Compiler as_given(graph, options, choices);
   const std::vector<InputSpec>& specs = as_given.graph().input_specs;
   if (assumed_shapes(specs, 1).empty()) return as_given;
@@ -80,8 +80,8 @@ std::vector<int> order_by_edges_and_names(const Graph& graph) {
 
 }  // namespace
 
-Choices SearchInput::in_file_order(const Choices& of_sorted) const {
-  Choices choices(of_sorted.size());
+AutoChoices SearchInput::in_file_order(const AutoChoices& of_sorted) const {
+  AutoChoices choices(of_sorted.size());
   for (std::size_t node = 0; node < of_sorted.size(); ++node) choices[origins[node]] = of_sorted[node];
   return choices;
 }

@@ -1,4 +1,4 @@
-// Step 1 of --place auto: fixes the model's sizes, and folds it.
+// For --place auto: fixes the model's sizes, and folds it.
 #pragma once
 
 #include <string>
@@ -20,7 +20,7 @@ struct SearchInput {
   Options unbounded;
   std::vector<int> origins;  // For each node of `sorted`, the one of `graph`.
 
-  Choices in_file_order(const Choices& of_sorted) const;
+  AutoChoices in_file_order(const AutoChoices& of_sorted) const;
 };
 
 // Notes the sizes that it assumes.

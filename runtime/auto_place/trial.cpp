@@ -9,8 +9,8 @@ bool is_cheap_to_try(const Graph& graph) {
   return std::ranges::count(graph.foldable_nodes(), false) <= most_nodes_on_trial;
 }
 
-Choices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason) {
-  Choices choices(open.size());
+AutoChoices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason) {
+  AutoChoices choices(open.size());
   for (std::size_t node = 0; node < open.size(); ++node) {
     if (open[node]) choices[node] = {device, reason};
   }
@@ -27,7 +27,7 @@ Graph without_pins(Graph graph) {
 
 Compiler compile_cut(Graph graph, Options options, DeviceId first, std::size_t cut) {
   graph = without_pins(std::move(graph));
-  Choices choices;
+  AutoChoices choices;
   for (Node& node : graph.nodes) {
     const DeviceId device = choices.size() < cut ? first : host_device;
     choices.emplace_back(NodePlacement{device, "on trial"});

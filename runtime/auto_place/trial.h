@@ -9,7 +9,7 @@ namespace tandem {
 
 // A placement as the real planner plans it, for a caller on the host.
 struct Trial {
-  Trial(const Graph& graph, const Options& options, const Choices& choices)
+  Trial(const Graph& graph, const Options& options, const AutoChoices& choices)
       : compiler(graph, options, choices), plan(compiler.plan_from_host()) {}
 
   Compiler compiler;
@@ -19,7 +19,7 @@ struct Trial {
 // Whether it is small enough to be planned a dozen times over for a comparison. Folded nodes do not count.
 bool is_cheap_to_try(const Graph& graph);
 
-Choices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason);
+AutoChoices all_nodes_on(const std::vector<bool>& open, DeviceId device, const std::string& reason);
 
 // Also without what its Copy nodes demand. Precompiled nodes keep their pins.
 Graph without_pins(Graph graph);

@@ -38,7 +38,7 @@ void discard_storage_ids(Graph& graph) {
   for (Value& value : graph.values) value.storage_id.reset();
 }
 
-// Its weights were copied as they were read, to memory where that code reads them best.
+// The loader has already copied the weights of such code to aligned memory, so they need no detaching.
 bool has_precompiled_host_code(const Graph& graph, const Placement& placement) {
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const Operator& op = *graph.nodes[index].op;
@@ -57,7 +57,7 @@ Compiler::Compiler(Graph graph, const Options& options) : Compiler(std::move(gra
   if (options.place_auto) throw Error({.code = ErrorCode::internal, .cause = "--place auto needs a search's choices"});
 }
 
-Compiler::Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets)
+Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choices, Targets targets)
     : graph_(std::move(graph)),
       options_(options),
       folding_limit_(graph_),
@@ -71,12 +71,12 @@ Compiler::Compiler(Graph graph, const Options& options, const Choices& choices, 
         "the file's storage ids are discarded, because the placement differs from the file's");
   }
   if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
-  order_by_storage(graph_, placement_);
+  order_by_storage(graph_, placement_);  // Only to check the ids.
   fold_constants(graph_, placement_, targets_, evaluate_);
   staging_ = cut_into_stages(graph_, placement_);
 }
 
-void Compiler::leave_files() {
+void Compiler::detach_from_files() {
   costs_ = costs();
   if (has_precompiled_host_code(graph_, placement_)) return;
   std::vector<Tensor*> constants;
@@ -139,8 +139,8 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   const Graph& graph = stage.graph;
   TypedGraph typed = specialize(stage, inputs);
   if (options_.fuse) recognize_operators(typed, targets_);
-  use_single_precision(typed, targets_);
-  use_half_precision(typed, targets_);
+  use_float32(typed, targets_);
+  use_float16(typed, targets_);
   if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};

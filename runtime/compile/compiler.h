@@ -18,7 +18,7 @@
 
 namespace tandem {
 
-// Touches no device, so it works for devices that are absent. Safe to share between threads.
+// Allocates nothing on an accelerator, so it also works for absent ones. Safe to share between threads.
 class Compiler {
  public:
   // Places the nodes, folds what needs no free size, checks the storage ids, and cuts the graph into stages.
@@ -26,10 +26,10 @@ class Compiler {
   Compiler(Graph graph, const Options& options);
 
   // Takes the `choices` of a search, and `targets`, if given, in place of the devices' own.
-  Compiler(Graph graph, const Options& options, const Choices& choices, Targets targets = {});
+  Compiler(Graph graph, const Options& options, const AutoChoices& choices, Targets targets = {});
 
   // After this, what happens to the model's files and to the cost file changes nothing. Not thread-safe.
-  void leave_files();
+  void detach_from_files();
 
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
@@ -76,7 +76,7 @@ class Compiler {
   Targets targets_;
   Placement placement_;
   Staging staging_;
-  std::optional<CostModel> costs_;  // Set by leave_files.
+  std::optional<CostModel> costs_;  // Set by detach_from_files.
 };
 
 }  // namespace tandem

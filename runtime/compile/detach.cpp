@@ -18,7 +18,7 @@ struct Extent {
   std::span<Tensor*> constants;
 
   Backing backing() const { return backing_of(bytes); }
-  bool is_large() const { return bytes.size() >= least_filed_bytes; }
+  bool is_large() const { return bytes.size() >= least_spilled_bytes; }
 
   // A copy starts this far past an aligned address, which keeps every constant in it aligned.
   std::size_t lead() const { return reinterpret_cast<std::uintptr_t>(bytes.data()) % sizeof(std::int64_t); }

@@ -16,7 +16,7 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, SessionResources&
   std::vector<std::size_t> first_slots;
   for (const Step& step : plan().steps) {
     first_slots.push_back(addresses_.size());
-    for (const Region& read : step.reads) add_address(read);
+    for (const ByteRange& read : step.reads) add_address(read);
     if (step.kind == Step::Kind::copy) add_address(step.writes.front());
     if (step.kind == Step::Kind::launch) add_launch_addresses(step);
   }
@@ -45,7 +45,7 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const RunHooks& hooks) {
       issue_all(interrupts);
     }
   } catch (...) {
-    resources_.settle();
+    resources_.drain_all();
     throw;
   }
   for (std::size_t index = 0; index < faults_.size(); ++index) {
@@ -59,7 +59,7 @@ std::string BoundPlan::locate(const Step& step) const {
   return graph.locate(graph.nodes[plan().kernels[step.index].nodes.front()]);
 }
 
-void BoundPlan::add_address(const Region& region) {
+void BoundPlan::add_address(const ByteRange& region) {
   const std::size_t offset = region.offset + region.first_element;
   if (region.space == Space::arena) {
     addresses_.push_back(resources_.arena(plan().device_of(region)) + offset);
@@ -72,12 +72,12 @@ void BoundPlan::add_address(const Region& region) {
 }
 
 void BoundPlan::add_launch_addresses(const Step& step) {
-  const auto add_optional = [&](const Region* region) {
+  const auto add_optional = [&](const ByteRange* region) {
     if (region != nullptr) return add_address(*region);
     addresses_.push_back(nullptr);
   };
   const PlannedKernel& kernel = plan().kernels[step.index];
-  const Region* write = step.writes.data();
+  const ByteRange* write = step.writes.data();
   for (const auto& result : kernel.results) add_optional(result ? write++ : nullptr);
   add_optional(step.workspace.bytes > 0 ? &step.workspace : nullptr);
   addresses_.push_back(kernel.fault ? reinterpret_cast<std::byte*>(&fault_flags_[faults_.size()]) : nullptr);

@@ -19,8 +19,7 @@ using Observer = std::function<void(const PlannedKernel& kernel, const std::stri
 // Is told how long each launch and copy took.
 using StepTimeCallback = std::function<void(const Plan& plan, const Step& step, double ms)>;
 
-// What may watch a run, or end it early. With either callback, each kernel ends before the next step is
-// issued.
+// What may watch a run, or end it early. With either callback, each kernel ends before the next is issued.
 struct RunHooks {
   Interrupts& interrupts;
   const Observer& observer;
@@ -51,14 +50,14 @@ class BoundPlan {
   // An address that lies in the caller's memory.
   struct Patch {
     std::size_t slot;
-    Region region;
+    ByteRange region;
   };
 
   const Plan& plan() const { return loaded_->plan; }
   Queue& queue_of(const Step& step) const { return resources_.queue(plan().queues[step.queue]); }
   std::string locate(const Step& step) const;
 
-  void add_address(const Region& region);
+  void add_address(const ByteRange& region);
   void add_launch_addresses(const Step& step);
   Launch prepare(const Step& step);
 

@@ -23,7 +23,9 @@ class CountedDevice final : public Device {
   Memory allocate(std::size_t bytes) override;
 
   const Target& target() const override { return device_->target(); }
-  std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) override { return device_->pin(host, bytes); }
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) override {
+    return device_->page_lock(host, bytes);
+  }
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override { device_->write(to, host, bytes); }
   void read(std::byte* host, const std::byte* from, std::size_t bytes) override { device_->read(host, from, bytes); }
   std::unique_ptr<Queue> make_queue() override { return device_->make_queue(); }

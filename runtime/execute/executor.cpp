@@ -89,7 +89,7 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   BoundPlan* plan = find_bound(index, given, tensors_.output_devices_of(stage));
   const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, request) : nullptr;
   const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
-  tensors_.announce(stage, loaded.plan.outputs, run.options);
+  tensors_.call_check_output(stage, loaded.plan.outputs, run.options);
   const auto held = loaded.hold();
   if (!held) {
     if (plan != nullptr) plans_[index].pop_front();
@@ -114,11 +114,12 @@ std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run
   if (!std::exchange(run.are_types_checked, true)) {
     located([&] { return compiler.graph().source; }, [&] { program_->check_types(run.inputs, run.outputs); });
   }
-  // Planning computes an output that depends only on shapes.
-  if (run.options.check_output) tensors_.announce(stage, program_->foresee_outputs(index, given, devices), run.options);
+  // Before planning, which may fold, and so allocate, a huge output.
+  if (run.options.check_output)
+    tensors_.call_check_output(stage, program_->foresee_outputs(index, given, devices), run.options);
   request.arenas = resources_.arena_bytes();
   request.carried = tensors_.carried_bytes(stage);
-  request.has_buffer = tensors_.buffers_of(stage);
+  request.has_buffer = tensors_.has_caller_buffers(stage);
   return for_given_shapes([&] { return program_->plan_for(index, given, devices, request); });
 }
 
@@ -187,7 +188,7 @@ BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> l
 BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) {
   std::list<BoundPlan>& plans = plans_[stage];
   const auto bound =
-      std::ranges::find_if(plans, [&](auto& plan) { return plan.loaded().serves(inputs, output_devices); });
+      std::ranges::find_if(plans, [&](auto& plan) { return plan.loaded().matches(inputs, output_devices); });
   if (bound == plans.end()) return nullptr;
   plans.splice(plans.begin(), plans, bound);
   return &plans.front();

@@ -21,7 +21,7 @@ class Executor {
   explicit Executor(std::shared_ptr<const Program> program);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  ~Executor() { closing_.emplace(); }
+  ~Executor() { destruction_guard_.emplace(); }
 
   const Program& program() const { return *program_; }
 
@@ -64,7 +64,7 @@ class Executor {
   BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
   void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
-  std::optional<ForkGuard> closing_;  // Lasts while the members below are destroyed.
+  std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
   std::shared_ptr<const Program> program_;
   SessionResources resources_;
   RunTensors tensors_;

@@ -5,7 +5,7 @@
 
 namespace tandem {
 
-bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices) const {
+bool LoadedPlan::matches(Tensors inputs, std::span<const DeviceId> output_devices) const {
   const auto fits = [](const Tensor* tensor, const Binding& binding) {
     if (!*tensor || binding.absent) return !*tensor && binding.absent;
     return tensor->type() == binding.type && tensor->device() == binding.device &&
@@ -18,14 +18,14 @@ bool LoadedPlan::serves(Tensors inputs, std::span<const DeviceId> output_devices
 std::optional<LoadedPlan::Hold> LoadedPlan::hold() const {
   if (!eviction_lock) return Hold();
   Hold held(eviction_lock->runs);
-  if (eviction_lock->ended) return std::nullopt;
+  if (eviction_lock->evicted) return std::nullopt;
   return held;
 }
 
 // New runs are turned away first, so that they cannot keep it waiting.
 void LoadedPlan::evict() const {
   if (!eviction_lock) return;
-  eviction_lock->ended = true;
+  eviction_lock->evicted = true;
   {
     const ForkWindow window;
     const std::scoped_lock until_unused(eviction_lock->runs);

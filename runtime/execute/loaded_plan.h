@@ -17,12 +17,12 @@ namespace tandem {
 // The inputs or outputs of a stage. An undefined tensor is an absent value.
 using Tensors = std::span<const Tensor* const>;
 
-// Under a budget, its weights can be taken from it while Sessions still have it.
+// Under a budget, a plan can be evicted: its weights are freed, although Sessions still point to it.
 struct LoadedPlan {
-  // Runs share it, and an eviction waits until it has it alone.
+  // Runs lock it shared, and an eviction exclusively.
   struct EvictionLock {
     std::shared_mutex runs;
-    std::atomic<bool> ended = false;
+    std::atomic<bool> evicted = false;
     AfterFork after_fork{[this] { std::construct_at(&runs); }};
   };
   using Hold = std::shared_lock<std::shared_mutex>;
@@ -31,9 +31,9 @@ struct LoadedPlan {
   mutable std::vector<Memory> weights;               // One for each of Plan::weights, until it is evicted.
   std::shared_ptr<EvictionLock> eviction_lock = {};  // Null if it is never evicted.
 
-  bool serves(Tensors inputs, std::span<const DeviceId> output_devices) const;
+  bool matches(Tensors inputs, std::span<const DeviceId> output_devices) const;
 
-  bool is_evicted() const { return eviction_lock && eviction_lock->ended; }
+  bool is_evicted() const { return eviction_lock && eviction_lock->evicted; }
 
   // Keeps the weights in place while the result lives. Empty if the plan was evicted. Allocates nothing.
   std::optional<Hold> hold() const;

@@ -16,7 +16,7 @@ bool MemoryRetry::recover(const Error& error, const std::function<void()>& unbin
   if (!needs_more_workspace && ++failures_ > most_failures) return false;
   const bool is_last = failures_ == most_failures;
   // If the outputs do not fit, planning again gives an error that names a budget with room for them.
-  const bool plans_again = (tensors_.take_refusal() && is_last) || needs_more_workspace;
+  const bool plans_again = (tensors_.take_outputs_over_budget() && is_last) || needs_more_workspace;
   request_.eviction = std::max(request_.eviction, plans_again ? Eviction::all : Eviction::others);
 
   unbind_plans();

@@ -37,7 +37,7 @@ std::vector<Binding> bindings_of(Tensors inputs, const Stage& stage) {
 
 Compiler compile_to_keep(Graph graph, const Options& options) {
   Compiler compiler = compile_to_run(std::move(graph), options);
-  compiler.leave_files();
+  compiler.detach_from_files();
   return compiler;
 }
 
@@ -55,7 +55,8 @@ Program::Program(Compiler compiler, const Opener& open)
   }
 }
 
-// The caller may yet give buffers for the outputs. If the plan fails even so, the error names a budget for any caller.
+// First plans as if the caller gave every output a buffer. If that fails, plans without them, so that the error names
+// a budget that always suffices.
 Plan Program::plan_fixed_shapes() const {
   try {
     const std::size_t outputs = compiler_.staging().stages.front().outputs.size();
@@ -171,7 +172,7 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
 Program::Plans::iterator Program::find_plan(std::size_t stage, Tensors inputs,
                                             std::span<const DeviceId> output_devices) const {
   return std::ranges::find_if(
-      plans_[stage], [&](const auto& plan) { return !plan->is_evicted() && plan->serves(inputs, output_devices); });
+      plans_[stage], [&](const auto& plan) { return !plan->is_evicted() && plan->matches(inputs, output_devices); });
 }
 
 std::vector<Binding> Program::foresee_outputs(std::size_t stage, Tensors inputs,
@@ -204,7 +205,7 @@ MemoryInUse Program::memory_in_use(const MemoryRequest& request) const {
   for (const auto& [id, bytes] : compiler_.budgets()) {
     if (!devices_.contains(id)) continue;
     const std::size_t reusable = bytes_on(request.arenas, id) + bytes_on(request.carried, id);
-    in_use.taken[id] += counted(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
+    in_use.taken[id] += counted_device(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
   }
   return in_use;
 }
@@ -221,8 +222,9 @@ void Program::evict_all_but(const LoadedPlan* kept) const {
 std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
   std::vector<Memory> weights;
   for (const Weight& weight : plan.weights) {
-    weights.push_back(located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
-                              [&] { return weights_.get(weight, device(weight.device), *counted(host_device)); }));
+    weights.push_back(
+        located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
+                [&] { return weights_.get(weight, device(weight.device), *counted_device(host_device)); }));
   }
   auto eviction_lock = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
   return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(eviction_lock));

@@ -50,13 +50,13 @@ class Program {
   explicit Program(Compiler compiler, const Opener& open = open_device);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
-  ~Program() { closing_.emplace(); }
+  ~Program() { destruction_guard_.emplace(); }
 
   const Compiler& compiler() const { return compiler_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
   const std::vector<OutputSpec>& outputs() const;  // Worked out when first asked for.
-  const std::shared_ptr<CountedDevice>& counted(DeviceId id) const { return devices_.at(id); }
-  Device& device(DeviceId id) const { return *counted(id); }
+  const std::shared_ptr<CountedDevice>& counted_device(DeviceId id) const { return devices_.at(id); }
+  Device& device(DeviceId id) const { return *counted_device(id); }
 
   // The first stage's plan, which was made at load, if no input has a free size. It may be evicted.
   const std::shared_ptr<const LoadedPlan>& fixed_plan() const { return fixed_plan_; }
@@ -76,8 +76,8 @@ class Program {
                                              std::span<const DeviceId> output_devices,
                                              const MemoryRequest& request = {}) const;
 
-  // The stage's outputs by shape inference alone, which computes nothing. One that it cannot tell is absent. Empty if a
-  // plan is at hand that can tell.
+  // The types of the stage's outputs by symbolic inference, which computes nothing. An unknown one is marked absent.
+  // Returns nothing if a cached plan already has them.
   std::vector<Binding> foresee_outputs(std::size_t stage, Tensors inputs,
                                        std::span<const DeviceId> output_devices) const;
 
@@ -94,7 +94,7 @@ class Program {
   void evict_all_but(const LoadedPlan* kept) const;
   std::shared_ptr<const LoadedPlan> load(Plan plan) const;
 
-  std::optional<ForkGuard> closing_;  // Lasts while the members below are destroyed.
+  std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
   Compiler compiler_;
   std::vector<std::string> output_names_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;

@@ -18,14 +18,14 @@ void RunTensors::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs)
   for (const Tensor& output : outputs) lacks_buffer_.push_back(!output);
   charges_.clear();
   are_overlaps_checked_ = false;
-  for (std::size_t slot = 0; slot < callers(); ++slot) {
+  for (std::size_t slot = 0; slot < caller_tensor_count(); ++slot) {
     located([&] { return concat(program_.compiler().graph().source, ", ", name_of(slot)); },
             [&] { require_aligned(at(slot)); });
   }
 }
 
 void RunTensors::take_back_outputs() {
-  for (std::size_t slot = inputs_.size(); slot < callers(); ++slot) {
+  for (std::size_t slot = inputs_.size(); slot < caller_tensor_count(); ++slot) {
     if (lacks_buffer(slot)) outputs_[slot - inputs_.size()] = {};
   }
   charges_.clear();
@@ -33,7 +33,7 @@ void RunTensors::take_back_outputs() {
 
 const Tensor& RunTensors::at(std::size_t slot) const {
   if (slot < inputs_.size()) return inputs_[slot];
-  return slot < callers() ? outputs_[slot - inputs_.size()] : carried_[slot - callers()].tensor;
+  return slot < caller_tensor_count() ? outputs_[slot - inputs_.size()] : carried_[slot - caller_tensor_count()].tensor;
 }
 
 Tensors RunTensors::inputs_of(const Stage& stage) {
@@ -51,18 +51,20 @@ Tensors RunTensors::inputs_of(const Stage& stage) {
 std::span<const DeviceId> RunTensors::output_devices_of(const Stage& stage) {
   stage_devices_.clear();
   for (const std::size_t slot : stage.outputs) {
-    stage_devices_.push_back(slot < callers() ? at(slot).device() : carried_[slot - callers()].device);
+    stage_devices_.push_back(slot < caller_tensor_count() ? at(slot).device()
+                                                          : carried_[slot - caller_tensor_count()].device);
   }
   return stage_devices_;
 }
 
-std::vector<bool> RunTensors::buffers_of(const Stage& stage) const {
+std::vector<bool> RunTensors::has_caller_buffers(const Stage& stage) const {
   std::vector<bool> given;
   for (const std::size_t slot : stage.outputs) given.push_back(!lacks_buffer(slot));
   return given;
 }
 
-void RunTensors::announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const {
+void RunTensors::call_check_output(const Stage& stage, std::span<const Binding> outputs,
+                                   const RunOptions& options) const {
   if (!options.check_output) return;
   const ForkWindow window;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
@@ -75,10 +77,10 @@ Tensors RunTensors::outputs_of(const Stage& stage, const Plan& plan) {
   stage_outputs_.clear();
   for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
-    if (slot < callers()) {
+    if (slot < caller_tensor_count()) {
       check_output(slot, plan.outputs[index]);
     } else {
-      prepare_carried(carried_[slot - callers()], plan.outputs[index]);
+      prepare_carried(carried_[slot - caller_tensor_count()], plan.outputs[index]);
     }
     stage_outputs_.push_back(&at(slot));
   }
@@ -90,7 +92,8 @@ Tensors RunTensors::outputs_of(const Stage& stage, const Plan& plan) {
 DeviceBytes RunTensors::carried_bytes(const Stage& stage) const {
   DeviceBytes bytes;
   const auto add = [&](std::size_t slot) {
-    if (slot >= callers()) bytes[carried_[slot - callers()].device] += carried_[slot - callers()].capacity;
+    if (slot >= caller_tensor_count())
+      bytes[carried_[slot - caller_tensor_count()].device] += carried_[slot - caller_tensor_count()].capacity;
   };
   for (const Stage::Input& input : stage.inputs) add(input.slot);
   std::ranges::for_each(stage.outputs, add);
@@ -122,7 +125,7 @@ void RunTensors::free_outputs_of(const Stage& stage) {
 
 void RunTensors::free_all_but_live_at(std::size_t stage) {
   const std::span<const Stage> remaining = std::span(program_.compiler().staging().stages).subspan(stage);
-  std::vector<bool> is_read(callers() + carried_.size());
+  std::vector<bool> is_read(caller_tensor_count() + carried_.size());
   for (const Stage& later : remaining) {
     free_outputs_of(later);
     for (const Stage::Input& input : later.inputs) is_read[input.slot] = true;
@@ -133,7 +136,8 @@ void RunTensors::free_all_but_live_at(std::size_t stage) {
 }
 
 void RunTensors::free(std::size_t slot) {
-  if (slot >= callers()) carried_[slot - callers()] = {carried_[slot - callers()].device};
+  if (slot >= caller_tensor_count())
+    carried_[slot - caller_tensor_count()] = {carried_[slot - caller_tensor_count()].device};
 }
 
 void RunTensors::check_output(std::size_t slot, const Binding& binding) const {
@@ -154,7 +158,7 @@ void RunTensors::allocate_outputs(const Stage& stage, const Plan& plan) {
     std::size_t bytes = 0;
     for_each_missing([&](std::size_t /*slot*/, const TensorType& type) { bytes += type.bytes(); });
     try {
-      if (bytes > 0) charges_[&stage] = program_.counted(host_device)->adopt(nullptr, bytes);
+      if (bytes > 0) charges_[&stage] = program_.counted_device(host_device)->adopt(nullptr, bytes);
     } catch (const Error& error) {
       was_refused_ = true;
       throw error.within(concat(program_.compiler().graph().source, ", the outputs"));
@@ -180,7 +184,7 @@ void RunTensors::prepare_carried(Carried& carried, const Binding& binding) const
 // Inputs may share memory with each other; an output shares it with nothing.
 void RunTensors::refuse_overlaps() {
   extents_.clear();
-  for (std::size_t slot = 0; slot < callers(); ++slot) {
+  for (std::size_t slot = 0; slot < caller_tensor_count(); ++slot) {
     const auto begin = reinterpret_cast<std::uintptr_t>(at(slot).data());
     if (const std::size_t bytes = at(slot).bytes(); bytes > 0) extents_.push_back({begin, begin + bytes, slot});
   }

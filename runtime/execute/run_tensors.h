@@ -29,13 +29,13 @@ class RunTensors {
   std::span<const DeviceId> output_devices_of(const Stage& stage);
 
   // For each output of the stage, whether the caller gave its memory.
-  std::vector<bool> buffers_of(const Stage& stage) const;
+  std::vector<bool> has_caller_buffers(const Stage& stage) const;
 
   // Calls RunOptions::check_output for those of `outputs`, which are the stage's, that go to the caller.
-  void announce(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const;
+  void call_check_output(const Stage& stage, std::span<const Binding> outputs, const RunOptions& options) const;
 
   // Whether the budget had no room for outputs since this was last asked.
-  bool take_refusal() { return std::exchange(was_refused_, false); }
+  bool take_outputs_over_budget() { return std::exchange(was_refused_, false); }
 
   // Gives each output of the stage memory of its type. Throws if the caller's does not fit, or overlaps another's.
   Tensors outputs_of(const Stage& stage, const Plan& plan);
@@ -71,9 +71,9 @@ class RunTensors {
     std::size_t slot;
   };
 
-  std::size_t callers() const { return inputs_.size() + outputs_.size(); }
+  std::size_t caller_tensor_count() const { return inputs_.size() + outputs_.size(); }
   const Tensor& at(std::size_t slot) const;
-  bool is_output(std::size_t slot) const { return slot >= inputs_.size() && slot < callers(); }
+  bool is_output(std::size_t slot) const { return slot >= inputs_.size() && slot < caller_tensor_count(); }
   bool lacks_buffer(std::size_t slot) const { return is_output(slot) && lacks_buffer_[slot - inputs_.size()]; }
   void free(std::size_t slot);
   void check_output(std::size_t slot, const Binding& binding) const;

@@ -44,7 +44,7 @@ void SessionResources::make_room_for(const Plan& plan) {
               Allocation allocation{allocate_pages(program_.device(arena.device), bytes), bytes, {}};
               for (const Arena& other : plan.arenas) {
                 if (!arena.device.is_host() || other.device.is_host() || bytes == 0) continue;
-                allocation.pins.push_back(program_.device(other.device).pin(allocation.memory, bytes));
+                allocation.page_locks.push_back(program_.device(other.device).page_lock(allocation.memory, bytes));
               }
               arenas_.emplace(arena.device, std::move(allocation));
             });
@@ -69,7 +69,8 @@ DeviceBytes SessionResources::take_refused_workspaces() {
 
 Memory SessionResources::allocate_workspace(DeviceId device, std::size_t bytes) {
   const std::scoped_lock lock(workspace_mutex_);
-  CountedDevice& workspaces = workspaces_.try_emplace(device, program_.counted(device), std::nullopt).first->second;
+  CountedDevice& workspaces =
+      workspaces_.try_emplace(device, program_.counted_device(device), std::nullopt).first->second;
   try {
     return workspaces.allocate(bytes);
   } catch (const Error&) {
@@ -92,7 +93,7 @@ Queue& SessionResources::queue(QueueId id) {
   return made;
 }
 
-void SessionResources::settle() noexcept {
+void SessionResources::drain_all() noexcept {
   for (const auto& [id, queue] : queues_) {
     try {
       queue->drain();

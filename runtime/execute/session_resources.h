@@ -35,19 +35,19 @@ class SessionResources {
 
   std::byte* arena(DeviceId device) const { return arenas_.at(device).memory.get(); }
 
-  // One for each of the plan's kernels that has a fault. They follow the host's arena, so they are pinned with it.
+  // One for each of the plan's kernels that has a fault. They follow the host's arena, so they are page-locked with it.
   std::span<std::uint32_t> fault_flags(const Plan& plan) const;
 
   Queue& queue(QueueId id);
 
   // Waits for all queues, whatever has failed.
-  void settle() noexcept;
+  void drain_all() noexcept;
 
  private:
   struct Allocation {
     Memory memory;
     std::size_t bytes = 0;
-    std::vector<std::shared_ptr<void>> pins;
+    std::vector<std::shared_ptr<void>> page_locks;
   };
 
   bool has_room_for(const Plan& plan, const Arena& arena) const;

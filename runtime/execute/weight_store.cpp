@@ -30,7 +30,7 @@ Memory store_on(Device& device, const Weight& weight, CountedDevice& host) {
   const std::size_t bytes = weight.packing.bytes;
   if (weight.streamed) {
     const Memory packed = pack_on_host(weight, host);
-    return {device.pin(packed, bytes), packed.get()};
+    return {device.page_lock(packed, bytes), packed.get()};
   }
   std::byte* const as_given = weight.sources.front().data();
   if (weight.device.is_host()) return weight.packing.fill ? pack_on_host(weight, host) : host.adopt(as_given, bytes);

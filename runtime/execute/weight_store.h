@@ -12,8 +12,7 @@
 
 namespace tandem {
 
-// A weight lives as long as a plan holds it.
-// Not thread-safe.
+// Finds weights by their source, form and device. Each lives as long as a plan holds it. Not thread-safe.
 class WeightStore {
  public:
   Memory get(const Weight& weight, Device& device, CountedDevice& host);

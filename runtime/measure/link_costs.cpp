@@ -60,7 +60,7 @@ void measure_links(DeviceCosts& costs, const std::vector<DeviceId>& present, con
   const std::shared_ptr<Device> device = open_device(costs.device, options);
   const Memory on_host = open_device(host_device, options)->allocate(room);
   std::memset(on_host.get(), 0, room);
-  const std::shared_ptr<void> pin = device->pin(on_host, room);
+  const std::shared_ptr<void> page_lock = device->page_lock(on_host, room);
   const Memory on_device = device->allocate(room);
   const Location host{host_device, on_host.get()};
   const Location own{costs.device, on_device.get()};

@@ -100,7 +100,7 @@ std::shared_ptr<const Program> load_for_timing(const Graph& graph, const Options
     if (refusal.code() != ErrorCode::unsupported || device.is_host()) throw;
     notes.push_back(concat("the pins are kept while ", device, " is timed: ", refusal.where(), ": ", refusal.cause()));
   }
-  const Choices choices(graph.nodes.size(), NodePlacement{device, "on trial"});
+  const AutoChoices choices(graph.nodes.size(), NodePlacement{device, "on trial"});
   return std::make_shared<const Program>(Compiler(graph, options, choices));
 }
 

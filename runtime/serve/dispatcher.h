@@ -36,7 +36,8 @@ class Dispatcher {
   // A caller's place in the queue, and then its use of one session.
   class Lease {
    public:
-    // Waits for a PooledSession or, with `alone`, ahead of all others for the whole pool, whose memory it releases.
+    // Waits for a free session. With `alone`, it goes ahead of all others, waits for the whole pool and frees its
+    // memory.
     Lease(Dispatcher& pool, const RunOptions& options, bool alone);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
@@ -53,7 +54,7 @@ class Dispatcher {
     bool alone_;
     std::condition_variable wake_;
     PooledSession* session_ = nullptr;
-    int limit_ = 0;  // The pool's, when it got its PooledSession.
+    int limit_ = 0;  // The pool's limit when this lease got its session.
     bool has_run_ = false;
   };
 

@@ -87,7 +87,7 @@ TEST_CASE("a device reports an allocation that cannot be met, and works on", "[c
 
 TEST_CASE("host memory stays pinned until its last pin goes", "[conformance]") {
   Rig rig(GENERATE(from_range(subjects())));
-  const std::shared_ptr<void> again = rig.device->pin(rig.host, Rig::bytes);
+  const std::shared_ptr<void> again = rig.device->page_lock(rig.host, Rig::bytes);
   rig.pinned.reset();
   CHECK(rig.round_trip(6) == 6);
 }

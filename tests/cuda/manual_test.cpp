@@ -18,7 +18,7 @@ TEST_CASE("the code in docs/gpu.md classifies digits that are on the GPU", "[cud
   void* images = pixels_on_gpu.data();
   void* scores = scores_on_gpu.data();
   cudaStream_t stream = own_stream.get();
-  const auto pinned = pin(pixels);
+  const auto pinned = page_lock(pixels);
   ok(cudaMemcpyAsync(images, pixels.data(), pixels.bytes(), cudaMemcpyHostToDevice, stream));
 
 #include "gpu.inc"

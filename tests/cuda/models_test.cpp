@@ -142,7 +142,7 @@ TEST_CASE("a run reads and writes the caller's GPU memory, after the work on the
   std::mt19937 random;
   for (int run = 0; run < 3; ++run) {
     const Tensor x = random_floats({20, 32}, random);
-    const auto pinned = pin(x);
+    const auto pinned = page_lock(x);
     const std::vector inputs{on_gpu(x.type())};
     std::vector outputs{on_gpu(x.type())};
     ok(cudaMemsetAsync(outputs[0].data(), 0, x.bytes(), stream.get()));
@@ -240,7 +240,7 @@ TEST_CASE("out of memory at load names the bytes needed and free", "[standin]") 
 }
 
 // Hidden, and run in a process of its own, since the GPU does not recover.
-TEST_CASE("a sticky error retires one GPU, with a message, and spares the rest", "[.sticky]") {
+TEST_CASE("a sticky error loses one GPU, with a message, and spares the rest", "[.sticky]") {
   standin::Controls& controls = standins();
   const Model reference = cpu_sandwich();
   const Model on_doomed = load(sandwich(cuda1, cuda1));
@@ -256,7 +256,7 @@ TEST_CASE("a sticky error retires one GPU, with a message, and spares the rest",
   const auto check = [&] { on_doomed.check_devices(); };
   const auto load_anew = [] { load(sandwich(cuda1, cuda1), {.shapes = {{"x", {20, 32}}}}); };
   for (const Error& error : {error_from(run), error_from(run), error_from(load_anew), error_from(check)}) {
-    CHECK_THAT(error.what(), ContainsSubstring("cuda:1") && ContainsSubstring("retired") &&
+    CHECK_THAT(error.what(), ContainsSubstring("cuda:1") && ContainsSubstring("lost") &&
                                  ContainsSubstring("cudaErrorIllegalAddress") && ContainsSubstring("restart"));
   }
   on_spared.check_devices();

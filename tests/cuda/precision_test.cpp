@@ -23,7 +23,7 @@ std::string retyped(const std::vector<NodeSpec>& nodes, const std::vector<std::s
                           .outputs = outputs};
   const Compiler compiler(file.build(), options);
   TypedGraph graph = compiler.specialize(compiler.staging().stages.front(), {{DType::float32, {2, 2}}});
-  use_half_precision(graph, compiler.targets());
+  use_float16(graph, compiler.targets());
 
   for (const ValueId output : graph.outputs) CHECK(graph.values[output].operand.dtype() == DType::float32);
   std::vector<std::string> calls;

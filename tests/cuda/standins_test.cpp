@@ -49,7 +49,7 @@ struct Workbench {
   standin::Controls& controls = standins();
   Tensor pageable = Tensor::of({64}, Floats(64, 1));
   Tensor host = Tensor::of({64}, Floats(64, 2));
-  std::shared_ptr<void> pinned = pin(host);
+  std::shared_ptr<void> pinned = page_lock(host);
   Tensor memory = on_gpu({DType::float32, {1024}});
   std::shared_ptr<CUstream_st> first = make_stream();
   std::shared_ptr<CUstream_st> second = make_stream();

@@ -64,7 +64,7 @@ std::shared_ptr<CUstream_st> make_stream(unsigned flags) {
           }};
 }
 
-std::shared_ptr<void> pin(const Tensor& tensor) {
+std::shared_ptr<void> page_lock(const Tensor& tensor) {
   ok(cudaHostRegister(tensor.data(), tensor.bytes(), cudaHostRegisterDefault));
   return {tensor.data(), [tensor](void* memory) { cudaHostUnregister(memory); }};
 }

@@ -35,6 +35,6 @@ Tensor on_gpu(const TensorType& type);
 std::shared_ptr<CUstream_st> make_stream(unsigned flags = cudaStreamNonBlocking);
 
 // Pins a host tensor while the result lives.
-std::shared_ptr<void> pin(const Tensor& tensor);
+std::shared_ptr<void> page_lock(const Tensor& tensor);
 
 }  // namespace tandem::test

@@ -55,7 +55,7 @@ Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr
   std::iota(order.begin(), order.end(), 0);
   TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options),
                                 FoldingLimit(graph));
-  use_half_precision(typed, targets);
+  use_float16(typed, targets);
   fuse(typed, targets);
   Plan plan{.inputs = {input}, .outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}}};
   lower(typed, graph, targets, plan);

@@ -133,7 +133,7 @@ TEST_CASE("an If becomes its branches, which see all but weights through guards"
                                  "float[1] x, bool c", "float[1] w = {5}"));
   CHECK(formula(graph, graph.outputs[0]) ==
         "Either(When(c, Sum(When(c, x), 5, Neg(When(c, 5)))), When(c, Identity(When(c, x))))");
-  for (const Node& node : graph.nodes) CHECK((node.name == "pick") != (node.serves == "pick"));
+  for (const Node& node : graph.nodes) CHECK((node.name == "pick") != (node.placed_with == "pick"));
 }
 
 TEST_CASE("a branch may list its initializers as inputs, as IR version 3 requires") {
@@ -165,7 +165,7 @@ TEST_CASE("a function's body is named after its call, and upgraded from its own 
                                  function(11, "F (a) => (b) { [drop] b = Squeeze<axes = [0]>(a) }")));
   CHECK(formula(graph, graph.outputs[0]) == "Identity(Squeeze(Identity(Squeeze(x, [0])), [0]))");
   std::vector<std::string> names;
-  for (const Node& node : graph.nodes) names.push_back(concat(node.name, '>', node.serves));
+  for (const Node& node : graph.nodes) names.push_back(concat(node.name, '>', node.placed_with));
   CHECK(join(names) == "first/drop>first, first>, y/drop>y, y>");
 }
 

@@ -61,10 +61,10 @@ std::string describe(Arity arity) {
 }
 
 std::string describe(const AttributeSpec& spec) {
-  if (!spec.fallback) return spec.required ? concat("**", spec.name, "**") : spec.name;
-  if (const auto* integer = std::get_if<std::int64_t>(&*spec.fallback)) return concat(spec.name, '=', *integer);
-  if (const auto* real = std::get_if<float>(&*spec.fallback)) return concat(spec.name, '=', *real);
-  return concat(spec.name, '=', std::get<std::string>(*spec.fallback));
+  if (!spec.default_value) return spec.required ? concat("**", spec.name, "**") : spec.name;
+  if (const auto* integer = std::get_if<std::int64_t>(&*spec.default_value)) return concat(spec.name, '=', *integer);
+  if (const auto* real = std::get_if<float>(&*spec.default_value)) return concat(spec.name, '=', *real);
+  return concat(spec.name, '=', std::get<std::string>(*spec.default_value));
 }
 
 std::string kind_of(const Operator& op) {

@@ -16,7 +16,7 @@ NEIGHBOURS = {("runtime", "report")}  # The one use within a floor: Model::plan_
 TOP = max(FLOORS.values())
 MOST_MODULES = 16  # In one folder of the library. A header and its source count as one.
 
-# Its table of rooms is the rule within a floor: a room may use itself, and those of lower rank.
+# Its second table is the rule within a floor: a sub-folder, or room, may use itself and those on a lower level.
 ROOM_ROWS = re.findall(r"^\| (`[\w/]+/`(?:, `[\w/]+/`)*) \| (\d) \|", MANUAL, re.MULTILINE)
 RANKS = {room: int(rank) for rooms, rank in ROOM_ROWS for room in re.findall(r"`(.+?)`", rooms)}
 

@@ -58,7 +58,7 @@ TEST_CASE("a sim checks each end of a copy") {
     rig.first->copy(from, to, bytes);
     rig.first->drain();
   };
-  CHECK_THROWS_WITH(copy(peer.on_host(0), rig.on_device(0)), ContainsSubstring("pinned for it"));
+  CHECK_THROWS_WITH(copy(peer.on_host(0), rig.on_device(0)), ContainsSubstring("page-locked for it"));
   CHECK_THROWS_WITH(copy(rig.on_host(0), rig.on_device(15), 8), ContainsSubstring("not within its own memory"));
   CHECK_THROWS_WITH(copy(rig.on_host(0), {sim0, peer.memory.get()}), ContainsSubstring("belong to sim:1"));
 
@@ -68,7 +68,7 @@ TEST_CASE("a sim checks each end of a copy") {
   copy(rig.on_device(0), rig.on_host(0));
   CHECK(rig[0] == 9);
   rig.pinned.reset();
-  CHECK_THROWS_WITH(copy(rig.on_device(0), rig.on_host(0)), ContainsSubstring("pinned for it"));
+  CHECK_THROWS_WITH(copy(rig.on_device(0), rig.on_host(0)), ContainsSubstring("page-locked for it"));
 }
 
 TEST_CASE("a launch on the wrong memory fails, and the failure reaches every waiter") {

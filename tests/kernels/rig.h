@@ -41,7 +41,7 @@ struct Rig {
   std::shared_ptr<Device> device;
   Memory memory = device->allocate(bytes);
   Memory host = open_device(host_device, {})->allocate(bytes);
-  std::shared_ptr<void> pinned = device->pin(host, bytes);
+  std::shared_ptr<void> pinned = device->page_lock(host, bytes);
   std::unique_ptr<Event> event = device->make_event();
   std::unique_ptr<Queue> first = device->make_queue();
   std::unique_ptr<Queue> second = device->make_queue();

@@ -8,8 +8,8 @@
 namespace tandem::test {
 
 inline Tolerance split_tolerance(const std::vector<Tensor>& expected) {
-  const bool is_half = !expected.empty() && expected.front().dtype() == DType::float16;
-  return is_half ? Tolerance{.relative = 5e-3, .absolute = 5e-3} : Tolerance{.relative = 1e-3, .absolute = 1e-5};
+  const bool is_16_bit_real = !expected.empty() && expected.front().dtype() == DType::float16;
+  return is_16_bit_real ? Tolerance{.relative = 5e-3, .absolute = 5e-3} : Tolerance{.relative = 1e-3, .absolute = 1e-5};
 }
 
 // Checks a graph under each split between the CPU and an accelerator, or a seeded sample of `most_splits`. Each

@@ -120,7 +120,7 @@ TEST_CASE("List order alone does not let two blocks share bytes", "[pack]") {
 
 TEST_CASE("Empty blocks take no room, and huge ones do not overflow", "[pack]") {
   CHECK(pack({interval(0, 0, 1), interval(0, 1, 1)}).offsets == std::vector<std::size_t>{0, 0});
-  const std::size_t third = most_packed_bytes / 3;
+  const std::size_t third = most_total_bytes / 3;
   const std::vector blocks{interval(third, 0, 1), interval(0, 0, 2), interval(third - 1, 1, 2), interval(third, 2, 2)};
   CHECK(pack(blocks).bytes == 2 * third - 1);
   CHECK(is_safe(blocks, pack(blocks)));

@@ -53,7 +53,7 @@ std::size_t arena_size(const TaskGraph& graph, int arena) {
   return memory_of(graph, schedule(graph)).arenas[arena].bytes / buffer_alignment;
 }
 
-bool overlap(const Region& a, const Region& b) {
+bool overlap(const ByteRange& a, const ByteRange& b) {
   return a.index == b.index && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
 }
 
@@ -134,7 +134,7 @@ TEST_CASE("Buffers share bytes only if all users of one reach the writer of the 
     };
     const MemoryPlan memory = memory_of(graph, timeline);
     for (std::size_t a = 0; a < graph.buffers.size(); ++a) {
-      const Region& region = memory.buffers[a];
+      const ByteRange& region = memory.buffers[a];
       REQUIRE(region.offset + region.bytes <= memory.arenas[region.index].bytes);
       for (std::size_t b = 0; b < a; ++b) {
         if (!overlap(region, memory.buffers[b])) continue;

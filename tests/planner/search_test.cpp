@@ -54,7 +54,7 @@ double sum_of_times(const Problem& problem, const Assignments& assignments) {
     std::uint64_t held = 0;
     for (int node = 0; node < problem.node_count(); ++node) {
       if (assignments[node].device != device) continue;
-      const Work& work = problem.nodes[node][device];
+      const NodeCost& work = problem.nodes[node][device];
       const int weight = work.weights.front();
       const std::size_t bytes = problem.weight_bytes[weight];
       ms += work.ms + (assignments[node].streams ? copy(host, device, bytes) : 0);
@@ -98,8 +98,8 @@ Assignments overlapped(const Problem& problem) { return exploit_overlap(problem,
 Problem branches(int count, int length, int devices) {
   const int last = count * length + 1;
   Problem problem{.devices = plain_devices(devices)};
-  problem.nodes.assign(last + 1, std::vector<Work>(devices, {.ms = 10}));
-  problem.nodes.front() = problem.nodes.back() = std::vector<Work>(devices);
+  problem.nodes.assign(last + 1, std::vector<NodeCost>(devices, {.ms = 10}));
+  problem.nodes.front() = problem.nodes.back() = std::vector<NodeCost>(devices);
   problem.nodes.front()[host].ms = problem.nodes.back()[host].ms = 0;
   problem.flows.push_back({0, {}, 1});
   for (int node = 1; node < last; ++node) {

@@ -16,7 +16,7 @@ enum : int { host, compute, upload, download };
 
 TensorType of_bytes(std::size_t bytes) { return {DType::uint8, {static_cast<std::int64_t>(bytes)}}; }
 
-Region in_arena(int arena, std::size_t first_slot, int content, std::size_t slots = 1) {
+ByteRange in_arena(int arena, std::size_t first_slot, int content, std::size_t slots = 1) {
   return {.index = arena, .offset = first_slot * slot, .bytes = slots * slot, .content = content};
 }
 
@@ -26,7 +26,7 @@ Plan empty_plan(std::size_t slots) {
           .transfers = {{"value"}}};
 }
 
-Step& launch(Plan& plan, int queue, std::vector<Region> reads, const Region& write) {
+Step& launch(Plan& plan, int queue, std::vector<ByteRange> reads, const ByteRange& write) {
   plan.kernels.push_back({.name = "kernel", .results = {Result{"y", of_bytes(write.bytes)}}});
   const int index = static_cast<int>(plan.kernels.size()) - 1;
   return plan.steps.emplace_back(Step{Kind::launch, queue, index, std::move(reads), {write}});
@@ -72,24 +72,24 @@ std::string objection_to(const Plan& plan) {
 Plan random_plan(std::mt19937& random) {
   constexpr std::size_t slots = 12;
   Plan plan = empty_plan(slots);
-  std::vector<Region> live;
+  std::vector<ByteRange> live;
   const auto pick = [&](std::size_t count) { return static_cast<int>(random() % count); };
   for (int content = 0; content < 6; ++content) {
     for (int events = pick(4); events > 0; --events) order(plan, pick(4), pick(4));
     const int queue = pick(4);
     const int arena = queue == host ? 0 : 1;
-    std::vector<Region> reads;
-    for (Region read : live) {
+    std::vector<ByteRange> reads;
+    for (ByteRange read : live) {
       if (read.index != arena || pick(3) != 0) continue;
       if (pick(2) == 0) read.bytes /= 2;
       if (read.bytes < slot && pick(2) == 0) read.offset += read.bytes;
       read.may_overwrite = pick(2) == 0;
       reads.push_back(read);
     }
-    const Region write = in_arena(arena, pick(slots - 1), content, 1 + pick(2));
+    const ByteRange write = in_arena(arena, pick(slots - 1), content, 1 + pick(2));
     Step& step = launch(plan, queue, reads, write);
     if (pick(4) == 0) step.workspace = in_arena(arena, pick(slots), -1);
-    std::erase_if(live, [&](const Region& region) { return test::overlap(region, write); });
+    std::erase_if(live, [&](const ByteRange& region) { return test::overlap(region, write); });
     live.push_back(write);
   }
   for (const int queue : {compute, upload, download}) {

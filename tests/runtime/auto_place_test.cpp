@@ -53,7 +53,7 @@ std::map<std::string, NodePlacement> by_name(const Compiler& compiler) {
 // Whether the placement of `placed` does so with the nodes in the order of `ordered`.
 bool loses_to_one_device(const Compiler& placed, const Compiler& ordered) {
   const auto nodes = by_name(placed);
-  Choices choices;
+  AutoChoices choices;
   for (const Node& node : ordered.graph().nodes) choices.emplace_back(nodes.at(node.name));
   const double ms = predicted_ms(Compiler(ordered.graph(), ordered.options(), choices));
   return std::ranges::any_of(ordered.options().devices, [&](DeviceId device) {

@@ -51,7 +51,7 @@ std::vector<int> head_starts(const Plan& plan) {
   for (auto copy = plan.steps.begin(); copy != plan.steps.end(); ++copy) {
     if (copy->kind != Step::Kind::copy || !plan.transfers[copy->index].of_weight) continue;
     const auto reader = std::find_if(copy, plan.steps.end(), [&](const Step& step) {
-      return std::ranges::count(step.reads, copy->writes[0].content, &Region::content) > 0;
+      return std::ranges::count(step.reads, copy->writes[0].content, &ByteRange::content) > 0;
     });
     launches.push_back(static_cast<int>(std::count_if(
         copy, reader, [](const Step& step) { return step.kind == Step::Kind::launch && step.queue != 0; })));
@@ -98,14 +98,14 @@ TEST_CASE("no more is streamed than must be", "[budget]") {
 
 TEST_CASE("the weights of nodes that a search marked are streamed first", "[budget]") {
   const Graph graph = tower({0, 1, 2, 3, 4, 5, 6, 7}).build();
-  Choices choices(8, NodePlacement{sim0, "chosen"});
+  AutoChoices choices(8, NodePlacement{sim0, "chosen"});
   const int marked = GENERATE(0, 1, 2, 3, 4, 5, 6);
   choices[marked]->streams = choices[7]->streams = true;
   CHECK(streamed_by(Compiler(graph, room_for(7), choices)) == std::vector<std::string>{concat('w', marked), "w7"});
 }
 
 TEST_CASE("a copy starts as soon as there is room, and so overlaps resident layers", "[budget]") {
-  Choices choices(8, NodePlacement{sim0, "chosen"});
+  AutoChoices choices(8, NodePlacement{sim0, "chosen"});
   choices[2]->streams = choices[7]->streams = true;
   const Plan plan = Compiler(tower({0, 1, 2, 3, 4, 5, 6, 7}).build(), room_for(7), choices).plan_from_host();
   CHECK(head_starts(plan) == std::vector{2, 4});

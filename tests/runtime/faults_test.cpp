@@ -93,9 +93,9 @@ class FaultyDevice final : public Device {
     return counted(real_->allocate(bytes));
   }
 
-  std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) override {
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) override {
     risk(wire_, ErrorCode::out_of_memory);
-    return counted(real_->pin(host, bytes));
+    return counted(real_->page_lock(host, bytes));
   }
 
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override {

@@ -53,7 +53,7 @@ TEST_CASE("a budget covers the outputs that Tandem allocates, until it hands the
   std::vector<std::vector<Tensor>> kept(3, std::vector<Tensor>(2));
   Executor roomy(enough);
   for (std::vector<Tensor>& results : kept) roomy.run(inputs, results);
-  CHECK(enough->counted(host_device)->used() == 0);
+  CHECK(enough->counted_device(host_device)->used() == 0);
 }
 
 TEST_CASE("the outputs of all stages share the budget, and a failed run keeps none", "[budget]") {

@@ -38,8 +38,8 @@ int judge(const Plan& damaged) {
   return safe ? 0 : 1;
 }
 
-std::vector<Region> arena_writes(const Plan& plan) {
-  std::vector<Region> writes;
+std::vector<ByteRange> arena_writes(const Plan& plan) {
+  std::vector<ByteRange> writes;
   for (const Access& access : accesses_of(plan)) {
     if (access.writes && access.region.space == Space::arena && access.region.content >= 0) {
       writes.push_back(access.region);
@@ -49,10 +49,10 @@ std::vector<Region> arena_writes(const Plan& plan) {
 }
 
 // Moves a buffer, with all its readers.
-Plan with_buffer_at(Plan plan, const Region& buffer, std::size_t offset) {
+Plan with_buffer_at(Plan plan, const ByteRange& buffer, std::size_t offset) {
   for (Step& step : plan.steps) {
-    for (std::vector<Region>* regions : {&step.reads, &step.writes}) {
-      for (Region& region : *regions) {
+    for (std::vector<ByteRange>* regions : {&step.reads, &step.writes}) {
+      for (ByteRange& region : *regions) {
         if (region.space != Space::arena || region.index != buffer.index || region.content != buffer.content) continue;
         region.offset = region.offset - buffer.offset + offset;
       }
@@ -115,10 +115,10 @@ TEST_CASE("the verifier catches two live buffers that overlap") {
   int caught = 0;
   for (unsigned seed = 0; seed < 40; ++seed) {
     const Plan good = good_plan(seed);
-    const std::vector<Region> buffers = arena_writes(good);
+    const std::vector<ByteRange> buffers = arena_writes(good);
     std::mt19937 random(seed);
-    for (const Region& buffer : buffers) {
-      const Region& other = buffers[random() % buffers.size()];
+    for (const ByteRange& buffer : buffers) {
+      const ByteRange& other = buffers[random() % buffers.size()];
       CAPTURE(seed, buffer.content, other.content);
       if (other.index == buffer.index) caught += judge(with_buffer_at(good, buffer, other.offset));
     }
@@ -135,7 +135,7 @@ TEST_CASE("the verifier catches a launch that reads the source of a copy, on ano
       Plan damaged = good;
       bool misplaced = false;
       for (Step& step : damaged.steps) {
-        for (Region& read : step.reads) {
+        for (ByteRange& read : step.reads) {
           if (step.kind != Step::Kind::launch || !overlap(read, copy.writes[0])) continue;
           if (read.content != copy.writes[0].content) continue;
           read = copy.reads[0];

@@ -191,7 +191,7 @@ TEST_CASE("independent values take turns in file order, wherever the file lists 
 
 TEST_CASE("a node that a loader added follows the pin of the node that it serves") {
   NodeSpec added = node("y/before", "Neg", {"x"});
-  added.serves = "y";
+  added.placed_with = "y";
   CHECK(devices_of(graph_of({added, node("y", "Abs", {"y/before"})}), {.place = {{"y", sim0}}}) ==
         "y/before=sim:0 y=sim:0");
 }

@@ -394,9 +394,9 @@ TEST_CASE("a Session gives back all its memory, and takes it again", "[executor]
     std::vector<Tensor> outputs(1);
     executor.run(inputs, outputs);
     CHECK(floats_of(outputs[0]) == floats_of(inputs[0]));
-    for (const DeviceId device : {host_device, sim0}) CHECK(program->counted(device)->used() > 0);
+    for (const DeviceId device : {host_device, sim0}) CHECK(program->counted_device(device)->used() > 0);
     executor.release_memory();
-    for (const DeviceId device : {host_device, sim0}) CHECK(program->counted(device)->used() == 0);
+    for (const DeviceId device : {host_device, sim0}) CHECK(program->counted_device(device)->used() == 0);
   }
 }
 

@@ -40,7 +40,9 @@ class MeteredDevice final : public Device {
   }
 
   const Target& target() const override { return real_->target(); }
-  std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) override { return real_->pin(host, bytes); }
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) override {
+    return real_->page_lock(host, bytes);
+  }
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override { real_->write(to, host, bytes); }
   void read(std::byte* host, const std::byte* from, std::size_t bytes) override { real_->read(host, from, bytes); }
   std::unique_ptr<Queue> make_queue() override { return real_->make_queue(); }

@@ -29,7 +29,7 @@ inline std::vector<std::vector<char>> ancestors_of_steps(const Plan& plan) {
 
 struct Access {
   std::size_t step;
-  Region region;
+  ByteRange region;
   bool writes = false;
   bool first_write = false;
 };
@@ -38,8 +38,8 @@ inline std::vector<Access> accesses_of(const Plan& plan) {
   std::vector<Access> accesses;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
-    for (const Region& read : step.reads) accesses.push_back({index, read});
-    for (const Region& write : step.writes) accesses.push_back({index, write, true, &write == step.writes.data()});
+    for (const ByteRange& read : step.reads) accesses.push_back({index, read});
+    for (const ByteRange& write : step.writes) accesses.push_back({index, write, true, &write == step.writes.data()});
     accesses.push_back({index, step.workspace, true});
     accesses.back().region.content = -1;
   }
@@ -49,15 +49,15 @@ inline std::vector<Access> accesses_of(const Plan& plan) {
   return accesses;
 }
 
-inline bool overlap(const Region& a, const Region& b) {
+inline bool overlap(const ByteRange& a, const ByteRange& b) {
   return a.space == b.space && a.index == b.index && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
 }
 
 // Whether the latest write that overlaps the read is the one that it names, and covers it.
 inline bool sees_its_content(const std::vector<Access>& accesses, std::size_t read) {
-  const Region& wanted = accesses[read].region;
+  const ByteRange& wanted = accesses[read].region;
   for (std::size_t i = read; i-- > 0;) {
-    const Region& found = accesses[i].region;
+    const ByteRange& found = accesses[i].region;
     if (!accesses[i].writes || !overlap(found, wanted)) continue;
     return found.content == wanted.content && found.offset <= wanted.offset &&
            wanted.offset + wanted.bytes <= found.offset + found.bytes;

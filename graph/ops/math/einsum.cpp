@@ -147,7 +147,7 @@ class Contraction {
 };
 
 Replacement expand_einsum(const Call& call, Expansion& expansion) {
-  require_one_type(call, Domain::number);
+  require_one_type(call, TypeConstraint::number);
   return Operands{Contraction(call, expansion).result()};
 }
 

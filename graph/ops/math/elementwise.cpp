@@ -14,9 +14,9 @@ Types broadcast_inputs(const Call& call) {
 }
 
 // The inputs and the output all have one type.
-Operator uniform(std::string name, int inputs, Domain domain, std::vector<AttributeSpec> attributes = {}) {
-  const auto infer = [domain](const Call& call) {
-    require_one_type(call, domain);
+Operator uniform(std::string name, int inputs, TypeConstraint constraint, std::vector<AttributeSpec> attributes = {}) {
+  const auto infer = [constraint](const Call& call) {
+    require_one_type(call, constraint);
     return broadcast_inputs(call);
   };
   return {.name = std::move(name),
@@ -27,8 +27,9 @@ Operator uniform(std::string name, int inputs, Domain domain, std::vector<Attrib
 }
 
 // The same with an output of bool.
-Operator predicate(std::string name, int inputs, Domain domain, std::vector<AttributeSpec> attributes = {}) {
-  Operator op = uniform(std::move(name), inputs, domain, std::move(attributes));
+Operator predicate(std::string name, int inputs, TypeConstraint constraint,
+                   std::vector<AttributeSpec> attributes = {}) {
+  Operator op = uniform(std::move(name), inputs, constraint, std::move(attributes));
   op.infer = [infer = op.infer](const Call& call) { return Types{{DType::boolean, infer(call)[0].shape}}; };
   return op;
 }
@@ -53,7 +54,7 @@ void check_mod(const Call& call) {
 
 // Takes any number of inputs, and becomes a chain of `pairwise`, which may be itself.
 Operator variadic(std::string name, const std::string& pairwise) {
-  Operator op = uniform(std::move(name), 1, Domain::number);
+  Operator op = uniform(std::move(name), 1, TypeConstraint::number);
   op.inputs.max = Arity::unbounded;
   op.expand = [pairwise](const Call& call, Expansion& expansion) -> Replacement {
     if (call.is(pairwise) && call.inputs.size() == 2) return std::nullopt;
@@ -66,14 +67,14 @@ Operator variadic(std::string name, const std::string& pairwise) {
 }
 
 Replacement expand_mean(const Call& call, Expansion& expansion) {
-  require_one_type(call, Domain::floating);
+  require_one_type(call, TypeConstraint::floating);
   const Composer make(expansion);
   const Operand sum = make("Sum", call.inputs);
   return Operands{make("Div", {sum, make.scalar(static_cast<double>(call.inputs.size()), sum.dtype())})};
 }
 
 Types infer_where(const Call& call) {
-  require_type(call, 0, Domain::boolean);
+  require_type(call, 0, TypeConstraint::boolean);
   const DType dtype = call.inputs[1].dtype();
   if (call.inputs[2].dtype() != dtype) {
     throw Error({.cause = concat("input 1 is ", call.inputs[1].type, ", but input 2 is ", call.inputs[2].type),
@@ -83,15 +84,15 @@ Types infer_where(const Call& call) {
 }
 
 Types infer_pow(const Call& call) {
-  require_type(call, 0, Domain::signed_number);
-  require_type(call, 1, Domain::number);
+  require_type(call, 0, TypeConstraint::signed_number);
+  require_type(call, 1, TypeConstraint::number);
   return broadcast_inputs(call);
 }
 
 Types infer_clip(const Call& call) {
-  require_one_type(call, Domain::number);
-  require_single(call, 1);
-  require_single(call, 2);
+  require_one_type(call, TypeConstraint::number);
+  require_one_element(call, 1);
+  require_one_element(call, 2);
   return {call.inputs[0].type};
 }
 
@@ -114,22 +115,22 @@ Replacement expand_cast_like(const Call& call, Expansion& expansion) {
 
 std::vector<Operator> elementwise_operators() {
   std::vector<Operator> family{
-      uniform("Abs", 1, Domain::number),
-      uniform("Neg", 1, Domain::signed_number),
-      uniform("Relu", 1, Domain::signed_number),
-      uniform("LeakyRelu", 1, Domain::floating, {real("alpha", 0.01F)}),
-      uniform("Swish", 1, Domain::floating, {real("alpha", 1)}),
-      uniform("HardSigmoid", 1, Domain::floating, {real("alpha", 0.2F), real("beta", 0.5F)}),
-      uniform("Elu", 1, Domain::floating, {real("alpha", 1)}),
-      uniform("Selu", 1, Domain::floating, {real("alpha", 1.6732632F), real("gamma", 1.050701F)}),
-      uniform("Sign", 1, Domain::number),
-      uniform("Not", 1, Domain::boolean),
-      checked(uniform("Gelu", 1, Domain::floating, {text("approximate", "none")}), check_gelu),
-      checked(uniform("Mod", 2, Domain::number, {integer("fmod", 0)}), check_mod),
-      checked(uniform("PRelu", 2, Domain::number), check_prelu),
-      predicate("Equal", 2, Domain::any),
-      predicate("IsInf", 1, Domain::floating, {integer("detect_negative", 1), integer("detect_positive", 1)}),
-      predicate("IsNaN", 1, Domain::floating),
+      uniform("Abs", 1, TypeConstraint::number),
+      uniform("Neg", 1, TypeConstraint::signed_number),
+      uniform("Relu", 1, TypeConstraint::signed_number),
+      uniform("LeakyRelu", 1, TypeConstraint::floating, {real("alpha", 0.01F)}),
+      uniform("Swish", 1, TypeConstraint::floating, {real("alpha", 1)}),
+      uniform("HardSigmoid", 1, TypeConstraint::floating, {real("alpha", 0.2F), real("beta", 0.5F)}),
+      uniform("Elu", 1, TypeConstraint::floating, {real("alpha", 1)}),
+      uniform("Selu", 1, TypeConstraint::floating, {real("alpha", 1.6732632F), real("gamma", 1.050701F)}),
+      uniform("Sign", 1, TypeConstraint::number),
+      uniform("Not", 1, TypeConstraint::boolean),
+      checked(uniform("Gelu", 1, TypeConstraint::floating, {text("approximate", "none")}), check_gelu),
+      checked(uniform("Mod", 2, TypeConstraint::number, {integer("fmod", 0)}), check_mod),
+      checked(uniform("PRelu", 2, TypeConstraint::number), check_prelu),
+      predicate("Equal", 2, TypeConstraint::any),
+      predicate("IsInf", 1, TypeConstraint::floating, {integer("detect_negative", 1), integer("detect_positive", 1)}),
+      predicate("IsNaN", 1, TypeConstraint::floating),
       variadic("Max", "Max"),
       variadic("Min", "Min"),
       variadic("Sum", "Add"),
@@ -148,14 +149,14 @@ std::vector<Operator> elementwise_operators() {
        .attributes = {integer("saturate", 1), text("round_mode", "up")},
        .expand = expand_cast_like},
   };
-  for (const char* name : {"Add", "Div", "Mul", "Sub"}) family.push_back(uniform(name, 2, Domain::number));
-  for (const char* name : {"And", "Or", "Xor"}) family.push_back(uniform(name, 2, Domain::boolean));
+  for (const char* name : {"Add", "Div", "Mul", "Sub"}) family.push_back(uniform(name, 2, TypeConstraint::number));
+  for (const char* name : {"And", "Or", "Xor"}) family.push_back(uniform(name, 2, TypeConstraint::boolean));
   for (const char* name : {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}) {
-    family.push_back(predicate(name, 2, Domain::number));
+    family.push_back(predicate(name, 2, TypeConstraint::number));
   }
   for (const char* name : {"Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Log10", "Log2", "Mish",
                            "Reciprocal", "Round", "Sigmoid", "Sin", "Softplus", "Sqrt", "Tan", "Tanh"}) {
-    family.push_back(uniform(name, 1, Domain::floating));
+    family.push_back(uniform(name, 1, TypeConstraint::floating));
   }
   return family;
 }

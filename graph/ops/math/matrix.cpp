@@ -15,7 +15,7 @@ void require_same_depth(const Call& call, std::int64_t columns, std::int64_t row
 }
 
 Types infer_gemm(const Call& call) {
-  require_one_type(call, Domain::number);
+  require_one_type(call, TypeConstraint::number);
   require_rank(call, 0, 2, 2);
   require_rank(call, 1, 2, 2);
   Shape a = call.inputs[0].shape();
@@ -42,7 +42,7 @@ Shape batch_of(const Shape& shape) { return shape.size() > 2 ? Shape(shape.begin
 
 // A vector counts as one row on the left and one column on the right, and the result loses that axis again.
 Types infer_matmul(const Call& call) {
-  require_one_type(call, Domain::number);
+  require_one_type(call, TypeConstraint::number);
   require_rank(call, 0, 1);
   require_rank(call, 1, 1);
   const Shape& a = call.inputs[0].shape();

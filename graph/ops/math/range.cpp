@@ -50,8 +50,8 @@ Operand progression(const Call& call, const Composer& make) {
 }
 
 Replacement expand_range(const Call& call, Expansion& expansion) {
-  require_one_type(call, Domain::signed_number);
-  for (std::size_t input = 0; input < call.inputs.size(); ++input) require_single(call, input);
+  require_one_type(call, TypeConstraint::signed_number);
+  for (std::size_t input = 0; input < call.inputs.size(); ++input) require_one_element(call, input);
   const Composer make(expansion);
   const DType dtype = call.inputs[0].dtype();
   const Operand wide = is_floating(dtype) ? progression<double>(call, make) : progression<std::int64_t>(call, make);

@@ -9,9 +9,9 @@
 namespace tandem::ops {
 namespace {
 
-Operator reduction(std::string name, Domain domain) {
-  const auto infer = [domain](const Call& call) -> Types {
-    require_type(call, 0, domain);
+Operator reduction(std::string name, TypeConstraint constraint) {
+  const auto infer = [constraint](const Call& call) -> Types {
+    require_type(call, 0, constraint);
     const Operand& input = call.inputs[0];
     const Ints axes = reduced_axes(call);
     Shape shape;
@@ -30,7 +30,7 @@ Operator reduction(std::string name, Domain domain) {
 
 Operator global_pool(std::string name, const std::string& reduce) {
   const auto expand = [reduce](const Call& call, Expansion& expansion) -> Replacement {
-    require_type(call, 0, Domain::floating);
+    require_type(call, 0, TypeConstraint::floating);
     require_rank(call, 0, 2);
     const Operand& input = call.inputs[0];
     if (input.rank() == 2) return Operands{input};
@@ -41,7 +41,7 @@ Operator global_pool(std::string name, const std::string& reduce) {
 
 Operator extremum(std::string name) {
   const auto infer = [](const Call& call) -> Types {
-    require_type(call, 0, Domain::number);
+    require_type(call, 0, TypeConstraint::number);
     const int axis = axis_of(call);
     TensorType type{DType::int64, call.inputs[0].shape()};
     if (std::exchange(type.shape[axis], 1) == 0 && type.count() > 0) {
@@ -57,7 +57,7 @@ Operator extremum(std::string name) {
 }
 
 Types infer_running_sum(const Call& call) {
-  require_type(call, 0, Domain::number);
+  require_type(call, 0, TypeConstraint::number);
   summed_axis(call);
   return {call.inputs[0].type};
 }
@@ -75,12 +75,12 @@ std::vector<Operator> reduction_operators() {
        .infer = infer_running_sum},
       global_pool("GlobalAveragePool", "ReduceMean"),
       global_pool("GlobalMaxPool", "ReduceMax"),
-      reduction("ReduceMax", Domain::any),
-      reduction("ReduceMin", Domain::any),
+      reduction("ReduceMax", TypeConstraint::any),
+      reduction("ReduceMin", TypeConstraint::any),
   };
   for (const char* name : {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd",
                            "ReduceSum", "ReduceSumSquare"}) {
-    family.push_back(reduction(name, Domain::number));
+    family.push_back(reduction(name, TypeConstraint::number));
   }
   return family;
 }

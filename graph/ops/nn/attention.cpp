@@ -24,7 +24,7 @@ struct AttentionSteps {
 
 // Takes the inputs of DotProductAttention. Its steps are precise, since unscaled scores can overflow float16.
 AttentionSteps attend_in_steps(const Composer& make, const Operands& inputs, float scale, float cap) {
-  const DType dtype = precise(inputs[query_slot].dtype());
+  const DType dtype = accumulation_type(inputs[query_slot].dtype());
   const auto input = [&](Slot slot) { return make.cast(inputs[slot], dtype); };
   AttentionSteps steps;
   auto& [scaled, capped, masked, shares] = steps.scores;
@@ -56,7 +56,7 @@ Operands decompose_dot_product_attention(const Call& call, Expansion& expansion)
 // An input as [batch, heads, sequence, depth].
 Operand heads_of(const Call& call, const Composer& make, Slot slot) {
   const int rank = call.inputs[query_slot].rank();
-  require_type(call, slot, Domain::floating);
+  require_type(call, slot, TypeConstraint::floating);
   require_rank(call, slot, rank, rank);
   const Operand& x = call.inputs[slot];
   const std::string_view name = slot == query_slot ? "q_num_heads" : "kv_num_heads";
@@ -146,7 +146,7 @@ Operand causal_bias(const Call& call, const Composer& make, const TensorType& sc
 
 Operand length_bias(const Call& call, const Composer& make, const TensorType& scores) {
   if (!call.has_input(lengths_slot)) return {};
-  require_type(call, lengths_slot, Domain::index);
+  require_type(call, lengths_slot, TypeConstraint::index);
   require_shape(call, lengths_slot, {scores.shape[0]});
   Operand lengths = make.reshape(call.inputs[lengths_slot], {scores.shape[0], 1, 1, 1});
   const auto number = [&](std::int64_t value) { return make.scalar(static_cast<double>(value), lengths.dtype()); };
@@ -184,7 +184,7 @@ DType common_type(const Call& call) {
   const DType values = call.inputs[value_slot].dtype();
   const bool wide = call.attrs.has("softmax_precision") && real_type_of(call, "softmax_precision") == DType::float64;
   if (wide || values == DType::float64) return DType::float64;
-  return queries == values ? queries : precise(queries);
+  return queries == values ? queries : accumulation_type(queries);
 }
 
 Replacement expand_attention(const Call& call, Expansion& expansion) {

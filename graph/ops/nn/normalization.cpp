@@ -20,20 +20,20 @@ Replacement add_channel_axis(const Call& call, Expansion& expansion) {
 Types infer_batch_normalization(const Call& call) {
   require_rank(call, 0, 2);
   for (std::size_t input = 0; input < call.inputs.size(); ++input) {
-    require_type(call, input, Domain::floating);
+    require_type(call, input, TypeConstraint::floating);
     if (input > 0) require_shape(call, input, {call.inputs[0].shape()[1]});
   }
   return {call.inputs[0].type};
 }
 
 Types infer_softmax(const Call& call) {
-  require_type(call, 0, Domain::floating);
+  require_type(call, 0, TypeConstraint::floating);
   axis_of(call);
   return {call.inputs[0].type};
 }
 
 Types infer_layer_normalization(const Call& call) {
-  require_one_type(call, Domain::floating);
+  require_one_type(call, TypeConstraint::floating);
   axis_of(call);
   real_type_of(call, "stash_type");
   require_broadcasts_to(call, 1, call.inputs[0].shape());
@@ -46,7 +46,7 @@ Replacement split_off_statistics(const Call& call, Expansion& expansion) {
   if (call.outputs.size() == 1) return std::nullopt;
   const Composer make(expansion);
   const Operand y = make(call.op->name, call.inputs, call.attrs);
-  const Operand x = make.cast(call.inputs[0], precise(y.dtype()));
+  const Operand x = make.cast(call.inputs[0], accumulation_type(y.dtype()));
   const Operand axes = make.list(axis_range(axis_of(call), x.rank()));
   const Operand mean = make("ReduceMean", {x, axes});
   const Operand centred = make("Sub", {x, mean});
@@ -57,8 +57,8 @@ Replacement split_off_statistics(const Call& call, Expansion& expansion) {
 }
 
 Types infer_rms_normalization(const Call& call) {
-  require_type(call, 0, Domain::floating);
-  require_type(call, 1, Domain::floating);
+  require_type(call, 0, TypeConstraint::floating);
+  require_type(call, 1, TypeConstraint::floating);
   axis_of(call);
   real_type_of(call, "stash_type");
   require_broadcasts_to(call, 1, call.inputs[0].shape());
@@ -67,7 +67,7 @@ Types infer_rms_normalization(const Call& call) {
 
 // Normalises `x` from axis 2 on. The call's scale and bias, one for each channel, take the shape `channels` at axis 1.
 Operand normalize_channels(const Call& call, const Composer& make, const Operand& x, Shape channels) {
-  require_one_type(call, Domain::floating);
+  require_one_type(call, TypeConstraint::floating);
   require_shape(call, 1, {call.inputs[0].shape()[1]});
   require_shape(call, 2, {call.inputs[0].shape()[1]});
   channels.resize(x.rank() - 1, 1);
@@ -90,13 +90,13 @@ Replacement expand_group_normalization(const Call& call, Expansion& expansion) {
 
 // The mean square over neighbouring channels is a pool, once the channels are a spatial axis.
 Replacement expand_lrn(const Call& call, Expansion& expansion) {
-  require_type(call, 0, Domain::floating);
+  require_type(call, 0, TypeConstraint::floating);
   require_rank(call, 0, 2);
   const std::int64_t size = call.attrs.integer("size");
   require_within("size", {size}, 1, largest_size);
   if (call.inputs[0].type.count() == 0) return call.inputs;
   const Composer make(expansion);
-  const Operand x = make.cast(call.inputs[0], precise(call.inputs[0].dtype()));
+  const Operand x = make.cast(call.inputs[0], accumulation_type(call.inputs[0].dtype()));
   const auto number = [&](std::string_view name) { return make.scalar(call.attrs.real(name), x.dtype()); };
   const Operand squares = make.reshape(make("Mul", {x, x}), {x.shape()[0], 1, x.shape()[1], -1});
   const Operand means =

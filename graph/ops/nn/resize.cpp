@@ -41,7 +41,7 @@ bool has_elements_at(const Call& call, std::size_t input) {
 }
 
 std::vector<double> finite_reals_of(const Call& call, std::size_t input, std::size_t length) {
-  require_type(call, input, Domain::floating);
+  require_type(call, input, TypeConstraint::floating);
   require_shape(call, input, {static_cast<std::int64_t>(length)});
   std::vector<double> values = doubles_of(call.inputs[input].constant);
   if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) return values;
@@ -216,7 +216,7 @@ Replacement expand_resize(const Call& call, Expansion& expansion) {
   require_choice(call, "coordinate_transformation_mode",
                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
                   "tf_crop_and_resize", "tf_half_pixel_for_nn"});
-  require_type(call, 0, call.attrs.text("mode") == "nearest" ? Domain::any : Domain::number);
+  require_type(call, 0, call.attrs.text("mode") == "nearest" ? TypeConstraint::any : TypeConstraint::number);
   Operand x = call.inputs[0];
   std::vector<ResizedAxis> axes = resized_axes(call);
   TensorType result = x.type;

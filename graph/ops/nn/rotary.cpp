@@ -22,7 +22,7 @@ Operand angles_for(const Call& call, const Composer& make, std::size_t input, co
   }
   require_rank(call, input, 2, 2);
   require_shape(call, input, {cache.shape()[0], wanted[2]});
-  require_type(call, 3, Domain::index);
+  require_type(call, 3, TypeConstraint::index);
   require_rank(call, 3, 2, 2);
   require_broadcasts_to(call, 3, {wanted[0], wanted[1]});
   return make("Gather", {cache, call.inputs[3]});
@@ -36,7 +36,7 @@ Operand with_head_axis(const Call& call, const Composer& make) {
 }
 
 Replacement expand_rotary_embedding(const Call& call, Expansion& expansion) {
-  require_type(call, 0, Domain::floating);
+  require_type(call, 0, TypeConstraint::floating);
   require_rank(call, 0, 3, 4);
   const Composer make(expansion);
   const Operand x = with_head_axis(call, make);

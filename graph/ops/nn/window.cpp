@@ -104,7 +104,7 @@ std::int64_t groups_of(const Call& call) {
 }
 
 Types infer_conv(const Call& call) {
-  require_one_type(call, Domain::floating);
+  require_one_type(call, TypeConstraint::floating);
   const Window window = window_of(call);
   const Shape& x = call.inputs[0].shape();
   const Shape& w = call.inputs[1].shape();
@@ -124,7 +124,7 @@ Types infer_conv(const Call& call) {
 }
 
 Types infer_conv_transpose(const Call& call) {
-  require_one_type(call, Domain::floating);
+  require_one_type(call, TypeConstraint::floating);
   const Window window = window_of(call);
   const Shape& x = call.inputs[0].shape();
   const Shape& w = call.inputs[1].shape();
@@ -165,7 +165,7 @@ Operands decompose_conv_transpose(const Call& call, Expansion& expansion) {
 Types infer_overlap_add(const Call& call) { return {{call.inputs[0].dtype(), call.attrs.integers("shape")}}; }
 
 Types infer_pool(const Call& call) {
-  require_type(call, 0, call.is("MaxPool") ? Domain::number : Domain::floating);
+  require_type(call, 0, call.is("MaxPool") ? TypeConstraint::number : TypeConstraint::floating);
   const Window window = window_of(call);
   const Shape shape = output_shape(call, call.inputs[0].shape()[1], window);
   Types types{{call.inputs[0].dtype(), shape}};

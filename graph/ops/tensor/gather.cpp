@@ -7,7 +7,7 @@ namespace tandem::ops {
 namespace {
 
 Types infer_gather(const Call& call) {
-  require_type(call, 1, Domain::index);
+  require_type(call, 1, TypeConstraint::index);
   const int axis = axis_of(call);
   const Operand& indices = call.inputs[1];
   TensorType type = call.inputs[0].type;
@@ -21,7 +21,7 @@ Types infer_gather_elements(const Call& call) {
   const Operand& data = call.inputs[0];
   const Shape& indices = call.inputs[1].shape();
   const int axis = axis_of(call);
-  require_type(call, 1, Domain::index);
+  require_type(call, 1, TypeConstraint::index);
   require_rank(call, 1, data.rank(), data.rank());
   for (int other = 0; other < data.rank(); ++other) {
     if (other == axis || indices[other] <= data.shape()[other]) continue;
@@ -32,7 +32,7 @@ Types infer_gather_elements(const Call& call) {
 }
 
 Types infer_gather_nd(const Call& call) {
-  require_type(call, 1, Domain::index);
+  require_type(call, 1, TypeConstraint::index);
   require_rank(call, 0, 1);
   require_rank(call, 1, 1);
   const Operand& data = call.inputs[0];

@@ -9,7 +9,7 @@ namespace tandem::ops {
 namespace {
 
 Types infer_concat(const Call& call) {
-  require_one_type(call, Domain::any);
+  require_one_type(call, TypeConstraint::any);
   const int axis = axis_of(call);
   TensorType joined = call.inputs[0].type;
   for (std::size_t input = 1; input < call.inputs.size(); ++input) {
@@ -31,7 +31,7 @@ Replacement skip_lone_concat(const Call& call, Expansion& /*expansion*/) {
 Types infer_pad(const Call& call) {
   require_choice(call, "mode", {"constant", "reflect", "edge", "wrap"});
   TensorType type = call.inputs[0].type;
-  require_single(call, 2);
+  require_one_element(call, 2);
   if (call.has_input(2) && call.inputs[2].dtype() != type.dtype) {
     throw Error({.cause = concat("the input is ", type, ", but the value to pad with is ", call.inputs[2].dtype()),
                  .mend = "give them one element type, with Cast"});
@@ -53,8 +53,8 @@ Types infer_pad(const Call& call) {
 
 Types infer_trilu(const Call& call) {
   require_rank(call, 0, 2);
-  require_single(call, 1);
-  if (call.has_input(1)) require_type(call, 1, Domain::index);
+  require_one_element(call, 1);
+  if (call.has_input(1)) require_type(call, 1, TypeConstraint::index);
   return {call.inputs[0].type};
 }
 

@@ -11,8 +11,8 @@ namespace {
 TensorType true_size_type() { return {DType::int64, {1}}; }
 
 Types infer_top_k(const Call& call) {
-  require_type(call, 0, Domain::number);
-  require_single(call, 1);
+  require_type(call, 0, TypeConstraint::number);
+  require_one_element(call, 1);
   Shape shape = call.inputs[0].shape();
   std::int64_t& size = shape[axis_of(call)];
   const Ints k = integers_of(call, 1);
@@ -27,9 +27,9 @@ Types infer_padded_non_zero(const Call& call) {
 
 Types infer_padded_suppression(const Call& call) {
   for (const std::size_t input : {0, 1}) require_rank(call, input, 3, 3);
-  for (const std::size_t input : {2, 3, 4}) require_single(call, input);
+  for (const std::size_t input : {2, 3, 4}) require_one_element(call, input);
   for (const std::size_t input : {0, 1, 3, 4}) {
-    if (call.has_input(input)) require_type(call, input, Domain::floating);
+    if (call.has_input(input)) require_type(call, input, TypeConstraint::floating);
   }
   require_within("center_point_box", {call.attrs.integer("center_point_box")}, 0, 1);
   const Shape& scores = call.inputs[1].shape();
@@ -41,7 +41,7 @@ Types infer_padded_suppression(const Call& call) {
   } else if (call.inputs[2].constant) {
     most[2] = std::clamp<std::int64_t>(integers_of(call, 2)[0], 0, most[2]);
   } else {
-    require_type(call, 2, Domain::index);
+    require_type(call, 2, TypeConstraint::index);
   }
   return {{DType::int64, {TensorType{.shape = most}.count(), 3}}, true_size_type()};
 }

@@ -16,8 +16,8 @@ bool is_constant_zero(const Call& call, std::size_t input) {
 }
 
 Replacement expand_dropout(const Call& call, Expansion& expansion) {
-  require_single(call, 1);
-  require_single(call, 2);
+  require_one_element(call, 1);
+  require_one_element(call, 2);
   const bool training = call.has_input(2) && !is_constant_zero(call, 2);
   if (training && !is_constant_zero(call, 1)) throw training_unsupported();
   Operands outputs{call.inputs[0]};

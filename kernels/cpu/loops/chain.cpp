@@ -132,7 +132,7 @@ void run_cast(const Chain& chain, Index begin, Index end) {
 // The one instruction of a chain on dense 16-bit reals, if it needs only their bits. Otherwise null.
 const Instruction* bit_test_of(const Chain& chain) {
   const Array& input = chain.arrays[1];
-  if (!is_half(input.dtype) || chain.arrays[2] || chain.walks[0].rank != 1 || chain.walks[0].strides[0] != 1)
+  if (!is_16_bit_real(input.dtype) || chain.arrays[2] || chain.walks[0].rank != 1 || chain.walks[0].strides[0] != 1)
     return nullptr;
   const Instruction* test = nullptr;
   for (const Instruction& each : std::span(chain.instructions, chain.length)) {

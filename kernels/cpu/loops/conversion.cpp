@@ -102,7 +102,7 @@ void convert_block(DType from, const void* source, DType to, void* target, Index
     if (source != target) std::memcpy(target, source, length * size_of(to));
     return;
   }
-  if (is_half(from) || is_half(to)) {
+  if (is_16_bit_real(from) || is_16_bit_real(to)) {
     return convert_through_floats(from, static_cast<const std::byte*>(source), to, static_cast<std::byte*>(target),
                                   length);
   }

@@ -69,7 +69,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
           : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
-  const Slot weights = is_half(stored)
+  const Slot weights = is_16_bit_real(stored)
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);

@@ -79,7 +79,7 @@ class Contexts {
 }  // namespace
 
 DeviceScope::DeviceScope(int ordinal) {
-  refuse_if_retired(ordinal);
+  refuse_if_lost(ordinal);
   check(Contexts::of_process().enter(ordinal, callers_mode_), "select the GPU", ordinal);
 }
 

@@ -11,7 +11,7 @@
 namespace tandem::cuda {
 
 // Makes a GPU current on this thread while it lives. Calls within it spare the captures of the application's other
-// threads. Throws if the GPU is retired.
+// threads. Throws if the GPU is lost.
 class DeviceScope {
  public:
   explicit DeviceScope(int ordinal);
@@ -23,7 +23,7 @@ class DeviceScope {
   cudaStreamCaptureMode callers_mode_ = cudaStreamCaptureModeGlobal;
 };
 
-// For destructors: calls `free` with the GPU current, retired or not. Freeing may synchronise the whole GPU, which
+// For destructors: calls `free` with the GPU current, lost or not. Freeing may synchronise the whole GPU, which
 // would void a capture on any thread, so this waits for all holders of `hold_releases`. `free` must not call it.
 // In the child of a fork, where CUDA must not be called, it returns false instead.
 bool release(int ordinal, const std::function<void()>& free) noexcept;

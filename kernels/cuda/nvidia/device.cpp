@@ -26,11 +26,12 @@ class Registrations {
     auto found = ranges_.find(host);
     if (found == ranges_.end()) {
       check(cudaHostRegister(host, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
-            concat("pin ", bytes, " bytes of host memory"));
+            concat("page-lock ", bytes, " bytes of host memory"));
       found = ranges_.emplace(host, Range{bytes, ordinal}).first;
     } else if (bytes > found->second.bytes) {
-      throw Error({.code = ErrorCode::internal,
-                   .cause = concat("cannot pin ", bytes, " bytes while their first ", found->second.bytes, " are")});
+      throw Error(
+          {.code = ErrorCode::internal,
+           .cause = concat("cannot page-lock ", bytes, " bytes while their first ", found->second.bytes, " are")});
     }
     ++found->second.users;
   }
@@ -72,7 +73,7 @@ class CudaDevice final : public Device {
             [ordinal = ordinal_](std::byte* address) { release(ordinal, [&] { succeeded(cudaFree(address)); }); }};
   }
 
-  std::shared_ptr<void> pin(const Memory& host, std::size_t bytes) override {
+  std::shared_ptr<void> page_lock(const Memory& host, std::size_t bytes) override {
     if (bytes == 0) return host;
     Registrations::of_process().add(host.get(), bytes, ordinal_);
     return {host.get(), [host](void* /*address*/) { Registrations::of_process().remove(host.get()); }};

@@ -35,12 +35,12 @@ void start(const void* kernel, F functor, Index count, int team, cudaStream_t st
   check(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0, stream), "launch a kernel");
 }
 
-// The fault flag is in pinned memory, which some systems map at another address on the GPU.
+// The fault flag is in page-locked memory, which some systems map at another address on the GPU.
 void map_fault_flag(portable::Arrays& functor, Addresses addresses) {
   for (portable::Array& array : functor.arrays) {
     if (!array || array.address + 1 != std::ssize(addresses)) continue;
     void* mapped = nullptr;
-    check(cudaHostGetDevicePointer(&mapped, array.data, 0), "reach a flag in pinned memory");
+    check(cudaHostGetDevicePointer(&mapped, array.data, 0), "reach a flag in page-locked memory");
     array.data = static_cast<std::byte*>(mapped);
   }
 }

@@ -23,9 +23,9 @@ constexpr std::array sticky_errors = {
 };
 
 struct Process {
-  std::atomic<bool> any_retired = false;
+  std::atomic<bool> any_lost = false;
   std::mutex retiring;
-  std::map<int, std::string> retired;  // The first failure of each.
+  std::map<int, std::string> lost;  // The first failure of each.
 };
 
 // Never destroyed, because a Model may be a static of the caller's.
@@ -44,14 +44,14 @@ int current_ordinal() {
 
 }  // namespace
 
-void refuse_if_retired(int ordinal) {
-  if (!process().any_retired) return;
+void refuse_if_lost(int ordinal) {
+  if (!process().any_lost) return;
   const std::lock_guard lock(process().retiring);
-  const auto found = process().retired.find(ordinal);
-  if (found == process().retired.end()) return;
+  const auto found = process().lost.find(ordinal);
+  if (found == process().lost.end()) return;
   throw Error({.code = ErrorCode::device_failure,
                .where = name_of(ordinal),
-               .cause = concat("the GPU is retired, after a failure that CUDA cannot recover from: ", found->second),
+               .cause = concat("the GPU is lost, after a failure that CUDA cannot recover from: ", found->second),
                .mend = "restart the process; compute-sanitizer can name the kernel at fault"});
 }
 
@@ -67,10 +67,10 @@ void check(cudaError_t status, std::string_view what, std::optional<int> gpu) {
       concat("cannot ", what, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
   if (std::ranges::count(sticky_errors, status) > 0) {
     const std::lock_guard lock(process().retiring);
-    process().retired.emplace(ordinal, cause);
-    process().any_retired = true;
+    process().lost.emplace(ordinal, cause);
+    process().any_lost = true;
   }
-  refuse_if_retired(ordinal);
+  refuse_if_lost(ordinal);
   Error::Fields fields{.code = ErrorCode::device_failure, .where = name_of(ordinal), .cause = cause};
   if (status == cudaErrorMemoryAllocation) {
     fields.code = ErrorCode::out_of_memory;

@@ -64,7 +64,7 @@ class ChainWriter {
 
 void append_batch_normalization(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
-  const TensorType per_channel{precise(x.dtype()), {x.shape()[1]}};
+  const TensorType per_channel{accumulation_type(x.dtype()), {x.shape()[1]}};
   const View factors = builder.scratch(per_channel, {1});
   ChainWriter factor(builder, factors, per_channel.dtype);
   const std::uint8_t variance = factor.input(builder.read(call.inputs[4]));
@@ -90,7 +90,7 @@ void append_batch_normalization(PassBuilder& builder, ChainWriter& chain, const 
 // The peak is kept apart from the rest of the logarithm, which a large peak would otherwise swallow.
 void append_softmax(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
-  TensorType per_row{precise(x.dtype()), x.shape()};
+  TensorType per_row{accumulation_type(x.dtype()), x.shape()};
   per_row.shape[axis_of(call)] = 1;
   const Strides strides = strides_following({x}, per_row.shape);
   const View peaks = builder.scratch(per_row, strides);
@@ -105,7 +105,7 @@ void append_softmax(PassBuilder& builder, ChainWriter& chain, const Call& call) 
 // LayerNormalization, and RMSNormalization, which does not subtract the mean.
 void append_layer_normalization(PassBuilder& builder, ChainWriter& chain, const Call& call) {
   const Operand& x = call.inputs[0];
-  TensorType per_row{precise(x.dtype()), x.shape()};
+  TensorType per_row{accumulation_type(x.dtype()), x.shape()};
   std::fill(per_row.shape.begin() + axis_of(call), per_row.shape.end(), 1);
   const Strides strides = strides_following({x}, per_row.shape);
   const View factors = builder.scratch(per_row, strides);
@@ -155,7 +155,7 @@ void append_elementwise(ChainWriter& chain, const Call& call, ValueId result) {
 }
 
 // The reals up to 32 bits share one arithmetic, so a chain may cast between them.
-DType held_as(DType dtype) { return is_floating(dtype) ? precise(dtype) : dtype; }
+DType held_as(DType dtype) { return is_floating(dtype) ? accumulation_type(dtype) : dtype; }
 
 // The inputs that come from memory, and not from the call before.
 std::vector<Operand> outside_inputs(std::span<const Call> group) {

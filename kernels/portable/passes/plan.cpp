@@ -15,7 +15,7 @@ static_assert(std::is_trivially_copyable_v<Functor> && sizeof(Functor) < gpu_arg
 struct Family {
   std::string_view op;
   const char* name;
-  void (*builder)(PassBuilder&, const Call&);
+  void (*build)(PassBuilder&, const Call&);
 };
 
 constexpr Family reduction_family{"", "reduce", build_reduction};
@@ -51,10 +51,11 @@ const Family* family_of(const Operator& op) {
 
 bool implements(const Operator& op) { return starts_chain(op) || family_of(op) != nullptr; }
 
-double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_per_step) {
+double slowdown_of(const Plan& plan, const Group& group,
+                   const std::function<double(const Functor&)>& flops_per_cost_unit) {
   double flops = 0;
   for (const Pass& pass : plan.passes) {
-    flops += static_cast<double>(pass.count) * static_cast<double>(pass.cost) * flops_per_step(pass.functor);
+    flops += static_cast<double>(pass.count) * static_cast<double>(pass.cost) * flops_per_cost_unit(pass.functor);
   }
   double operations = 0;
   for (const Call& call : group) operations += flops_of(call);
@@ -68,7 +69,7 @@ std::variant<Plan, Refusal> plan(const Group& group) {
   PassBuilder builder(group);
   try {
     if (const Family* family = family_of(op)) {
-      family->builder(builder, group.front());
+      family->build(builder, group.front());
       return std::move(builder).finish(family->name);
     }
     build_chain(builder, group);

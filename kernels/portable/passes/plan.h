@@ -38,9 +38,10 @@ bool fuses(const Group& group);
 // Takes its inputs as they lie, so it never asks for a reorder.
 std::variant<Plan, Refusal> plan(const Group& group);
 
-// For KernelChoice::slowdown. `flops_per_step` gives the operations that a device's tuned product does in the time of
-// one unit of a pass's cost.
-double slowdown_of(const Plan& plan, const Group& group, const std::function<double(const Functor&)>& flops_per_step);
+// For KernelChoice::slowdown. `flops_per_cost_unit` gives the operations that a device's tuned product does in the time
+// of one unit of a pass's cost.
+double slowdown_of(const Plan& plan, const Group& group,
+                   const std::function<double(const Functor&)>& flops_per_cost_unit);
 
 // The functor with its arrays pointing at the memory of one launch.
 template <class F>

@@ -17,12 +17,10 @@ std::optional<Conflicts> find_conflicts(const std::vector<Block>& blocks, const 
 enum class Fit {
   lowest,
   tightest,
-  outermost,  // At the bottom if that is free, else just under the peak. In the order of time, this is best for a
-              // chain.
+  outermost,  // At the bottom if that is free, else just under the peak. Best for a chain in time order.
 };
 
-// Puts each span of `order` into a gap between its conflicts, or else on top of them. Takes the work done from
-// `effort`.
+// Puts each span of `order` into a gap between its conflicts, or else on top of them. Its work comes off `effort`.
 Offsets fill_gaps(const Slices& slices, const Conflicts& conflicts, const std::vector<int>& order, Fit fit,
                   std::int64_t& effort);
 

@@ -12,13 +12,13 @@ struct Offer {
   double ms;
 };
 
-class Cutter {
+class MinimumCuts {
  public:
-  Cutter(const Problem& problem, double ms_per_byte)
+  MinimumCuts(const Problem& problem, double ms_per_byte)
       : problem_(problem), ms_per_byte_(ms_per_byte), sharers_(problem.devices.size()) {
     for (int device = 0; device < problem.device_count(); ++device) {
       sharers_[device].resize(problem.weight_bytes.size());
-      for (const std::vector<Work>& node : problem.nodes) {
+      for (const std::vector<NodeCost>& node : problem.nodes) {
         for (const int weight : node[device].weights) ++sharers_[device][weight];
       }
     }
@@ -49,7 +49,7 @@ class Cutter {
 
   // The cheaper of keeping the node's weights on the device and streaming them.
   Offer offer(int node, int device) const {
-    const Work& work = problem_.nodes[node][device];
+    const NodeCost& work = problem_.nodes[node][device];
     const std::size_t budget = problem_.devices[device].budget;
     if (budget == unlimited) return {{device}, work.ms};
     const auto ms_for_overflow = [&](bool streams) {
@@ -101,7 +101,7 @@ class Cutter {
 }  // namespace
 
 Assignments cut(const Problem& problem, Assignments assignments, double ms_per_byte, std::int64_t& work) {
-  const Cutter cutter(problem, ms_per_byte);
+  const MinimumCuts cutter(problem, ms_per_byte);
   const int most_rounds = problem.device_count() > 2 ? 4 : 1;
   for (int round = 0; round < most_rounds; ++round) {
     const Assignments before = assignments;

@@ -12,8 +12,8 @@ inline constexpr double forbidden = std::numeric_limits<double>::infinity();
 inline constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
 // What a node takes on one device.
-struct Work {
-  double ms = forbidden;          // A pin bars all other devices.
+struct NodeCost {
+  double ms = forbidden;          // A pin forbids all other devices.
   std::vector<int> weights = {};  // Into Problem::weight_bytes, each once. One that several nodes share counts once.
   std::size_t working_bytes = 0;  // Needed only while it runs.
 };
@@ -39,9 +39,9 @@ struct Device {
 };
 
 struct Problem {
-  // For each node, its work on each device, of which one at least is not barred. Neighbours in the graph should be
+  // For each node, its work on each device, of which one at least is not forbidden. Neighbours in the graph should be
   // close in the list. For overlap, writers must come before their readers.
-  std::vector<std::vector<Work>> nodes;
+  std::vector<std::vector<NodeCost>> nodes;
   std::vector<Flow> flows;
   std::vector<std::size_t> weight_bytes;
   std::vector<Device> devices;  // The host first.
@@ -63,7 +63,7 @@ struct Problem {
 
   // The memory that a node needs while it runs. Streamed weights count twice, as the next ones arrive meanwhile.
   std::size_t passing_bytes(int node, int device, bool streams) const {
-    const Work& work = nodes[node][device];
+    const NodeCost& work = nodes[node][device];
     std::size_t bytes = work.working_bytes;
     for (const int weight : work.weights) bytes += streams ? 2 * weight_bytes[weight] : 0;
     return bytes;

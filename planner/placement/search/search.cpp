@@ -50,7 +50,7 @@ class Searcher {
   bool fits(const Assignments& assignments) const { return IncrementalCost(problem_, assignments).excess_bytes() == 0; }
 
   // Finds the price of a byte at which the cut begins to fit. Alike layers all leave at that one price, so the best
-  // seatings lie between the cuts just above it and just below.
+  // assignments lie between the cuts just above it and just below.
   void price_memory() {
     double low = 1e-18;
     double high = 1e3;
@@ -67,7 +67,7 @@ class Searcher {
     starts_.push_back(best_splice(rich, lean));
   }
 
-  // Of the seatings that begin as `head` and end as `tail`.
+  // Of the assignments that begin as `head` and end as `tail`.
   Assignments best_splice(const Assignments& head, Assignments tail) const {
     IncrementalCost cost(problem_, tail);
     std::pair best{Score{cost.excess_bytes(), cost.serial_ms()}, 0};

@@ -67,7 +67,7 @@ void Simulator::run(const IncrementalCost& cost, int node) {
     start = std::max(start, queues.upload);
   }
   queues.compute = start + cost.problem().nodes[node][device].ms;
-  if (streams) queues.room_to_stream = std::exchange(queues.last_streamer, queues.compute);
+  if (streams) queues.room_to_stream = std::exchange(queues.last_streaming_end, queues.compute);
 }
 
 void Simulator::deliver(const IncrementalCost& cost, int index, int position) {

@@ -31,7 +31,7 @@ class Simulator {
     double compute = 0;
     double upload = 0;
     double download = 0;
-    double last_streamer = 0;  // When the latest node that streams ends.
+    double last_streaming_end = 0;  // When the latest node that streams ends.
     double room_to_stream = 0;
   };
 
