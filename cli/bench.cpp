@@ -51,6 +51,7 @@ class Benchmark {
     timing.first_run_ms = time_calls({}, run_once).front();
     for (int run = 1; run < request.warmup; ++run) run_once();
     timing.run_ms = time_calls(repeats, run_once);
+    note_all(session_.program().fallbacks());
     timing.simulated = std::ranges::count(compiler().placement().devices, DeviceType::sim, &DeviceId::type) > 0;
     timing.peak_resident_bytes = resident_bytes("VmHWM") - resident_before_;
     timing.profile =

@@ -125,6 +125,7 @@ Status check_command(const Request& request) {
     if (!value.empty())
       observations.try_emplace(value, Observation{duplicate(tensor), kernel.name, kernel.nodes, tolerance});
   });
+  note_all(placed->fallbacks());
   const auto reference = std::make_shared<const Program>(graph, reference_options(graph, request.options));
   const auto expected =
       run(reference, inputs, [&](const PlannedKernel&, const std::string& value, const Tensor& tensor) {

@@ -13,9 +13,9 @@ namespace tandem {
 // What the command line asked for. Each command reads the fields that it has options for.
 struct Request {
   std::string model;
-  Options options;
-  std::vector<std::string> inputs;  // Each is NAME=FILE, or FILE for a model's only input.
-  std::string output;               // A folder for `run`, a file for `compile`, `profile` and the trace of `bench`.
+  Options options{.cuda_graphs = true};  // No other code in this process uses CUDA.
+  std::vector<std::string> inputs;       // Each is NAME=FILE, or FILE for a model's only input.
+  std::string output;  // A folder for `run`, a file for `compile`, `profile` and the trace of `bench`.
   std::string html;
   std::string dot;
   bool json = false;

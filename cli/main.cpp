@@ -52,6 +52,7 @@ void add_model(CLI::App& command, Request& request) {
   add("threads", "N", "CPU threads; 0, the default, takes the cores that are allowed");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");
   command.add_flag("--compact-weights", options.compact_weights, "Save memory: use no kernel that expands its weights");
+  command.add_flag_callback("--no-cuda-graphs", [&] { options.cuda_graphs = false; }, "Launch GPU kernels one by one");
   add("sim-latency", "N", "The simulated link's latency, in microseconds");
   add("sim-bandwidth", "N", "The simulated link's bandwidth, in GB/s");
   add("sim-seed", "N", "Run the simulated queues in a seeded order that is legal but awkward");

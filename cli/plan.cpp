@@ -13,6 +13,7 @@ Status plan_command(const Request& request) {
   const Compiler compiler = compile(load_model(request.model, request.options, Purpose::plan), request.options);
   const PlanSummary summary = explain(compiler);
   note_all(compiler.placement().notes);
+  note_all(summary.notes);
   const std::vector<std::string> warnings = placement_warnings(compiler);
   warn_all(warnings);
   write_pictures(request, compiler, {}, {.warnings = warnings});

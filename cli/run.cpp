@@ -49,6 +49,7 @@ Status run_command(const Request& request) {
 
   std::vector<Tensor> outputs(graph.outputs.size());
   Executor(program).run(inputs, outputs);
+  note_all(program->fallbacks());
 
   FileTransaction files;
   std::vector<std::vector<std::string>> rows;

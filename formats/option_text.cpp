@@ -85,6 +85,7 @@ void set_option(Options& options, std::string_view name, const std::string& word
   static const std::map<std::string_view, Setter> setters{
       {"budget", [](auto& to, auto& text) { to.budgets.push_back(Budget::parse(text)); }},
       {"compact-weights", [](auto& to, auto& text) { to.compact_weights = flag_of(text); }},
+      {"cuda-graphs", [](auto& to, auto& text) { to.cuda_graphs = flag_of(text); }},
       {"costs", [](auto& to, auto& text) { to.costs = text; }},
       {"device", [](auto& to, auto& text) { to.device = DeviceId::parse(text); }},
       {"devices", add_devices},

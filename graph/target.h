@@ -65,11 +65,14 @@ struct KernelChoice {
   // memory.
   std::optional<Error::Fields> fault = {};
   Kernel kernel = {};
-  double slowdown = 1;  // For predictions: see Work::slowdown.
+  double slowdown = 1;      // For predictions: see Work::slowdown.
+  std::string engine = {};  // Which of its kernels a vendor's library has picked.
+  std::string note = {};    // For the user, if this is a fall-back: what was lost, and why.
 };
 
 struct Refusal {
   std::string reason;
+  std::string note = {};  // As in KernelChoice, for a fused group that will be split.
 };
 
 using Support = std::variant<KernelChoice, Refusal>;
@@ -90,6 +93,9 @@ class Target {
   // Whether it has a kernel for this call of an operator that could be decomposed. Then `choose` must not refuse it.
   virtual bool keeps_whole(const Call& /*call*/) const { return false; }
 
+  // For a call that it does not keep whole: a note for the user, if that is a fall-back.
+  virtual std::string note_on_parts(const Call& /*call*/) const { return {}; }
+
   // Whether float32 convolutions and matrix products are to run in float16. The planner then retypes activations, but
   // not constants: a call with a float16 output may have float32 constants.
   virtual bool prefers_float16() const { return false; }
@@ -104,6 +110,9 @@ class Target {
   // Fixes the kernel, its layouts and its workspace. A fused group that is refused is asked again without its last
   // call.
   virtual Support choose(const Group& group) const = 0;
+
+  // Grows when a kernel that it chose has proved not to launch, and so `choose` will now answer otherwise.
+  virtual int revision() const { return 0; }
 
   // Whether a copy from another accelerator can bypass the host.
   virtual bool copies_directly_from(DeviceId /*peer*/) const { return false; }

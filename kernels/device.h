@@ -53,7 +53,7 @@ class Queue {
   virtual void drain() = 0;
 
   // Records the launches that `enqueue` makes, without running them, and returns a call that queues them all at once.
-  // Returns an empty function where that is impossible or gains nothing.
+  // Returns an empty function on a device where that gains nothing. If it throws, the queue is as it was.
   virtual std::function<void()> capture(const std::function<void()>& /*enqueue*/) { return {}; }
 
   // Where precompiled code gets its workspaces, from any thread. The Session sets them, for its budgets.

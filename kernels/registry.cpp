@@ -39,7 +39,9 @@ void list_gpus(std::vector<DeviceStatus>& devices) {
     devices.push_back(unless_absent(
         [&] {
           count = cuda::driver().count();
-          return DeviceStatus{id, true, cuda::driver().describe(ordinal)};
+          return DeviceStatus{
+              id, true,
+              concat(cuda::driver().describe(ordinal), ordinal == 0 ? "; " + cuda::driver().libraries() : "")};
         },
         [&](const Error& absence) { return DeviceStatus{id, false, concat(absence.cause(), "; ", absence.mend())}; }));
   }

@@ -82,6 +82,7 @@ struct PlannedKernel {
   double operations = 0;
   double slowdown = 1;
   std::string ops = "Reorder";  // The operators of its calls, as in "Conv+Relu".
+  std::string engine = {};
 };
 
 struct Transfer {
@@ -137,9 +138,10 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Segment> segments;
   int event_count = 0;
-  DeviceBytes carried_bytes = {};  // Of the inputs and outputs that the Session holds, not the caller.
-  std::size_t constant_bytes = 0;  // Of the constants that were made on the host for these shapes.
-  std::size_t output_bytes = 0;    // Of the caller's outputs that Tandem allocates, on the host.
+  DeviceBytes carried_bytes = {};       // Of the inputs and outputs that the Session holds, not the caller.
+  std::size_t constant_bytes = 0;       // Of the constants that were made on the host for these shapes.
+  std::size_t output_bytes = 0;         // Of the caller's outputs that Tandem allocates, on the host.
+  std::vector<std::string> notes = {};  // Each fall-back to a slower kernel, with its reason.
 
   // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.
   std::size_t fault_count() const {

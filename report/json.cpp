@@ -21,6 +21,7 @@ Json entry(const PlanSummary::Node& node) {
   json["device"] = to_string(node.device);
   json["reason"] = node.reason;
   if (!node.kernel.empty()) json["kernel"] = node.kernel;
+  if (!node.engine.empty()) json["engine"] = node.engine;
   if (!node.fused_into.empty()) json["fused_into"] = node.fused_into;
   if (node.stage > 0) json["stage"] = node.stage;
   return json;
@@ -97,7 +98,7 @@ Json timing_fields(const Timing& timing) {
 }  // namespace
 
 std::string to_json(const PlanSummary& plan) {
-  Json json = roomy_object(7);
+  Json json = roomy_object(8);
   json["nodes"] = entries(plan.nodes);
   json["copies"] = entries(plan.copies);
   json["devices"] = entries(plan.devices);
@@ -107,6 +108,7 @@ std::string to_json(const PlanSummary& plan) {
     json["prediction_basis"] = plan.prediction_basis;
   }
   if (is_simulated(plan)) json["simulated"] = true;
+  if (!plan.notes.empty()) json["notes"] = plan.notes;
   return dump(json);
 }
 

@@ -17,6 +17,7 @@ std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placeme
     for (const int index : kernel.nodes) {
       if (!nodes[index].kernel.empty()) continue;
       nodes[index].kernel = kernel.name;
+      nodes[index].engine = kernel.engine;
       if (index != kernel.nodes.front()) nodes[index].fused_into = graph.nodes[kernel.nodes.front()].name;
     }
   };
@@ -55,6 +56,7 @@ std::vector<PlanSummary::Copy> summarize_copies(const Plan& plan) {
 PlanSummary summarize(const Graph& graph, const Placement& placement, const Staging& staging, const Plan& plan,
                       const Targets& targets, const DeviceBytes& budgets) {
   PlanSummary summary{summarize_nodes(graph, placement, plan), summarize_copies(plan), {}};
+  summary.notes = plan.notes;
   summary.stage_count = static_cast<int>(staging.stages.size());
   for (int stage = summary.stage_count - 1; stage >= 0; --stage) {
     for (const int node : staging.stages[stage].origins) summary.nodes[node].stage = stage;

@@ -80,7 +80,8 @@ Model Model::from_memory(std::string_view model, std::string_view weights, const
 }
 
 const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }
-const std::vector<std::string>& Model::notes() const { return program_->compiler().placement().notes; }
+const std::vector<std::string>& Model::notes() const { return program_->load_notes(); }
+int Model::captured_graphs() const { return program_->captured_graphs; }
 
 const std::vector<OutputSpec>& Model::outputs() const {
   const ForkGuard guard;
@@ -88,7 +89,13 @@ const std::vector<OutputSpec>& Model::outputs() const {
 }
 
 PlanSummary Model::plan(const Shapes& shapes) const {
-  return report_on(*program_, [&] { return explain(program_->compiler(), shapes); });
+  return report_on(*program_, [&] {
+    PlanSummary summary = explain(program_->compiler(), shapes);
+    for (std::string& note : program_->fallbacks()) {
+      if (std::ranges::count(summary.notes, note) == 0) summary.notes.push_back(std::move(note));
+    }
+    return summary;
+  });
 }
 
 std::string Model::plan_html(const Shapes& shapes) const {
@@ -112,6 +119,10 @@ std::vector<Tensor> Session::run(const std::map<std::string, Tensor>& inputs, co
 
 void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
   with_errors([&] { executor_->run(inputs, outputs, options); });
+}
+
+void Session::capture() {
+  with_errors([&] { executor_->capture(); });
 }
 
 void Session::release_memory() { executor_->release_memory(); }

@@ -20,7 +20,7 @@ namespace server {
 namespace {
 
 struct Settings {
-  tandem::Options model = {.threads = 1};
+  tandem::Options model = {.threads = 1, .cuda_graphs = true};  // No other code here uses CUDA.
   Service::Options service;
   HttpServer::Options http;
 };

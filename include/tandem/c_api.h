@@ -171,6 +171,9 @@ TANDEM_API tandem_status tandem_session_create(const tandem_model* model, tandem
 TANDEM_API void tandem_session_destroy(tandem_session* session);
 TANDEM_API tandem_status tandem_session_run(tandem_session* session, tandem_request* request);
 
+// Captures the shapes that it has run as CUDA graphs. No other thread may synchronise a whole GPU meanwhile.
+TANDEM_API tandem_status tandem_session_capture(tandem_session* session);
+
 // Frees the arenas, which the next run allocates again.
 TANDEM_API tandem_status tandem_session_release_memory(tandem_session* session);
 

@@ -43,6 +43,9 @@ class TANDEM_API Model {
   // The plan as one page that needs no other file.
   std::string plan_html(const std::map<std::string, Shape>& shapes = {}) const;
 
+  // How many CUDA graphs its Sessions have captured so far.
+  int captured_graphs() const;
+
   // Throws if a device of the Model can run nothing more, as a GPU that is lost. Cheap enough for a health check.
   void check_devices() const;
 
@@ -69,6 +72,10 @@ class TANDEM_API Session {
   // Takes both lists in the Model's order. A default-constructed output is allocated; any other is written where it
   // is and must have the right type. In a steady mix of up to 16 shapes, Tandem's own code allocates nothing else.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options = {});
+
+  // Captures the shapes that this Session has run, as Options::cuda_graphs would, at a time of your choosing. The
+  // graphs last until its arenas grow or are freed.
+  void capture();
 
   // Frees the arenas, which the next run allocates again. One that is far too large for recent runs is freed unasked.
   void release_memory();

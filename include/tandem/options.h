@@ -83,6 +83,9 @@ struct Options {
   // Replace the model's weights of these names, and must have their types. In a TVM graph, any argument that is named
   // here becomes a weight. They are copied at load.
   std::map<std::string, Tensor> weights = {};
+  // After the first run of a shape, captures its GPU launches as CUDA graphs, which start faster. While that lasts,
+  // CUDA fails any other thread's cudaDeviceSynchronize. If you have such threads, call Session::capture instead.
+  bool cuda_graphs = false;
 };
 
 }  // namespace tandem

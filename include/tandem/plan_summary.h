@@ -21,6 +21,7 @@ struct PlanSummary {
     std::string kernel = {};      // Empty for a node that needs none: folded, a view, or unused.
     std::string fused_into = {};  // The first node of its fused group, when that is another node.
     int stage = 0;
+    std::string engine = {};  // Which of its kernels cuDNN or cuBLASLt has picked.
   };
 
   enum class CopyKind { input, internal, output, weight };
@@ -54,6 +55,9 @@ struct PlanSummary {
 
   double predicted_ms = 0;
   std::string prediction_basis = {};  // In words: whether it rests on measurements, estimates or a simulation.
+
+  // Each fall-back to something slower, with its reason. A loaded Model adds those that its runs have met.
+  std::vector<std::string> notes = {};
 };
 
 TANDEM_API std::string to_text(const PlanSummary& plan);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/reals.h"
+#include "base/text.h"
 #include "kernels/cuda/dnn_call.h"
 
 namespace tandem::cuda {
@@ -33,23 +34,26 @@ DnnTensor read_mask(DnnCall& call, const Operand& mask, std::int64_t queries) {
   return tensor;
 }
 
-bool suits_engines(const Call& attention, DType dtype) {
+// Why cuDNN cannot take it, or nothing.
+std::optional<std::string> obstacle(const Call& attention) {
   const auto fits = [](const Operand& operand) { return !operand || suits_dnn(operand.type); };
-  const std::int64_t keys = attention.inputs[1].shape()[2];
+  const Shape& keys = attention.inputs[1].shape();
+  if (std::max(keys[0], keys[1]) > most_batches)
+    return concat("cuDNN takes at most ", most_batches, " batches or heads");
   if (attention.has_input(mask_slot)) {
     const Shape& mask = attention.inputs[mask_slot].shape();
-    if (mask.empty() || mask.back() != keys) return false;
+    if (mask.empty() || mask.back() != keys[2]) return "cuDNN needs a mask with a column for each key";
   }
-  // cuDNN cannot turn a softmax that is NaN into zeros.
-  return !attention.attrs.flag("zero_nan_rows") && size_of(dtype) == 2 && keys > 1 &&
-         std::isfinite(attention.attrs.real("scale")) && std::ranges::all_of(attention.inputs, fits) &&
-         fits(attention.outputs[0]);
+  if (!std::isfinite(attention.attrs.real("scale"))) return "the scale is not finite";
+  if (std::ranges::all_of(attention.inputs, fits) && fits(attention.outputs[0])) return std::nullopt;
+  return "cuDNN takes no tensor that is empty, or has 2^31 elements";
 }
 
 enum class Operands { as_they_lie, rearranged };
 
 std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands operands, const Context& context) {
-  if (!suits_engines(attention, dtype)) return std::nullopt;
+  if (size_of(dtype) != 2 || attention.inputs[1].shape()[2] <= 1) return std::nullopt;
+  if (std::optional<std::string> reason = obstacle(attention)) return context.refuse(std::move(*reason));
   DnnCall call(dtype, heads_within_rows);
   const auto read = [&](const Operand& operand) {
     const bool stays = operands == Operands::as_they_lie && has_aligned_rows(operand);
@@ -66,14 +70,17 @@ std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands 
 bool keeps_attention(const Call& call, const Context& context) {
   if (!call.is("DotProductAttention")) return false;
   const DType dtype = call.outputs[0].dtype();
-  const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16 &&
-                       std::ranges::none_of(call.inputs, overflows_float16, &Operand::constant);
+  const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16;
+  if (retyped && std::ranges::any_of(std::span(call.inputs).first(mask_slot), overflows_float16, &Operand::constant)) {
+    context.refuse("float16 cannot hold a constant of it");
+    return false;
+  }
   return choose(call, retyped ? DType::float16 : dtype, Operands::rearranged, context).has_value();
 }
 
 std::optional<KernelChoice> choose_attention(const Group& group, const Context& context) {
   const Call& call = group.front();
-  if (group.size() != 1 || !call.is("DotProductAttention")) return std::nullopt;
+  if (group.size() != 1 || !call.is("DotProductAttention") || call.attrs.flag("zero_nan_rows")) return std::nullopt;
   const DType dtype = call.outputs[0].dtype();
   if (auto choice = choose(call, dtype, Operands::as_they_lie, context)) return choice;
   return choose(call, dtype, Operands::rearranged, context);  // What keeps_attention was promised.

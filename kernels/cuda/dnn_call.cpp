@@ -55,12 +55,14 @@ std::optional<KernelChoice> DnnCall::finish(std::string name, DnnSpec::Work work
                      .allows_tf32 = dtype_ == DType::float32 && context.precision == Precision::tf32};
   Preparation preparation = context.vendor.prepare(spec);
   auto* prepared = std::get_if<Prepared>(&preparation);
-  if (!prepared) return std::nullopt;
+  if (!prepared) return context.refuse(std::get<Refusal>(preparation).reason);
   KernelChoice choice{.name = std::move(name),
                       .operands = operands_,
                       .outputs = {arrange_(shape)},
                       .workspace_bytes = prepared->workspace_bytes,
-                      .kernel = std::move(prepared->kernel)};
+                      .kernel = std::move(prepared->kernel),
+                      .engine = std::move(prepared->engine),
+                      .note = std::move(prepared->note)};
   choice.outputs.resize(last.outputs.size());
   return choice;
 }

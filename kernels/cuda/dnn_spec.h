@@ -5,6 +5,7 @@
 
 #include <compare>
 #include <optional>
+#include <string>
 #include <variant>
 
 #include "base/layout.h"
@@ -75,6 +76,7 @@ struct DnnSpec {
   DnnTensor output = {};
   DType dtype = DType::float32;  // Of every tensor.
   bool allows_tf32 = false;
+  std::vector<std::string> barred_engines = {};
 
   auto operator<=>(const DnnSpec&) const = default;
 };

@@ -41,6 +41,7 @@ class Driver {
   // At least 1.
   virtual int count() const = 0;
 
+  virtual std::string libraries() const = 0;  // The version and the file of each of NVIDIA's.
   virtual std::string describe(int ordinal) const = 0;
   virtual PeakRates peak_rates(int ordinal) const = 0;
   virtual std::shared_ptr<const Vendor> vendor(int ordinal) const = 0;

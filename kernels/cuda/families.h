@@ -10,7 +10,16 @@ namespace tandem::cuda {
 struct Context {
   const Vendor& vendor;
   Precision precision = Precision::fp32;
+  std::string* refusal = nullptr;  // Gets the reason why a library's kernel was not to be had.
+
+  std::nullopt_t refuse(std::string reason) const {
+    if (refusal != nullptr) *refusal = std::move(reason);
+    return std::nullopt;
+  }
 };
+
+// The libraries' kernels take batches and heads from the second and third sizes of a grid.
+inline constexpr std::int64_t most_batches = 65535;
 
 bool fuses_convolution(const Group& group);
 bool fuses_matmul(const Group& group);

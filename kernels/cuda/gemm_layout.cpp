@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "kernels/matrix_product.h"
 
@@ -122,6 +123,25 @@ std::optional<GemmLayout> lay_out_gemm(const Call& call) {
     }
   }
   return best;
+}
+
+std::vector<GemmSpec> split_batch(const GemmSpec& spec, std::int64_t most) {
+  if (spec.batch <= most) return {spec};
+  const auto part = [&](std::int64_t begin, std::int64_t end, std::int64_t batch) {
+    GemmSpec result = spec;
+    result.batch = batch;
+    for (GemmMatrices* matrices : {&result.a, &result.b, &result.output}) {
+      for (const std::int64_t start : std::exchange(matrices->starts, {})) {
+        for (std::int64_t first = begin; first < end; first += batch)
+          matrices->starts.push_back(start + first * matrices->batch_stride);
+      }
+    }
+    return result;
+  };
+  const std::int64_t rest = spec.batch % most;
+  std::vector parts{part(0, spec.batch - rest, most)};
+  if (rest > 0) parts.push_back(part(spec.batch - rest, spec.batch, rest));
+  return parts;
 }
 
 }  // namespace tandem::cuda

@@ -19,4 +19,7 @@ struct GemmLayout {
 // depend on the other operand, so that one stored form serves all shapes.
 std::optional<GemmLayout> lay_out_gemm(const Call& call);
 
+// One or two specs that do the same together, with at most `most` matrices in each call.
+std::vector<GemmSpec> split_batch(const GemmSpec& spec, std::int64_t most);
+
 }  // namespace tandem::cuda

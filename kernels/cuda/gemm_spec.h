@@ -1,9 +1,13 @@
 // Work for cuBLASLt, as plain data. Sums are in float32, or in float64 for that type.
 #pragma once
 
+#include <compare>
 #include <optional>
+#include <string>
+#include <tuple>
 #include <vector>
 
+#include "base/half.h"
 #include "base/layout.h"
 
 namespace tandem::cuda {
@@ -16,6 +20,8 @@ struct GemmMatrices {
   std::int64_t batch_stride = 0;
   std::vector<std::int64_t> starts = {};  // Of the batch, for each call to the library.
   std::size_t alignment = 0;              // In bytes, of every matrix.
+
+  auto operator<=>(const GemmMatrices&) const = default;
 };
 
 // output = alpha * a b + beta * addend + bias, for each of `batch` matrices, in one call for each of `starts`.
@@ -34,6 +40,14 @@ struct GemmSpec {
   std::optional<int> bias = {};    // Its address. One element for each column.
   float alpha = 1;
   float beta = 0;
+  std::vector<std::string> barred_engines = {};
+
+  // The factors are compared by their bits, since they may be NaN.
+  auto identity() const {
+    return std::tuple(dtype, allows_tf32, batch, rows, columns, depth, a, b, output, addend, bias,
+                      same_bits<int>(alpha), same_bits<int>(beta));
+  }
+  friend auto operator<=>(const GemmSpec& x, const GemmSpec& y) { return x.identity() <=> y.identity(); }
 };
 
 }  // namespace tandem::cuda

@@ -57,7 +57,7 @@ class GemmCall {
     spec_.addend = address + 1;
     spec_.beta = call_.attrs.real("beta");
     std::optional<KernelChoice> choice = finish();
-    if (choice) choice->kernel = in_turn(context_.vendor.prepare({spread(addend, address)}), choice->kernel);
+    if (choice) choice->kernel = in_sequence(context_.vendor.prepare({spread(addend, address)}), choice->kernel);
     return choice;
   }
 
@@ -98,7 +98,7 @@ class GemmCall {
     return {chain, to.count()};
   }
 
-  static Kernel in_turn(Kernel first, Kernel second) {
+  static Kernel in_sequence(Kernel first, Kernel second) {
     return [first = std::move(first), second = std::move(second)](Queue& queue) -> Launch {
       return [one = first(queue), other = second(queue)](Addresses addresses) {
         one(addresses);
@@ -109,13 +109,17 @@ class GemmCall {
 
   std::optional<KernelChoice> finish() {
     spec_.output.address = static_cast<int>(choice_.operands.size());
-    Preparation preparation = context_.vendor.prepare(spec_);
-    auto* prepared = std::get_if<Prepared>(&preparation);
-    if (prepared == nullptr) return std::nullopt;
+    for (const GemmSpec& part : split_batch(spec_, most_batches)) {
+      Preparation preparation = context_.vendor.prepare(part);
+      auto* prepared = std::get_if<Prepared>(&preparation);
+      if (prepared == nullptr) return context_.refuse(std::get<Refusal>(preparation).reason);
+      choice_.workspace_bytes = std::max(choice_.workspace_bytes, prepared->workspace_bytes);
+      choice_.kernel = choice_.kernel ? in_sequence(choice_.kernel, prepared->kernel) : prepared->kernel;
+      if (choice_.engine.empty()) choice_.engine = prepared->engine;
+      if (choice_.note.empty()) choice_.note = prepared->note;
+    }
     choice_.name = "cublaslt:matmul";
     choice_.outputs = {row_major(call_.outputs[0].shape())};
-    choice_.workspace_bytes = prepared->workspace_bytes;
-    choice_.kernel = std::move(prepared->kernel);
     return std::move(choice_);
   }
 

@@ -32,7 +32,7 @@ std::optional<KernelChoice> choose_pooling(const Group& group, const Context& co
     return std::nullopt;
   }
   const std::optional<DnnWindow> window = window_for(pool);
-  if (!window) return std::nullopt;
+  if (!window) return context.refuse("cuDNN does not take its dilations, its padding or its ceil_mode");
   // A pool is not worth a change of layout.
   const Operand& input = pool.inputs[0];
   DnnCall call(input.dtype(), input.layout.strides[1] == 1 ? channels_last : row_major);

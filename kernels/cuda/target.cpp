@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "kernels/cuda/engine_fallback.h"
 #include "kernels/cuda/families.h"
 #include "kernels/portable/passes/plan.h"
 
@@ -16,15 +17,26 @@ constexpr std::array families = {choose_convolution, choose_matmul, choose_pooli
 // An estimate, from the index arithmetic and the untiled load that each step has.
 constexpr double flops_of_portable_step = 20;
 
+bool is_heavy(const Call& call) {
+  return (call.is("Conv") || call.is("Gemm") || call.is("MatMul")) && call.inputs[0].type.count() > 0;
+}
+
 class GpuTarget final : public Target {
  public:
   GpuTarget(DeviceId id, Precision precision, std::shared_ptr<const Vendor> vendor)
-      : id_(id), vendor_(std::move(vendor)), context_{*vendor_, precision} {}
+      : id_(id), vendor_(with_engine_fallback(std::move(vendor))), context_{*vendor_, precision} {}
 
   DeviceId id() const override { return id_; }
   bool estimated() const override { return vendor_->estimated(); }
   bool keeps_whole(const Call& call) const override { return keeps_attention(call, context_); }
+  int revision() const override { return vendor_->revision(); }
   bool prefers_float16() const override { return context_.precision == Precision::fp16; }
+
+  std::string note_on_parts(const Call& call) const override {
+    std::string why;
+    keeps_attention(call, {*vendor_, context_.precision, &why});
+    return why.empty() ? "" : "attention is computed in several steps, because " + why;
+  }
 
   std::optional<Refusal> refuses(const Operator& op) const override {
     if (op.expand || op.view || op.decompose || portable::implements(op)) return std::nullopt;
@@ -37,12 +49,16 @@ class GpuTarget final : public Target {
 
   Support choose(const Group& group) const override {
     if (const OwnKernel& own = group.front().op->own_kernel) return own(group.front(), id());
+    std::string why;
     for (const auto family : families) {
-      if (std::optional<KernelChoice> choice = family(group, context_)) return std::move(*choice);
+      if (auto choice = family(group, {*vendor_, context_.precision, &why})) return std::move(*choice);
     }
     auto answer = portable::plan(group);
     auto* plan = std::get_if<portable::Plan>(&answer);
-    if (plan == nullptr) return std::get<Refusal>(std::move(answer));
+    if (plan == nullptr)
+      return Refusal{std::get<Refusal>(answer).reason, why.empty() ? "" : "it is fused less, because " + why};
+    if (why.empty() && is_heavy(group.front())) why = "NVIDIA's libraries do not take its element type or its sizes";
+    if (!why.empty()) plan->choice.note = "it runs on Tandem's own slower kernel, because " + why;
     plan->choice.slowdown = portable::slowdown_of(*plan, group, [](const auto&) { return flops_of_portable_step; });
     plan->choice.kernel = vendor_->prepare(plan->passes);
     return std::move(plan->choice);

@@ -19,7 +19,9 @@ struct GemmSpec;  // kernels/cuda/gemm_spec.h
 
 struct Prepared {
   std::size_t workspace_bytes = 0;
-  Kernel kernel = {};  // A spec says which of a launch's Addresses each of its tensors is at.
+  Kernel kernel = {};       // A spec says which of a launch's Addresses each of its tensors is at.
+  std::string engine = {};  // These two are as in KernelChoice.
+  std::string note = {};
 };
 
 using Preparation = std::variant<Prepared, Refusal>;
@@ -38,6 +40,9 @@ class Vendor {
 
   // Whether this GPU can reach the memory of the one with that ordinal.
   virtual bool reaches(int /*peer*/) const { return false; }
+
+  // As Target::revision.
+  virtual int revision() const { return 0; }
 };
 
 }  // namespace tandem::cuda

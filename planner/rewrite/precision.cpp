@@ -34,6 +34,11 @@ bool is_among(std::span<const std::string_view> names, const Call& call) {
 
 bool is_activation(const Operand& operand) { return operand && !operand.constant && operand.dtype() == DType::float32; }
 
+// It keeps its type here, since guard_attention narrows it with more care.
+ValueId mask_of(const Call& call) {
+  return call.is("DotProductAttention") && call.has_input(3) ? call.inputs[3].value : no_value;
+}
+
 bool suits_half(const Call& call, const Retyper& retyper) {
   if (call.outputs.empty() || !is_activation(call.outputs.front())) return false;
   if (!is_among(heavy_operators, call)) {
@@ -43,7 +48,8 @@ bool suits_half(const Call& call, const Retyper& retyper) {
     };
     if (std::ranges::any_of(call.inputs, needs_cast)) return false;
   }
-  return std::ranges::none_of(call.inputs, overflows_float16, &Operand::constant);
+  return std::ranges::none_of(
+      call.inputs, [&](const Operand& in) { return in.value != mask_of(call) && overflows_float16(in.constant); });
 }
 
 bool has_half_outputs(const TypedNode& node) {
@@ -142,7 +148,10 @@ void use_float16(TypedGraph& graph, const Targets& targets) {
   Retyper retyper(graph, DType::float16);
   for (TypedNode& node : retyper.nodes()) {
     if (prefers_float16(node) && suits_half(node.calls.front(), retyper)) {
-      retyper.retype(std::move(node), is_activation, is_activation);
+      const auto changes = [mask = mask_of(node.calls.front())](const Operand& operand) {
+        return is_activation(operand) && operand.value != mask;
+      };
+      retyper.retype(std::move(node), changes, is_activation);
     } else {
       retyper.keep(std::move(node));
     }

@@ -302,7 +302,10 @@ class Recognizer {
     const Operator* op = find_operator(whole.op);
     Call call{op, complete_attributes(*op, whole.attrs), std::move(whole.inputs), last.calls.front().outputs};
     if (op->infer(call).front() != call.outputs[0].type) return false;
-    if (op->decompose && !targets_(last.device).keeps_whole(call)) return false;
+    if (op->decompose && !targets_(last.device).keeps_whole(call)) {
+      graph_.fallbacks.add(targets_(last.device).note_on_parts(call), last.origins.front());
+      return false;
+    }
     std::vector<TypedNode>& added = replacements_[index];
     if (transposition) added.push_back({{std::move(*transposition)}, last.origins, last.device});
     added.push_back({{std::move(call)}, last.origins, last.device});

@@ -172,6 +172,7 @@ class Specializer final : public Expansion {
     const bool known =
         !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
     if (has_elements && call.op->decompose && (known || !targets_(device).keeps_whole(call))) {
+      if (!known) typed_.fallbacks.add(targets_(device).note_on_parts(call), origin_);
       return call.op->decompose(call, *this);
     }
     if (has_elements && known && folds_in_float32(call)) return fold_in_float32(std::move(call));

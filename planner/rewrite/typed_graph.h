@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,13 @@ struct TypedValue {
   ValueId unrounded = no_value;  // For a 16-bit constant that was folded: the same in float32.
 };
 
+// For each of a Target's notes, the nodes of the file that it is about.
+struct Fallbacks : std::map<std::string, std::set<int>> {
+  void add(const std::string& note, int node) {
+    if (!note.empty()) (*this)[note].insert(node);
+  }
+};
+
 // A graph for one set of input shapes: every type is known, and only the work that the outputs need is left.
 struct TypedGraph {
   std::vector<TypedValue> values;  // Indexed by Operand::value.
@@ -37,6 +46,7 @@ struct TypedGraph {
   std::vector<ValueId> inputs;     // Here and in `outputs`, no_value stands for an absent one.
   std::vector<ValueId> outputs;
   std::size_t constant_bytes = 0;  // As in Plan.
+  Fallbacks fallbacks = {};
 };
 
 // Drops the nodes that no output needs. None may be fused yet.

@@ -49,9 +49,10 @@ PlannedKernel describe_work(const TypedNode& node) {
   return kernel;
 }
 
-void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskBuilder& builder) {
+void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskBuilder& builder, Fallbacks& fallbacks) {
   note_layouts(node.calls, node.device, builder);
   Support support = target.choose(node.calls);
+  fallbacks.add(std::visit([](const auto& answer) { return answer.note; }, support), node.origins.front());
   if (auto* choice = std::get_if<KernelChoice>(&support)) {
     if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
     builder.launch(std::move(*choice), node.device, node.calls.back().outputs, describe_work(node));
@@ -63,8 +64,8 @@ void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskB
                  .mend = node.device.is_host() ? "change the model to avoid this case" : "place the node on the CPU"});
   }
   const Group rest(node.calls.begin(), node.calls.end() - 1);
-  lower_kernel({rest, {node.origins.begin(), node.origins.end() - 1}, node.device}, file, target, builder);
-  lower_kernel({{node.calls.back()}, {node.origins.back()}, node.device}, file, target, builder);
+  lower_kernel({rest, {node.origins.begin(), node.origins.end() - 1}, node.device}, file, target, builder, fallbacks);
+  lower_kernel({{node.calls.back()}, {node.origins.back()}, node.device}, file, target, builder, fallbacks);
 }
 
 }  // namespace
@@ -76,13 +77,17 @@ TaskGraph lower(TypedGraph graph, const Graph& file, const Targets& targets, Pla
             [&] {
               if (node.needs_kernel()) {
                 const Target& target = targets(node.device);
-                lower_kernel(std::move(node), file, target, builder);
+                lower_kernel(std::move(node), file, target, builder, graph.fallbacks);
               } else if (node.landing_storage) {
                 builder.bring(node.calls.front().inputs.front().value, node.device, node.landing_storage);
               } else {
                 lower_view(node.calls.front(), node.device, builder);
               }
             });
+  }
+  for (const auto& [note, nodes] : graph.fallbacks) {
+    const std::string others = nodes.size() > 1 ? concat(" and ", nodes.size() - 1, " more") : "";
+    plan.notes.push_back(concat("node ", quote(file.nodes[*nodes.begin()].name), others, ": ", note));
   }
   return std::move(builder).finish();
 }

@@ -164,6 +164,7 @@ void TaskBuilder::add_launch(KernelChoice choice, DeviceId device, Task task, Pl
   task.index = static_cast<int>(plan_.kernels.size());
   if (choice.workspace_bytes > 0) task.workspace = whole(add_buffer({device, choice.workspace_bytes}));
   kernel.name = std::move(choice.name);
+  kernel.engine = std::move(choice.engine);
   kernel.slowdown = choice.slowdown;
   kernel.fault = std::move(choice.fault);
   kernel.kernel = std::move(choice.kernel);

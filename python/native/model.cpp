@@ -98,6 +98,7 @@ void bind_model(nb::module_& module) {
   nb::class_<ServedModel>(module, "Model")
       .def("describe", describe)
       .def("plan", plan_model)
+      .def("captured_graphs", [](const ServedModel& served) { return served.model.captured_graphs(); })
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("release_memory", [](ServedModel& served) { served.pool.release_memory(); }, releasing);
   module.def("plan_file", plan_file);

@@ -82,6 +82,11 @@ class Model:
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._output_positions = _positions_of(self._output_names)
 
+    @property
+    def captured_graphs(self) -> int:
+        """How many CUDA graphs have been captured so far, under `cuda_graphs=True`."""
+        return self._native.captured_graphs()
+
     def run(
         self,
         inputs: Mapping[str, Array] | None = None,

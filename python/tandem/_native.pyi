@@ -34,6 +34,7 @@ class Model:
     ) -> list[Any]:
         """Each list has an item for each of the model's tensors. The result has arrays where `buffers` has None."""
 
+    def captured_graphs(self) -> int: ...
     def release_memory(self) -> None: ...
 
 class TvmLibrary:

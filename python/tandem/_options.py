@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     threads: int | None
     fuse: bool | None
     compact_weights: bool | None
+    cuda_graphs: bool | None
     params: Path | None
     lib: Path | None
 
@@ -45,12 +46,12 @@ def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
             return name, [",".join(value)]
         case "shapes":
             return "shape", [f"{input_}={'x'.join(map(str, shape))}" for input_, shape in to_shapes(value).items()]
-        case "fuse" | "compact_weights" if value not in (True, False):
+        case "fuse" | "compact_weights" | "cuda_graphs" if value not in (True, False):
             raise TypeError
         case "fuse":
             return "no-fuse", ["false" if value else "true"]
-        case "compact_weights":
-            return "compact-weights", ["true" if value else "false"]
+        case "compact_weights" | "cuda_graphs":
+            return name.replace("_", "-"), ["true" if value else "false"]
         case "threads":
             return name, [str(value)]
     return name, [value]

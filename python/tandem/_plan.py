@@ -24,6 +24,7 @@ class Plan:
         """None for a node that is folded, a view, or unused."""
         fused_into: str | None = None
         stage: int = 0
+        engine: str | None = None
 
     @dataclass(frozen=True)
     class Copy:
@@ -60,6 +61,8 @@ class Plan:
     predicted_ms: float = 0
     prediction_basis: str = ""
     simulated: bool = False
+    notes: tuple[str, ...] = ()
+    """Each fall-back to something slower, with its reason."""
 
     def to_json(self) -> str:
         """As `tandem plan --json` prints it."""
@@ -89,6 +92,7 @@ def from_report(as_json: str, text: str, page: str) -> Plan:
         "nodes": tuple(_record(Plan.Node, row) for row in facts["nodes"]),
         "copies": tuple(_record(Plan.Copy, row) for row in copies),
         "devices": tuple(_record(Plan.Memory, row) for row in facts["devices"]),
+        "notes": tuple(facts.get("notes", ())),
     }
     result: Plan = _record(Plan, facts | parts | {"_json": as_json, "_text": text, "_html": page})
     return result

@@ -80,6 +80,10 @@ tandem_status tandem_session_run(tandem_session* session, tandem_request* reques
   });
 }
 
+tandem_status tandem_session_capture(tandem_session* session) {
+  return guarded([&] { required(session, "session")->session.capture(); });
+}
+
 tandem_status tandem_session_release_memory(tandem_session* session) {
   return guarded([&] { required(session, "session")->session.release_memory(); });
 }

@@ -7,6 +7,7 @@
 #include "kernels/registry.h"
 #include "planner/memory/storage.h"
 #include "planner/placement/precompile.h"
+#include "planner/rewrite/attention_guards.h"
 #include "planner/rewrite/fuse.h"
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/recognize.h"
@@ -141,6 +142,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   if (options_.fuse) recognize_operators(typed, targets_);
   use_float32(typed, targets_);
   use_float16(typed, targets_);
+  guard_attention(typed);
   if (options_.fuse) fuse(typed, targets_);
 
   Plan plan{.inputs = inputs};

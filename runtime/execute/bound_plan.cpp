@@ -109,7 +109,7 @@ void BoundPlan::issue_all(Interrupts& interrupts) {
     if (is_throttled) located([&] { return locate(plan().steps[action.step]); }, [&] { throttle_.after(action.step); });
   }
   throttle_.end_run();
-  if (with_captures_.empty()) capture_segments();
+  has_run_ = true;
 }
 
 void BoundPlan::observe(const Action& action, const Observer& observer) const {
@@ -140,21 +140,38 @@ void BoundPlan::time(const Action& action, const StepTimeCallback& on_step_time)
   if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) on_step_time(plan(), step, taken.count());
 }
 
-void BoundPlan::capture_segments() {
+void BoundPlan::capture() {
+  if (!has_run_ || captures_left_ == 0 || plan().segments.empty()) return;
+  replays_.resize(plan().segments.size());
+  bool has_failed = false;
+  for (std::size_t index = 0; index < replays_.size(); ++index) {
+    if (replays_[index]) continue;
+    const auto steps = std::span(steps_).subspan(plan().segments[index].first_step, plan().segments[index].step_count);
+    try {
+      replays_[index] = queue_of(plan().steps[steps.front().step]).capture([&] {
+        for (const Action& action : steps) issue(action);
+      });
+      if (replays_[index]) ++resources_.program().captured_graphs;
+    } catch (const Error& error) {  // If the capture is not the cause, the next run will meet the failure too.
+      has_failed = true;
+      resources_.program().note_fallback("a CUDA graph could not be captured: " + error.cause());
+    }
+  }
+  captures_left_ = has_failed ? captures_left_ - 1 : 0;
+  list_actions_with_captures();
+}
+
+void BoundPlan::list_actions_with_captures() {
   std::vector<Action> actions;
   std::size_t next = 0;
   const auto keep_steps_until = [&](std::size_t end) {
     for (; next < end; ++next) actions.push_back({std::cref(steps_[next].issue), steps_[next].addresses, next});
   };
-  for (const Segment& segment : plan().segments) {
-    const auto enqueue = [&] {
-      for (const Action& action : std::span(steps_).subspan(segment.first_step, segment.step_count)) issue(action);
-    };
-    std::function<void()> replay = queue_of(plan().steps[segment.first_step]).capture(enqueue);
-    if (!replay) continue;
-    keep_steps_until(segment.first_step);
-    actions.push_back({[replay = std::move(replay)](Addresses) { replay(); }, {}, next});
-    next += segment.step_count;
+  for (std::size_t index = 0; index < replays_.size(); ++index) {
+    if (!replays_[index]) continue;
+    keep_steps_until(plan().segments[index].first_step);
+    actions.push_back({[&replay = replays_[index]](Addresses) { replay(); }, {}, next});
+    next += plan().segments[index].step_count;
   }
   keep_steps_until(steps_.size());
   with_captures_ = std::move(actions);

@@ -39,6 +39,10 @@ class BoundPlan {
   // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
   void run(Tensors inputs, Tensors outputs, const RunHooks& hooks);
 
+  // Captures the segments that are not yet captured, so that later runs replay them. Does nothing before a first run,
+  // in which the libraries set themselves up, or after a few failures, each of which the Program notes.
+  void capture();
+
  private:
   // A step, or a captured segment that stands for several.
   struct Action {
@@ -65,7 +69,7 @@ class BoundPlan {
   void issue_all(Interrupts& interrupts);
   void observe(const Action& action, const Observer& observer) const;
   void time(const Action& action, const StepTimeCallback& on_step_time) const;
-  void capture_segments();
+  void list_actions_with_captures();
 
   std::shared_ptr<const LoadedPlan> loaded_;
   SessionResources& resources_;
@@ -76,7 +80,10 @@ class BoundPlan {
   std::span<std::uint32_t> fault_flags_;
   std::vector<const Error::Fields*> faults_;  // One for each flag.
   std::vector<Action> steps_;
-  std::vector<Action> with_captures_;  // Made after the first run, when the libraries have set themselves up.
+  bool has_run_ = false;
+  int captures_left_ = 3;                       // Attempts. 0 also once all have succeeded.
+  std::vector<std::function<void()>> replays_;  // For each segment, if it is captured.
+  std::vector<Action> with_captures_;
 };
 
 }  // namespace tandem

@@ -30,7 +30,7 @@ Executor::Executor(std::shared_ptr<const Program> program)
     footprints_[device] = {};
     if (!device.is_host()) streams_[device] = nullptr;
   }
-  if (!program_->fixed_plan()) return;
+  if (!program_->fixed_plan() || program_->is_outdated(*program_->fixed_plan())) return;
   if (const auto held = program_->fixed_plan()->hold()) bind(0, program_->fixed_plan());
 }
 
@@ -82,7 +82,7 @@ void Executor::run_stage(std::size_t stage, Run& run) {
   }
 }
 
-// False if another Session has evicted the plan.
+// False if it needs another plan: another Session has evicted this one, or one of its kernels did not launch.
 bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   const Stage& stage = program_->compiler().staging().stages[index];
   const Tensors given = tensors_.inputs_of(stage);
@@ -90,7 +90,7 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, request) : nullptr;
   const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
   tensors_.call_check_output(stage, loaded.plan.outputs, run.options);
-  const auto held = loaded.hold();
+  auto held = loaded.hold();
   if (!held) {
     if (plan != nullptr) plans_[index].pop_front();
     return false;
@@ -98,7 +98,16 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   if (plan == nullptr) plan = &bind(index, found);
   const Tensors results = tensors_.outputs_of(stage, loaded.plan);
   follow_streams(run.inputs, run.outputs);
-  plan->run(given, results, run.hooks);
+  try {
+    plan->run(given, results, run.hooks);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::device_failure || !program_->is_outdated(loaded)) throw;
+    held.reset();
+    program_->discard(loaded);
+    plans_[index].pop_front();
+    return false;
+  }
+  if (program_->compiler().options().cuda_graphs) plan->capture();
   for (const Arena& arena : loaded.plan.arenas) {
     std::size_t& needed = footprints_[arena.device].needed;
     needed = std::max(needed, footprint_of(loaded.plan, arena));
@@ -125,6 +134,16 @@ std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run
 
 void Executor::unbind_all() {
   for (std::list<BoundPlan>& plans : plans_) plans.clear();
+}
+
+void Executor::capture() {
+  const ForkGuard guard;
+  program_->refuse_if_inherited();
+  for (std::list<BoundPlan>& plans : plans_) {
+    for (BoundPlan& plan : plans) {
+      if (const auto held = plan.loaded().hold()) plan.capture();
+    }
+  }
 }
 
 void Executor::release_memory() {

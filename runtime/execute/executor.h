@@ -30,6 +30,7 @@ class Executor {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
            const StepTimeCallback& on_step_time = {});
 
+  void capture();
   void release_memory();
   void use_stream(DeviceId device, void* stream);
 

@@ -30,6 +30,7 @@ struct LoadedPlan {
   Plan plan;
   mutable std::vector<Memory> weights;               // One for each of Plan::weights, until it is evicted.
   std::shared_ptr<EvictionLock> eviction_lock = {};  // Null if it is never evicted.
+  int revision = 0;                                  // The sum of Target::revision over the devices, when it was made.
 
   bool matches(Tensors inputs, std::span<const DeviceId> output_devices) const;
 

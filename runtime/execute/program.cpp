@@ -53,6 +53,31 @@ Program::Program(Compiler compiler, const Opener& open)
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = plans_.front().emplace_back(load(plan_fixed_shapes()));
   }
+  load_notes_ = compiler_.placement().notes;
+  load_notes_.insert(load_notes_.end(), fallbacks_.begin(), fallbacks_.end());
+}
+
+std::vector<std::string> Program::fallbacks() const {
+  const std::scoped_lock lock(fallbacks_mutex_);
+  return fallbacks_;
+}
+
+void Program::note_fallback(const std::string& note) const {
+  constexpr std::size_t most_notes = 100;  // Each new shape may bring one.
+  const std::scoped_lock lock(fallbacks_mutex_);
+  if (fallbacks_.size() < most_notes && std::ranges::count(fallbacks_, note) == 0) fallbacks_.push_back(note);
+}
+
+int Program::revision() const {
+  int sum = 0;
+  for (const auto& [id, device] : devices_) sum += compiler_.targets()(id).revision();
+  return sum;
+}
+
+void Program::discard(const LoadedPlan& plan) const {
+  const std::scoped_lock lock(mutex_);
+  plan.evict();
+  for (Plans& plans : plans_) plans.remove_if([&](const auto& loaded) { return loaded.get() == &plan; });
 }
 
 // First plans as if the caller gave every output a buffer. If that fails, plans without them, so that the error names
@@ -226,8 +251,9 @@ std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
         located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
                 [&] { return weights_.get(weight, device(weight.device), *counted_device(host_device)); }));
   }
+  for (const std::string& note : plan.notes) note_fallback(note);
   auto eviction_lock = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
-  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(eviction_lock));
+  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(eviction_lock), revision());
 }
 
 }  // namespace tandem

@@ -3,10 +3,12 @@
 
 #include <tandem/options.h>
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -64,6 +66,21 @@ class Program {
   // Throws if it uses a GPU, and was loaded before this process was forked.
   void refuse_if_inherited() const;
 
+  // As Model::notes.
+  const std::vector<std::string>& load_notes() const { return load_notes_; }
+
+  // The notes of all plans so far, and on captures that failed. Each is kept once.
+  std::vector<std::string> fallbacks() const;
+  void note_fallback(const std::string& note) const;
+
+  // Whether a device has withdrawn any kernel since this plan was made. A failed run is then worth a new plan.
+  bool is_outdated(const LoadedPlan& plan) const { return plan.revision != revision(); }
+
+  // The caller must not hold it.
+  void discard(const LoadedPlan& plan) const;
+
+  mutable std::atomic<int> captured_graphs = 0;
+
   // As Model::check_devices.
   void check_devices() const;
 
@@ -87,6 +104,7 @@ class Program {
  private:
   using Plans = std::list<std::shared_ptr<const LoadedPlan>>;  // The latest used first.
 
+  int revision() const;
   Plan plan_fixed_shapes() const;
   Plans::iterator find_plan(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) const;
   void open_devices(const Opener& open);
@@ -99,6 +117,11 @@ class Program {
   std::vector<std::string> output_names_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
   std::shared_ptr<const LoadedPlan> fixed_plan_;
+
+  std::vector<std::string> load_notes_;
+
+  mutable std::mutex fallbacks_mutex_;
+  mutable std::vector<std::string> fallbacks_;
 
   mutable ForkSafeMutex outputs_mutex_;
   mutable std::vector<OutputSpec> outputs_;

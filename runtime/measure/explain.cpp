@@ -28,13 +28,15 @@ PlanSummary explain(const Compiler& compiler, const Shapes& shapes) {
 
 std::string page_of(const Compiler& compiler, const Shapes& shapes, const Findings& findings) {
   const Plan plan = compiler.plan_from_host(shapes);
+  std::vector<std::string> notes = compiler.placement().notes;
+  notes.insert(notes.end(), plan.notes.begin(), plan.notes.end());
   return to_html({.model = std::filesystem::path(compiler.graph().source).filename(),
                   .boxes = draw(compiler.graph(), compiler.staging(), plan),
                   .summary = explain_plan(compiler, plan),
                   .plan = plan,
                   .prediction = predict(plan, compiler.costs()),
                   .warnings = findings.warnings,
-                  .notes = compiler.placement().notes,
+                  .notes = notes,
                   .timing = findings.timing,
                   .sweep = findings.sweep});
 }

@@ -24,7 +24,7 @@ TEST_CASE("an encoder with its products pinned to a GPU runs in a quarter of its
 TEST_CASE("captured graphs replay on streamed weights, in a GPU that has only the budget", "[standin][budget]") {
   standin::Controls& controls = standins();
   const GraphBuilder file = encoder(2, 8);
-  const Options options{.device = cuda0, .threads = 1};
+  const Options options{.device = cuda0, .threads = 1, .cuda_graphs = true};
   const std::size_t budget = budget_asked_for([&] { Program(file.build(), with_budget(options, cuda0, 0)); });
   const std::size_t free_bytes = controls.set_free_bytes(0, budget);
   const int objects = controls.counters().live_objects;

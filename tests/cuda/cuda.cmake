@@ -3,7 +3,13 @@
 tandem_add_test(cuda tandem_conformance CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
 target_link_options(test_cuda PRIVATE LINKER:--enable-new-dtags)
 target_compile_definitions(test_cuda PRIVATE TANDEM_PROGRAM="$<TARGET_FILE:tandem>")
-add_dependencies(test_cuda tandem standins)
+
+set(loaded_ptx "${PROJECT_BINARY_DIR}/tvm/loaded_kernels.ptx")
+add_custom_command(OUTPUT "${loaded_ptx}" DEPENDS tests/cuda/loaded_kernels.cu VERBATIM
+  COMMAND "${CMAKE_CUDA_COMPILER}" -ccbin "${CMAKE_CUDA_HOST_COMPILER}" -ptx -arch=compute_80 -o "${loaded_ptx}"
+    "${PROJECT_SOURCE_DIR}/tests/cuda/loaded_kernels.cu")
+add_custom_target(loaded_ptx DEPENDS "${loaded_ptx}")
+add_dependencies(test_cuda tandem standins loaded_ptx)
 
 # Runs a test on this many stand-in GPUs. More variables may follow.
 function(tandem_use_standins test gpus)

@@ -1,109 +1,10 @@
 // Convolution, pooling and attention on a GPU, against the CPU in float32.
 
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <cmath>
-
-#include "base/reals.h"
-#include "base/text.h"
-#include "runtime/execute/executor.h"
-#include "tests/cuda/support.h"
+#include "tests/cuda/library_case.h"
 
 namespace tandem::test {
-namespace {
 
-struct Mode {
-  const char* name;
-  Precision precision;
-  DType dtype;       // Of the file's tensors.
-  double tolerance;  // A few roundings of the narrowest type.
-
-  bool is_16_bit() const { return precision == Precision::fp16 || dtype != DType::float32; }
-};
-
-Mode each_mode() {
-  return GENERATE(Mode{"fp32", Precision::fp32, DType::float32, 2e-5},
-                  Mode{"tf32", Precision::tf32, DType::float32, 3e-3},
-                  Mode{"fp16", Precision::fp16, DType::float32, 4e-3},
-                  Mode{"a float16 file", Precision::fp32, DType::float16, 4e-3},
-                  Mode{"a bfloat16 file", Precision::fp32, DType::bfloat16, 3e-2});
-}
-
-// A chain of nodes over random tensors, which are named as they are made.
-class Case {
- public:
-  std::string input(const Shape& shape, float least = -1, float most = 1) {
-    inputs_.push_back(random_floats(shape, random_, least, most));
-    return file_.inputs.emplace_back(float_input(concat("x", inputs_.size()), shape)).name;
-  }
-
-  std::string constant(const Shape& shape, float least = -1, float most = 1) {
-    const std::string name = concat("c", file_.constants.size());
-    return file_.constants.emplace_back(name, random_floats(shape, random_, least, most)).first;
-  }
-
-  // Scaled so that a sum stays near 1, where an activation bends.
-  std::string filter(const Shape& shape) {
-    const float most = 2 / std::sqrt(static_cast<float>(row_major(shape)[0]));
-    return constant(shape, -most, most);
-  }
-
-  // A file cannot name an internal operator, so Sum holds its place until the graph is built.
-  std::string add(const std::string& op, std::vector<std::string> inputs, const Attributes& attrs = {}) {
-    const std::string name = concat(op, file_.nodes.size());
-    const bool internal = find_operator(op)->internal;
-    if (internal) internal_[name] = {find_operator(op), complete_attributes(*find_operator(op), attrs)};
-    file_.nodes.push_back({name, internal ? "Sum" : op, std::move(inputs), internal ? Attributes() : attrs});
-    file_.outputs = {name};
-    return name;
-  }
-
-  // Compares the result with the CPU's, and returns the operators that cuDNN computes.
-  std::vector<std::string> check(const Mode& mode) const {
-    INFO(mode.name);
-    const Options options{.device = gpu_, .threads = 1, .precision = mode.precision};
-    const Graph graph = build(mode.dtype);
-    std::vector<Tensor> inputs;
-    for (const Tensor& input : inputs_) inputs.push_back(convert_reals(input, mode.dtype));
-    const auto program = std::make_shared<const Program>(graph, options);  // Planned once, as engines may compile.
-    std::vector<Tensor> outputs(1);
-    Executor(program).run(inputs, outputs);
-    const Tensor actual = convert_reals(outputs[0], DType::float32);
-    const Tensor expected = run_once(build(DType::float32), {.threads = 1, .fuse = false}, inputs_).at(0);
-    CHECK(error_between(actual, expected) <= mode.tolerance);
-
-    std::vector<std::string> computed;
-    for (const PlannedKernel& kernel : program->fixed_plan()->plan.kernels) {
-      if (!kernel.name.starts_with("cudnn:")) continue;
-      for (const int node : kernel.nodes) computed.push_back(graph.nodes[node].op->name);
-    }
-    return computed;
-  }
-
- private:
-  Graph build(DType dtype) const {
-    GraphBuilder file = file_;
-    for (InputSpec& input : file.inputs) input.dtype = dtype;
-    for (auto& [name, tensor] : file.constants) tensor = convert_reals(tensor, dtype);
-    Graph graph = file.build();
-    for (Node& node : graph.nodes) {
-      if (internal_.contains(node.name)) std::tie(node.op, node.attrs) = internal_.at(node.name);
-    }
-    return graph;
-  }
-
-  DeviceId gpu_ = gpus(1).back();  // It may skip the test, which cannot be done within a CHECK.
-  std::mt19937 random_;
-  GraphBuilder file_;
-  std::vector<Tensor> inputs_;
-  std::map<std::string, std::pair<const Operator*, Attributes>> internal_;
-};
-
-using Ops = std::vector<std::string>;
-
-}  // namespace
-
-TEST_CASE("cuDNN computes convolutions of every geometry, with their bias", "[cuda]") {
+TEST_CASE("cuDNN computes convolutions of every geometry, with their bias", "[cuda][modes]") {
   struct Geometry {
     Shape input;
     Shape filter;
@@ -131,13 +32,13 @@ TEST_CASE("cuDNN computes convolutions of every geometry, with their bias", "[cu
   }
 }
 
-TEST_CASE("cuDNN takes a filter and a bias that are known only at run time", "[cuda]") {
+TEST_CASE("cuDNN takes a filter and a bias that are known only at run time", "[cuda][modes]") {
   Case test;
   test.add("Relu", {test.add("Conv", {test.input({2, 3, 6, 5}), test.input({4, 3, 3, 2}), test.input({4})})});
   CHECK(test.check(each_mode()) == Ops{"Conv"});
 }
 
-TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for", "[cuda]") {
+TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for", "[cuda][modes]") {
   const Mode mode = each_mode();
   const std::int64_t groups = GENERATE(1, 8);
   for (const std::string activation : {"Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "HardSwish"}) {
@@ -156,7 +57,7 @@ TEST_CASE("A convolution keeps all of its epilogue that cuDNN has an engine for"
   }
 }
 
-TEST_CASE("Pools agree with the CPU in both layouts, on cuDNN where it means the same", "[cuda]") {
+TEST_CASE("Pools agree with the CPU in both layouts, on cuDNN where it means the same", "[cuda][modes]") {
   struct Pool {
     const char* op;
     Attributes attrs;
@@ -181,7 +82,7 @@ TEST_CASE("Pools agree with the CPU in both layouts, on cuDNN where it means the
   }
 }
 
-TEST_CASE("Pools that round up, or have one or three axes, agree with the CPU", "[cuda]") {
+TEST_CASE("Pools that round up, or have one or three axes, agree with the CPU", "[cuda][modes]") {
   const Mode mode = each_mode();
   for (const char* op : {"MaxPool", "AveragePool"}) {
     for (const Shape& shape : {Shape{2, 3, 8}, Shape{1, 8, 6, 7}, Shape{1, 4, 4, 5, 6}}) {
@@ -197,7 +98,7 @@ TEST_CASE("Pools that round up, or have one or three axes, agree with the CPU", 
   }
 }
 
-TEST_CASE("Attention is one kernel of cuDNN's in the 16-bit types", "[cuda]") {
+TEST_CASE("Attention is one kernel of cuDNN's in the 16-bit types", "[cuda][modes]") {
   const Mode mode = each_mode();
   for (const Shape& mask : {Shape{}, Shape{2, 1, 1, 7}, Shape{5, 7}, Shape{1, 3, 5, 7}}) {
     CAPTURE(mask);

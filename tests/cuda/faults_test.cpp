@@ -17,7 +17,7 @@ TEST_CASE("each allocation, copy and launch on a GPU may fail, and nothing leaks
       cuda0, cuda1,
       [](const Graph& graph, const Options& options) { return std::make_shared<Program>(graph, options); },
       [&] { return controls.counters().live_objects; }};
-  CHECK(sweep_faults(machine, tripwire, {.threads = 1}, false) > 100);
+  CHECK(sweep_faults(machine, tripwire, {.threads = 1, .cuda_graphs = true}, false) > 100);
 }
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdlib>
-#include <future>
 #include <thread>
 
 #include "base/text.h"
+#include "formats/model_file.h"
 #include "tests/cuda/support.h"
 #include "tests/support/child.h"
 #include "tests/support/random_case.h"
@@ -22,7 +22,9 @@ Model cpu_sandwich() { return load(sandwich(host_device, host_device)); }
 
 void check_random_case(unsigned seed, const std::vector<DeviceId>& devices) {
   CAPTURE(seed);
-  RandomCase(seed, devices).check();
+  RandomCase random(seed, devices);
+  random.options.cuda_graphs = seed % 4 != 0;
+  random.check();
 }
 
 TEST_CASE("each split case gives its devices, copies and outputs on a GPU", "[cuda][one]") {
@@ -31,7 +33,7 @@ TEST_CASE("each split case gives its devices, copies and outputs on a GPU", "[cu
   const bool fuse = GENERATE(true, false);
   CAPTURE(split.folder, fuse);
   split.check_plan(Model::load(split.graph, {.fuse = fuse}).plan(), DeviceType::cuda);
-  Session session(Model::load(split.graph, {.remap = {{cuda0, gpu}}, .fuse = fuse}));
+  Session session(Model::load(split.graph, {.remap = {{cuda0, gpu}}, .fuse = fuse, .cuda_graphs = fuse}));
   for (int run = 0; run < 3; ++run) split.check_outputs(session.run(split.inputs()));
 }
 
@@ -79,25 +81,6 @@ TEST_CASE("a value goes straight to a peer, and otherwise through the host", "[s
   const int before = standins().counters().peer_copies;
   CHECK(solves_sandwich(session, cpu_sandwich(), 5, random));
   CHECK(standins().counters().peer_copies - before == peers);
-}
-
-TEST_CASE("after one run, each stretch of GPU steps is one graph, unless captures fail", "[standin]") {
-  standin::Controls& controls = standins();
-  const bool captures_fail = GENERATE(false, true);
-  const Model reference = cpu_sandwich();
-  Session session(load(sandwich(cuda0, cuda0)));
-  std::mt19937 random;
-  controls.set_captures_fail(captures_fail);
-  const standin::Counters start = controls.counters();
-  CHECK(solves_sandwich(session, reference, 20, random));
-  controls.set_captures_fail(false);
-
-  const standin::Counters warm = controls.counters();
-  for (int run = 0; run < 3; ++run) CHECK(solves_sandwich(session, reference, 20, random));
-  const standin::Counters end = controls.counters();
-  CHECK(warm.launches - start.launches >= 4);
-  CHECK(end.graph_launches - start.graph_launches == (captures_fail ? 0 : 3 * 2));
-  CHECK(end.launches - warm.launches == (captures_fail ? 3 * (warm.launches - start.launches) : 0));
 }
 
 // Sessions come and go, and grow their arenas, while others capture.
@@ -182,28 +165,6 @@ TEST_CASE("a model on the second GPU makes no context on the first", "[.fresh]")
   }
   CHECK(controls.has_context(1));
   CHECK_FALSE(controls.has_context(0));
-}
-
-TEST_CASE("runs on one thread spare the application's global capture on another", "[cuda]") {
-  gpus(1);
-  Session session(load(sandwich(cuda0, cuda0)));
-  const Model reference = cpu_sandwich();
-  std::mt19937 random;
-  REQUIRE(solves_sandwich(session, reference, 4, random));
-  const auto stream = make_stream();
-  ok(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
-  auto runs = std::async(std::launch::async, [&] {
-    bool solved = true;
-    for (int run = 0; run < 2; ++run) solved &= solves_sandwich(session, reference, 4, random);
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    return solved && mode == cudaStreamCaptureModeGlobal;
-  });
-  runs.wait();
-  cudaGraph_t graph = nullptr;
-  ok(cudaStreamEndCapture(stream.get(), &graph));
-  ok(cudaGraphDestroy(graph));
-  CHECK(runs.get());
 }
 
 TEST_CASE("a product adds a value that must outlive it", "[cuda]") {
@@ -315,10 +276,25 @@ std::string output_of(const std::string& variables, const std::string& arguments
   return output;
 }
 
+TEST_CASE("NVRTC gets its builtins, and a plan says what it loses without them", "[standin]") {
+  standins();
+  const Scratch scratch;
+  const Shape shape{1, 2, 8, 16};
+  const GraphBuilder file{.inputs = {float_input("q", shape), float_input("k", shape), float_input("v", shape)},
+                          .nodes = {{"y", "Attention", {"q", "k", "v"}}},
+                          .outputs = {"y"}};
+  save_graph(file.build(), scratch.path("model.json"));
+  const std::string plan = concat("plan '", scratch.path("model.json"), "' --device cuda --precision fp16");
+  CHECK_THAT(output_of("", plan), ContainsSubstring("cudnn:attention") && !ContainsSubstring("note"));
+  CHECK_THAT(output_of("TANDEM_STANDIN_NO_BUILTINS=1", plan),
+             ContainsSubstring(R"(node "y": attention is computed in several steps, because cuDNN)"));
+}
+
 TEST_CASE("the program runs on a GPU, and without one says what is missing and runs on the CPU", "[standin]") {
   standins();
   const std::string check = concat("check '", SplitCase("diamond").graph, "'");
-  CHECK_THAT(output_of("", "devices"), ContainsSubstring("Stand-in GPU"));
+  CHECK_THAT(output_of("", "devices"), ContainsSubstring("Stand-in GPU") && ContainsSubstring("cuDNN 9.") &&
+                                           ContainsSubstring("standins/libnvrtc.so"));
   CHECK_THAT(output_of("", check), ContainsSubstring("agree"));
 
   const Scratch damaged;
@@ -327,6 +303,7 @@ TEST_CASE("the program runs on a GPU, and without one says what is missing and r
       {concat("LD_PRELOAD= LD_LIBRARY_PATH=", damaged.path("")), "libcudart.so.13"},
       {"TANDEM_STANDIN_GPUS=-1", "no NVIDIA driver"},
       {"TANDEM_STANDIN_GPUS=0", "CUDA cannot start"},
+      {"TANDEM_STANDIN_CUDNN_FOR=12080", "libcudnn.so.9 is for CUDA 12.8"},
   };
   for (const auto& [variables, missing] : lacks) {
     CHECK_THAT(output_of(variables, "devices"), ContainsSubstring("missing") && ContainsSubstring(missing));

@@ -160,12 +160,11 @@ constexpr const char* move_kernel = "_ZN6tandem4cuda10each_indexINS_8portable4Mo
 
 TEST_CASE_METHOD(Workbench, "the stand-ins check each launch", "[standin]") {
   launch(move_kernel, memory.data(), first.get());
-  check_breaks("no host twin", [&] { launch("stranger", memory.data(), first.get()); });
+  check_breaks("not listed", [&] { launch("stranger", memory.data(), first.get()); });
   check_breaks("misaligned", [&] { launch(move_kernel, memory.data() + 2, first.get()); });
   check_breaks("grid", [&] { launch(move_kernel, memory.data(), first.get(), 0); });
   check_breaks("grid", [&] { launch(move_kernel, memory.data(), first.get(), {1, 65536}); });
   check_breaks("block is empty or too large", [&] { launch(move_kernel, memory.data(), first.get(), 1, {64, 32}); });
-  check_breaks("wrong size", [&] { launch(move_kernel, memory.data(), first.get(), 1, 128); });
   check_breaks("cudaDeviceReset: this call is not modelled", cudaDeviceReset);
   int value = 0;
   check_breaks("not modelled", [&] { cudaDeviceGetAttribute(&value, cudaDevAttrMaxTexture1DWidth, 0); });

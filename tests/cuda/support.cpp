@@ -10,7 +10,7 @@
 namespace tandem::test {
 
 // The last, so that with several it is not the one that every thread starts on.
-std::vector<Subject> subjects() { return {{gpus(1).back()}}; }
+std::vector<Subject> subjects() { return {{gpus(1).back(), {.cuda_graphs = true}}}; }
 
 standin::Controls& standins() {
   void* entry = dlsym(RTLD_DEFAULT, "tandem_standin_controls");

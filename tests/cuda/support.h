@@ -21,7 +21,7 @@ standin::Controls& standins();
 // Fails the test unless a call of the CUDA runtime succeeded.
 void ok(cudaError_t status);
 
-Model load(const GraphBuilder& file, const Options& options = {.threads = 1});
+Model load(const GraphBuilder& file, const Options& options = {.threads = 1, .cuda_graphs = true});
 
 // Two runs of several kernels, on `first` and `second`, with a CPU node between them. x is [batch, 32].
 GraphBuilder sandwich(DeviceId first, DeviceId second);

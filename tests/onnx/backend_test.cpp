@@ -65,8 +65,9 @@ bool is_promised(const OnnxCase& test) {
 const char* name_filter() { return std::getenv("TANDEM_TEST_FILTER"); }
 
 std::vector<OnnxCase> select_cases() {
-  if (!std::filesystem::exists(TANDEM_ONNX_TESTS)) FAIL(TANDEM_ONNX_TESTS " is missing; `make test` installs it");
-  std::vector<OnnxCase> cases = OnnxCase::all_in(TANDEM_ONNX_TESTS);
+  const std::string folder = setting("TANDEM_ONNX_TESTS", TANDEM_ONNX_TESTS);
+  if (!std::filesystem::exists(folder)) FAIL(folder << " is missing; `make test` installs it");
+  std::vector<OnnxCase> cases = OnnxCase::all_in(folder);
   if (name_filter() != nullptr) {
     regex_t filter;
     REQUIRE(regcomp(&filter, name_filter(), REG_EXTENDED | REG_NOSUB) == 0);

@@ -2,16 +2,14 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 // What a test may ask of the stand-in CUDA runtime. Its machine comes from the environment: TANDEM_STANDIN_GPUS is the
 // number of GPUs (1 if unset, and -1 for no driver), and TANDEM_STANDIN_PEERS=0 denies them access to each other.
 namespace tandem::standin {
-
-struct KernelLaunch;  // cudart/twins.h
-struct Work;
-using Twin = std::function<Work(const KernelLaunch&)>;
 
 struct Counters {
   int launches = 0;  // Of kernels, whether ours or a library's, outside graphs.
@@ -43,8 +41,17 @@ class Controls {
   // The next work that runs on this GPU meets an illegal address, which lasts until the process ends.
   virtual void break_gpu(int gpu) = 0;
 
-  // Gives the host code for a kernel in a library that the program loads.
-  virtual void set_twin(const std::string& kernel, Twin twin) = 0;
+  // Is asked with the name of each launch, such as "cublasLtMatmul", which fails if it says so.
+  virtual void set_launches_fail(std::function<bool(const std::string&)> fails) = 0;
+
+  // How often each kernel that nvcc has compiled into the program has run.
+  virtual std::map<std::string, int> kernel_runs() = 0;
+
+  // The source lines of the __syncthreads that have been reached since the last call.
+  virtual std::set<int> take_barriers() = 0;
+
+  // Runs device code as if the __syncthreads on this line were not there. 0 restores it.
+  virtual void ignore_barrier(int line) = 0;
 
  protected:
   ~Controls() = default;

@@ -19,7 +19,12 @@ target_include_directories(mock_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS
 target_compile_options(mock_driver PRIVATE -O0)
 target_link_options(mock_driver INTERFACE LINKER:--no-as-needed)
 
-tandem_add_standin(nvrtc 13 "nvrtc*; __nvrtc*;")
+tandem_add_standin(nvrtc 13 "nvrtc*; __nvrtc*;" ${CMAKE_DL_LIBS})
+file(CONFIGURE OUTPUT standin_builtins.cpp CONTENT "")
+add_library(standin_builtins SHARED "${PROJECT_BINARY_DIR}/standin_builtins.cpp")
+set_target_properties(standin_builtins PROPERTIES OUTPUT_NAME nvrtc-builtins
+  SOVERSION ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} LIBRARY_OUTPUT_DIRECTORY "${standin_folder}")
+add_dependencies(standin_nvrtc standin_builtins)
 tandem_add_standin(cudnn 9 "cudnn*;" standin_cudart mock_driver nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(standin_cudnn standin_nvrtc)
 target_include_directories(standin_cudnn SYSTEM PRIVATE "${CUDNN_INCLUDE_DIR}")

@@ -36,8 +36,10 @@ extern "C" int tandem_standin_unmodelled(const char* name);
 target_sources(standin_cudart PRIVATE "${PROJECT_BINARY_DIR}/standin_others.cpp")
 
 # These hold the loops.
-set_source_files_properties(tests/standins/cudart/twins.cpp tests/standins/cublaslt/product.cpp PROPERTIES
-  COMPILE_OPTIONS -O1)
+target_sources(standin_cudart PRIVATE tests/standins/device/device_code.cpp)
+set_source_files_properties(tests/standins/device/device_code.cpp PROPERTIES
+  COMPILE_OPTIONS "-O1;-ffp-contract=off;-Wno-unknown-pragmas" SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(tests/standins/cublaslt/product.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 include(tests/standins/cudnn.cmake)
 add_custom_target(standins DEPENDS standin_cublaslt standin_cudnn)

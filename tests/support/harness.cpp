@@ -8,14 +8,10 @@
 #include <limits>
 
 namespace tandem::test {
-namespace {
-
 std::string setting(const char* variable, const char* fallback) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : fallback;
 }
-
-}  // namespace
 
 std::string data_folder() { return setting("TANDEM_TEST_DATA", TANDEM_TEST_DATA); }
 std::string examples_folder() { return setting("TANDEM_EXAMPLES", TANDEM_EXAMPLES); }

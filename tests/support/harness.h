@@ -36,6 +36,9 @@ class Scratch {
   std::filesystem::path folder_;
 };
 
+// From the environment.
+std::string setting(const char* variable, const char* fallback);
+
 // The folders tests/data and examples, unless the variables TANDEM_TEST_DATA and TANDEM_EXAMPLES name others.
 std::string data_folder();
 std::string examples_folder();

@@ -79,7 +79,8 @@ std::string tvm_cuda_module(const std::string& code) {
          tvm_text("threadIdx.y") + tvm_text("blockIdx.x") + tvm_text("tir.use_dyn_shared_memory") + tvm_text(code);
 }
 
-std::string tvm_library(const std::string& build) { return concat(TANDEM_TVM_LIBRARIES "/libtvm_", build, ".so"); }
+std::string tvm_folder() { return setting("TANDEM_TVM_LIBRARIES", TANDEM_TVM_LIBRARIES); }
+std::string tvm_library(const std::string& build) { return concat(tvm_folder(), "/libtvm_", build, ".so"); }
 
 std::string tvm_library_with(const std::vector<std::string>& records) {
   const std::string blob = tvm_text(tvm_number(records.size() + 1) + join(records, "") + tvm_text("_lib"));

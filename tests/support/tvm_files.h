@@ -35,6 +35,9 @@ std::string tvm_text(const std::string& text);
 std::string tvm_factory(const std::string& graph, const TvmWeights& weights);
 std::string tvm_cuda_module(const std::string& code);
 
+// Where the build puts the code that tests load.
+std::string tvm_folder();
+
 // The path of the build "llvm", "c" or "system", whose `reverse` multiplies by 2, 3 or 4.
 std::string tvm_library(const std::string& build);
 

@@ -5,6 +5,7 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -87,6 +88,18 @@ bool works_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
   return works != 0;
 }
 
+std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
+  const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    std::int32_t value = 0;
+    std::size_t written = 0;
+    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+          "describe an algorithm");
+    return value;
+  };
+  return concat("algo", setting(CUBLASLT_ALGO_CONFIG_ID), "_tile", setting(CUBLASLT_ALGO_CONFIG_TILE_ID), "_stages",
+                setting(CUBLASLT_ALGO_CONFIG_STAGES_ID), "_splits", setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
+}
+
 // A spec in the library's terms, for one thread at a time.
 class Product {
  public:
@@ -119,8 +132,8 @@ class Product {
     // The heuristic sees no address, so it cannot know that the addend may lie apart from the output.
     const bool in_place = spec_.addend.value_or(spec_.output.address) == spec_.output.address;
     for (const auto& candidate : std::span(ranked).first(found)) {
-      if (candidate.state == CUBLAS_STATUS_SUCCESS && (in_place || works_out_of_place(candidate.algo)))
-        return candidate;
+      if (candidate.state != CUBLAS_STATUS_SUCCESS || (!in_place && !works_out_of_place(candidate.algo))) continue;
+      if (std::ranges::count(spec_.barred_engines, name_of(candidate.algo)) == 0) return candidate;
     }
     return std::nullopt;
   }
@@ -176,7 +189,7 @@ Preparation Blas::prepare(const GemmSpec& spec) const {
       product->run(handle, chosen, addresses, queue.stream());
     };
   };
-  return Prepared{chosen->workspaceSize, kernel};
+  return Prepared{chosen->workspaceSize, kernel, name_of(chosen->algo)};
 }
 
 }  // namespace tandem::cuda

@@ -57,9 +57,8 @@ class Registrations {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int ordinal, std::shared_ptr<const Target> target) : ordinal_(ordinal), target_(std::move(target)) {
-    const DeviceScope usable(ordinal_);
-  }
+  CudaDevice(int ordinal, std::shared_ptr<const Target> target)
+      : ordinal_(ordinal), target_(std::move(target)), blocking_copies_(ordinal) {}
 
   const Target& target() const override { return *target_; }
 
@@ -80,23 +79,24 @@ class CudaDevice final : public Device {
   }
 
   void write(std::byte* to, const std::byte* host, std::size_t bytes) override {
-    if (bytes == 0) return;
-    const DeviceScope scope(ordinal_);
-    check(cudaMemcpy(to, host, bytes, cudaMemcpyHostToDevice), "copy to the GPU");
-    // That may return with the bytes only staged, and no queue waits for the default stream.
-    check(cudaStreamSynchronize(nullptr), "copy to the GPU");
+    copy_now({host_device, const_cast<std::byte*>(host)}, {target_->id(), to}, bytes);
   }
 
   void read(std::byte* host, const std::byte* from, std::size_t bytes) override {
-    if (bytes == 0) return;
-    const DeviceScope scope(ordinal_);
-    check(cudaMemcpy(host, from, bytes, cudaMemcpyDeviceToHost), "copy from the GPU");
+    copy_now({target_->id(), const_cast<std::byte*>(from)}, {host_device, host}, bytes);
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<CudaQueue>(ordinal_); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(ordinal_); }
 
  private:
+  // Not on the legacy stream, which cannot be used while the application captures a blocking one.
+  void copy_now(Location from, Location to, std::size_t bytes) {
+    const std::scoped_lock lock(copying_);
+    blocking_copies_.copy(from, to, bytes);
+    blocking_copies_.drain();
+  }
+
   Error out_of_memory(std::size_t bytes) const {
     std::size_t free = 0;
     std::size_t total = 0;
@@ -109,6 +109,8 @@ class CudaDevice final : public Device {
 
   int ordinal_;
   std::shared_ptr<const Target> target_;
+  std::mutex copying_;
+  CudaQueue blocking_copies_;
 };
 
 }  // namespace

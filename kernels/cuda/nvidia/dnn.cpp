@@ -110,7 +110,7 @@ Preparation Dnn::prepare(const DnnSpec& spec) const {
   const DnnPlanning planning = plans_->find(spec);
   if (const auto* refusal = std::get_if<Refusal>(&planning)) return *refusal;
   const auto& plan = std::get<std::shared_ptr<const DnnPlan>>(planning);
-  return Prepared{plan->workspace_bytes(), kernel_of(plan)};
+  return Prepared{plan->workspace_bytes(), kernel_of(plan), plan->engine()};
 }
 
 }  // namespace tandem::cuda

@@ -8,6 +8,8 @@
 #include <array>
 #include <mutex>
 
+#include "base/text.h"
+
 namespace tandem::cuda {
 namespace {
 
@@ -52,9 +54,14 @@ std::vector<fe::NumericalNote_t> barred_notes(const DnnSpec& spec) {
 // Engine 0 of a fused convolution accepts any activation, but the legacy call that it resembles promises only ReLU.
 std::vector<std::string> barred_engines(const DnnSpec& spec) {
   const auto* convolution = std::get_if<DnnConvolution>(&spec.work);
-  if (convolution && convolution->activation) return {"eng0"};
-  return {};
+  std::vector<std::string> engines = spec.barred_engines;
+  if (convolution && convolution->activation) engines.emplace_back("eng0");
+  return engines;
 }
+
+std::string first_line(std::string_view message) { return printable(message.substr(0, message.find('\n'))); }
+
+Refusal refusal(std::string_view message) { return {"cuDNN has no engine for it: " + first_line(message)}; }
 
 class FrontendPlan final : public DnnPlan {
  public:
@@ -72,10 +79,13 @@ class FrontendPlan final : public DnnPlan {
     status = graph_.check_support();
     if (status.is_good()) status = graph_.build_plans();
     if (status.is_good()) status = graph_.get_workspace_size(workspace_bytes_);
+    if (status.is_good()) status = graph_.get_plan_name(engine_);
     return status;
   }
 
   std::size_t workspace_bytes() const override { return static_cast<std::size_t>(workspace_bytes_); }
+
+  const std::string& engine() const override { return engine_; }
 
   void execute(cudnnHandle_t handle, Addresses addresses) const override {
     // The frontend takes the pointers in the order of their ids, which is that of the addresses.
@@ -85,7 +95,7 @@ class FrontendPlan final : public DnnPlan {
     fe::error_t status = graph_.execute(handle, pointers.data(), tensor_count_, addresses[addresses.size() - 2]);
     if (status.is_good()) return;
     throw Error({.code = ErrorCode::device_failure,
-                 .cause = "cuDNN could not start a kernel: " + status.get_message(),
+                 .cause = "cuDNN could not start a kernel: " + first_line(status.get_message()),
                  .mend = "set CUDNN_LOGLEVEL_DBG=2 and CUDNN_LOGDEST_DBG=stderr to learn why"});
   }
 
@@ -155,6 +165,7 @@ class FrontendPlan final : public DnnPlan {
   Shape output_shape_;
   int tensor_count_ = 0;
   std::int64_t workspace_bytes_ = 0;
+  std::string engine_;
   mutable std::mutex executing_;  // Not every engine lets two threads launch it at once.
 };
 
@@ -164,9 +175,9 @@ DnnPlanning plan_dnn(const DnnSpec& spec, const DnnDescription& gpu, cudnnHandle
   auto plan = std::make_shared<FrontendPlan>();
   try {
     fe::error_t status = plan->build(spec, gpu, handle);
-    if (status.is_bad()) return Refusal{status.get_message()};
+    if (status.is_bad()) return refusal(status.get_message());
   } catch (const std::runtime_error& error) {  // The frontend reports some refusals so.
-    return Refusal{error.what()};
+    return refusal(error.what());
   }
   return plan;
 }

@@ -18,6 +18,7 @@ class DnnPlan {
   virtual ~DnnPlan() = default;
 
   virtual std::size_t workspace_bytes() const = 0;
+  virtual const std::string& engine() const = 0;
 
   // Queues the work on the handle's stream. May be called from any thread, each with a handle of its own.
   virtual void execute(cudnnHandle_t handle, Addresses addresses) const = 0;

@@ -1,8 +1,5 @@
 // All of Tandem's own device code. launch.h has the contract of each kernel.
 
-#include <cub/block/block_reduce.cuh>
-#include <cub/warp/warp_reduce.cuh>
-
 #include "kernels/cuda/nvidia/launch.h"
 #include "kernels/cuda/nvidia/wide_chain.h"
 
@@ -24,15 +21,14 @@ template <>
 struct Threads<warp_team> {
   static constexpr int size = warp_team;
   static constexpr int block = block_threads;
-  __device__ int member() const { return threadIdx.x % size; }
+  __device__ int member() const { return static_cast<int>(threadIdx.x % size); }
 
   template <class T, class Combine>
   __device__ T join(T part, const Combine& combine) const {
-    using Reduction = cub::WarpReduce<T>;
-    __shared__ typename Reduction::TempStorage storage[block / size];
-    const T whole = Reduction(storage[threadIdx.x / size]).Reduce(part, combine);
-    __syncwarp();  // The next join uses the storage again.
-    return __shfl_sync(0xffffffff, whole, 0);
+    constexpr unsigned all_lanes = 0xffffffff;
+    for (int distance = size / 2; distance > 0; distance /= 2)
+      part = combine(part, __shfl_down_sync(all_lanes, part, distance));
+    return __shfl_sync(all_lanes, part, 0);
   }
 };
 
@@ -40,19 +36,27 @@ template <>
 struct Threads<block_team> {
   static constexpr int size = block_team;
   static constexpr int block = block_team;
-  __device__ int member() const { return threadIdx.x; }
+  __device__ int member() const { return static_cast<int>(threadIdx.x); }
+
+  static constexpr int warps = size / warp_team;
+
+  template <class T>
+  __device__ static T* part_of_each_warp() {
+    __shared__ T parts[warps];
+    return parts;
+  }
 
   template <class T, class Combine>
   __device__ T join(T part, const Combine& combine) const {
-    using Reduction = cub::BlockReduce<T, size>;
-    __shared__ typename Reduction::TempStorage storage;
-    __shared__ T shared;
-    const T whole = Reduction(storage).Reduce(part, combine);
-    if (threadIdx.x == 0) shared = whole;
+    T* const parts = part_of_each_warp<T>();
+    part = Threads<warp_team>().join(part, combine);
+    if (threadIdx.x % warp_team == 0) parts[threadIdx.x / warp_team] = part;
     __syncthreads();
-    const T result = shared;
-    __syncthreads();  // The next join writes both again.
-    return result;
+    T whole = parts[0];
+    TANDEM_ROLLED
+    for (int warp = 1; warp < warps; ++warp) whole = combine(whole, parts[warp]);
+    __syncthreads();  // The next join writes them again.
+    return whole;
   }
 };
 

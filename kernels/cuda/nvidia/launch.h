@@ -5,7 +5,7 @@
 //     `count`. A block has `block_threads` threads.
 //
 //   template <int Team> __global__ void reduce_in_teams(portable::Reduce reduce, Index count);
-//     For Team = warp_team and block_team. The same, but Team threads share each index's terms, through CUB.
+//     For Team = warp_team and block_team. The same, but Team threads share each index's terms.
 //     A block has max(Team, block_threads) threads.
 //
 // Both stride over a one-dimensional grid of any size, take no dynamic shared memory, touch only the functor's

@@ -8,6 +8,7 @@
 #include "kernels/cuda/nvidia/device.h"
 #include "kernels/cuda/nvidia/dnn.h"
 #include "kernels/cuda/nvidia/launch.h"
+#include "kernels/cuda/nvidia/libraries.h"
 #include "kernels/cuda/nvidia/module.h"
 #include "kernels/cuda/nvidia/status.h"
 
@@ -57,6 +58,7 @@ class CudaDriver final : public Driver {
     const cudaError_t status = cudaGetDeviceCount(&gpus);
     if (!succeeded(status)) throw no_gpus(status);
     if (gpus == 0) throw no_gpus(cudaErrorNoDevice);
+    prepare_libraries();
     return gpus;
   }
 
@@ -64,6 +66,8 @@ class CudaDriver final : public Driver {
     const cudaDeviceProp gpu = require(ordinal);
     return concat(gpu.name, ", ", gpu.totalGlobalMem >> 20, " MiB, compute capability ", gpu.major, '.', gpu.minor);
   }
+
+  std::string libraries() const override { return describe_libraries(); }
 
   PeakRates peak_rates(int ordinal) const override {
     const cudaDeviceProp gpu = require(ordinal);

@@ -1,24 +1,24 @@
 #include "kernels/cuda/nvidia/queue.h"
 
+#include <tandem/error.h>
+
 namespace tandem::cuda {
 namespace {
 
-// Null if the launches cannot be captured. Either way the stream is not capturing afterwards.
+// The stream is not capturing afterwards, even if this throws.
 cudaGraph_t record_graph(cudaStream_t stream, const std::function<void()>& enqueue) {
   const auto held = hold_releases();
-  if (!succeeded(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal))) return nullptr;
-  bool whole = true;
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
+  cudaGraph_t graph = nullptr;
   try {
     enqueue();
   } catch (...) {
-    whole = false;  // If the capture was not the cause, plain launches will meet the failure and report it.
+    if (succeeded(cudaStreamEndCapture(stream, &graph))) succeeded(cudaGraphDestroy(graph));
+    cudaGetLastError();  // A library may have left one.
+    throw;
   }
-  cudaGraph_t graph = nullptr;
-  if (!succeeded(cudaStreamEndCapture(stream, &graph))) return nullptr;
-  if (whole) return graph;
-  succeeded(cudaGraphDestroy(graph));
-  cudaGetLastError();  // A library may have left one.
-  return nullptr;
+  check(cudaStreamEndCapture(stream, &graph), "end a capture");
+  return graph;
 }
 
 }  // namespace
@@ -83,7 +83,19 @@ void CudaQueue::wait(Event& event) {
 
 void CudaQueue::follow(void* stream) {
   const DeviceScope scope(ordinal_);
-  check(cudaEventRecord(followed_.handle(), static_cast<cudaStream_t>(stream)), "follow the caller's stream");
+  auto* const callers = static_cast<cudaStream_t>(stream);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cudaStreamIsCapturing(callers, &capture);
+  const bool is_tied_to_capture = !succeeded(status) && status == cudaErrorStreamCaptureImplicit;
+  if (is_tied_to_capture || (status == cudaSuccess && capture != cudaStreamCaptureStatusNone)) {
+    throw Error({.code = ErrorCode::invalid_argument,
+                 .where = to_string(DeviceId{DeviceType::cuda, ordinal_}),
+                 .cause = is_tied_to_capture ? "the run must wait for the default stream, which cannot be used while a "
+                                               "blocking stream is being captured"
+                                             : "the run must wait for a stream that is being captured",
+                 .mend = "run outside the capture, or give Session::use_stream a stream that has no part in it"});
+  }
+  check(cudaEventRecord(followed_.handle(), callers), "follow the caller's stream");
   wait(followed_);
 }
 
@@ -95,11 +107,10 @@ void CudaQueue::drain() {
 std::function<void()> CudaQueue::capture(const std::function<void()>& enqueue) {
   const DeviceScope scope(ordinal_);
   cudaGraph_t graph = record_graph(stream_, enqueue);
-  if (graph == nullptr) return {};
   cudaGraphExec_t made = nullptr;
-  const bool instantiated = succeeded(cudaGraphInstantiate(&made, graph, 0));
+  const cudaError_t status = cudaGraphInstantiate(&made, graph, 0);
   succeeded(cudaGraphDestroy(graph));
-  if (!instantiated) return {};
+  check(status, "instantiate a CUDA graph");
   const std::shared_ptr<CUgraphExec_st> executable(made, [ordinal = ordinal_](cudaGraphExec_t old) {
     release(ordinal, [&] { succeeded(cudaGraphExecDestroy(old)); });
   });

@@ -24,7 +24,7 @@ constexpr std::array sticky_errors = {
 
 struct Process {
   std::atomic<bool> any_lost = false;
-  std::mutex retiring;
+  std::mutex mutex;
   std::map<int, std::string> lost;  // The first failure of each.
 };
 
@@ -46,7 +46,7 @@ int current_ordinal() {
 
 void refuse_if_lost(int ordinal) {
   if (!process().any_lost) return;
-  const std::lock_guard lock(process().retiring);
+  const std::lock_guard lock(process().mutex);
   const auto found = process().lost.find(ordinal);
   if (found == process().lost.end()) return;
   throw Error({.code = ErrorCode::device_failure,
@@ -66,7 +66,7 @@ void check(cudaError_t status, std::string_view what, std::optional<int> gpu) {
   const std::string cause =
       concat("cannot ", what, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
   if (std::ranges::count(sticky_errors, status) > 0) {
-    const std::lock_guard lock(process().retiring);
+    const std::lock_guard lock(process().mutex);
     process().lost.emplace(ordinal, cause);
     process().any_lost = true;
   }

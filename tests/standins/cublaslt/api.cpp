@@ -102,6 +102,7 @@ auto problem_of(const Product& p) {
 
 void check_fit(const Algorithm& algorithm, const Product& product, const Touch& workspace) {
   require(problem_of(algorithm.chosen_for) == problem_of(product), "the algorithm was chosen for another product");
+  require(product.d.batch <= 65535, "a grid cannot hold so many batches");
   const std::array addresses = {product.a.data, product.b.data, product.c.data, product.d.data};
   for (std::size_t index = 0; index < addresses.size(); ++index) {
     require(is_aligned(addresses[index], algorithm.needs.alignments[index]),
@@ -231,6 +232,17 @@ cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* alg
     require(which == CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT, "this attribute is not modelled");
     require(bytes == sizeof(std::int32_t), "the attribute has another size");
     *static_cast<std::int32_t*>(buffer) = algorithm_at(algorithm).works_out_of_place ? 1 : 0;
+    *written = bytes;
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algorithm,
+                                                    cublasLtMatmulAlgoConfigAttributes_t which, void* buffer,
+                                                    std::size_t bytes, std::size_t* written) {
+  return api(__func__, [&] {
+    require(which <= CUBLASLT_ALGO_CONFIG_STAGES_ID && bytes == sizeof(std::int32_t), "this attribute is not modelled");
+    *static_cast<std::int32_t*>(buffer) =
+        which == CUBLASLT_ALGO_CONFIG_ID && algorithm_at(algorithm).works_out_of_place ? 1 : 0;
     *written = bytes;
   });
 }

@@ -40,7 +40,12 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
   return api(__func__, [&] {
-    const std::optional<Capture>& capture = find_stream(handle).capture;
+    const Stream& asked = find_stream(handle);
+    for (const auto& [other_handle, other] : machine().streams.all()) {
+      const bool is_legacy = &asked == &machine().gpus[other.gpu].default_stream;
+      if (is_legacy && other.blocking && other.capture) throw Failure{cudaErrorStreamCaptureImplicit};
+    }
+    const std::optional<Capture>& capture = asked.capture;
     *status = cudaStreamCaptureStatusNone;
     if (capture) *status = capture->voided ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
   });

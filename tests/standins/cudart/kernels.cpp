@@ -1,8 +1,10 @@
+#include "tests/standins/cudart/kernels.h"
+
 #include <cxxabi.h>
 
 #include <cstdlib>
 
-#include "tests/standins/cudart/twins.h"
+#include "tests/standins/cudart/fibers.h"
 
 namespace tandem::standin {
 namespace {
@@ -40,31 +42,30 @@ std::string demangled(const char* name) {
   return text ? text.get() : name;
 }
 
-cudaError_t launch_kernel(const KernelLaunch& launch, cudaStream_t stream) {
-  Work work;
-  const cudaError_t status = api(launch.name, [&] {
-    require(fits(launch.grid, {0x7fffffff, 65535, 65535}), "the grid is empty or too large");
-    require(fits(launch.block, {1024, 1024, 64}) && launch.block.x * launch.block.y * launch.block.z <= 1024,
-            "the block is empty or too large");
-    require(launch.shared_bytes <= launch.most_shared_bytes, "there is not that much shared memory");
-    work = twin_of(launch);
-  });
-  return status != cudaSuccess ? status : enqueue(stream, work.name, std::move(work.touches), std::move(work.run));
-}
-
 }  // namespace tandem::standin
 
 using namespace tandem::standin;
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, std::size_t shared_bytes,
                              cudaStream_t stream) {
-  KernelLaunch launch{"", grid, block, arguments, shared_bytes};
+  std::string name;
+  Work one_thread;
   const cudaError_t status = api(__func__, [&] {
-    const bool is_loaded = machine().loaded_kernels.all().contains(kernel_handle(kernel));
-    launch.name = is_loaded ? machine().loaded_kernels.at(kernel_handle(kernel)).name : name_of(kernel);
-    if (is_loaded) launch.most_shared_bytes = machine().loaded_kernels.at(kernel_handle(kernel)).most_shared_bytes;
+    const auto& loaded = machine().loaded_kernels.all();
+    const auto found = loaded.find(kernel_handle(kernel));
+    name = found != loaded.end() ? found->second.name : name_of(kernel);
+    const int most_shared_bytes = found != loaded.end() ? found->second.most_shared_bytes : usual_shared_bytes;
+    require(fits(grid, {0x7fffffff, 65535, 65535}), "the grid is empty or too large");
+    require(fits(block, {1024, 1024, 64}) && block.x * block.y * block.z <= 1024, "the block is empty or too large");
+    require(std::cmp_less_equal(shared_bytes, most_shared_bytes), "there is not that much shared memory");
+    require(host_kernels().contains(name), "this kernel is not listed in tests/standins/device/device_code.cpp");
+    one_thread = host_kernels().at(name)(arguments);
   });
-  return status != cudaSuccess ? status : launch_kernel(launch, stream);
+  if (status != cudaSuccess) return status;
+  return enqueue(stream, name, std::move(one_thread.touches), [=, thread = std::move(one_thread.run)] {
+    run_grid(grid, block, thread);
+    ++machine().kernel_runs[name];
+  });
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are the hooks that nvcc's code calls.
@@ -80,7 +81,7 @@ void __cudaRegisterVar(void**, char*, char*, const char*, int, std::size_t, int,
 
 void __cudaRegisterFunction(void**, const char* kernel, char*, const char* name, int, uint3*, uint3*, dim3*, dim3*,
                             int*) {
-  api(__func__, [&] { kernel_names()[kernel] = demangled(name); });
+  api(__func__, [&] { machine().kernel_runs.try_emplace(kernel_names()[kernel] = demangled(name)); });
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, std::size_t shared_bytes, cudaStream_t stream) {

@@ -1,7 +1,7 @@
 // Code that is loaded while the program runs. It must be PTX, of which only the names of the entries are read, and the
-// size of the first shared array after each.
+// size of the first shared array in each. What runs is the same source, compiled for the host.
 
-#include "tests/standins/cudart/twins.h"
+#include "tests/standins/cudart/kernels.h"
 
 using namespace tandem::standin;
 
@@ -28,9 +28,10 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
     const std::string& code = machine().libraries.at(library);
     const std::size_t entry = code.find(std::string(".entry ") + name + '(');
     if (entry == std::string::npos) throw Failure{cudaErrorSymbolNotFound};
-    const std::size_t size = code.find('[', code.find(".shared ", entry));
+    const std::string body = code.substr(entry, code.find(".entry ", entry + 1) - entry);
+    const std::size_t size = body.find('[', body.find(".shared .align"));
     *kernel =
-        machine().loaded_kernels.add({library, name, size != std::string::npos ? std::stoi(code.substr(size + 1)) : 0});
+        machine().loaded_kernels.add({library, name, size != std::string::npos ? std::stoi(body.substr(size + 1)) : 0});
   });
 }
 

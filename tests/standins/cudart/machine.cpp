@@ -123,10 +123,17 @@ class MachineControls final : public Controls {
   void set_calls_fail(std::function<bool()> fails) override { replace(machine().calls_fail, std::move(fails)); }
   void break_gpu(int gpu) override { replace(machine().gpus.at(gpu).health, Gpu::Health::doomed); }
 
-  void set_twin(const std::string& kernel, Twin twin) override {
-    const std::scoped_lock lock(machine().mutex);
-    machine().given_twins[kernel] = std::move(twin);
+  void set_launches_fail(std::function<bool(const std::string&)> fails) override {
+    replace(machine().launches_fail, std::move(fails));
   }
+
+  std::map<std::string, int> kernel_runs() override {
+    const std::scoped_lock lock(machine().mutex);
+    return machine().kernel_runs;
+  }
+
+  std::set<int> take_barriers() override { return replace(machine().barriers, {}); }
+  void ignore_barrier(int line) override { replace(machine().ignored_barrier, line); }
 
  private:
   template <class T>

@@ -102,10 +102,13 @@ struct Machine {
   Handles<cudaGraphExec_t, Graph> executables;
   Handles<cudaLibrary_t, std::string> libraries;
   Handles<cudaKernel_t, LoadedKernel> loaded_kernels;
-  std::map<std::string, Twin> given_twins;
+  std::map<std::string, int> kernel_runs;
+  std::set<int> barriers;
+  int ignored_barrier = 0;
   Counters counters;
   bool captures_fail = false;
   std::function<bool()> calls_fail;
+  std::function<bool(const std::string&)> launches_fail;
   std::vector<std::string>* violations = nullptr;
 };
 

@@ -132,6 +132,7 @@ cudaError_t enqueue(cudaStream_t handle, std::string name, std::vector<Touch> to
     Stream& stream = find_stream(handle);
     require(stream.gpu == caller().gpu, "the stream is not on the current GPU");
     fail_if_asked(cudaErrorLaunchOutOfResources);
+    if (machine().launches_fail && machine().launches_fail(shared->name)) throw Failure{cudaErrorLaunchOutOfResources};
     submit(stream, shared);
     if (!stream.capture) ++machine().counters.launches;
   });

@@ -201,8 +201,12 @@ PlanNode read_node(Fields& fields, const Plan& plan, bool tensor_cores) {
   if (is("RESAMPLE_FWD")) return read_pool(fields, plan);
   if (is("POINTWISE")) return read_pointwise(fields);
   if (is("REDUCTION")) return read_reduction(fields, plan);
-  if (is("MATMUL")) return read_product(fields);
-  if (is("SDPA_FWD")) return read_attention(fields);
+  if (is("MATMUL") || is("SDPA_FWD")) {
+    PlanNode node = is("MATMUL") ? read_product(fields) : read_attention(fields);
+    const Sizes& shape = plan.tensors.at(node.output).shape;
+    require(shape.at(0) <= 65535 && shape.at(1) <= 65535, "a grid cannot hold so many batches or heads");
+    return node;
+  }
   not_modelled(operation);
 }
 

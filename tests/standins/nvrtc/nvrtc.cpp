@@ -2,13 +2,24 @@
 // That the kernels do compile is for tests/cudnn to show, with the real NVRTC.
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 
-#include <string_view>
+#include <cstdlib>
+#include <string>
 
 namespace {
 
 constexpr std::string_view code = "not compiled";
+
+// As pip's copy, it cannot find its builtins unless something has loaded them.
+nvrtcResult compile() {
+  const std::string builtins =
+      "libnvrtc-builtins.so." + std::to_string(CUDA_VERSION / 1000) + '.' + std::to_string(CUDA_VERSION % 1000 / 10);
+  const bool has_them = dlopen(builtins.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
+  return has_them && std::getenv("TANDEM_STANDIN_NO_BUILTINS") == nullptr ? NVRTC_SUCCESS
+                                                                          : NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+}
 
 nvrtcResult give_size(std::size_t* size) {
   *size = code.size() + 1;
@@ -36,11 +47,11 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* /*source*/, co
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram /*program*/, int /*option_count*/, const char* const* /*options*/) {
-  return NVRTC_SUCCESS;
+  return compile();
 }
 
 // The private entry point that cuDNN compiles through.
-extern "C" nvrtcResult __nvrtcCPEx() { return NVRTC_SUCCESS; }  // NOLINT(bugprone-reserved-identifier)
+extern "C" nvrtcResult __nvrtcCPEx() { return compile(); }  // NOLINT(bugprone-reserved-identifier)
 
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* /*program*/) { return NVRTC_SUCCESS; }
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "NVRTC is a stand-in"; }
