@@ -17,6 +17,7 @@
 #   make fuzz          fuzz each parser with libFuzzer, ASan and UBSan, for ten minutes (ARGS go to tools/fuzz)
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
+#   make rehearse      try that check without a GPU, from the bundle (ARGS go to tools/gpu-check)
 #   make test-browser  try the --html page in Firefox and --dot in Graphviz (ARGS go to pytest)
 #   make test-server   drive the example server with tritonclient and curl (ARGS go to pytest)
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
@@ -68,7 +69,7 @@ optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
+.PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle rehearse test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
 .PHONY: test-families test-install install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
 .NOTPARALLEL:
 .SILENT:
@@ -139,8 +140,11 @@ test-cudnn: configured
 	$(call compile,build,test_cudnn)
 	build/bin/test_cudnn "[whole]"
 
-gpu-bundle: configured
+gpu-bundle: python-site $(DEPS)/onnx.stamp
 	$(call compile,build,gpu_bundle)
+
+rehearse: gpu-bundle $(DEPS)/reference.stamp
+	"$(deps)/reference/bin/python" tools/gpu-check --rehearse build $(ARGS)
 
 test-browser: program $(DEPS)/browser.stamp
 	PATH="$(deps)/browser/bin:$$PATH" python -E -s -m pytest tests/browser $(ARGS)
@@ -156,7 +160,7 @@ soak: configured $(DEPS)/server.stamp
 # Only the installed package can share a process with another version of protobuf, such as PyTorch's.
 python-site: program python-package
 	rm -rf build/site && mkdir build/site && cp -R python/tandem build/site
-	$(with_build) cmake --install build --component python --prefix build/site >/dev/null
+	$(with_build) cmake --install build --component python --prefix build/site --strip >/dev/null
 
 test-models: python-site $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m pytest -ra -o pythonpath=". build/site" tests/models $(ARGS)

@@ -1,8 +1,10 @@
-# A script that packs PROGRAMS, the PLUGIN, the libraries that they need and the hardware check into FOLDER.tar.gz.
+# A script that packs the hardware check into BUILD/gpu-check.tar.gz: the test PROGRAMS with the PLUGIN and their
+# libraries, ONNX's NODE_TESTS, and the Python package from BUILD/site.
 
 cmake_minimum_required(VERSION 3.25...4.4)
 
 set(most_bytes 60000000)
+set(FOLDER "${BUILD}/gpu-check")
 
 # The machine that runs the bundle has its own.
 set(glibc "^(ld-linux.*|lib(c|dl|m|mvec|pthread|resolv|rt|util))\\.so")
@@ -27,10 +29,17 @@ endfunction()
 file(REMOVE_RECURSE "${FOLDER}" "${FOLDER}.tar.gz")
 pack(bin ${PROGRAMS})
 pack(lib "${PLUGIN}" ${libraries})
-file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools"
+file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu-costs" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools"
   PATTERN __pycache__ EXCLUDE)
-file(COPY "${SOURCE}/tests/data" DESTINATION "${FOLDER}/tests")
-file(COPY "${SOURCE}/examples" DESTINATION "${FOLDER}")
+file(COPY "${SOURCE}/tests/data" "${NODE_TESTS}" "${BUILD}/tvm" DESTINATION "${FOLDER}/tests")
+file(COPY "${SOURCE}/examples" "${BUILD}/site" DESTINATION "${FOLDER}" PATTERN __pycache__ EXCLUDE)
+
+# oneDNN is a third of the bundle, so the tests share the package's copy.
+set(private ../site/tandem/lib/tandem)
+if(EXISTS "${FOLDER}/lib/${private}/libtandem_dnnl.so.3")
+  file(CREATE_LINK ${private}/libtandem_dnnl.so.3 "${FOLDER}/lib/libdnnl.so.3" SYMBOLIC)
+  file(CREATE_LINK ${private}/libtandem_cxx.so "${FOLDER}/lib/libtandem_cxx.so" SYMBOLIC)
+endif()
 
 cmake_path(GET FOLDER PARENT_PATH parent)
 cmake_path(GET FOLDER FILENAME name)

@@ -71,6 +71,22 @@ DeviceCosts estimate_gpu(DeviceId id, Precision precision) {
 
 }  // namespace
 
+std::string source_of_estimates(DeviceId id, const Options& options) {
+  switch (id.type) {
+    case DeviceType::cuda:
+      return "with assumed shares of its peak rates, and an assumed link";
+    case DeviceType::sim: {
+      const SimOptions usual;
+      const bool is_given = options.sim.link_latency_us != usual.link_latency_us ||
+                            options.sim.link_gigabytes_per_s != usual.link_gigabytes_per_s;
+      return concat("with assumed rates, and ", is_given ? "the given link" : "an assumed link");
+    }
+    case DeviceType::cpu:
+      break;
+  }
+  return "with assumed rates";
+}
+
 DeviceCosts estimate_costs(DeviceId id, const Options& options) {
   switch (id.type) {
     case DeviceType::cuda:

@@ -95,7 +95,7 @@ std::vector<DeviceStatus> list_devices() {
   list_gpus(devices);
   devices.push_back({{DeviceType::sim, 0},
                      true,
-                     concat("a simulated accelerator, at any index, behind a link of ", link.link_latency_us,
+                     concat("a simulated accelerator, at any index, behind an assumed link of ", link.link_latency_us,
                             " us and ", link.link_gigabytes_per_s, " GB/s")});
   return devices;
 }

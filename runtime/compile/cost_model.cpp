@@ -70,6 +70,7 @@ CostModel cost_model(const Options& options, const Targets& targets) {
     if (const auto found = known->estimates.find(id); found != known->estimates.end()) return found->second;
     DeviceCosts estimate = estimate_costs(id, options);
     if (targets(id).estimated()) estimate.description = "absent, " + estimate.description;
+    estimate.description += ", " + source_of_estimates(id, options);
     return known->estimates[id] = std::move(estimate);
   });
 }

@@ -58,11 +58,10 @@ add_dependencies(server_test_libraries break_gpu standins)
 add_test(NAME test_cuda_hardware COMMAND test_cuda "[cuda],[conformance]")
 set_tests_properties(test_cuda_hardware PROPERTIES SKIP_RETURN_CODE 4)
 
-# What tools/gpu-check runs, packed for a machine that has only NVIDIA's libraries.
-add_executable(gpu_timer tools/gpu_check/timer.cpp)
-target_link_libraries(gpu_timer PRIVATE tandem::tandem tandem_warnings CUDA::cudart)
-add_custom_target(gpu_bundle VERBATIM
-  COMMAND "${CMAKE_COMMAND}"
-    "-DPROGRAMS=$<TARGET_FILE:tandem>;$<TARGET_FILE:test_cuda>;$<TARGET_FILE:gpu_timer>"
-    "-DPLUGIN=$<TARGET_FILE:tandem_cuda>" "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DSTRIP=${CMAKE_STRIP}"
-    "-DFOLDER=${PROJECT_BINARY_DIR}/gpu-check" -P "${PROJECT_SOURCE_DIR}/cmake/gpu_bundle.cmake")
+# What tools/gpu-check runs, packed for a machine that has only NVIDIA's libraries. It holds the Python package.
+if(TANDEM_WHEEL AND TANDEM_ONNX)
+  add_custom_target(gpu_bundle VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DPROGRAMS=$<TARGET_FILE:test_cuda>;$<TARGET_FILE:test_onnx>"
+      "-DPLUGIN=$<TARGET_FILE:tandem_cuda>" "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
+      "-DNODE_TESTS=${TANDEM_ONNX_TESTS}" "-DSTRIP=${CMAKE_STRIP}" -P "${PROJECT_SOURCE_DIR}/cmake/gpu_bundle.cmake")
+endif()

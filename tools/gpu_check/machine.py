@@ -1,4 +1,4 @@
-"""Runs the bundle's programs on this machine's NVIDIA libraries, within a deadline."""
+"""Runs the bundle's programs on this machine's NVIDIA libraries, each within a deadline."""
 
 import contextlib
 import os
@@ -14,24 +14,38 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
-
-Command = Sequence[str | Path]
+from typing import Literal, TextIO
 
 MOST_PROCESSES = 12  # Each holds a CUDA context, and most of its time goes to planning on one core.
 
 
 @dataclass(frozen=True)
+class Job:
+    command: Sequence[str | Path]
+    variables: Mapping[str, str]
+    seconds: float  # After which it counts as hung.
+
+
+@dataclass(frozen=True)
 class Run:
-    status: int | None  # None if time ran out.
+    status: int | Literal["hung", "unfinished"]  # The last is for a step's time, which is not the job's fault.
     output: str
     seconds: float
 
+    @property
+    def failed(self) -> bool:
+        return self.status not in (0, "unfinished")
+
     def ending(self) -> str:
-        return "ran out of time" if self.status is None else f"exited with {self.status}"
+        words = {0: "passed", "hung": "passed its deadline", "unfinished": "had no time left"}
+        return words.get(self.status, f"exited with {self.status}")
 
     def excerpt(self) -> str:
-        return "\n".join(["```", *self.output.strip().splitlines()[-25:], "```"])
+        return "\n".join(["````", *self.output.strip().splitlines()[-25:], "````"])
+
+
+def failures(runs: Mapping[str, Run]) -> list[str]:
+    return [f"**{name}** {run.ending()}:\n\n{run.excerpt()}" for name, run in runs.items() if run.failed]
 
 
 def toolkits() -> list[Path]:
@@ -40,16 +54,13 @@ def toolkits() -> list[Path]:
     return [Path(folder) for folder in named if folder]
 
 
-def nvidia_folders() -> list[Path]:
-    """Python's packages come first, so that Tandem and PyTorch have the same cuDNN."""
-    packages = [folder for entry in sys.path for folder in sorted(Path(entry).absolute().glob("nvidia/*/lib"))]
-    inherited = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
-    return [*packages, *inherited, *(toolkit / name for toolkit in toolkits() for name in ("lib64", "lib"))]
-
-
 def find_sanitizer() -> str | None:
     folders = [toolkit / name for toolkit in toolkits() for name in ("bin", "compute-sanitizer")]
     return shutil.which("compute-sanitizer", path=os.pathsep.join([*os.get_exec_path(), *map(str, folders)]))
+
+
+def search_path(*folders: Path) -> str:
+    return os.pathsep.join(str(folder) for folder in dict.fromkeys(folders) if folder.is_dir())
 
 
 class Machine:
@@ -57,59 +68,87 @@ class Machine:
         self.bundle = bundle
         self.scratch = scratch
         self.rehearsal = standins_build is not None
-        self.deadline = 0.0  # By time.monotonic.
+        self.deadline = 0.0  # Of the step, by time.monotonic.
         self._log = log
         self._logging = threading.Lock()
 
-        standins = [standins_build.resolve() / name for name in ("standins", "mock_driver")] if standins_build else []
-        folders = dict.fromkeys(folder for folder in [*standins, bundle / "lib", *nvidia_folders()] if folder.is_dir())
-        # Only for the bundle's programs: its C++ runtime must not replace PyTorch's.
-        self.variables = {
-            "LD_LIBRARY_PATH": os.pathsep.join(map(str, folders)),
+        standins = self._link_standins(standins_build.resolve()) if standins_build else []
+        from_pip = sorted(folder for entry in sys.path for folder in Path(entry).absolute().glob("nvidia/*/lib"))
+        inherited = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
+        from_toolkits = [toolkit / name for toolkit in toolkits() for name in ("lib64", "lib")]
+
+        # The package lies beside pip's NVIDIA libraries, as it does once installed, and must find them by itself.
+        self.site = shutil.copytree(bundle / "site", scratch / "site")
+        if from_pip:
+            (self.site / "nvidia").symlink_to(from_pip[0].parents[1])
+        self._package_variables = {
+            "LD_LIBRARY_PATH": search_path(*standins, *inherited, *([] if from_pip else from_toolkits)),
+            "PYTHONPATH": os.pathsep.join([str(self.site), str(Path(__file__).parents[1]), *sys.path[1:]]),
+        }
+        self._test_variables = {
+            "LD_LIBRARY_PATH": search_path(*standins, bundle / "lib", *from_pip, *inherited, *from_toolkits),
             "TANDEM_TEST_DATA": str(bundle / "tests" / "data"),
             "TANDEM_EXAMPLES": str(bundle / "examples"),
+            "TANDEM_ONNX_TESTS": str(bundle / "tests" / "node"),
+            "TANDEM_TVM_LIBRARIES": str(bundle / "tests" / "tvm"),
             "TANDEM_STANDIN_GPUS": "2" if standins else "0",
         }
 
-    def program(self, name: str) -> Path:
-        return self.bundle / "bin" / name
+    def _link_standins(self, build: Path) -> list[Path]:
+        """All but NVRTC's, since the real one needs no GPU. They need the C++ library that they were built with."""
+        (folder := self.scratch / "standins").mkdir()
+        for library in [*(build / "standins").glob("lib*"), *(self.bundle / "lib").glob("libstdc++*")]:
+            if "nvrtc" not in library.name:
+                (folder / library.name).symlink_to(library)
+        return [folder, build / "mock_driver"]
 
-    def run(self, command: Command, variables: Mapping[str, str] | None = None) -> Run:
+    def test(self, program: str, *arguments: str, seconds: float, under: Sequence[str] = (), **variables: str) -> Job:
+        return Job([*under, self.bundle / "bin" / program, *arguments], self._test_variables | variables, seconds)
+
+    def tandem(self, *arguments: str | Path, seconds: float) -> Job:
+        return Job([self.site / "tandem" / "bin" / "tandem", *arguments], self._package_variables, seconds)
+
+    def python(self, module: str, *arguments: str | Path, seconds: float) -> Job:
+        flags = ["--rehearse"] * self.rehearsal
+        return Job([sys.executable, "-m", f"gpu_check.{module}", *arguments, *flags], self._package_variables, seconds)
+
+    def run(self, job: Job) -> Run:
         start = time.monotonic()
         with tempfile.TemporaryFile("w+", errors="replace") as output:
-            status = self._wait_for(command, self.variables if variables is None else variables, output.fileno())
+            status = self._wait_for(job, output.fileno())
             output.seek(0)
             run = Run(status, output.read(), time.monotonic() - start)
         with self._logging:
-            heading = f"$ {shlex.join(map(str, command))}\n# {run.ending()} after {run.seconds:.1f} s"
-            print(heading, run.output[-100_000:], sep="\n", file=self._log, flush=True)
+            heading = f"$ {shlex.join(map(str, job.command))}\n# {run.ending()} after {run.seconds:.1f} s"
+            print(heading, run.output[-40_000:], sep="\n", file=self._log, flush=True)
         return run
 
-    def run_all(self, commands: Sequence[Command]) -> list[Run]:
+    def run_all(self, jobs: Mapping[str, Job]) -> dict[str, Run]:
         pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_PROCESSES))
         try:
-            return list(pool.map(self.run, commands))
+            return dict(zip(jobs, pool.map(self.run, jobs.values()), strict=True))
         except KeyboardInterrupt:
             self.deadline = 0
             raise
         finally:
             pool.shutdown()
 
-    def _wait_for(self, command: Command, variables: Mapping[str, str], output: int) -> int | None:
+    def _wait_for(self, job: Job, output: int) -> int | Literal["hung", "unfinished"]:
+        own_deadline = time.monotonic() + job.seconds
         if time.monotonic() >= self.deadline:
-            return None
+            return "unfinished"
         process = subprocess.Popen(
-            command,
+            job.command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env={**os.environ, **variables},
+            env={**os.environ, **job.variables},
             start_new_session=True,
         )
         try:
-            while process.poll() is None and time.monotonic() < self.deadline:
+            while (status := process.poll()) is None and time.monotonic() < min(own_deadline, self.deadline):
                 time.sleep(0.05)
-            return process.returncode
+            return status if status is not None else "hung" if own_deadline <= self.deadline else "unfinished"
         finally:  # Its children too. One that hangs in the driver may never end, so nothing waits for them.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
