@@ -32,6 +32,7 @@ pack(lib "${PLUGIN}" ${libraries})
 file(COPY "${SOURCE}/tools/gpu-check" "${SOURCE}/tools/gpu-costs" "${SOURCE}/tools/gpu_check" DESTINATION "${FOLDER}/tools"
   PATTERN __pycache__ EXCLUDE)
 file(COPY "${SOURCE}/tests/data" "${NODE_TESTS}" "${BUILD}/tvm" DESTINATION "${FOLDER}/tests")
+file(COPY "${SOURCE}/tests/onnx" DESTINATION "${FOLDER}/tests" FILES_MATCHING PATTERN *.txt)
 file(COPY "${SOURCE}/examples" "${BUILD}/site" DESTINATION "${FOLDER}" PATTERN __pycache__ EXCLUDE)
 
 # oneDNN is a third of the bundle, so the tests share the package's copy.

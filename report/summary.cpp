@@ -21,8 +21,11 @@ std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placeme
       if (index != kernel.nodes.front()) nodes[index].fused_into = graph.nodes[kernel.nodes.front()].name;
     }
   };
-  // A node may have other kernels, such as casts, around the one that writes its output.
+  // A node may have other kernels, such as casts, around a library's or the one that writes its output.
   const auto is_in_file = [](const std::optional<Result>& result) { return result && !result->name.empty(); };
+  for (const PlannedKernel& kernel : plan.kernels) {
+    if (!kernel.engine.empty()) credit(kernel);
+  }
   for (const PlannedKernel& kernel : plan.kernels) {
     if (std::ranges::any_of(kernel.results, is_in_file)) credit(kernel);
   }

@@ -83,7 +83,11 @@ std::optional<KernelChoice> choose_attention(const Group& group, const Context& 
   if (group.size() != 1 || !call.is("DotProductAttention") || call.attrs.flag("zero_nan_rows")) return std::nullopt;
   const DType dtype = call.outputs[0].dtype();
   if (auto choice = choose(call, dtype, Operands::as_they_lie, context)) return choice;
-  return choose(call, dtype, Operands::rearranged, context);  // What keeps_attention was promised.
+  std::optional<KernelChoice> choice =
+      choose(call, dtype, Operands::rearranged, context);  // As keeps_attention saw it.
+  if (choice && choice->note.empty() && context.refusal != nullptr)
+    choice->note = "its operands are rearranged, because " + *context.refusal;
+  return choice;
 }
 
 }  // namespace tandem::cuda

@@ -47,9 +47,9 @@ class AttentionGuards final : Expansion {
   }
 
  private:
-  struct ShiftedMask {
+  struct SafeMask {
     Operand mask;
-    Operand keeps_scores;  // For each row: 0 where the original would absorb them, and otherwise 1.
+    Operand keeps_scores;  // For each row: 0 where the original would absorb them, and otherwise 1. May be left out.
   };
 
   void guard(TypedNode node) {
@@ -57,18 +57,22 @@ class AttentionGuards final : Expansion {
     const Operand result = call.outputs[0];
     origin_ = {.origins = node.origins, .device = node.device};
     name_ = graph_.values[result.value].name;
-    if (call.has_input(3) && call.inputs[3].dtype() != DType::float16 &&
-        !(call.inputs[3].constant && needs_no_shift(call.inputs[3].constant))) {
-      const ShiftedMask& shifted = shift(call.inputs[3], result.dtype());
-      call.inputs[0] = make_("Mul", {call.inputs[0], shifted.keeps_scores});
-      call.inputs[3] = shifted.mask;
+    const DType dtype = result.dtype();
+    for (Operand& input : std::span(call.inputs).first(3)) {
+      if (!input.constant) input = make_.cast(input, dtype);  // It may be the mask too, and so have kept its type.
     }
-    if (!call.attrs.flag("zero_nan_rows")) return graph_.nodes.push_back(std::move(node));
+    const bool zeroes_nan = call.attrs.flag("zero_nan_rows");
+    if (call.has_input(3) && !(call.inputs[3].constant && needs_no_shift(call.inputs[3].constant))) {
+      const SafeMask& safe = make_safe(call.inputs[3], dtype);
+      if (safe.keeps_scores) call.inputs[0] = make_("Mul", {make_.cast(call.inputs[0], dtype), safe.keeps_scores});
+      call.inputs[3] = safe.mask;
+    }
+    if (!zeroes_nan) return graph_.nodes.push_back(std::move(node));
 
     // A row of shares that is NaN counts as zeros, whose product with the values is 0 unless one is not finite.
     call.attrs.set("zero_nan_rows", std::int64_t{0});
     const Operand unguarded = call.outputs[0] = add_value(result.type);
-    const Operand values = call.inputs[2];
+    const Operand values = make_.cast(call.inputs[2], dtype);
     graph_.nodes.push_back(std::move(node));
     const Operand zeros =
         make_("ReduceSum", {make_("Mul", {values, make_.scalar(0, values.dtype())}), make_.list({2})});
@@ -76,14 +80,19 @@ class AttentionGuards final : Expansion {
     graph_.nodes.back().calls.front().outputs = {result};
   }
 
-  // A softmax ignores the shift. Layers that share a mask share the result.
-  const ShiftedMask& shift(const Operand& mask, DType dtype) {
-    ShiftedMask& shifted = shifted_[{mask.value, origin_.device}];
-    if (shifted.mask) return shifted;
-    const Operand single = make_.cast(mask, DType::float32);
-    const Operand greatest = make_("ReduceMax", {single, make_.list({-1})});
-    const Operand is_small = make_("Less", {make_("Abs", {greatest}), make_.scalar(absorbing_mask, DType::float32)});
-    return shifted = {make_.cast(make_("Sub", {single, greatest}), dtype), make_.cast(is_small, dtype)};
+  // A softmax ignores a shift. A row of minus infinity becomes NaN, as its softmax is; cuDNN would give zeros for it.
+  // Layers that share a mask share the result.
+  const SafeMask& make_safe(const Operand& mask, DType dtype) {
+    SafeMask& safe = safe_masks_[{mask.value, origin_.device}];
+    if (safe.mask) return safe;
+    const Operand greatest = make_("ReduceMax", {mask, make_.list({-1})});
+    if (mask.dtype() == DType::float16) {  // It absorbs nothing, and a shift would round it.
+      return safe = {make_("Add", {mask, make_("Mul", {greatest, make_.scalar(0, DType::float16)})}), {}};
+    }
+    const Operand shift = make_.cast(greatest, DType::float32);
+    const Operand is_small = make_("Less", {make_("Abs", {shift}), make_.scalar(absorbing_mask, DType::float32)});
+    return safe = {make_.cast(make_("Sub", {make_.cast(mask, DType::float32), shift}), dtype),
+                   make_.cast(is_small, dtype)};
   }
 
   Operand add_value(const TensorType& type, Tensor constant = {}) {
@@ -107,7 +116,7 @@ class AttentionGuards final : Expansion {
   ops::Composer make_{*this};
   TypedNode origin_;  // Of the attention at hand, without its call.
   std::string name_;
-  std::map<std::pair<ValueId, DeviceId>, ShiftedMask> shifted_;
+  std::map<std::pair<ValueId, DeviceId>, SafeMask> safe_masks_;
 };
 
 }  // namespace

@@ -110,7 +110,7 @@ TEST_CASE("the counter sees each kind of allocation, on any thread") {
 TEST_CASE("a Session allocates nothing once it has seen the shapes") {
   const auto remap = Remap::parse(GENERATE("cuda=cpu", "cuda=sim", "cuda=cuda"));
   if (remap.to.type == DeviceType::cuda) gpus(1);
-  const Model model = Model::load(TANDEM_EXAMPLES "/digits/model.json", {.remap = {remap}});
+  const Model model = Model::load(TANDEM_EXAMPLES "/digits/model.json", {.remap = {remap}, .cuda_graphs = true});
   Session session(model);
   const std::vector inputs{load_tensor(TANDEM_EXAMPLES "/digits/images.npy")};
   std::vector<Tensor> outputs(model.outputs().size());
@@ -156,6 +156,7 @@ TEST_CASE("no kernel of a random graph allocates in a steady-state run") {
     RandomCase random(seed, devices);
     random.options.sim = {};
     random.options.threads = 2;
+    random.options.cuda_graphs = true;  // cuDNN's frontend, which is compiled into the plugin, allocates in each call.
     Executor executor(std::make_shared<const Program>(random.file.build(), random.options));
     std::vector<Tensor> outputs(random.file.outputs.size());
     for (int run = 0; run < 2; ++run) executor.run(random.inputs, outputs);

@@ -2,10 +2,9 @@
 
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstdlib>
 #include <limits>
 
-#include "kernels/cuda/dnn_spec.h"
-#include "kernels/cuda/driver.h"
 #include "tests/cuda/library_case.h"
 
 namespace tandem::test {
@@ -46,6 +45,21 @@ TEST_CASE("a query whose keys are all masked gives the same row as on the CPU", 
           test, [&] { return is_constant ? test.constant_of(mask) : test.input_of(mask); }, zeroes_nan);
       CHECK(std::ranges::count(test.check(mode), "Softmax") == (mode.is_16_bit() ? 1 : 0));
     }
+  }
+}
+
+TEST_CASE("guarded attention takes constants, and one value in two roles", "[cuda]") {
+  const Shape shape{1, 2, 8, 8};
+  for (const int variant : {0, 1, 2}) {
+    CAPTURE(variant);
+    Case test;
+    const std::string queries = variant == 0 ? test.constant(shape) : test.input(shape);
+    const std::string values = variant == 1 ? test.constant(shape) : test.input(shape);
+    const std::string mask = variant == 2 ? values : test.input_of(left_padded_mask(-0x1p30F));
+    const std::string shares =
+        test.add("Softmax", {test.add("Add", {test.add("MatMul", {queries, test.input(shape)}), mask})});
+    test.add("MatMul", {test.add("Where", {test.add("IsNaN", {shares}), test.constant({}, 0, 0), shares}), values});
+    CHECK(std::ranges::count(test.check({"fp16", Precision::fp16, DType::float32, 4e-3}), "Softmax") == 1);
   }
 }
 
@@ -90,7 +104,7 @@ TEST_CASE("more batches or heads than a grid can hold are right, and attention s
   const Mode mode{"fp16", Precision::fp16, DType::float32, 4e-3};
   const Shape shape = GENERATE(Shape{65537, 1, 2, 8}, Shape{1, 65537, 2, 8});
   Case test;
-  test.add("DotProductAttention", {test.input({shape[0], shape[1], 1, 8}), test.input(shape), test.input(shape)});
+  test.add("DotProductAttention", {test.input(shape), test.input(shape), test.input(shape)});
   CHECK(test.check(mode).empty());
   CHECK_THAT(join(test.notes), ContainsSubstring("at most 65535 batches") && !ContainsSubstring("slower kernel"));
 }
@@ -130,29 +144,14 @@ TEST_CASE("an engine that plans and then does not launch gives way to the next, 
   CHECK_THAT(join(plan.notes), ContainsSubstring(concat("the engine ", first.engine, " did not launch")));
 }
 
-TEST_CASE("no engine that cuDNN may be asked for uses Winograd's method or an FFT", "[standin]") {
+TEST_CASE("an engine that uses Winograd's method or an FFT is passed over", "[standin]") {
   standins();
-  const auto image = [](int address, const Shape& shape) { return cuda::DnnTensor{address, shape, row_major(shape)}; };
-  const Ints ones{1, 1};
-  cuda::DnnSpec spec{
-      .work = cuda::DnnConvolution{image(0, {1, 8, 8, 8}), image(1, {8, 8, 3, 3}), {{3, 3}, ones, ones, ones, ones}},
-      .output = image(2, {1, 8, 8, 8})};
-  const auto vendor = cuda::driver().vendor(0);
-  const auto device = open_device(cuda0, {});
-  const auto queue = device->make_queue();
-  while (true) {  // The stand-in refuses to run such an engine.
-    const cuda::Preparation preparation = vendor->prepare(spec);
-    const auto* prepared = std::get_if<cuda::Prepared>(&preparation);
-    if (prepared == nullptr) break;
-    const std::array memory{device->allocate(4096), device->allocate(4096), device->allocate(4096),
-                            device->allocate(prepared->workspace_bytes)};
-    prepared->kernel (*queue)(
-        std::array<std::byte*, 5>{memory[0].get(), memory[1].get(), memory[2].get(), memory[3].get()});
-    queue->drain();
-    spec.barred_engines.push_back(prepared->engine.substr(0, prepared->engine.find('_') + 1));
-    if (spec.barred_engines.back().empty()) spec.barred_engines.back() = prepared->engine;
-  }
-  CHECK(spec.barred_engines.size() > 2);
+  const std::string method = GENERATE("", "Winograd", "FFT");
+  Case test;
+  test.add("Conv", {test.input({1, 8, 8, 8}), test.filter({8, 8, 3, 3})});
+  setenv("TANDEM_STANDIN_ENGINES_USE", method.c_str(), 1);
+  CHECK(test.check({"fp32", Precision::fp32, DType::float32, 2e-5}).empty() == !method.empty());
+  unsetenv("TANDEM_STANDIN_ENGINES_USE");
 }
 
 }  // namespace

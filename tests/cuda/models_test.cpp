@@ -280,8 +280,9 @@ TEST_CASE("NVRTC gets its builtins, and a plan says what it loses without them",
   standins();
   const Scratch scratch;
   const Shape shape{1, 2, 8, 16};
-  const GraphBuilder file{.inputs = {float_input("q", shape), float_input("k", shape), float_input("v", shape)},
-                          .nodes = {{"y", "Attention", {"q", "k", "v"}}},
+  const GraphBuilder file{.inputs = {float_input("q", shape), float_input("k", shape), float_input("v", shape),
+                                     float_input("mask", {8, 8})},
+                          .nodes = {{"y", "Attention", {"q", "k", "v", "mask"}}},
                           .outputs = {"y"}};
   save_graph(file.build(), scratch.path("model.json"));
   const std::string plan = concat("plan '", scratch.path("model.json"), "' --device cuda --precision fp16");

@@ -81,7 +81,7 @@ std::vector<OnnxCase> select_cases() {
 // The tests that a file beside this one lists, each with its reason.
 std::map<std::string, std::string> listed_in(const std::string& file) {
   std::map<std::string, std::string> reasons;
-  std::istringstream lines(read_text(TANDEM_TEST_DATA "/../onnx/" + file));
+  std::istringstream lines(read_text(data_folder() + "/../onnx/" + file));
   for (std::string name, reason; lines >> name >> std::ws && std::getline(lines, reason);) {
     if (name != "#") reasons[name] = reason;
   }

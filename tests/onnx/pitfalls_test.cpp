@@ -49,7 +49,7 @@ std::vector<Tensor> take_inputs(onnx::GraphProto& graph) {
 std::vector<std::string> cases_of_every_kind() {
   std::vector<std::string> cases;
   for (const char* kind : {"aliasing", "folding", "fusion", "inlining", "opsets"}) {
-    const std::string text = read_text(concat(TANDEM_TEST_DATA "/kinds/", kind, ".txt"));
+    const std::string text = read_text(concat(data_folder() + "/kinds/", kind, ".txt"));
     for (std::size_t start = 0, end = 0; end != std::string::npos; start = end + 2) {
       end = text.find("\n\n", start);
       cases.push_back(text.substr(start, end - start));
@@ -59,7 +59,7 @@ std::vector<std::string> cases_of_every_kind() {
 }
 
 TEST_CASE("each pitfall is avoided: split, folded or compiled", "[pitfalls][device]") {
-  const OnnxCase test = GENERATE(from_range(OnnxCase::all_in(TANDEM_TEST_DATA "/pitfalls")));
+  const OnnxCase test = GENERATE(from_range(OnnxCase::all_in(data_folder() + "/pitfalls")));
   CAPTURE(test.name());
   check_every_way(load_graph(test.model()), test.inputs(), test.outputs(), 1024);
 }

@@ -11,6 +11,7 @@ import torch
 
 import tandem
 from gpu_check.networks import Tensors, with_norms_folded
+from tandem._arrays import readable, writable
 
 # Makes one run, waits for it, and gives its outputs.
 Engine = Callable[[], Tensors]
@@ -35,6 +36,19 @@ def tandem_engine(model: tandem.Model, inputs: Tensors, expected: Tensors) -> En
         return outputs
 
     return run
+
+
+def dlpack_engine(model: tandem.Model, inputs: Tensors, outputs: Tensors) -> Engine:
+    """Only the part of a run that asks PyTorch for its tensors."""
+
+    def hand_over() -> Tensors:
+        for given, tensor in zip(model.inputs, inputs, strict=True):
+            readable(tensor, given)
+        for wanted, tensor in zip(model.outputs, outputs, strict=True):
+            writable(tensor, wanted)
+        return outputs
+
+    return hand_over
 
 
 def as_cuda_graph(forward: Engine, device: torch.device) -> Engine:

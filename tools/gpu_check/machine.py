@@ -10,11 +10,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TextIO
+
+from gpu_check.cases import Case
 
 MOST_PROCESSES = 12  # Each holds a CUDA context, and most of its time goes to planning on one core.
 
@@ -34,7 +36,7 @@ class Run:
 
     @property
     def failed(self) -> bool:
-        return self.status not in (0, "unfinished")
+        return "FAILED:" in self.output if self.status == "unfinished" else self.status != 0
 
     def ending(self) -> str:
         words = {0: "passed", "hung": "passed its deadline", "unfinished": "had no time left"}
@@ -46,6 +48,11 @@ class Run:
 
 def failures(runs: Mapping[str, Run]) -> list[str]:
     return [f"**{name}** {run.ending()}:\n\n{run.excerpt()}" for name, run in runs.items() if run.failed]
+
+
+def cut_short(runs: Mapping[str, Run]) -> list[str]:
+    begun = {name: run for name, run in runs.items() if run.status == "unfinished" and run.seconds > 1}
+    return [f"**{name}** was stopped after {run.seconds:.0f} s:\n\n{run.excerpt()}" for name, run in begun.items()]
 
 
 def toolkits() -> list[Path]:
@@ -64,7 +71,10 @@ def search_path(*folders: Path) -> str:
 
 
 class Machine:
-    def __init__(self, bundle: Path, scratch: Path, log: TextIO, standins_build: Path | None) -> None:
+    def __init__(
+        self, bundle: Path, scratch: Path, log: TextIO, standins_build: Path | None, cases: Sequence[Case]
+    ) -> None:
+        self.cases = cases
         self.bundle = bundle
         self.scratch = scratch
         self.rehearsal = standins_build is not None
@@ -112,6 +122,16 @@ class Machine:
         flags = ["--rehearse"] * self.rehearsal
         return Job([sys.executable, "-m", f"gpu_check.{module}", *arguments, *flags], self._package_variables, seconds)
 
+    @contextlib.contextmanager
+    def part_of_the_time(self, part: float) -> Iterator[None]:
+        """So that one job, if it hangs, leaves time for the others."""
+        deadline = self.deadline
+        self.deadline -= (1 - part) * max(0, deadline - time.monotonic())
+        try:
+            yield
+        finally:
+            self.deadline = deadline
+
     def run(self, job: Job) -> Run:
         start = time.monotonic()
         with tempfile.TemporaryFile("w+", errors="replace") as output:
@@ -125,8 +145,10 @@ class Machine:
 
     def run_all(self, jobs: Mapping[str, Job]) -> dict[str, Run]:
         pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_PROCESSES))
+        sharing = {"OMP_NUM_THREADS": "2", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
+        modest = (replace(job, variables={**job.variables, **sharing}) for job in jobs.values())
         try:
-            return dict(zip(jobs, pool.map(self.run, jobs.values()), strict=True))
+            return dict(zip(jobs, pool.map(self.run, modest), strict=True))
         except KeyboardInterrupt:
             self.deadline = 0
             raise

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_check.cases import CASES, Case
-from gpu_check.machine import Job, Machine, Run, failures
+from gpu_check.machine import Job, Machine, Run, cut_short, failures
 from gpu_check.report import Outcome, status_of, table
 
 Json = dict[str, Any]
@@ -23,7 +23,8 @@ the host and on the GPU. results.json has each plan, with its engines."""
 SPEEDS = """\
 Each rival runs as one CUDA graph. `eager` has `cudnn.benchmark` and the faster of its two layouts. `compiled` is
 `torch.compile` with BatchNorm folded. All engines take and give float32 on the GPU, and wait for each run. Rounds
-alternate between two engines, and a speed is the median of the rival's time over Tandem's."""
+alternate between two engines, and a speed is the median of the rival's time over Tandem's. A graph's addresses are
+fixed, so Tandem's time leaves out what Python takes to hand over the tensors, which is shown as DLPack's."""
 
 
 def result_file(machine: Machine, case: Case) -> Path:
@@ -32,7 +33,9 @@ def result_file(machine: Machine, case: Case) -> Path:
 
 def worker(machine: Machine, case: Case, *rivals: str) -> Job:
     (result := result_file(machine, case)).unlink(missing_ok=True)
-    return machine.python("worker", str(CASES.index(case)), result, *rivals, seconds=300)
+    return machine.python(
+        "worker", str(CASES.index(case)), result, *rivals, seconds=300 if "compiled" in rivals else 120
+    )
 
 
 def read_results(machine: Machine, runs: Mapping[str, Run]) -> dict[Case, Json]:
@@ -62,11 +65,23 @@ def lost_kernels(case: Case, plan: Json) -> list[str]:
     return [f"**{case.name}**: {note}" for note in [*lost, *plan.get("notes", [])]]
 
 
+def plan_without_pytorch(machine: Machine, cases: Sequence[Case]) -> list[str]:
+    """PyTorch loads NVRTC's builtins for itself, which would hide their loss."""
+    case = next((case for case in cases if case.network != "resnet50" and case.precision == "fp16"), None)
+    if case is None:
+        return []
+    options = ["--device", "cuda", "--precision", "fp16", "--json"]
+    run = machine.run(machine.tandem("plan", machine.scratch / case.file_name, *options, seconds=60))
+    lost = lost_kernels(case, report_of(run)) if run.status == 0 else failures({case.name: run})
+    return [f"Without PyTorch, {line}" for line in lost]
+
+
 def check_models(machine: Machine) -> Outcome:
-    runs = machine.run_all({case.name: worker(machine, case) for case in CASES})
+    runs = machine.run_all({case.name: worker(machine, case) for case in machine.cases})
     results = read_results(machine, runs)
     faults = faults_of(results) + failures(runs)
     fallbacks = [line for case, it in results.items() for line in lost_kernels(case, it["plan"])]
+    fallbacks += plan_without_pytorch(machine, list(results))
     right = sum(it["error"] <= case.tolerance for case, it in results.items())
     rows = [
         [case.name, f"{it['error']:.1e}", f"{case.tolerance:.0e}", str(it["captured_graphs"]), kernels_of(it["plan"])]
@@ -74,8 +89,14 @@ def check_models(machine: Machine) -> Outcome:
     ]
     return Outcome(
         status_of(failed=faults, unfinished=is_unfinished(runs), slow=fallbacks),
-        f"{right} of {len(CASES)} cases gave PyTorch's answers, with {len(fallbacks)} fall-backs.",
-        [*faults, ANSWERS, table(["Case", "Error", "Allowed", "CUDA graphs", "Kernels"], rows), *fallbacks],
+        f"{right} of {len(runs)} cases gave PyTorch's answers, with {len(fallbacks)} fall-backs.",
+        [
+            *faults,
+            *cut_short(runs),
+            ANSWERS,
+            table(["Case", "Error", "Allowed", "CUDA graphs", "Kernels"], rows),
+            *fallbacks,
+        ],
         {"cases": {case.name: it for case, it in results.items()}},
     )
 
@@ -93,10 +114,11 @@ def profile(machine: Machine, case: Case, devices: str, runs: dict[str, Run]) ->
 def race(machine: Machine, rivals: Sequence[str], profiles: list[Json] | None = None) -> Outcome:
     """One case at a time, so that each has the GPU to itself."""
     runs: dict[str, Run] = {}
-    for case in CASES:
-        runs[case.name] = machine.run(worker(machine, case, *rivals))
-        if profiles is not None and runs[case.name].status == 0:
-            profiles += profile(machine, case, "cuda", runs)[1]
+    for case in machine.cases:
+        with machine.part_of_the_time(1 if case == machine.cases[-1] else 0.6):
+            runs[case.name] = machine.run(worker(machine, case, *rivals))
+            if profiles is not None and runs[case.name].status == 0:
+                profiles += profile(machine, case, "cuda", runs)[1]
     results = read_results(machine, runs)
     heats = [(case, rival, it) for case, result in results.items() for rival, it in result["rivals"].items()]
     timed = [(case, rival, it) for case, rival, it in heats if "speed" in it]
@@ -104,20 +126,30 @@ def race(machine: Machine, rivals: Sequence[str], profiles: list[Json] | None = 
     faults = faults_of(results) + failures(runs)
     summary = f"{len(timed)} races were run, and {len(lost)} rivals failed."
     slow = [] if machine.rehearsal else [case for case, rival, it in timed if it["speed"] < TARGETS[rival]]
-    details = [*faults, *lost]
+    details = [*faults, *lost, *cut_short(runs)]
     if not machine.rehearsal:
         summary += f" {len(timed) - len(slow)} reached their target."
-        header = ["Case", "Rival", "Tandem ms", "Rival ms", "Speed", "Target", "Rival's error", "Tandem's load s"]
+        header = [
+            "Case",
+            "Rival",
+            "Tandem ms",
+            "DLPack ms",
+            "Rival ms",
+            "Speed",
+            "Target",
+            "Rival's error",
+            "Tandem's load s",
+        ]
         rows = [
             [
-                *(case.name, rival, *(f"{it[key]:.3f}" for key in ("tandem_ms", "rival_ms", "speed"))),
+                *(case.name, rival, *(f"{it[key]:.3f}" for key in ("tandem_ms", "dlpack_ms", "rival_ms", "speed"))),
                 *(str(TARGETS[rival]), f"{it['error']:.1e}", f"{results[case]['load_s']:.1f}"),
             ]
             for case, rival, it in timed
         ]
         details += [SPEEDS, table(header, rows)]
     return Outcome(
-        status_of(failed=faults, unfinished=is_unfinished(runs) or lost, slow=slow),
+        status_of(failed=faults, unfinished=is_unfinished(runs), slow=slow or lost),
         summary,
         details,
         {"cases": {case.name: it for case, it in results.items()}, "profiles": profiles or []},
@@ -129,6 +161,8 @@ def race_eager(machine: Machine) -> Outcome:
 
 
 def race_compiled(machine: Machine) -> Outcome:
+    with machine.part_of_the_time(0.5):  # This only fills the compiler's cache on disk, for all cases at once.
+        machine.run_all({case.name: worker(machine, case, "compiled") for case in machine.cases})
     return race(machine, ["compiled", "tensorrt"])
 
 
@@ -151,15 +185,20 @@ def check_splits(machine: Machine) -> Outcome:
         "auto, with room for half the weights": ["--place", "auto", "--devices", "cpu,cuda", "--budget", half],
     }
     times = {}
-    for name, options in splits.items() if profiles else []:
-        commands = {"check": [], "plan": ["--json"], "bench": ["--json", "--runs", "2" if machine.rehearsal else "50"]}
-        done = {
-            command: machine.run(machine.tandem(command, model, "--costs", costs, *options, *own, seconds=120))
-            for command, own in commands.items()
-        }
-        runs |= {f"{command} with {name}": run for command, run in done.items()}
-        if all(run.status == 0 for run in done.values()):
-            times[name] = report_of(done["plan"])["predicted_ms"], report_of(done["bench"])["median_ms"]
+
+    def job(command: str, name: str, *own: str) -> tuple[str, Job]:
+        return f"{command} with {name}", machine.tandem(
+            command, model, "--costs", costs, *splits[name], *own, seconds=90
+        )
+
+    names = list(splits) if profiles else []
+    runs |= machine.run_all(dict(it for name in names for it in (job("check", name), job("plan", name, "--json"))))
+    for name in names:
+        label, timed = job("bench", name, "--json", "--runs", "2" if machine.rehearsal else "50")
+        runs[label] = machine.run(timed)
+        checked, planned = runs[f"check with {name}"], runs[f"plan with {name}"]
+        if all(run.status == 0 for run in (checked, planned, runs[label])):
+            times[name] = report_of(planned)["predicted_ms"], report_of(runs[label])["median_ms"]
 
     errors = {name: abs(predicted / measured - 1) for name, (predicted, measured) in times.items()}
     summary, details = f"{len(times)} of {len(splits)} placements gave the CPU's answers.", failures(runs)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from gpu_check.machine import Job, Machine, Run, failures, find_sanitizer
+from gpu_check.machine import Job, Machine, Run, cut_short, failures, find_sanitizer
 from gpu_check.report import Outcome, status_of, table
 
 ALL_SKIPPED = 4  # Catch2's exit status.
@@ -12,7 +12,7 @@ MODES = ("fp32", "tf32", "fp16", "a float16 file", "a bfloat16 file")  # As test
 
 
 def find_gpu(machine: Machine) -> Outcome:
-    devices = machine.run(machine.tandem("devices", seconds=60))
+    devices = machine.run(machine.tandem("devices", seconds=120))
     details = [devices.excerpt()]
     first = re.search(r"cuda:0 +(available|missing) +([^;\n]+)(.*)", devices.output)
     if first is None:
@@ -38,7 +38,7 @@ def run_jobs(machine: Machine, what: str, jobs: Mapping[str, Job]) -> Outcome:
     return Outcome(
         status_of(failed=faults, unfinished=any(run.status == "unfinished" for run in runs.values())),
         f"Of {what}, {counts}.",
-        [*faults, table(["Case", "Outcome", "Seconds"], rows)],
+        [*faults, *cut_short(runs), table(["Case", "Outcome", "Seconds"], rows)],
     )
 
 
@@ -55,7 +55,7 @@ def run_tests(machine: Machine) -> Outcome:
 
     def job(name: str, **variables: str) -> Job:
         escaped = re.sub(r"([][,\\])", r"\\\1", name)
-        return machine.test("test_cuda", escaped, "--abortx", "10", seconds=240, under=(), **variables)
+        return machine.test("test_cuda", escaped, "--abortx", "10", seconds=120, under=(), **variables)
 
     jobs = {name: job(name) for name in list_tests(machine, "[conformance]")}
     for name in list_tests(machine, "[modes]"):  # Their kernels take long to compile.
@@ -67,14 +67,14 @@ def run_tests(machine: Machine) -> Outcome:
 def run_onnx_tests(machine: Machine) -> Outcome:
     tags = {"ONNX's node tests": "[backend]", "the pitfalls": "[pitfalls]", "others of their kinds": "[kinds]"}
     jobs = {
-        name: machine.test("test_onnx", f"{tag}[device]", seconds=400, TANDEM_TEST_DEVICE="cuda")
+        name: machine.test("test_onnx", f"{tag}[device]", seconds=200, TANDEM_TEST_DEVICE="cuda")
         for name, tag in tags.items()
     }
     return run_jobs(machine, "the suites of ONNX files", jobs)
 
 
 def check_python(machine: Machine) -> Outcome:
-    return run_jobs(machine, "the checks of PyTorch's tensors", {"tensors": machine.python("tensors", seconds=120)})
+    return run_jobs(machine, "the checks of PyTorch's tensors", {"tensors": machine.python("tensors", seconds=60)})
 
 
 def sanitize(machine: Machine) -> Outcome:

@@ -17,7 +17,7 @@ import torch
 import tandem
 from gpu_check import networks
 from gpu_check.cases import CASES
-from gpu_check.engines import Engine, median_ms, pytorch_engine, tandem_engine, tensorrt_engine
+from gpu_check.engines import Engine, dlpack_engine, median_ms, pytorch_engine, tandem_engine, tensorrt_engine
 from gpu_check.networks import Tensors
 
 ROUNDS = 6
@@ -38,14 +38,17 @@ def error_of_replay(engine: Engine, expected: Tensors) -> float:
     return max(first, relative_error(engine(), expected))
 
 
-def race(ours: Engine, theirs: Engine, rehearsal: bool) -> dict[str, float]:
+def race(ours: Engine, handing_over: Engine, theirs: Engine, rehearsal: bool) -> dict[str, float]:
     rounds, runs = (1, 1) if rehearsal else (ROUNDS, RUNS)
-    times: dict[Engine, list[float]] = {ours: [], theirs: []}
+    times: dict[Engine, list[float]] = {ours: [], handing_over: [], theirs: []}
     for number in range(rounds):
-        for engine in (ours, theirs) if number % 2 else (theirs, ours):
+        for engine in list(times)[:: 1 if number % 2 else -1]:
             times[engine].append(median_ms(engine, runs))
-    speed = statistics.median(b / a for a, b in zip(times[ours], times[theirs], strict=True))
-    return {"tandem_ms": statistics.median(times[ours]), "rival_ms": statistics.median(times[theirs]), "speed": speed}
+    dlpack_ms = statistics.median(times[handing_over])
+    own = [ms - dlpack_ms for ms in times[ours]]
+    speed = statistics.median(b / a for a, b in zip(own, times[theirs], strict=True))
+    medians = {"tandem_ms": statistics.median(own), "rival_ms": statistics.median(times[theirs])}
+    return medians | {"dlpack_ms": dlpack_ms, "speed": speed}
 
 
 def main() -> None:
@@ -82,7 +85,8 @@ def main() -> None:
                 theirs = tensorrt_engine(importlib.import_module(name), file, on_device, expected, case.precision)
             else:
                 continue
-            result["rivals"][name] = {"error": relative_error(theirs(), expected)} | race(ours, theirs, args.rehearse)
+            times = race(ours, dlpack_engine(model, on_device, ours()), theirs, args.rehearse)
+            result["rivals"][name] = times | {"error": relative_error(theirs(), expected)}
         except tandem.Error:
             raise
         except Exception as error:  # A rival's fault is not Tandem's.

@@ -35,7 +35,8 @@ std::string nvrtc_version() {
 }  // namespace
 
 void prepare_libraries() {
-  // The builds for CUDA 12 and 13 have one name, so the process has whichever it loaded first.
+  // The builds for CUDA 12 and 13 have one name, so the process has whichever it loaded first. The version
+  // needs no check of its own: the name fixes the major one, and the frontend adapts to the minor.
   if (const std::size_t built_for = cudnnGetCudartVersion(); built_for / 1000 != CUDART_VERSION / 1000) {
     throw Error(
         {.code = ErrorCode::device_unavailable,

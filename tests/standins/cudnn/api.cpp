@@ -28,7 +28,7 @@ struct Handle {
 
 struct BuiltPlan {
   int gpu = 0;
-  std::vector<cudnnBackendNumericalNote_t> notes = {};
+  bool tensor_cores = false;
   std::shared_ptr<const Plan> plan = {};  // Read when it first runs.
 };
 
@@ -100,14 +100,14 @@ std::int64_t get(Descriptor from, cudnnBackendAttributeName_t name, cudnnBackend
   return count;
 }
 
-std::vector<cudnnBackendNumericalNote_t> notes_of(Descriptor configuration) {
+bool uses_tensor_cores(Descriptor configuration) {
   Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&engine));
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(
       get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), notes.data()));
   succeed(REAL(cudnnBackendDestroyDescriptor)(engine));
-  return notes;
+  return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
 }
 
 std::string json_of(Descriptor plan) {
@@ -130,7 +130,7 @@ void observe(Descriptor descriptor, cudnnBackendAttributeName_t name, std::int64
   } else if (name == CUDNN_ATTR_VARIANT_PACK_WORKSPACE) {
     state().packs[descriptor].workspace = elements<void*>(values, count).at(0);
   } else if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
-    state().plans[descriptor] = {current_gpu(), notes_of(elements<Descriptor>(values, count).at(0))};
+    state().plans[descriptor] = {current_gpu(), uses_tensor_cores(elements<Descriptor>(values, count).at(0))};
   } else if (name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH) {
     static const Descriptor gpu = describe_gpu();
     succeed(REAL(cudnnBackendSetAttribute)(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR,
@@ -197,11 +197,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, Descriptor plan, Descrip
     require(state().plans.contains(plan) && state().packs.contains(pack), "the plan or the variant pack is unknown");
     BuiltPlan& built = state().plans.at(plan);
     require(built.gpu == current_gpu(), "the plan was built while another GPU was current");
-    const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(built.notes, note) > 0; };
-    require(!has(CUDNN_NUMERICAL_NOTE_FFT) && !has(CUDNN_NUMERICAL_NOTE_WINOGRAD),
-            "this engine spreads an extreme pixel");
-    if (!built.plan)
-      built.plan = std::make_shared<Plan>(read_plan(json_of(plan), has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)));
+    if (!built.plan) built.plan = std::make_shared<Plan>(read_plan(json_of(plan), built.tensor_cores));
     std::int64_t workspace_bytes = 0;
     get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace_bytes);
     const cudaError_t status =
@@ -219,7 +215,15 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, De
 cudnnStatus_t cudnnBackendGetAttribute(Descriptor descriptor, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, std::int64_t room, std::int64_t* count,
                                        void* values) {
-  return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+  // The described H100 has no such engine, so a test may have all claim to be one.
+  const char* pretended =
+      name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE ? std::getenv("TANDEM_STANDIN_ENGINES_USE") : nullptr;
+  if (pretended == nullptr || *pretended == '\0')
+    return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+  const auto note = std::string_view(pretended) == "FFT" ? CUDNN_NUMERICAL_NOTE_FFT : CUDNN_NUMERICAL_NOTE_WINOGRAD;
+  if (count != nullptr) *count = 1;
+  if (values != nullptr) *static_cast<cudnnBackendNumericalNote_t*>(values) = note;
+  return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnBackendFinalize(Descriptor descriptor) { return REAL(cudnnBackendFinalize)(descriptor); }

@@ -149,7 +149,7 @@ PlanNode read_pointwise(Fields& fields) {
       "pointwiseMode", {{"CUDNN_POINTWISE_ADD", std::plus()},
                         {"CUDNN_POINTWISE_SUB", std::minus()},
                         {"CUDNN_POINTWISE_MUL", std::multiplies()},
-                        {"CUDNN_POINTWISE_DIV", std::divides()},
+                        {"CUDNN_POINTWISE_DIV", [](double x, double sum) { return sum == 0 ? 0 : x / sum; }},
                         {"CUDNN_POINTWISE_IDENTITY", [](double x, double) { return x; }},
                         {"CUDNN_POINTWISE_EXP", [](double x, double) { return std::exp(x); }},
                         {"CUDNN_POINTWISE_LOG", [](double x, double) { return std::log(x); }},
@@ -168,7 +168,9 @@ PlanNode read_reduction(Fields& fields, const Plan& plan) {
       fields.one_of<bool>("reductionOp", {{"CUDNN_REDUCE_TENSOR_ADD", true}, {"CUDNN_REDUCE_TENSOR_MAX", false}});
   const Uid y = fields.uid("Y");
   return {y, [sums, x = fields.uid("X"), shape = plan.tensors.at(y).shape](const Values& values) {
-            return sums ? reduce(values.at(x), shape, 0, std::plus()) : reduce(values.at(x), shape, -infinity, greater);
+            if (sums) return reduce(values.at(x), shape, 0, std::plus());
+            // Only attention reduces and divides. Its real kernels give zeros for a row that is all minus infinity.
+            return reduce(values.at(x), shape, std::numeric_limits<float>::lowest(), greater);
           }};
 }
 
