@@ -81,11 +81,11 @@ LibraryFile::LibraryFile(Bytes bytes, const std::string& name) : bytes_(std::mov
     embedded_ = read_embedded(blob);
     break;  // A library has one, and any number of symbols could name it.
   }
-  leave_file();
+  detach_from_file();
 }
 
 // The embedded modules have been read. Their place in the copy is never touched, and so takes no memory.
-void LibraryFile::leave_file() {
+void LibraryFile::detach_from_file() {
   const std::string_view file = bytes_.view;
   const std::shared_ptr<char> copy(static_cast<char*>(std::calloc(file.size(), 1)), std::free);
   if (!copy) throw std::bad_alloc();

@@ -44,7 +44,7 @@ class LibraryFile {
     bool is_function() const { return entry.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(entry.st_info) == STT_FUNC; }
   };
 
-  void leave_file();
+  void detach_from_file();
 
   // The parts of `bytes` before and after the embedded modules.
   std::array<std::string_view, 2> around_blob(std::string_view bytes) const;

@@ -12,7 +12,13 @@ namespace {
 
 cpu::Tuning each_tuning() {
   const std::size_t index = GENERATE(range(std::size_t{0}, cpu::simd::supported_routines().size()));
+
+#ifdef __SANITIZE_ADDRESS__
+  const int threads = index == 0 ? 3 : 1;  // Sanitizers make each run many times slower.
+#else
   const int threads = GENERATE(1, 3);
+#endif
+
   return {.threads = threads, .routines = &cpu::simd::supported_routines()[index]};
 }
 
