@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "graph/flops.h"
 #include "kernels/cpu/tiled/row_stage.h"
 #include "kernels/cpu/tiled/tiled.h"
 
@@ -151,6 +152,17 @@ std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tu
   if (!layers) return std::nullopt;
   KernelChoice choice{.name = "tiled:rows", .outputs = {channels_last(group.back().outputs[0].shape())}};
   choice.kernel = stateless(Pipeline(choice, joined->parts, *layers, tuning));
+  constexpr double flops_of_a_pools_tap = 8;
+  double operations = 0;
+  double flops = 0;
+  for (const Call& call : group) {
+    operations += flops_of(call);
+    const Ints window = call.is("MaxPool") ? call.attrs.integers("kernel_shape") : Ints();
+    flops += window.empty()
+                 ? flops_of(call)
+                 : flops_of_a_pools_tap * static_cast<double>(window[0] * window[1] * call.outputs[0].type.count());
+  }
+  choice.slowdown = flops / operations;
   return choice;
 }
 

@@ -65,7 +65,9 @@ void add_reduction(PassBuilder& builder, Reduce::Kind kind, const View& input, c
                       kind,
                       arithmetic,
                       epsilon};
-  builder.add(reduce, output.count(), row.count() * (kind >= Reduce::Kind::log_sum_exp ? library_function_cost : 1));
+  const int finishing = kind >= Reduce::Kind::l2 ? 16 : 0;  // A root or a logarithm.
+  builder.add(reduce, output.count(),
+              row.count() * (kind >= Reduce::Kind::log_sum_exp ? library_function_cost : 1) + finishing);
 }
 
 void build_reduction(PassBuilder& builder, const Call& call) {
