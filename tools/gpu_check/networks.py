@@ -123,7 +123,7 @@ class DecodingStep(Encoder):
 def build(name: str, batch: int, small: bool) -> tuple[nn.Module, Tensors]:
     """The same network and inputs in every process."""
     torch.manual_seed(0)
-    network = {"resnet50": ResNet50, "encoder": Encoder, "decoder": DecodingStep}[name](small)
+    network: nn.Module = {"resnet50": ResNet50, "encoder": Encoder, "decoder": DecodingStep}[name](small)
     return network.eval().requires_grad_(False), network.inputs(min(batch, 2) if small else batch)
 
 

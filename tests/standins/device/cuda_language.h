@@ -50,5 +50,7 @@ T __shfl_down_sync(unsigned mask, T value, int distance) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-// A kernel declares its dynamic shared memory by this name.
+// A kernel with C linkage declares its dynamic shared memory by this name.
+extern "C" {
 inline thread_local float dynamic_shared[tandem::standin::largest_shared_bytes / sizeof(float)];
+}
