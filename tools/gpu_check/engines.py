@@ -26,6 +26,16 @@ def median_ms(engine: Engine, runs: int) -> float:
     return statistics.median(times)
 
 
+def timeline(engine: Engine) -> list[tuple[str, float, float]]:
+    """Each kernel and copy of one run: its name, and its start and length in microseconds."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        for _ in range(2):  # The first run under a profiler is slow.
+            engine()
+    on_gpu = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    second = sorted(on_gpu, key=lambda event: event.time_range.start)[len(on_gpu) // 2 :]
+    return [(it.name, it.time_range.start - second[0].time_range.start, it.time_range.elapsed_us()) for it in second]
+
+
 def tandem_engine(model: tandem.Model, inputs: Tensors, expected: Tensors) -> Engine:
     given = {f"input{index}": tensor for index, tensor in enumerate(inputs)}
     named = {spec.name: given[spec.name] for spec in model.inputs}

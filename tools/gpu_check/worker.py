@@ -17,7 +17,15 @@ import torch
 import tandem
 from gpu_check import networks
 from gpu_check.cases import CASES
-from gpu_check.engines import Engine, dlpack_engine, median_ms, pytorch_engine, tandem_engine, tensorrt_engine
+from gpu_check.engines import (
+    Engine,
+    dlpack_engine,
+    median_ms,
+    pytorch_engine,
+    tandem_engine,
+    tensorrt_engine,
+    timeline,
+)
 from gpu_check.networks import Tensors
 
 ROUNDS = 6
@@ -77,6 +85,7 @@ def main() -> None:
     result |= {"captured_graphs": model.captured_graphs, "plan": json.loads(model.plan().to_json())}
     args.result.write_text(json.dumps(result))
 
+    raced: dict[str, Engine] = {}
     for name in args.rivals:
         try:
             if name != "tensorrt":
@@ -87,12 +96,17 @@ def main() -> None:
                 continue
             times = race(ours, dlpack_engine(model, on_device, ours()), theirs, args.rehearse)
             result["rivals"][name] = times | {"error": relative_error(theirs(), expected)}
+            raced[name] = theirs
         except tandem.Error:
             raise
         except Exception as error:  # A rival's fault is not Tandem's.
             traceback.print_exc()
             result["rivals"][name] = {"failure": repr(error)[:300]}
         result["error"] = max(result["error"], relative_error(ours(), expected))
+        args.result.write_text(json.dumps(result))
+
+    if raced and not args.rehearse:  # Last, because a profiler slows every later launch.
+        result["timelines"] = {name: timeline(engine) for name, engine in {"tandem": ours, **raced}.items()}
         args.result.write_text(json.dumps(result))
 
 
