@@ -100,6 +100,7 @@ std::string to_string(const Shape& shape) {
 std::string to_string(const TensorType& type) { return concat(type.dtype, type.shape); }
 
 std::string to_string(const InputSpec& spec) {
+  if (!spec.has_rank) return concat(spec.dtype, "[...]");
   std::vector<std::string> sizes;
   for (const Dim& dim : spec.dims) {
     const std::string free_size = dim.symbol.empty() ? "?" : printable(dim.symbol);

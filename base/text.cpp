@@ -122,7 +122,9 @@ const std::string* find_nearest(std::string_view word, const std::vector<std::st
   std::size_t limit = std::max<std::size_t>(2, wanted.size() / 3) + 1;
   for (const std::string& candidate : known) {
     const std::size_t distance = edit_distance(wanted, lower_case(candidate.substr(0, longest_compared)), limit);
-    if (distance < limit && distance < std::max(wanted.size(), candidate.size())) {
+    // Two short words that share half of their letters are different words, unless only the order differs.
+    if (distance < limit && (2 * distance < std::max(wanted.size(), candidate.size()) ||
+                             std::ranges::is_permutation(wanted, lower_case(candidate)))) {
       limit = distance;
       nearest = &candidate;
     }

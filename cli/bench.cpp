@@ -13,6 +13,7 @@
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/auto_place/trial.h"
 #include "runtime/compile/loader.h"
+#include "runtime/execute/sample_run.h"
 #include "runtime/measure/profiler.h"
 #include "runtime/measure/sweep.h"
 
@@ -85,9 +86,10 @@ void bench_once(const Request& request) {
 }
 
 void bench_sweep(const Request& request) {
-  const Graph graph = load_model(request.model, request.options, Purpose::run);
+  Graph graph = load_model(request.model, request.options, Purpose::run);
   RunInputs given(graph, request, MissingInputs::make_random);
   const std::vector<Tensor>& inputs = given.tensors();
+  graph = with_sample(std::move(graph), given.sized_options());
   const Compiler compiler = compile(graph, given.sized_options());
   note_all(compiler.placement().notes);
 
@@ -96,8 +98,10 @@ void bench_sweep(const Request& request) {
   std::optional<Timing> timing;
   if (!request.output.empty() || (shows_timing && can_run(compiler))) {
     Benchmark benchmark([&] {
-      return std::make_shared<const Program>(load_model(request.model, request.options, Purpose::run),
-                                             compiler.options());
+      Graph fresh = load_model(request.model, request.options, Purpose::run);
+      fresh = fresh.with_inputs(given.optional_names());
+      fresh.sample = graph.sample;
+      return std::make_shared<const Program>(std::move(fresh), compiler.options());
     });
     timing = benchmark.run(request, inputs, repeats);
   }

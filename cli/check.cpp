@@ -111,7 +111,7 @@ void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const 
 }  // namespace
 
 Status check_command(const Request& request) {
-  const Graph graph = load_graph(request.model);
+  Graph graph = load_graph(request.model);
   RunInputs given(graph, request, MissingInputs::make_random);
   const auto placed = std::make_shared<const Program>(graph, given.load_options());
   const Compiler& compiler = placed->compiler();

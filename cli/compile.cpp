@@ -4,10 +4,12 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
+#include "cli/inputs.h"
 #include "formats/model_file.h"
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/loader.h"
+#include "runtime/execute/sample_run.h"
 
 namespace tandem {
 namespace {
@@ -27,7 +29,8 @@ Status compile_command(const Request& request) {
   check_destinations(request);
   Graph graph = load_graph(request.model);
   refuse_tvm_options(request.options, graph.source);
-  const Compiler compiler = compile(std::move(graph), request.options);
+  const Options options = request.inputs.empty() ? request.options : RunInputs(graph, request, MissingInputs::make_random).sampled_options();
+  const Compiler compiler = compile(with_sample(std::move(graph), options), options);
   note_all(compiler.placement().notes);
   if (!request.options.budgets.empty()) {
     const auto is_fixed = [](const InputSpec& spec) { return fixed_type(spec).has_value(); };

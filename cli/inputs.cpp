@@ -70,7 +70,7 @@ void check_fits(const InputSpec& spec, const Tensor& tensor) {
     throw bad_argument(concat("it is ", tensor.type(), ", but input ", quote(spec.name), " is ", spec),
                        concat("save the tensor as ", spec.dtype));
   }
-  fix_sizes({spec}, {{spec.name, tensor.shape()}});
+  check_shape(spec, tensor.shape());
 }
 
 void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>& inputs) {
@@ -85,6 +85,9 @@ void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>&
 
 TensorType choose_type(const InputSpec& spec) {
   if (const std::optional<TensorType> fixed = fixed_type(spec)) return *fixed;
+  if (!spec.has_rank) {
+    throw bad_argument(concat("input ", quote(spec.name), " declares no shape"), "give it a file, or a shape, as with " + shape_options_for({spec}));
+  }
   TensorType type{spec.dtype};
   for (const Dim& dim : spec.dims) type.shape.push_back(dim.size >= 0 ? dim.size : 1);
   note(concat("input ", quote(spec.name), " is ", spec, ", taken as ", type, "; --shape sets other sizes"));
@@ -115,23 +118,37 @@ std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std
   return inputs;
 }
 
+std::vector<std::string> optional_inputs_given(const Graph& graph, const Request& request) {
+  std::vector<std::string> given;
+  for (const InputSpec& spec : graph.optional_inputs) {
+    const auto names_it = [&](const std::string& argument) { return argument.starts_with(spec.name + '='); };
+    if (std::ranges::any_of(request.inputs, names_it)) given.push_back(spec.name);
+  }
+  return given;
+}
+
 }  // namespace
 
-RunInputs::RunInputs(const Graph& graph, const Request& request, MissingInputs missing)
-    : request_(request),
-      missing_(missing),
-      specs_(located([&] { return graph.source; },
-                     [&] { return fix_sizes(graph.input_specs, request.options.shapes); })) {}
+RunInputs::RunInputs(Graph& graph, const Request& request, MissingInputs missing)
+    : request_(request), missing_(missing), optional_names_(optional_inputs_given(graph, request)) {
+  if (!optional_names_.empty()) graph = graph.with_inputs(optional_names_);
+  specs_ = located([&] { return graph.source; }, [&] { return fix_sizes(graph.input_specs, request.options.shapes); });
+}
 
 const std::vector<Tensor>& RunInputs::tensors() {
   if (!tensors_) tensors_ = gather_inputs(specs_, request_.inputs, missing_);
   return *tensors_;
 }
 
-Options RunInputs::sized_options() {
+Options RunInputs::sampled_options() {
   Options options = request_.options;
-  for (std::size_t index = 0; index < specs_.size(); ++index)
-    options.shapes[specs_[index].name] = tensors()[index].shape();
+  for (std::size_t index = 0; index < specs_.size(); ++index) options.sample_inputs[specs_[index].name] = tensors()[index];
+  return options;
+}
+
+Options RunInputs::sized_options() {
+  Options options = sampled_options();
+  for (const auto& [name, tensor] : options.sample_inputs) options.shapes[name] = tensor.shape();
   return options;
 }
 

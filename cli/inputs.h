@@ -16,13 +16,19 @@ enum class MissingInputs { refuse, make_random };
 // The tensors that a command gives a model, from arguments of the form NAME=FILE or FILE. Made when first needed.
 class RunInputs {
  public:
-  RunInputs(const Graph& graph, const Request& request, MissingInputs missing);
+  // Those of the graph's optional inputs that the request gives become inputs of it.
+  RunInputs(Graph& graph, const Request& request, MissingInputs missing);
+
+  const std::vector<std::string>& optional_names() const { return optional_names_; }
 
   // One for each of the model's inputs, checked against it.
   const std::vector<Tensor>& tensors();
 
-  // The request's options, with every size fixed to that of the tensors.
+  // The request's options, with the tensors as their sample, and every size fixed to theirs.
   Options sized_options();
+
+  // The same with the sizes left free.
+  Options sampled_options();
 
   // Those to load the model with: a search must know the sizes that will run.
   Options load_options() { return request_.options.place_auto ? sized_options() : request_.options; }
@@ -30,6 +36,7 @@ class RunInputs {
  private:
   const Request& request_;
   MissingInputs missing_;
+  std::vector<std::string> optional_names_;
   std::vector<InputSpec> specs_;
   std::optional<std::vector<Tensor>> tensors_;
 };

@@ -40,14 +40,14 @@ void add_model(CLI::App& command, Request& request) {
   };
   add("device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N");
   add("place", "PATTERN=DEV|auto",
-      "Pin nodes by a glob on their names, or by op:NAME; the last match wins. auto finds the fastest split");
+      "Pin nodes by a glob on their names or modules, or by op:NAME; the last match wins. auto finds the fastest split");
   add("devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use");
   add("budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB");
   command.add_option("--costs", options.costs, "Predict times from this file, which tandem profile wrote")
       ->type_name("FILE");
   add("remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim");
   add("storage", "keep|replan", "Keep the file's storage ids (the default), or discard them");
-  add("shape", "NAME=1x3x224x224", "Fix the free sizes of an input");
+  add("shape", "NAME=1x3x224x224", "Fix the shape of an input, or of all that match a glob, or a size by its name: batch=1");
   add("precision", "fp32|tf32|fp16", "Keep strict float32 (the default), or use a GPU's tensor cores");
   add("threads", "N", "CPU threads; 0, the default, takes the cores that are allowed");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");
@@ -74,12 +74,15 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   add_inputs(run, request);
   run.add_option("--output-dir", request.output, "Write the outputs to DIR/output_K.npy")->type_name("DIR");
 
-  CLI::App& plan = add("plan", plan_command, "Show devices with reasons, copies and memory, without running");
+  CLI::App& plan = add("plan", plan_command, "Show devices with reasons, copies and memory; needs no GPU");
+  add_inputs(plan, request);
+  plan.add_flag("--all-nodes", request.all_nodes, "List every node, also of a large model");
   plan.add_flag("--json", request.json, "Print JSON");
   plan.add_option("--html", request.html, "Draw the plan on one self-contained page")->type_name("FILE");
   plan.add_option("--dot", request.dot, "Write the placed graph for Graphviz")->type_name("FILE");
 
   CLI::App& compile = add("compile", compile_command, "Save a folded graph with its devices and copies written out");
+  add_inputs(compile, request);
   compile.add_option("-o,--output", request.output, "The graph to write; its weights go beside it")
       ->required()
       ->type_name("OUT.json");

@@ -36,7 +36,7 @@ Status profile_command(const Request& request) {
   Request renewing = request;
   renewing.options.costs.clear();  // It may write the cost file that it reads, to keep an absent device's figures.
   check_destinations(renewing);
-  const Graph graph = load_model(request.model, request.options, Purpose::run);
+  Graph graph = load_model(request.model, request.options, Purpose::run);
   RunInputs inputs(graph, request, MissingInputs::make_random);
   const MeasuredCosts measured = [&] {
     ProgressBar bar;

@@ -13,6 +13,9 @@
 
 namespace tandem {
 
+// Stands for the shape of an input that has no rank.
+inline constexpr std::string_view any_shape = "...";
+
 inline constexpr std::string_view graph_format = "tandem-graph";
 inline constexpr std::int64_t graph_version = 1;
 inline constexpr std::int64_t oldest_graph_opset = 21;

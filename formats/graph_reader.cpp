@@ -63,7 +63,11 @@ auto read_list(const Json& list, const Read& read) {
 
 InputSpec read_input(const Json& input) {
   input.allow_keys({"name", "dtype", "shape"});
-  return {input.at("name").text(), read_dtype(input), read_list(input.at("shape"), read_dim)};
+  InputSpec spec{input.at("name").text(), read_dtype(input)};
+  const Json& shape = input.at("shape");
+  spec.has_rank = !shape.is(Json::Kind::text) || shape.text() != any_shape;
+  if (spec.has_rank) spec.dims = read_list(shape, read_dim);
+  return spec;
 }
 
 OutputSpec read_declared_output(const Json& output) {

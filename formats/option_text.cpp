@@ -38,7 +38,7 @@ std::vector<std::string_view> list_of(std::string_view word, std::string_view se
 void set_shape(Options& options, const std::string& word) {
   const std::size_t equals = word.rfind('=');
   if (equals == std::string::npos || equals == 0) {
-    throw bad_word(word, "an input's shape", "write NAME=SIZES, as in x=1x3x224x224");
+    throw bad_word(word, "an input's shape", "write NAME=SIZES, as in x=1x3x224x224 or batch=1");
   }
   Shape shape;
   if (const std::string sizes = word.substr(equals + 1); !sizes.empty()) {

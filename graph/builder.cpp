@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "graph/inputs.h"
+#include "graph/modules.h"
 
 namespace tandem {
 namespace {
@@ -37,7 +38,7 @@ void refuse_unknown_operators(const GraphBuilder& file) {
       entries.push_back(concat("and ", users.size() - entries.size(), " others"));
       break;
     }
-    const std::string* nearest = find_nearest(op, known);
+    const std::string* nearest = file.is_written_by_hand ? find_nearest(op, known) : nullptr;
     entries.push_back(concat(printable(op), " (node ", quote(nodes.front()->name),
                              nodes.size() > 1 ? concat(" and ", nodes.size() - 1, " more") : "",
                              nearest != nullptr ? concat("; did you mean ", *nearest, '?') : "", ')'));
@@ -75,6 +76,7 @@ class Resolver {
     graph_.fallback_device = file.fallback_device;
     graph_.notes = file.notes;
     graph_.declared_outputs = file.declared_outputs;
+    graph_.optional_inputs = file.optional_inputs;
   }
 
   Graph resolve() && {
@@ -85,6 +87,7 @@ class Resolver {
     graph_.nodes.resize(file_.nodes.size());
     for_each_node(&Resolver::define_node);
     for_each_node(&Resolver::connect_node);
+    name_modules();
     in_file([&] {
       if (file_.outputs.empty()) throw Error({.cause = "the graph has no outputs", .mend = "list at least one"});
       for (const std::string& name : file_.outputs) graph_.outputs.push_back(find(name, "the output "));
@@ -166,6 +169,19 @@ class Resolver {
       node.inputs.push_back(name.empty() ? no_value : find(name, "its input "));
     drop_trailing_gaps(node.inputs);
     check_arity(node.inputs, node.op->inputs, "input");
+  }
+
+  // A node that a loader added is in the module of the node that it serves.
+  void name_modules() {
+    std::unordered_map<std::string_view, const NodeSpec*> by_name;
+    if (std::ranges::any_of(file_.nodes, [](const NodeSpec& spec) { return !spec.placed_with.empty(); })) {
+      for (const NodeSpec& spec : file_.nodes) by_name[spec.name] = &spec;
+    }
+    for (std::size_t index = 0; index < file_.nodes.size(); ++index) {
+      const NodeSpec* spec = &file_.nodes[index];
+      if (spec->module.empty() && !spec->placed_with.empty() && by_name.contains(spec->placed_with)) spec = by_name.at(spec->placed_with);
+      graph_.nodes[index].module = spec->module.empty() ? module_in_name(spec->name) : spec->module;
+    }
   }
 
   std::vector<std::vector<int>> nodes_by_storage_id() const {

@@ -23,6 +23,7 @@ struct NodeSpec {
   std::vector<std::optional<std::int64_t>> storage_ids = {};  // None, or one per output.
   std::string placed_with = {};                               // As in Node.
   std::shared_ptr<const Operator> own_operator = {};          // Takes the place of `op`.
+  std::string module = {};                                    // If empty, it is read from the name.
 };
 
 // What every loader fills in, in file order.
@@ -35,6 +36,8 @@ struct GraphBuilder {
   std::optional<DeviceId> fallback_device = {};
   std::vector<std::string> notes = {};
   std::vector<OutputSpec> declared_outputs = {};  // As in Graph.
+  std::vector<InputSpec> optional_inputs = {};    // Each names one of `constants`.
+  bool is_written_by_hand = true;                 // So an unknown operator may be a slip for a known one.
 
   // Asked for each name that nothing above defines; answers a default-constructed Tensor if it has none.
   std::function<Tensor(const std::string&)> find_weight = {};

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/text.h"
+#include "graph/inputs.h"
 
 namespace tandem {
 
@@ -8,8 +9,33 @@ std::string Graph::locate(const Node& node) const {
   return concat(source, source.empty() ? "" : ", ", "node ", quote(node.name), " (", node.op->name, ')');
 }
 
+Graph Graph::with_inputs(const std::vector<std::string>& names) const {
+  Graph graph = *this;
+  graph.sample.clear();
+  const InputFinder finder(optional_inputs);
+  for (const std::string& name : names) {
+    graph.input_specs.push_back(optional_inputs[finder.index_of(name)]);
+    const auto value = std::ranges::find(graph.values, name, &Value::name);
+    value->constant = {};
+    graph.inputs.push_back(static_cast<ValueId>(value - graph.values.begin()));
+    std::erase_if(graph.optional_inputs, [&](const InputSpec& spec) { return spec.name == name; });
+  }
+  for (const Node& node : nodes) {
+    for (const ValueId output : node.outputs) {
+      if (output != no_value) graph.values[output].constant = {};
+    }
+  }
+  return graph;
+}
+
 bool Graph::is_evaluated(const Node& node) const {
   return std::ranges::all_of(node.outputs, [&](ValueId id) { return id == no_value || values[id].constant; });
+}
+
+bool Graph::has_variable_shape_input(const Node& node) const {
+  return std::ranges::any_of(node.op->shape_inputs, [&](std::size_t index) {
+    return index < node.inputs.size() && node.inputs[index] != no_value && !values[node.inputs[index]].constant;
+  });
 }
 
 std::vector<int> Graph::producers() const {

@@ -5,6 +5,7 @@
 #include <tandem/tensor.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,8 +33,16 @@ struct Node {
   std::optional<DeviceId> pin = {};
   // For a node that a loader added: the file's node whose device it takes unless it is pinned.
   std::string placed_with = {};
+  std::string module = {};  // See graph/modules.h.
 
   bool is_copy() const { return op->name == "Copy"; }
+};
+
+// What a stage was given in a sample run.
+struct SampledValue {
+  TensorType type;
+  Tensor elements = {};  // If they decide shapes.
+  bool absent = false;
 };
 
 // GraphBuilder checks it and puts it in order.
@@ -48,12 +57,20 @@ struct Graph {
   std::vector<std::shared_ptr<const Operator>> own_operators;  // Keeps alive those that are not built in.
   std::vector<std::string> notes;                              // What the loader has to tell the user.
   std::vector<OutputSpec> declared_outputs;                    // One for each output, if the file describes them.
+  std::vector<InputSpec> optional_inputs = {};                 // Constants, by name, that a run may replace.
+  std::map<std::pair<std::size_t, std::string>, SampledValue> sample = {};  // By stage and name. Usually empty.
+
+  // The same with these of its optional inputs added to its inputs, and nothing folded. Throws for another name.
+  Graph with_inputs(const std::vector<std::string>& names) const;
 
   // model.json, node "conv1" (Conv)
   std::string locate(const Node& node) const;
 
   // Whether all its outputs are constant already.
   bool is_evaluated(const Node& node) const;
+
+  // Whether an input that decides its shapes is not a constant.
+  bool has_variable_shape_input(const Node& node) const;
 
   // For each value, the index of the node that writes it, or no_node.
   std::vector<int> producers() const;

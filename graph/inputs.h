@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-using Shapes = std::map<std::string, Shape>;  // By input name.
+using Shapes = std::map<std::string, Shape>;  // By an input's name, a glob on those, or a size's name.
 
 // The input's type, if none of its sizes is free.
 std::optional<TensorType> fixed_type(const InputSpec& spec);
@@ -29,8 +29,14 @@ class InputFinder {
   std::map<std::string_view, std::size_t> indices_;
 };
 
-// Fixes the sizes of the named inputs, and with them every other axis that has one of their symbols. Throws for a
-// shape that the model does not allow.
+// Throws unless the input may have this shape.
+void check_shape(const InputSpec& spec, const Shape& shape);
+
+// Gives each input the shape under its name, or else under the longest glob that matches it. Any other free axis takes
+// the size that is given for its name, or else the one that its name has in the first of those inputs.
 std::vector<InputSpec> fix_sizes(std::vector<InputSpec> specs, const Shapes& shapes);
+
+// An example of the options that would fix the free sizes: "--shape batch=1 --shape sequence=128".
+std::string shape_options_for(const std::vector<InputSpec>& specs);
 
 }  // namespace tandem

@@ -59,6 +59,10 @@ class Expansion {
   // A constant for the caller to fill in before any use. One that is too large is refused before it takes memory.
   virtual Operand blank(const TensorType& type) { return constant(Tensor(type)); }
 
+  // In a model with free sizes, the same elements as a value that is not folded further. A mask or a table that is
+  // made from it is then computed in each run, and not stored for each set of shapes. Otherwise, the constant itself.
+  virtual Operand at_run_time(const Operand& constant) { return constant; }
+
   virtual std::vector<Operand> add(std::string_view op, std::vector<Operand> inputs, Attributes attrs,
                                    std::size_t output_count) = 0;
 

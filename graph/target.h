@@ -34,7 +34,8 @@ using Addresses = std::span<std::byte* const>;
 using Launch = std::function<void(Addresses)>;
 
 // Makes a Launch for one queue of one Session. Called from any thread; the planner only carries it.
-// Neither it nor its Launch may hold a constant's Tensor, so that weights can be let go once they are packed.
+// Neither it nor its Launch may hold a constant's Tensor, so that weights can be let go once they are packed. Nor may
+// they depend on the elements of a real constant that has several, since layers with other weights share it.
 using Kernel = std::function<Launch(Queue&)>;
 
 // A value as a kernel wants to read it. Unless it already lies so, the planner reorders it first, and for that the
@@ -95,6 +96,9 @@ class Target {
 
   // For a call that it does not keep whole: a note for the user, if that is a fall-back.
   virtual std::string note_on_parts(const Call& /*call*/) const { return {}; }
+
+  // Whether a kernel for attention takes long to make, and serves only one length. Lengths that vary are then padded.
+  virtual bool compiles_attention() const { return false; }
 
   // Whether float32 convolutions and matrix products are to run in float16. The planner then retypes activations, but
   // not constants: a call with a float16 output may have float32 constants.

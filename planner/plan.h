@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@
 namespace tandem {
 
 using DeviceBytes = std::map<DeviceId, std::size_t>;
+
+// A number or a kernel that may differ for other input shapes. It is an index into a SizeProgram.
+using Variable = int;
+inline constexpr Variable no_variable = -1;
 
 enum class Space {
   arena,   // `index` is into Plan::arenas.
@@ -35,6 +40,16 @@ struct ByteRange {
   int content = -1;
   // On a read: the step's first write may cover exactly these bytes. No other overlap within a step is allowed.
   bool may_overwrite = false;
+  Variable extent = no_variable;
+};
+
+// The part of a buffer that a ByteRange covers.
+struct Extent {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  std::size_t first_element = 0;
+
+  friend bool operator==(const Extent&, const Extent&) = default;
 };
 
 // The host has only a compute queue, which is the calling thread.
@@ -83,6 +98,7 @@ struct PlannedKernel {
   double slowdown = 1;
   std::string ops = "Reorder";  // The operators of its calls, as in "Conv+Relu".
   std::string engine = {};
+  Variable choice = no_variable;
 };
 
 struct Transfer {
@@ -94,11 +110,12 @@ struct Transfer {
 
 // A constant as a device holds it.
 struct Weight {
-  std::string name;
-  DeviceId device;
+  std::string name = {};
+  DeviceId device = {};
   std::vector<Tensor> sources;
   Packed packing;         // Without `fill`, the one source as it is.
   bool streamed = false;  // It waits in host memory that is page-locked for `device`, and only copies read it.
+  Variable variable = no_variable;
 
   DeviceId home() const { return streamed ? host_device : device; }
 };
@@ -125,12 +142,45 @@ struct Segment {
 
 inline Binding absent_binding(DeviceId device) { return {.type = {.shape = {0}}, .device = device, .absent = true}; }
 
-// Everything about a run of one stage with concrete shapes. When the last step has been issued, the host has waited for
-// all of them, and each output has been written whole, once.
-struct Plan {
+// The shapes that a run of one stage takes and gives, and the memory that it needs beside its weights.
+struct PlanSizes {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
-  std::vector<Arena> arenas;    // One per device, the host's first. That one is page-locked for the devices that copy.
+  std::vector<Arena> arenas;  // One per device, the host's first. That one is page-locked for the devices that copy.
+  DeviceBytes carried_bytes = {};  // Of the inputs and outputs that the Session holds, not the caller.
+  std::size_t constant_bytes = 0;  // Of the constants that were made on the host for these shapes.
+  std::size_t output_bytes = 0;    // Of the caller's outputs that Tandem allocates, on the host.
+};
+
+// A plan's memory layout without its sizes. Each arena has cuts, in order, and each buffer lies between two of them.
+// Buffers that the cuts keep apart stay apart, wherever the cuts are moved.
+struct RangeLayout {
+  struct Slot {
+    int first_cut = 0;
+    int end_cut = 0;
+    std::size_t offset = 0;  // In the plan, as are the bytes.
+    std::size_t bytes = 0;
+    Variable extent = no_variable;
+    int first_step = 0;
+    int end_step = 0;
+  };
+
+  struct Cuts {
+    std::size_t count = 1;
+    std::vector<int> contents = {};  // By their end cuts.
+    double slack = 1;                // The plan's arena over its live bytes.
+  };
+
+  std::vector<Cuts> arenas = {};
+  std::vector<Slot> slots = {};        // By ByteRange::content.
+  std::vector<Variable> extents = {};  // Those of all regions, sorted.
+};
+
+struct SizeProgram;
+
+// Everything about a run of one stage with concrete shapes. When the last step has been issued, the host has waited for
+// all of them, and each output has been written whole, once.
+struct Plan : PlanSizes {
   std::vector<QueueId> queues;  // The host's first.
   std::vector<Weight> weights;
   std::vector<PlannedKernel> kernels;
@@ -138,10 +188,11 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Segment> segments;
   int event_count = 0;
-  DeviceBytes carried_bytes = {};       // Of the inputs and outputs that the Session holds, not the caller.
-  std::size_t constant_bytes = 0;       // Of the constants that were made on the host for these shapes.
-  std::size_t output_bytes = 0;         // Of the caller's outputs that Tandem allocates, on the host.
+  int stage_count = 1;  // More only after append_stage.
   std::vector<std::string> notes = {};  // Each fall-back to a slower kernel, with its reason.
+  // Set if it also serves other input shapes, each through a Resizing.
+  std::shared_ptr<const SizeProgram> size_program = {};
+  RangeLayout range_layout = {};
 
   // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.
   std::size_t fault_count() const {
@@ -153,6 +204,29 @@ struct Plan {
     if (region.space == Space::arena) return arenas[index].device;
     if (region.space == Space::weight) return weights[index].home();
     return (region.space == Space::input ? inputs : outputs)[index].device;
+  }
+};
+
+// What differs from a plan when it runs with other input shapes. Its steps, queues and events stay as they are.
+struct Resizing : PlanSizes {
+  const RangeLayout* layout = nullptr;
+  std::vector<std::vector<std::size_t>> cuts;                // For each arena, their offsets.
+  std::vector<Extent> extents;                               // By ByteRange::extent.
+  std::vector<std::shared_ptr<const KernelChoice>> kernels;  // For each of the plan's, or null to use that.
+  std::map<int, Weight> weights;                             // Those that take the place of the plan's.
+
+  ByteRange resized(ByteRange region) const {
+    if (region.bytes == 0) return region;
+    const RangeLayout::Slot* slot = region.space == Space::arena ? &layout->slots[region.content] : nullptr;
+    if (region.extent != no_variable) {
+      region.offset = extents[region.extent].offset;
+      region.bytes = extents[region.extent].bytes;
+      region.first_element = extents[region.extent].first_element;
+    } else if (slot != nullptr) {
+      region.offset -= slot->offset;
+    }
+    if (slot != nullptr) region.offset += cuts[region.index][slot->first_cut];
+    return region;
   }
 };
 

@@ -10,4 +10,10 @@ namespace tandem {
 // made the plan.
 void verify(const Plan& plan, const DeviceBytes& budgets = {});
 
+// Proves that a plan is as safe for any sizes that fit between the cuts of its RangeLayout, wherever those lie.
+void verify_range(const Plan& plan);
+
+// For a plan that has passed verify_range: checks that these sizes do fit. It takes no longer than to read the steps.
+void verify(const Plan& plan, const Resizing& resizing, const DeviceBytes& budgets = {});
+
 }  // namespace tandem

@@ -29,12 +29,17 @@ void drop_repeats(std::vector<int>& sources) {
 class Draughtsman {
  public:
   Draughtsman(const Graph& graph, const Staging& staging, const Plan& plan)
-      : graph_(graph), staging_(staging), plan_(plan) {}
+      : graph_(graph), staging_(staging), plan_(plan) {
+    for (const Stage& stage : std::span(staging.stages).first(plan.stage_count)) {
+      for (const Stage::Input& input : stage.inputs) input_slots_.push_back(input.slot);
+      output_slots_.insert(output_slots_.end(), stage.outputs.begin(), stage.outputs.end());
+    }
+  }
 
   std::vector<Box> draw() && {
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) add_input(index);
     for (int index = 0; index < std::ssize(plan_.steps); ++index) add_step(index);
-    for (std::size_t index = 1; index < staging_.stages.size(); ++index) add_stage(staging_.stages[index]);
+    for (std::size_t index = plan_.stage_count; index < staging_.stages.size(); ++index) add_stage(staging_.stages[index]);
     for (int index = 0; index < std::ssize(graph_.outputs); ++index) add_output(index);
     type_outputs();
     attach_views();
@@ -55,7 +60,7 @@ class Draughtsman {
 
   int writer_of(const ByteRange& region) const {
     if (region.space == Space::weight) return no_box;
-    return region.space == Space::input ? box_at(of_slot_, region.index) : box_at(of_content_, region.content);
+    return region.space == Space::input ? box_at(of_slot_, input_slots_[region.index]) : box_at(of_content_, region.content);
   }
 
   Box describe_launch(const Step& step) const {
@@ -77,7 +82,7 @@ class Draughtsman {
     const int added = add(std::move(box));
     for (const ByteRange& write : step.writes) {
       of_content_[write.content] = added;
-      if (write.space == Space::output) of_slot_[staging_.stages.front().outputs[write.index]] = added;
+      if (write.space == Space::output) of_slot_[output_slots_[write.index]] = added;
     }
   }
 
@@ -115,10 +120,10 @@ class Draughtsman {
     add(std::move(box));
   }
 
-  // The outputs are the last boxes. Only those of the first stage have a known type.
+  // The outputs are the last boxes. Only those of planned stages have a known type.
   void type_outputs() {
     const std::span outputs = std::span(boxes_).last(graph_.outputs.size());
-    const std::vector<int>& slots = staging_.stages.front().outputs;
+    const std::vector<int>& slots = output_slots_;
     for (std::size_t index = 0; index < slots.size(); ++index) {
       const std::size_t output = slots[index] - graph_.inputs.size();
       if (output < outputs.size()) outputs[output].type = to_string(plan_.outputs[index].type);
@@ -156,6 +161,8 @@ class Draughtsman {
   const Graph& graph_;
   const Staging& staging_;
   const Plan& plan_;
+  std::vector<int> input_slots_;  // For each of the plan's inputs.
+  std::vector<int> output_slots_;
   std::vector<Box> boxes_;
   BoxesByKey of_slot_;
   BoxesByKey of_content_;

@@ -24,7 +24,7 @@ struct Box {
   int step = -1;                  // Into Plan::steps, for a kernel or a copy.
 };
 
-// The way of the data through the first stage's `plan` and on through the later stages. Steps keep their order.
+// The way of the data through `plan`, and on through any stages that it does not cover. Steps keep their order.
 std::vector<Box> draw(const Graph& graph, const Staging& staging, const Plan& plan);
 
 }  // namespace tandem

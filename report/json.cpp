@@ -24,6 +24,7 @@ Json entry(const PlanSummary::Node& node) {
   if (!node.engine.empty()) json["engine"] = node.engine;
   if (!node.fused_into.empty()) json["fused_into"] = node.fused_into;
   if (node.stage > 0) json["stage"] = node.stage;
+  if (!node.module.empty()) json["module"] = node.module;
   return json;
 }
 
@@ -66,6 +67,7 @@ Json entry(const ProfiledStep& step) {
 
 Json entry(const SweepPoint& point) {
   Json json{{"kind", to_string(point.kind)}, {"label", point.label}};
+  if (point.same_as) json["same_as"] = *point.same_as;
   if (point.measured_ms) json["median_ms"] = *point.measured_ms;
   json["timing"] = point.measured_ms ? timing_word(point.simulated) : "predicted";
   json["predicted_ms"] = point.predicted_ms;
@@ -103,6 +105,7 @@ std::string to_json(const PlanSummary& plan) {
   json["copies"] = entries(plan.copies);
   json["devices"] = entries(plan.devices);
   if (plan.stage_count > 1) json["stage_count"] = plan.stage_count;
+  if (plan.planned_stage_count > 1) json["planned_stage_count"] = plan.planned_stage_count;
   if (!plan.prediction_basis.empty()) {
     json["predicted_ms"] = plan.predicted_ms;
     json["prediction_basis"] = plan.prediction_basis;

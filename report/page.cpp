@@ -30,7 +30,7 @@ const char* name_of(Enum value, Names... names) {
 
 Data node_data(const PlanSummary::Node& node) {
   return {{"name", node.name},     {"op", node.op},       {"device", to_string(node.device)}, {"reason", node.reason},
-          {"kernel", node.kernel}, {"stage", node.stage}, {"fused_into", node.fused_into}};
+          {"kernel", node.kernel}, {"stage", node.stage}, {"fused_into", node.fused_into}, {"module", node.module}};
 }
 
 Data device_data(const PlanSummary::Device& device) {
@@ -136,12 +136,13 @@ Data point_data(const SweepPoint& point) {
 
 Data page_data(const PageFacts& facts) {
   const PlanSummary& summary = facts.summary;
-  Data data = roomy_object(14);
+  Data data = roomy_object(15);
   data.update({{"model", facts.model},
                {"warnings", facts.warnings},
                {"notes", facts.notes},
                {"simulated", is_simulated(summary)},
                {"stage_count", summary.stage_count},
+               {"planned_stage_count", summary.planned_stage_count},
                {"predicted_ms", facts.prediction.latency_ms},
                {"prediction_basis", summary.prediction_basis}});
   data["devices"] = list_of(summary.devices, device_data);
@@ -156,7 +157,8 @@ Data page_data(const PageFacts& facts) {
   if (facts.sweep) {
     data["sweep"] = {{"points", list_of(facts.sweep->points, point_data)},
                      {"prediction_basis", facts.sweep->prediction_basis},
-                     {"notes", facts.sweep->notes}};
+                     {"notes", facts.sweep->notes},
+                     {"labels", joined_labels(*facts.sweep)}};
   }
   return data;
 }

@@ -1,17 +1,25 @@
 #include <tandem/plan_summary.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "base/text.h"
 #include "report/format.h"
+#include "report/module_table.h"
 
 namespace tandem {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-std::string describe_kernel(const PlanSummary::Node& node) {
-  if (node.stage > 0) return concat("chosen in stage ", node.stage);
+// Longer lists are summarised.
+constexpr std::size_t most_nodes_listed = 100;
+constexpr std::size_t most_copies_listed = 12;
+constexpr std::size_t most_reasons_listed = 6;
+
+std::string describe_kernel(const PlanSummary& plan, const PlanSummary::Node& node) {
+  if (node.stage >= plan.planned_stage_count) return concat("chosen in stage ", node.stage);
   if (!node.fused_into.empty()) return "fused into " + node.fused_into;
   return node.kernel.empty() ? "-" : node.kernel;
 }
@@ -20,9 +28,48 @@ std::string node_section(const PlanSummary& plan) {
   if (plan.nodes.empty()) return "Nodes: none\n";
   Rows rows{{"node", "op", "device", "reason", "kernel"}};
   for (const auto& node : plan.nodes) {
-    rows.push_back({node.name, node.op, to_string(node.device), node.reason, describe_kernel(node)});
+    rows.push_back({node.name, node.op, to_string(node.device), node.reason, describe_kernel(plan, node)});
   }
   return "Nodes\n" + format_table(rows);
+}
+
+// The search gives each node a reason of its own, so those count as one.
+std::string reason_section(const PlanSummary& plan) {
+  std::map<std::pair<DeviceId, std::string>, std::size_t> counts;
+  for (const auto& node : plan.nodes) {
+    if (node.reason != "folded") ++counts[{node.device, node.reason.starts_with("auto:") ? "--place auto" : node.reason}];
+  }
+  std::vector<std::pair<std::pair<DeviceId, std::string>, std::size_t>> sorted(counts.begin(), counts.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) { return entry.second; });
+  Rows rows{{"nodes", "device", "reason"}};
+  for (const auto& [key, count] : std::span(sorted).first(std::min(sorted.size(), most_reasons_listed))) {
+    rows.push_back({concat(count), to_string(key.first), key.second});
+  }
+  if (sorted.size() > most_reasons_listed) rows.push_back({"", "", concat("and ", sorted.size() - most_reasons_listed, " more reasons")});
+  return "Reasons\n" + format_table(rows);
+}
+
+std::string module_section(const PlanSummary& plan) {
+  return concat("Modules, of ", plan.nodes.size(), " nodes; --all-nodes lists each\n", module_table(plan), '\n', reason_section(plan));
+}
+
+// If there are many, those of one kind and direction become one.
+std::vector<PlanSummary::Copy> listed_copies(const PlanSummary& plan, bool every_one) {
+  std::vector<PlanSummary::Copy> copies = plan.copies;
+  std::erase_if(copies, [](const auto& copy) { return copy.kind == PlanSummary::CopyKind::weight; });
+  if (every_one || copies.size() <= most_copies_listed) return copies;
+  std::map<std::tuple<PlanSummary::CopyKind, DeviceId, DeviceId>, std::vector<PlanSummary::Copy>> alike;
+  for (const auto& copy : copies) alike[{copy.kind, copy.from, copy.to}].push_back(copy);
+  copies.clear();
+  for (const auto& [key, members] : alike) {
+    PlanSummary::Copy& sum = copies.emplace_back(members.front());
+    if (members.size() > 1) sum.value += concat(" and ", members.size() - 1, " more");
+    for (const auto& other : std::span(members).subspan(1)) {
+      sum.bytes += other.bytes;
+      sum.predicted_ms += other.predicted_ms;
+    }
+  }
+  return copies;
 }
 
 bool is_predicted(const PlanSummary& plan) { return !plan.prediction_basis.empty(); }
@@ -44,10 +91,9 @@ std::string weight_line(const PlanSummary& plan, DeviceId device, bool streamed)
                 is_predicted(plan) ? ", predicted to take " + describe_time(ms) : "", '\n');
 }
 
-std::string copy_section(const PlanSummary& plan) {
+std::string copy_section(const PlanSummary& plan, bool every_one) {
   Rows rows{{"value", "kind", "from", "to", "size", is_predicted(plan) ? "predicted" : ""}};
-  for (const auto& copy : plan.copies) {
-    if (copy.kind == PlanSummary::CopyKind::weight) continue;
+  for (const auto& copy : listed_copies(plan, every_one)) {
     rows.push_back({copy.value, to_string(copy.kind), to_string(copy.from), to_string(copy.to),
                     describe_bytes(copy.bytes), is_predicted(plan) ? describe_time(copy.predicted_ms) : ""});
   }
@@ -91,7 +137,7 @@ std::string time_section(const PlanSummary& plan) {
   if (!is_predicted(plan)) return "";
   double copy_ms = 0;
   for (const auto& copy : plan.copies) copy_ms += copy.predicted_ms;
-  return concat("\nPredicted latency: ", describe_time(plan.predicted_ms),
+  return concat("\nPredicted latency", plan.planned_stage_count < plan.stage_count ? " of stage 0" : "", ": ", describe_time(plan.predicted_ms),
                 copy_ms > 0 ? concat(", with ", describe_time(copy_ms), " of copies") : "",
                 "\nPredictions rest on: ", printable(plan.prediction_basis), '\n');
 }
@@ -99,13 +145,16 @@ std::string time_section(const PlanSummary& plan) {
 std::string stage_note(const PlanSummary& plan) {
   if (plan.stage_count == 1) return "";
   return concat("\nSome shapes are known only in a run, so there are ", plan.stage_count,
-                " stages. The copies, memory and times above are those of stage 0.\n");
+                plan.planned_stage_count > 1
+                    ? " stages. The figures above are for all of them, on the inputs that were given.\n"
+                    : " stages. The copies, memory and times above are those of stage 0; give inputs to plan them all.\n");
 }
 
 }  // namespace
 
-std::string to_text(const PlanSummary& plan) {
-  return concat(node_section(plan), '\n', copy_section(plan), '\n', memory_section(plan), time_section(plan),
+std::string to_text(const PlanSummary& plan, bool every_node) {
+  every_node |= plan.nodes.size() <= most_nodes_listed;
+  return concat(every_node ? node_section(plan) : module_section(plan), '\n', copy_section(plan, every_node), '\n', memory_section(plan), time_section(plan),
                 stage_note(plan), is_simulated(plan) ? "\nsim is a simulated accelerator, not a GPU.\n" : "");
 }
 

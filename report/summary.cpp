@@ -12,6 +12,7 @@ std::vector<PlanSummary::Node> summarize_nodes(const Graph& graph, const Placeme
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const NodePlacement& placed = placement.nodes[index];
     nodes.push_back({graph.nodes[index].name, graph.nodes[index].op->name, placed.device, placed.reason});
+    nodes.back().module = graph.nodes[index].module;
   }
   const auto credit = [&](const PlannedKernel& kernel) {
     for (const int index : kernel.nodes) {
@@ -61,6 +62,7 @@ PlanSummary summarize(const Graph& graph, const Placement& placement, const Stag
   PlanSummary summary{summarize_nodes(graph, placement, plan), summarize_copies(plan), {}};
   summary.notes = plan.notes;
   summary.stage_count = static_cast<int>(staging.stages.size());
+  summary.planned_stage_count = plan.stage_count;
   for (int stage = summary.stage_count - 1; stage >= 0; --stage) {
     for (const int node : staging.stages[stage].origins) summary.nodes[node].stage = stage;
   }

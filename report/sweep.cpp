@@ -14,6 +14,15 @@ std::string to_string(SweepPoint::Kind kind) {
   return names.at(static_cast<std::size_t>(kind));
 }
 
+std::vector<std::string> joined_labels(const Sweep& sweep) {
+  std::vector<std::string> labels;
+  for (const SweepPoint& point : sweep.points) {
+    if (point.same_as) labels[*point.same_as] += " = " + point.label;
+    labels.push_back(point.same_as ? "" : point.label);
+  }
+  return labels;
+}
+
 std::string to_text(const Sweep& sweep) {
   std::set<DeviceId> devices;
   for (const SweepPoint& point : sweep.points) {
@@ -22,7 +31,10 @@ std::string to_text(const Sweep& sweep) {
   std::vector<std::vector<std::string>> rows{{"   latency", "", " predicted", "    copies", "copied"}};
   for (const DeviceId device : devices) rows.front().push_back(to_string(device));
   rows.front().emplace_back("placement");  // Last, because the names of nodes can be long.
-  for (const SweepPoint& point : sweep.points) {
+  const std::vector<std::string> labels = joined_labels(sweep);
+  for (std::size_t index = 0; index < labels.size(); ++index) {
+    const SweepPoint& point = sweep.points[index];
+    if (point.same_as) continue;
     std::vector<std::string>& row = rows.emplace_back();
     row = {point.measured_ms ? aligned_decimal(*point.measured_ms, 3) : "         -",
            point.measured_ms ? timing_word(point.simulated) : "absent", aligned_decimal(point.predicted_ms, 3),
@@ -31,7 +43,7 @@ std::string to_text(const Sweep& sweep) {
       const auto memory = point.memory_bytes.find(device);
       row.push_back(memory == point.memory_bytes.end() ? "-" : describe_bytes(memory->second));
     }
-    row.push_back(point.label);
+    row.push_back(labels[index]);
   }
   const bool simulated = std::ranges::any_of(sweep.points, &SweepPoint::simulated);
   return concat("Placements: latency and predicted copy time in ms, bytes copied in each run, and memory by device\n",

@@ -23,6 +23,7 @@ struct SweepPoint {
   double predicted_copy_ms = 0;
   std::size_t copied_bytes = 0;                       // In each run.
   std::map<DeviceId, std::size_t> memory_bytes = {};  // Resident weights and one Session's arena.
+  std::optional<std::size_t> same_as = {};            // An earlier point that turned out to be this placement.
 };
 
 struct Sweep {
@@ -30,6 +31,9 @@ struct Sweep {
   std::string prediction_basis;
   std::vector<std::string> notes = {};  // What was left out, and why.
 };
+
+// For each point, its label and those of the points that are the same. Empty for those.
+std::vector<std::string> joined_labels(const Sweep& sweep);
 
 std::string to_string(SweepPoint::Kind kind);
 std::string to_text(const Sweep& sweep);

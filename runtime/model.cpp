@@ -57,12 +57,20 @@ std::vector<Tensor> run_by_name(Runner& runner, const std::map<std::string, Tens
     const Graph& graph = runner.program().compiler().graph();
     std::vector<Tensor> in_order(graph.inputs.size());
     const InputFinder finder(graph.input_specs);
+    std::optional<RunOptions> with_optional;
     located([&] { return graph.source; },
             [&] {
-              for (const auto& [name, tensor] : inputs) in_order[finder.index_of(name)] = tensor;
+              for (const auto& [name, tensor] : inputs) {
+                if (finder.find(name) || std::ranges::count(graph.optional_inputs, name, &InputSpec::name) == 0) {
+                  in_order[finder.index_of(name)] = tensor;
+                } else {
+                  if (!with_optional) with_optional = options;
+                  with_optional->optional_inputs[name] = tensor;
+                }
+              }
             });
     std::vector<Tensor> outputs(graph.outputs.size());
-    runner.run(in_order, outputs, options);
+    runner.run(in_order, outputs, with_optional ? *with_optional : options);
     return outputs;
   });
 }
@@ -80,6 +88,7 @@ Model Model::from_memory(std::string_view model, std::string_view weights, const
 }
 
 const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }
+const std::vector<InputSpec>& Model::optional_inputs() const { return program_->compiler().graph().optional_inputs; }
 const std::vector<std::string>& Model::notes() const { return program_->load_notes(); }
 int Model::captured_graphs() const { return program_->captured_graphs; }
 

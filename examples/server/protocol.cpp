@@ -238,7 +238,9 @@ Reply server_metadata() {
 Reply model_metadata(const std::string& name, const tandem::Model& model) {
   Json inputs = Json::array();
   Json outputs = Json::array();
-  for (const tandem::InputSpec& spec : model.inputs()) inputs.push_back(describe({spec.name, spec.dtype, spec.dims}));
+  for (const tandem::InputSpec& spec : model.inputs()) {
+    inputs.push_back(describe({spec.name, spec.dtype, spec.has_rank ? std::optional(spec.dims) : std::nullopt}));
+  }
   for (const tandem::OutputSpec& spec : model.outputs()) outputs.push_back(describe(spec));
   return {.body = dump({{"name", name},
                         {"versions", {model_version}},

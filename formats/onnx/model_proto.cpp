@@ -1,6 +1,6 @@
 #include <onnx/onnx_pb.h>
 
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "base/text.h"
@@ -33,7 +33,7 @@ InputSpec read_input(const ValueInfoProto& input) {
   if (!input.type().has_tensor_type()) throw unsupported("it is not a dense tensor", "export it as a tensor");
   const auto& type = input.type().tensor_type();
   InputSpec spec{.name = input.name(), .dtype = dtype_from_onnx(type.elem_type())};
-  if (!type.has_shape()) throw unsupported("it declares no shape", "give it one; any of the sizes may be symbolic");
+  spec.has_rank = type.has_shape();
   spec.dims = read_dims(type.shape());
   return spec;
 }
@@ -51,15 +51,17 @@ OutputSpec read_output(const ValueInfoProto& output) {
   return spec;
 }
 
-std::vector<InputSpec> read_inputs(const GraphProto& graph, Refusals& refusals) {
-  std::unordered_set<std::string> initialised;
-  for (const auto& tensor : graph.initializer()) initialised.insert(tensor.name());
-  std::vector<InputSpec> inputs;
-  for (const ValueInfoProto& input : graph.input()) {
-    if (initialised.contains(input.name())) continue;
-    refusals.attempt(concat("input ", quote(input.name())), [&] { inputs.push_back(read_input(input)); });
+// One that has an initializer is optional, and has that tensor's element type.
+void read_inputs(const GraphProto& graph, GraphBuilder& model, Refusals& refusals) {
+  std::unordered_map<std::string, int> initialised;
+  for (const auto& tensor : graph.initializer()) initialised.emplace(tensor.name(), tensor.data_type());
+  for (ValueInfoProto input : graph.input()) {
+    const auto initializer = initialised.find(input.name());
+    const bool is_optional = initializer != initialised.end();
+    if (is_optional) input.mutable_type()->mutable_tensor_type()->set_elem_type(initializer->second);
+    refusals.attempt(concat("input ", quote(input.name())),
+                     [&] { (is_optional ? model.optional_inputs : model.inputs).push_back(read_input(input)); });
   }
-  return inputs;
 }
 
 }  // namespace
@@ -75,7 +77,8 @@ GraphBuilder read_onnx_model(const ModelSource& source) {
   }
   Refusals refusals;
   TensorProtoReader tensors(source, std::move(raw_data));
-  GraphBuilder model{.inputs = read_inputs(proto.graph(), refusals)};
+  GraphBuilder model;
+  read_inputs(proto.graph(), model, refusals);
   for (const ValueInfoProto& output : proto.graph().output()) {
     model.outputs.push_back(output.name());
     model.declared_outputs.push_back(read_output(output));

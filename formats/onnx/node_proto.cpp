@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/graph_file.h"
 #include "formats/onnx/refusals.h"
@@ -55,6 +56,20 @@ std::int64_t standard_opset(const OpsetImports& imports) {
 
 std::string qualified_name(const std::string& domain, const std::string& name) {
   return is_standard(domain) ? name : concat(domain, '.', name);
+}
+
+// The list is written as ['', 'encoder', 'encoder.fc', 'linear'], and its last item names the node itself.
+std::string module_of(const NodeProto& node) {
+  constexpr std::string_view between_items = "', '";
+  for (const auto& property : node.metadata_props()) {
+    if (property.key() != "pkg.torch.onnx.name_scopes") continue;
+    std::string_view list = property.value();
+    const std::size_t end = list.rfind(between_items);
+    if (end == std::string_view::npos) return "";
+    list = list.substr(0, end);
+    return std::string(list.substr(list.rfind('\'') + 1, limits::name_bytes.most));
+  }
+  return "";
 }
 
 bool has_subgraph(const NodeProto& node) {

@@ -22,6 +22,9 @@ std::int64_t standard_opset(const OpsetImports& imports);
 // With its domain in front, unless that is ONNX's own.
 std::string qualified_name(const std::string& domain, const std::string& name);
 
+// The innermost module in the list that PyTorch's newer exporter leaves on a node, or nothing.
+std::string module_of(const ONNX_NAMESPACE::NodeProto& node);
+
 bool has_subgraph(const ONNX_NAMESPACE::NodeProto& node);
 
 // In a function's body, replaces each reference to an attribute of the call, or removes it if there is none.

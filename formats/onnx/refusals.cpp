@@ -77,6 +77,7 @@ void Refusals::throw_if_any() {
       entries_.pop_back();
       has_more_ = true;
     }
+    unknown_.is_written_by_hand = false;
     attempt("", [&] { unknown_.build(); });
   }
   std::vector<Error> errors;

@@ -14,6 +14,7 @@ class Composer {
 
   Operand constant(Tensor tensor) const;
   Operand blank(const TensorType& type) const { return expansion_.blank(type); }
+  Operand at_run_time(const Operand& constant) const { return expansion_.at_run_time(constant); }
   Operand list(const Ints& values) const;
   Operand scalar(double value, DType dtype) const;
 

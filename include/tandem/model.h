@@ -34,10 +34,13 @@ class TANDEM_API Model {
   const std::vector<InputSpec>& inputs() const;
   const std::vector<OutputSpec>& outputs() const;
 
+  // Inputs that have a value in the file, which a run may replace. They are not among `inputs`.
+  const std::vector<InputSpec>& optional_inputs() const;
+
   // Lines that the user should see, such as a node that the fallback device could not take.
   const std::vector<std::string>& notes() const;
 
-  // `shapes` gives the free sizes, by input name.
+  // `shapes` gives the free sizes, as Options::shapes does.
   PlanSummary plan(const std::map<std::string, Shape>& shapes = {}) const;
 
   // The plan as one page that needs no other file.

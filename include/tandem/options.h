@@ -67,7 +67,7 @@ struct Options {
   std::vector<PlacementRule> place = {};  // The last rule that matches a node decides.
   std::vector<Remap> remap = {};
   Storage storage = Storage::keep;
-  std::map<std::string, Shape> shapes = {};  // Fixes the free sizes of inputs, by input name.
+  std::map<std::string, Shape> shapes = {};  // Fixes free sizes: by an input's name, a glob on those, or a size's name.
   int threads = 0;                           // 0 takes the cores that affinity and cgroup limits allow.
   bool fuse = true;                          // Off: no fusion, no pattern recognition and no Winograd.
   bool compact_weights = false;              // Does without the faster CPU kernels that store weights in a larger form.
@@ -83,9 +83,13 @@ struct Options {
   // Replace the model's weights of these names, and must have their types. In a TVM graph, any argument that is named
   // here becomes a weight. They are copied at load.
   std::map<std::string, Tensor> weights = {};
-  // After the first run of a shape, captures its GPU launches as CUDA graphs, which start faster. While that lasts,
-  // CUDA fails any other thread's cudaDeviceSynchronize. If you have such threads, call Session::capture instead.
+  // Captures GPU launches as CUDA graphs, which start faster: after the first run, or where sizes are free, when a shape
+  // comes again. While that lasts, CUDA fails any other thread's cudaDeviceSynchronize. If you have such threads, call
+  // Session::capture instead.
   bool cuda_graphs = false;
+  // The inputs of a typical run, on the host. `place_auto` takes their sizes. If shapes depend on data, the model is
+  // run on them at load, on the CPU, so that `place_auto` and Model::plan know every stage. They are not kept.
+  std::map<std::string, Tensor> sample_inputs = {};
 };
 
 }  // namespace tandem

@@ -22,6 +22,8 @@ struct PlanSummary {
     std::string fused_into = {};  // The first node of its fused group, when that is another node.
     int stage = 0;
     std::string engine = {};  // Which of its kernels cuDNN or cuBLASLt has picked.
+    std::string module = {};  // The path of the module that it came from, if the file tells: "encoder.layers.3".
+    double predicted_ms = 0;  // Of its kernels. A fused group's time goes to its first node.
   };
 
   enum class CopyKind { input, internal, output, weight };
@@ -50,7 +52,7 @@ struct PlanSummary {
   std::vector<Node> nodes;  // Every node of the file, in dependency order.
   std::vector<Copy> copies;
   std::vector<Device> devices;
-  // A graph is cut into stages where a shape is known only in a run. Kernels, copies and memory are the first stage's.
+  // A graph is cut into stages where a shape is known only in a run.
   int stage_count = 1;
 
   double predicted_ms = 0;
@@ -58,9 +60,13 @@ struct PlanSummary {
 
   // Each fall-back to something slower, with its reason. A loaded Model adds those that its runs have met.
   std::vector<std::string> notes = {};
+
+  // The stages whose kernels, copies, memory and times are given: the first, or with Options::sample_inputs, all.
+  int planned_stage_count = 1;
 };
 
-TANDEM_API std::string to_text(const PlanSummary& plan);
+// A large model is summarised by module, unless `every_node` is set.
+TANDEM_API std::string to_text(const PlanSummary& plan, bool every_node = false);
 TANDEM_API std::string to_json(const PlanSummary& plan);
 
 }  // namespace tandem

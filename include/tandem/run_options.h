@@ -7,8 +7,10 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 namespace tandem {
 
@@ -45,6 +47,9 @@ struct RunOptions {
   std::function<void()> poll = {};
   // With an output's index and type, before it is allocated or computed. It may be called again for the same output.
   std::function<void(std::size_t index, const TensorType& type)> check_output = {};
+
+  // Values for any of Model::optional_inputs. A run that takes its inputs by name takes these among them too.
+  std::map<std::string, Tensor> optional_inputs = {};
 };
 
 }  // namespace tandem

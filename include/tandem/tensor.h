@@ -127,7 +127,7 @@ class TANDEM_API Tensor {
 // One axis of an input or an output.
 struct Dim {
   std::int64_t size = -1;   // Negative when it is free: the caller chooses it, or it depends on the inputs.
-  std::string symbol = {};  // Free axes with the same symbol have the same size.
+  std::string symbol = {};  // The file's name for it. That is a hint: axes with one name may still differ.
 
   friend bool operator==(const Dim&, const Dim&) = default;
 };
@@ -136,6 +136,7 @@ struct InputSpec {
   std::string name;
   DType dtype = DType::float32;
   std::vector<Dim> dims = {};
+  bool has_rank = true;  // If not, `dims` is empty, and any shape will do that the operators take.
 };
 
 // What is known of an output before a run.

@@ -68,7 +68,7 @@ std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands 
 }  // namespace
 
 bool keeps_attention(const Call& call, const Context& context) {
-  if (!call.is("DotProductAttention")) return false;
+  if (!call.is("DotProductAttention") || call.inputs[0].shape()[1] != call.inputs[1].shape()[1]) return false;
   const DType dtype = call.outputs[0].dtype();
   const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16;
   if (retyped && std::ranges::any_of(std::span(call.inputs).first(mask_slot), overflows_float16, &Operand::constant)) {

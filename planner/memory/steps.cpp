@@ -11,6 +11,7 @@ ByteRange region_of(const Use& use, const MemoryPlan& memory) {
   region.bytes = use.bytes;
   region.first_element = use.first_element;
   region.may_overwrite = use.may_overwrite;
+  region.extent = use.extent;
   return region;
 }
 

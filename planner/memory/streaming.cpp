@@ -109,12 +109,13 @@ class StreamingRewriter {
     const std::size_t bytes = graph_.buffers[residency.buffer].bytes;
     const auto landing = static_cast<int>(graph_.buffers.size());
     graph_.buffers[residency.buffer].device = host_device;
-    graph_.buffers.push_back({.device = compute.device, .bytes = bytes, .stays_in_arena = true});
+    const Variable extent = graph_.buffers[residency.buffer].extent;
+    graph_.buffers.push_back({.device = compute.device, .bytes = bytes, .stays_in_arena = true, .extent = extent});
     Task copy{.kind = Step::Kind::copy,
               .queue = {compute.device, QueueRole::upload},
               .index = next_transfer_++,
-              .reads = {{.buffer = residency.buffer, .bytes = bytes}},
-              .writes = {{.buffer = landing, .bytes = bytes}}};
+              .reads = {{.buffer = residency.buffer, .bytes = bytes, .extent = extent}},
+              .writes = {{.buffer = landing, .bytes = bytes, .extent = extent}}};
     if (residency.start > 0) copy.after.push_back(latest_on_queue_.at(compute));
     if (progress.latest_copy) copy.after.push_back(*progress.latest_copy);
     progress.latest_copy = append(std::move(copy));

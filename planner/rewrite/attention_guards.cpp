@@ -7,6 +7,7 @@
 
 #include "base/reals.h"
 #include "graph/ops/composer.h"
+#include "planner/sizes/size_tracer.h"
 
 namespace tandem {
 namespace {
@@ -62,6 +63,7 @@ class AttentionGuards final : Expansion {
       if (!input.constant) input = make_.cast(input, dtype);  // It may be the mask too, and so have kept its type.
     }
     const bool zeroes_nan = call.attrs.flag("zero_nan_rows");
+    if (graph_.tracer && call.has_input(3) && call.inputs[3].constant) graph_.tracer->assume_unchanged(call.inputs[3]);
     if (call.has_input(3) && !(call.inputs[3].constant && needs_no_shift(call.inputs[3].constant))) {
       const SafeMask& safe = make_safe(call.inputs[3], dtype);
       if (safe.keeps_scores) call.inputs[0] = make_("Mul", {make_.cast(call.inputs[0], dtype), safe.keeps_scores});
@@ -109,6 +111,7 @@ class AttentionGuards final : Expansion {
     const Operator* op = find_operator(name);
     Call call{op, complete_attributes(*op, attrs), std::move(inputs)};
     call.outputs = {add_value(op->infer(call).front())};
+    if (graph_.tracer) graph_.tracer->infer(call);
     return graph_.nodes.emplace_back(origin_).calls.emplace_back(std::move(call)).outputs;
   }
 

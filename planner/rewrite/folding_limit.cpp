@@ -41,6 +41,12 @@ FoldingLimit FoldingLimit::within(std::uint64_t budget) const {
   return capped;
 }
 
+FoldingLimit FoldingLimit::unused() const {
+  FoldingLimit fresh = *this;
+  fresh.made_bytes_ = fresh.operations_ = 0;
+  return fresh;
+}
+
 void FoldingLimit::count_constant(const TensorType& type) {
   constexpr std::uint64_t always_allowed = 16 << 20;  // Ample for sizes, indices and scalars.
   const limits::Limit limit = limits::made_bytes(weight_bytes_);

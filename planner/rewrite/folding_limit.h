@@ -19,6 +19,9 @@ class FoldingLimit {
   // The same for one plan under a budget on the CPU, which replaces the fixed part of the limit.
   FoldingLimit within(std::uint64_t budget) const;
 
+  // The same limits, with nothing counted yet.
+  FoldingLimit unused() const;
+
   std::uint64_t made_bytes() const { return made_bytes_; }
 
   void count_constant(const TensorType& type);

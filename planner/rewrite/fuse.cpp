@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "planner/sizes/size_tracer.h"
+
 namespace tandem {
 namespace {
 
@@ -24,10 +26,26 @@ std::vector<int> sole_readers(const TypedGraph& graph) {
   return reader;
 }
 
+// A kernel might fold such a number into its weights, which would then be packed again for each set of shapes.
+bool would_change_weights(const TypedGraph& graph, const Group& group) {
+  const auto follows_sizes = [&](const Operand& in) { return in && graph.values[in.value].follows_sizes; };
+  return !group.front().op->elementwise && std::ranges::any_of(group.back().inputs, follows_sizes);
+}
+
+bool fuses(const TypedGraph& graph, const Group& group, const Target& target) {
+  if (would_change_weights(graph, group)) return false;
+  const bool answer = target.fuses(group);
+  if (graph.tracer) {
+    graph.tracer->assume(Fingerprint::of("fuses", &target), group, Fingerprint::of(answer),
+                         [&target](const Group& again) { return Fingerprint::of(target.fuses(again)); });
+  }
+  return answer;
+}
+
 // Moves the calls of `chain` to the front of `node` if the target wants them together.
-bool absorb(TypedNode& node, TypedNode& chain, const Target& target) {
+bool absorb(const TypedGraph& graph, TypedNode& node, TypedNode& chain, const Target& target) {
   chain.calls.push_back(std::move(node.calls.front()));
-  if (!target.fuses(chain.calls)) {
+  if (!fuses(graph, chain.calls, target)) {
     node.calls.front() = std::move(chain.calls.back());
     chain.calls.pop_back();
     return false;
@@ -48,7 +66,7 @@ void fuse(TypedGraph& graph, const Targets& targets) {
     if (!node.needs_kernel() || node.calls.front().op->own_kernel) continue;
     // The latest chain goes first: the node's other operands are ready by then, so nothing is put off.
     for (auto chain = chains_into[index].rbegin(); chain != chains_into[index].rend(); ++chain) {
-      if (absorb(node, graph.nodes[*chain], targets(node.device))) break;
+      if (absorb(graph, node, graph.nodes[*chain], targets(node.device))) break;
     }
     const std::vector<Operand>& outputs = node.calls.back().outputs;
     const int next = outputs.size() == 1 ? reader[outputs.front().value] : no_node;

@@ -3,19 +3,23 @@
 
 #include <vector>
 
-#include "planner/placement/placement.h"
 #include "planner/plan.h"
-#include "planner/rewrite/folding_limit.h"
-#include "planner/rewrite/typed_graph.h"
+#include "planner/rewrite/expander.h"
 
 namespace tandem {
+
+// For a stage whose shapes may differ from run to run.
+struct FreeSizes {
+  bool exist = false;       // Masks and tables that depend on them are then computed in each run.
+  bool are_traced = false;  // The graph gets a SizeTracer.
+  std::shared_ptr<std::atomic<bool>> lengths_vary = {};  // As in TypedGraph.
+};
 
 // Makes constant the outputs of each folded node that needs no size which the inputs leave free.
 void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate);
 
 // Infers, expands and folds the nodes of one stage in `order`, for these inputs.
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<Binding>& inputs, const Targets& targets, const Evaluator& evaluate,
-                      const FoldingLimit& limit);
+                      const std::vector<Binding>& inputs, const Folding& folding, const FreeSizes& free_sizes = {});
 
 }  // namespace tandem

@@ -1,8 +1,10 @@
 // The graph on which the rewriting passes work. Unlike a Graph, it has a known shape for every value.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +14,8 @@
 #include "graph/target.h"
 
 namespace tandem {
+
+class SizeTracer;
 
 // A kernel's worth of calls, or one view, or a Copy that only tells a transfer when to happen and where to land.
 struct TypedNode {
@@ -30,6 +34,7 @@ struct TypedValue {
   Operand operand = {};
   std::optional<std::int64_t> storage_id = {};
   ValueId unrounded = no_value;  // For a 16-bit constant that was folded: the same in float32.
+  bool follows_sizes = false;    // It is a constant that was computed from free sizes.
 };
 
 // For each of a Target's notes, the nodes of the file that it is about.
@@ -41,12 +46,22 @@ struct Fallbacks : std::map<std::string, std::set<int>> {
 
 // A graph for one set of input shapes: every type is known, and only the work that the outputs need is left.
 struct TypedGraph {
-  std::vector<TypedValue> values;  // Indexed by Operand::value.
-  std::vector<TypedNode> nodes;    // In dependency order.
-  std::vector<ValueId> inputs;     // Here and in `outputs`, no_value stands for an absent one.
-  std::vector<ValueId> outputs;
+  std::vector<TypedValue> values = {};  // Indexed by Operand::value.
+  std::vector<TypedNode> nodes = {};    // In dependency order.
+  std::vector<ValueId> inputs = {};     // Here and in `outputs`, no_value stands for an absent one.
+  std::vector<ValueId> outputs = {};
   std::size_t constant_bytes = 0;  // As in Plan.
   Fallbacks fallbacks = {};
+  // If the plan is to serve other shapes too. A pass tells it of each call that it makes, and of each decision that
+  // rests on more than which shapes are equal and which sizes are 0 or 1.
+  std::shared_ptr<SizeTracer> tracer = {};
+  // Shared by a model's plans: whether its attention has been seen with different lengths. See attention_padding.h.
+  std::shared_ptr<std::atomic<bool>> lengths_vary = {};
+
+  Operand unrounded_of(const Operand& operand) const {
+    const ValueId id = operand ? values[operand.value].unrounded : no_value;
+    return id == no_value ? Operand() : values[id].operand;
+  }
 };
 
 // Drops the nodes that no output needs. None may be fused yet.

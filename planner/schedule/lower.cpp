@@ -19,7 +19,8 @@ void lower_view(const Call& call, DeviceId device, TaskBuilder& builder) {
       source = builder.provide({input.value, row_major(input.shape())}, device);
       layout = call.op->view(call, i, source.layout);
     }
-    builder.add_instance(call.outputs[i].value, {source.buffer, layout.value()});
+    builder.tracer().view(call, i, source.layout, layout.value());
+    builder.add_instance(call.outputs[i].value, {source.buffer, *layout});
   }
 }
 
@@ -52,10 +53,11 @@ PlannedKernel describe_work(const TypedNode& node) {
 void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskBuilder& builder, Fallbacks& fallbacks) {
   note_layouts(node.calls, node.device, builder);
   Support support = target.choose(node.calls);
+  const ChoiceVariables variables = builder.tracer().choice(node.calls, target, support);
   fallbacks.add(std::visit([](const auto& answer) { return answer.note; }, support), node.origins.front());
   if (auto* choice = std::get_if<KernelChoice>(&support)) {
     if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
-    builder.launch(std::move(*choice), node.device, node.calls.back().outputs, describe_work(node));
+    builder.launch(std::move(*choice), variables, node.device, node.calls.back().outputs, describe_work(node));
     return;
   }
   if (node.calls.size() == 1) {

@@ -15,13 +15,13 @@ QueueId copy_queue(DeviceId from, DeviceId to) {
 }  // namespace
 
 TaskBuilder::TaskBuilder(const TypedGraph& graph, const Targets& targets, Plan& plan)
-    : graph_(graph), targets_(targets), plan_(plan), instances_(graph.values.size()), is_input_(graph.values.size()) {
+    : graph_(graph), targets_(targets), plan_(plan), tracer_(graph.tracer.get()), instances_(graph.values.size()), is_input_(graph.values.size()) {
   for (int index = 0; index < static_cast<int>(graph.inputs.size()); ++index) bind_input(index);
 }
 
 Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id) {
   const Shape& shape = type_of(value).shape;
-  if (graph_.values[value].operand.constant) return store_constant({value, row_major(shape)}, device);
+  if (graph_.values[value].operand.constant) return store_constant(value, device);
   if (const Instance* present = find_on(value, device)) return *present;
 
   DeviceId source = device_of(instances_[value].front());
@@ -35,7 +35,7 @@ Instance TaskBuilder::bring(ValueId value, DeviceId device, std::optional<std::i
 }
 
 Instance TaskBuilder::provide(const Read& read, DeviceId device) {
-  if (graph_.values[read.value].operand.constant) return store_constant(read, device);
+  if (graph_.values[read.value].operand.constant) return store_constant(read.value, device);
   const Instance present = bring(read.value, device);
   std::vector<Instance>& instances = instances_[read.value];
   auto found =
@@ -48,20 +48,22 @@ Instance TaskBuilder::provide(const Read& read, DeviceId device) {
   return *found;
 }
 
-void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs,
-                         PlannedKernel kernel) {
+void TaskBuilder::launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device,
+                         const std::vector<Operand>& outputs, PlannedKernel kernel) {
   Task task;
-  for (const auto& operand : choice.operands) {
-    if (const auto* packed = std::get_if<Packed>(&operand)) {
-      task.reads.push_back(whole(store_weight(*packed, device)));
+  for (std::size_t index = 0; index < choice.operands.size(); ++index) {
+    const Read* read = std::get_if<Read>(&choice.operands[index]);
+    if (read == nullptr || graph_.values[read->value].operand.constant) {
+      const Packed packing = read == nullptr ? std::get<Packed>(std::move(choice.operands[index]))
+                                             : packing_of(type_of(read->value), *read, device);
+      task.reads.push_back(whole(store_weight(packing, device, variables.operands[index])));
       continue;
     }
-    const Read& read = std::get<Read>(operand);
-    const Instance instance = provide(read, device);
-    task.reads.push_back(use_of(read.value, instance));
-    task.reads.back().may_overwrite = read.may_overwrite && outputs.front() &&
-                                      task.reads.back().bytes == outputs.front().type.bytes() &&
-                                      is_whole(read.value, instance, read.strides);
+    const Instance instance = provide(*read, device);
+    Use& use = task.reads.emplace_back(use_of(read->value, instance));
+    use.may_overwrite = read->may_overwrite && outputs.front() && use.bytes == outputs.front().type.bytes() &&
+                        is_whole(read->value, instance, read->strides);
+    if (use.may_overwrite) tracer_.assume_equal(use.extent, buffer_for(outputs.front().value, device).extent);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     kernel.results.emplace_back();
@@ -72,7 +74,7 @@ void TaskBuilder::launch(KernelChoice choice, DeviceId device, const std::vector
     task.writes.push_back(whole(buffer));
     kernel.results.back() = {value.in_file ? value.name : "", outputs[i].type, choice.outputs[i]};
   }
-  add_launch(std::move(choice), device, std::move(task), std::move(kernel));
+  add_launch(std::move(choice), variables, device, std::move(task), std::move(kernel));
 }
 
 TaskGraph TaskBuilder::finish() && {
@@ -106,16 +108,18 @@ bool TaskBuilder::is_whole(ValueId value, const Instance& instance, const Stride
 }
 
 Use TaskBuilder::use_of(ValueId value, const Instance& instance) const {
-  const TensorType& type = type_of(value);
-  if (type.count() == 0) return {.buffer = instance.buffer};
-  std::int64_t lowest = instance.layout.offset;
-  std::int64_t highest = lowest;
-  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-    const std::int64_t reach = (type.shape[axis] - 1) * instance.layout.strides[axis];
-    (reach < 0 ? lowest : highest) += reach;
-  }
-  const auto bytes = [&](std::int64_t elements) { return static_cast<std::size_t>(elements) * size_of(type.dtype); };
-  return {instance.buffer, bytes(lowest), bytes(highest - lowest + 1), bytes(instance.layout.offset - lowest)};
+  const Operand& operand = graph_.values[value].operand;
+  const auto [offset, bytes, first] = extent_of(operand.shape(), size_of(operand.dtype()), instance.layout);
+  return {instance.buffer, offset, bytes, first, false, tracer_.extent(operand, instance.layout)};
+}
+
+Use TaskBuilder::whole(int buffer) const {
+  return {.buffer = buffer, .bytes = tasks_.buffers[buffer].bytes, .extent = tasks_.buffers[buffer].extent};
+}
+
+Buffer TaskBuilder::buffer_for(ValueId value, DeviceId device) const {
+  const Operand& operand = graph_.values[value].operand;
+  return {.device = device, .bytes = operand.type.bytes(), .extent = tracer_.extent(operand, {row_major(operand.shape())})};
 }
 
 int TaskBuilder::add_buffer(const Buffer& buffer) {
@@ -125,30 +129,29 @@ int TaskBuilder::add_buffer(const Buffer& buffer) {
 }
 
 int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id) {
-  return add_buffer({.device = device, .bytes = type_of(value).bytes(), .storage_id = storage_id});
+  Buffer buffer = buffer_for(value, device);
+  buffer.storage_id = storage_id;
+  return add_buffer(buffer);
 }
 
-int TaskBuilder::store_weight(const Packed& packing, DeviceId device) {
-  const auto [entry, is_new] = weights_.try_emplace({packing.sources, packing.form, device});
+int TaskBuilder::store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables) {
+  const auto [entry, is_new] = weights_.try_emplace({packing.sources, packing.form, device, variables.weight});
   if (!is_new) return entry->second;
-  Weight weight{.name = graph_.values[packing.sources.at(0)].name, .device = device, .packing = packing};
+  Weight weight{graph_.values[packing.sources.at(0)].name, device, {}, packing, false, variables.weight};
   for (const ValueId source : packing.sources) weight.sources.push_back(graph_.values[source].operand.constant);
-  entry->second = add_buffer({device, packing.bytes, Space::weight, static_cast<int>(plan_.weights.size())});
+  entry->second = add_buffer({.device = device,
+                              .bytes = packing.bytes,
+                              .space = Space::weight,
+                              .index = static_cast<int>(plan_.weights.size()),
+                              .extent = variables.extent});
   plan_.weights.push_back(std::move(weight));
   return entry->second;
 }
 
-Instance TaskBuilder::store_constant(const Read& read, DeviceId device) {
-  const TensorType& type = type_of(read.value);
-  Packed packing{.sources = {read.value}, .form = "as given", .bytes = type.bytes()};
-  // The host reads a constant where it was loaded, which is aligned only for its elements.
-  if (!same_layout(type.shape, read.strides, row_major(type.shape)) || (device.is_host() && read.alignment > 1)) {
-    packing.form = concat("strides ", read.strides);
-    packing.fill = [strides = read.strides](std::span<const Tensor> sources, std::byte* packed) {
-      copy_strided(sources[0].type(), sources[0].data(), row_major(sources[0].shape()), packed, strides);
-    };
-  }
-  return {store_weight(packing, device), {read.strides}};
+Instance TaskBuilder::store_constant(ValueId value, DeviceId device) {
+  const Operand& constant = graph_.values[value].operand;
+  const Read read{value, row_major(constant.shape())};
+  return {store_weight(packing_of(constant.type, read, device), device, tracer_.constant(constant, device)), {read.strides}};
 }
 
 void TaskBuilder::add_task(Task task) {
@@ -159,10 +162,13 @@ void TaskBuilder::add_task(Task task) {
   tasks_.tasks.push_back(std::move(task));
 }
 
-void TaskBuilder::add_launch(KernelChoice choice, DeviceId device, Task task, PlannedKernel kernel) {
+void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task, PlannedKernel kernel) {
   task.queue = {device, QueueRole::compute};
   task.index = static_cast<int>(plan_.kernels.size());
-  if (choice.workspace_bytes > 0) task.workspace = whole(add_buffer({device, choice.workspace_bytes}));
+  if (choice.workspace_bytes > 0) {
+    task.workspace = whole(add_buffer({.device = device, .bytes = choice.workspace_bytes, .extent = variables.workspace}));
+  }
+  kernel.choice = variables.choice;
   kernel.name = std::move(choice.name);
   kernel.engine = std::move(choice.engine);
   kernel.slowdown = choice.slowdown;
@@ -175,17 +181,18 @@ void TaskBuilder::add_launch(KernelChoice choice, DeviceId device, Task task, Pl
 Instance TaskBuilder::reorder(ValueId value, const Instance& from, const Strides& strides, int buffer) {
   const DeviceId device = device_of(from);
   const TensorType& type = type_of(value);
-  const Call call{.op = find_operator("Reorder"),
+  const Group group{{.op = find_operator("Reorder"),
                   .attrs = {{"strides", strides}},
                   .inputs = {{.value = value, .type = type, .layout = from.layout}},
-                  .outputs = {{.value = static_cast<ValueId>(graph_.values.size()), .type = type}}};
-  Support support = targets_(device).choose({call});
+                  .outputs = {{.value = static_cast<ValueId>(graph_.values.size()), .type = type}}}};
+  Support support = targets_(device).choose(group);
+  const ChoiceVariables variables = tracer_.choice(group, targets_(device), support);
   if (const auto* refusal = std::get_if<Refusal>(&support)) {
     throw Error({.code = ErrorCode::unsupported,
                  .cause = concat(device, " cannot reorder ", quote(graph_.values[value].name), ": ", refusal->reason),
                  .mend = "use a tensor of lower rank"});
   }
-  add_launch(std::get<KernelChoice>(std::move(support)), device,
+  add_launch(std::get<KernelChoice>(std::move(support)), variables, device,
              {.reads = {use_of(value, from)}, .writes = {whole(buffer)}}, {.results = {Result{"", type, strides}}});
   return {buffer, {strides}};
 }
@@ -207,7 +214,10 @@ void TaskBuilder::bind_input(int index) {
   const auto& [type, device, elements, absent] = plan_.inputs[index];
   if (type.count() == 0 || elements) return;
   is_input_[value] = true;
-  const Instance given{add_buffer({device, type.bytes(), Space::input, index}), {row_major(type.shape)}};
+  Buffer binding = buffer_for(value, device);
+  binding.space = Space::input;
+  binding.index = index;
+  const Instance given{add_buffer(binding), {row_major(type.shape)}};
   add_instance(value, device.is_host() ? given : copy(value, given, add_arena_buffer(value, device)));
 }
 
@@ -217,7 +227,9 @@ void TaskBuilder::bind_output(int index) {
   const DeviceId device = plan_.outputs[index].device;
   if (type.count() == 0) return;
   const Strides strides = row_major(type.shape);
-  const Buffer binding{device, type.bytes(), Space::output, index};
+  Buffer binding = buffer_for(value, device);
+  binding.space = Space::output;
+  binding.index = index;
   if (!device.is_host()) {
     const Instance ready = provide({value, strides}, device);
     copy(value, ready, add_buffer(binding));

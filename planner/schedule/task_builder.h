@@ -8,6 +8,7 @@
 
 #include "planner/placement/placement.h"
 #include "planner/rewrite/typed_graph.h"
+#include "planner/schedule/task_tracer.h"
 #include "planner/schedule/tasks.h"
 
 namespace tandem {
@@ -29,11 +30,14 @@ class TaskBuilder {
   // The value on a device in whatever layout, after a copy if need be; a new copy lands in `storage_id`.
   Instance bring(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id = {});
 
-  // The value on a device as a kernel asks for it, after a copy and a reorder if need be.
+  // The value on a device as a kernel asks for it, after a copy and a reorder if need be. A constant comes row-major.
   Instance provide(const Read& read, DeviceId device);
 
   // Computes `outputs`, whose instances are added. `kernel` has its nodes and operations.
-  void launch(KernelChoice choice, DeviceId device, const std::vector<Operand>& outputs, PlannedKernel kernel);
+  void launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device,
+              const std::vector<Operand>& outputs, PlannedKernel kernel);
+
+  const TaskTracer& tracer() const { return tracer_; }
 
   // Gets the outputs into the caller's memory.
   TaskGraph finish() &&;
@@ -45,14 +49,15 @@ class TaskBuilder {
   bool satisfies(const Instance& instance, const Read& read) const;
   bool is_whole(ValueId value, const Instance& instance, const Strides& strides) const;
   Use use_of(ValueId value, const Instance& instance) const;
-  Use whole(int buffer) const { return {.buffer = buffer, .bytes = tasks_.buffers[buffer].bytes}; }
+  Use whole(int buffer) const;
+  Buffer buffer_for(ValueId value, DeviceId device) const;
 
   int add_buffer(const Buffer& buffer);
   int add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id = {});
-  int store_weight(const Packed& packing, DeviceId device);
-  Instance store_constant(const Read& read, DeviceId device);
+  int store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables);
+  Instance store_constant(ValueId value, DeviceId device);
   void add_task(Task task);
-  void add_launch(KernelChoice choice, DeviceId device, Task task, PlannedKernel kernel);
+  void add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task, PlannedKernel kernel);
   Instance reorder(ValueId value, const Instance& from, const Strides& strides, int buffer);
   Instance copy(ValueId value, const Instance& from, int buffer);
   void bind_input(int index);
@@ -61,10 +66,11 @@ class TaskBuilder {
   const TypedGraph& graph_;
   const Targets& targets_;
   Plan& plan_;
+  TaskTracer tracer_;
   TaskGraph tasks_;
   std::vector<std::vector<Instance>> instances_;  // For each value.
   std::vector<int> writers_;                      // For each buffer, its task, or none.
-  std::map<std::tuple<std::vector<ValueId>, std::string, DeviceId>, int> weights_;
+  std::map<std::tuple<std::vector<ValueId>, std::string, DeviceId, Variable>, int> weights_;
   std::vector<bool> is_input_;
   bool returning_outputs_ = false;
 };

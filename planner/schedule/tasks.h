@@ -21,6 +21,7 @@ struct Buffer {
   int index = 0;  // As in ByteRange, outside the arena.
   std::optional<std::int64_t> storage_id = {};
   bool stays_in_arena = false;  // A copy or a kernel cannot take the caller's memory in its place.
+  Variable extent = no_variable;  // Of all of it.
 
   // The bytes that it takes in an arena.
   std::size_t footprint() const { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }
@@ -33,6 +34,7 @@ struct Use {
   std::size_t bytes = 0;
   std::size_t first_element = 0;
   bool may_overwrite = false;
+  Variable extent = no_variable;
 };
 
 // A launch or a copy that has no place in the schedule yet.

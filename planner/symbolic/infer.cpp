@@ -99,6 +99,7 @@ class Inferrer {
     for (std::size_t index = 0; index < graph_.input_specs.size(); ++index) {
       ValueInfo info{graph_.input_specs[index].dtype, Sizes()};
       for (const Dim& dim : graph_.input_specs[index].dims) info.shape->push_back(size_of_dim(dim));
+      if (!graph_.input_specs[index].has_rank) info.shape.reset();
       infos_[graph_.inputs[index]] = completed(std::move(info));
     }
     return names;

@@ -2,6 +2,7 @@
 #include "python/native/bindings.h"
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/loader.h"
+#include "runtime/execute/sample_run.h"
 #include "runtime/measure/explain.h"
 
 namespace tandem::python {
@@ -15,19 +16,23 @@ nb::tuple shape_of(const std::vector<Dim>& dims) {
   return nb::tuple(shape);
 }
 
+nb::list rows_of(const std::vector<InputSpec>& specs) {
+  nb::list rows;
+  for (const InputSpec& spec : specs) {
+    rows.append(nb::make_tuple(text(spec.name), to_string(spec.dtype), spec.has_rank ? nb::object(shape_of(spec.dims)) : nb::none()));
+  }
+  return rows;
+}
+
 nb::tuple describe(const ServedModel& served) {
-  nb::list inputs;
   nb::list outputs;
   nb::list notes;
-  for (const InputSpec& spec : served.model.inputs()) {
-    inputs.append(nb::make_tuple(text(spec.name), to_string(spec.dtype), shape_of(spec.dims)));
-  }
   for (const OutputSpec& spec : served.model.outputs()) {
     outputs.append(nb::make_tuple(text(spec.name), spec.dtype ? nb::cast(to_string(*spec.dtype)) : nb::none(),
                                   spec.dims ? nb::object(shape_of(*spec.dims)) : nb::none()));
   }
   for (const std::string& note : served.model.notes()) notes.append(text(note));
-  return nb::make_tuple(inputs, outputs, notes);
+  return nb::make_tuple(rows_of(served.model.inputs()), rows_of(served.model.optional_inputs()), outputs, notes);
 }
 
 // None gives a default-constructed tensor. The others stay valid while `held` lives.
@@ -44,7 +49,7 @@ std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>&
   return tensors;
 }
 
-nb::list run(ServedModel& served, const nb::list& given, const nb::list& buffers, std::optional<double> seconds,
+nb::list run(ServedModel& served, const nb::list& given, const nb::dict& optional, const nb::list& buffers, std::optional<double> seconds,
              const Cancellation* cancellation) {
   RunOptions options{.poll = signal_check()};
   if (cancellation != nullptr) options.cancellation = *cancellation;
@@ -54,6 +59,12 @@ nb::list run(ServedModel& served, const nb::list& given, const nb::list& buffers
   }
   std::vector<Array> held;
   const std::vector<Tensor> inputs = bind_arrays(given, served.model.inputs(), "input", to_read, held);
+  for (const auto& [position, value] : optional) {
+    const InputSpec& spec = served.model.optional_inputs().at(nb::cast<std::size_t>(position));
+    nb::list one;
+    one.append(value);
+    options.optional_inputs[spec.name] = bind_arrays(one, std::vector{spec}, "input", to_read, held).front();
+  }
   std::vector<Tensor> outputs = bind_arrays(buffers, served.model.outputs(), "output", to_write, held);
   without_gil([&] {
     // The run that the handler has interrupted may have the pool's only Session.
@@ -78,10 +89,11 @@ nb::tuple plan_model(const ServedModel& served, const Shapes& shapes) {
   return without_gil([&] { return Report{served.model.plan(shapes), served.model.plan_html(shapes)}; }).as_texts();
 }
 
-nb::tuple plan_file(const std::filesystem::path& path, const Options& options) {
+nb::tuple plan_file(const std::filesystem::path& path, Options options) {
+  for (const auto& [name, tensor] : options.sample_inputs) options.shapes[name] = tensor.shape();
   const auto report = [&] {
     const ForkGuard guard;
-    const Compiler compiler = compile(load_model(path, options, Purpose::plan), options);
+    const Compiler compiler = compile(with_sample(load_model(path, options, Purpose::plan), options), options);
     return Report{explain(compiler), page_of(compiler, {})};
   };
   return without_gil(report).as_texts();
@@ -99,7 +111,7 @@ void bind_model(nb::module_& module) {
       .def("describe", describe)
       .def("plan", plan_model)
       .def("captured_graphs", [](const ServedModel& served) { return served.model.captured_graphs(); })
-      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("release_memory", [](ServedModel& served) { served.pool.release_memory(); }, releasing);
   module.def("plan_file", plan_file);
   module.def("load_file", [](const std::filesystem::path& path, const Options& options, int sessions) {

@@ -26,7 +26,7 @@ _LONGEST_TIMEOUT = 1e9  # Seconds. The clock overflows not far beyond.
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output. What is not known of an output before a run is None."""
+    """An input or an output. What is not known before a run is None."""
 
     name: str
     dtype: str | None
@@ -74,11 +74,14 @@ class Model:
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
-        inputs, outputs, notes = native.describe()
+        inputs, optional, outputs, notes = native.describe()
         self.inputs = tuple(TensorSpec(*row) for row in inputs)
+        self.optional_inputs = tuple(TensorSpec(*row) for row in optional)
+        """Inputs that have a value in the file, which a run may replace."""
         self.outputs = tuple(TensorSpec(*row) for row in outputs)
         self.notes = tuple(map(in_keywords, notes))
         self._input_names = {spec.name for spec in self.inputs}
+        self._optional_positions = _positions_of([spec.name for spec in self.optional_inputs])
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._output_positions = _positions_of(self._output_names)
 
@@ -103,17 +106,17 @@ class Model:
         other callers. After a run that failed, the model works as before, and `out` may hold anything.
         Ctrl-C ends a run on the main thread between two kernels.
         """
-        arrays = self._order_inputs(inputs, named)
+        arrays, optional = self._order_inputs(inputs, named)
         buffers = self._order_buffers(out)
         if cancellation is not None and not isinstance(cancellation, _native.Cancellation):
             raise bad_argument("cancellation", f"it cannot be {cancellation!r}", "give a tandem.Cancellation")
         targets = [None if it is None else writable(it, spec) for it, spec in zip(buffers, self.outputs, strict=True)]
-        results = self._native.run(arrays, targets, _to_seconds(timeout), cancellation)
+        results = self._native.run(arrays, optional, targets, _to_seconds(timeout), cancellation)
         chosen = [result if buffer is None else buffer for result, buffer in zip(results, buffers, strict=True)]
         return Outputs(chosen, self._output_names, self._output_positions)
 
     def plan(self, shapes: Shapes | None = None) -> Plan:
-        """`shapes` gives the free sizes, by input name."""
+        """`shapes` gives the free sizes, as the option of that name does."""
         return from_report(*self._native.plan(to_shapes(shapes or {})))
 
     def release_memory(self) -> None:
@@ -123,7 +126,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<tandem.Model {[spec.name for spec in self.inputs]} -> {list(self._output_names)}>"
 
-    def _order_inputs(self, inputs: Mapping[str, Array] | None, given: dict[str, Array]) -> list[object]:
+    def _order_inputs(self, inputs: Mapping[str, Array] | None, given: dict[str, Array]) -> tuple[list[object], dict[int, object]]:
         if inputs is not None:
             if not isinstance(inputs, Mapping):
                 example = quote(self.inputs[0].name) + ": array" if self.inputs else ""
@@ -131,14 +134,18 @@ class Model:
             for name in given.keys() & inputs.keys():
                 raise bad_argument(f"input {quote(name)}", "it is given twice", "give it once")
             given.update(inputs)
+        optional = {}
         if given.keys() != self._input_names:
+            for name in given.keys() & self._optional_positions.keys():
+                position = self._optional_positions[name]
+                optional[position] = readable(given.pop(name), self.optional_inputs[position])
             for name in given.keys() - self._input_names:
-                mend = suggest(name, (spec.name for spec in self.inputs))
+                mend = suggest(name, (spec.name for spec in self.inputs + self.optional_inputs))
                 raise bad_argument("", f"the model has no input {quote(name)}", mend)
             for name in self._input_names.intersection(_RUN_KEYWORDS) - given.keys():
                 cause = "it is missing, and its name is a keyword of run"
                 raise bad_argument(f"input {quote(name)}", cause, f"give it as in run({{{quote(name)}: array}})")
-        return [readable(given[spec.name], spec) if spec.name in given else None for spec in self.inputs]
+        return [readable(given[spec.name], spec) if spec.name in given else None for spec in self.inputs], optional
 
     def _order_buffers(self, out: Mapping[str, Any] | Sequence[Any] | None) -> Sequence[Any]:
         names = self._output_names

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | PathLike[str]
 _Shape: TypeAlias = tuple[int | str | None, ...]
+_Spec: TypeAlias = tuple[str, str | None, _Shape | None]
 _Report: TypeAlias = tuple[str, str, str]  # JSON, text and HTML.
 _Entry: TypeAlias = tuple[str, str, list[int]]  # Name, element type and shape.
 
@@ -15,6 +16,8 @@ class Options:
     def set(self, name: str, word: bytes, /) -> None:
         """As on the command line, less the dashes. A flag takes true or false."""
 
+    def add_sample(self, name: str, array: Any, /) -> None: ...
+
 class Cancellation:
     """Ends the runs that are given it, now or later."""
 
@@ -23,14 +26,12 @@ class Cancellation:
     def cancelled(self) -> bool: ...
 
 class Model:
-    def describe(
-        self,
-    ) -> tuple[list[tuple[str, str, _Shape]], list[tuple[str, str | None, _Shape | None]], list[str]]:
-        """The inputs, the outputs and the notes."""
+    def describe(self) -> tuple[list[_Spec], list[_Spec], list[_Spec], list[str]]:
+        """The inputs, the optional inputs, the outputs and the notes."""
 
     def plan(self, shapes: Mapping[str, Sequence[int]], /) -> _Report: ...
     def run(
-        self, inputs: list[Any], buffers: list[Any], seconds: float | None, cancellation: Cancellation | None, /
+        self, inputs: list[Any], optional: dict[int, Any], buffers: list[Any], seconds: float | None, cancellation: Cancellation | None, /,
     ) -> list[Any]:
         """Each list has an item for each of the model's tensors. The result has arrays where `buffers` has None."""
 

@@ -1,14 +1,16 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from tandem import _native
+from tandem._arrays import readable
 from tandem._error import Error, bad_argument, quote, suggest
 
 Path: TypeAlias = str | os.PathLike[str]
 Rules: TypeAlias = str | Iterable[str] | Mapping[str, str]
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Shapes: TypeAlias = Mapping[str, Sequence[int] | int]
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +24,7 @@ class Options(TypedDict, total=False):
     costs: Path | None
     storage: Literal["keep", "replan"] | None
     shapes: Shapes | None
+    sample_inputs: Mapping[str, Any] | None
     precision: Literal["fp32", "tf32", "fp16"] | None
     threads: int | None
     fuse: bool | None
@@ -31,8 +34,10 @@ class Options(TypedDict, total=False):
     lib: Path | None
 
 
-def to_shapes(shapes: Shapes) -> Shapes:
-    return {name: [operator.index(size) for size in shape] for name, shape in dict(shapes).items()}
+def to_shapes(shapes: Shapes) -> dict[str, list[int]]:
+    """A size that is given by its name is a number."""
+    lists = {name: shape if isinstance(shape, Iterable) else [shape] for name, shape in dict(shapes).items()}
+    return {name: [operator.index(size) for size in shape] for name, shape in lists.items()}
 
 
 def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
@@ -57,6 +62,11 @@ def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
     return name, [value]
 
 
+def _add_samples(native: _native.Options, samples: Any) -> None:
+    for name, array in dict(samples).items():
+        native.add_sample(name, readable(array, SimpleNamespace(name=name, dtype=None)))
+
+
 def to_native(options: Options) -> _native.Options:
     native = _native.Options()
     for name, value in options.items():
@@ -65,6 +75,9 @@ def to_native(options: Options) -> _native.Options:
         if value is None:
             continue
         try:
+            if name == "sample_inputs":
+                _add_samples(native, value)
+                continue
             option, words = _spell(name, value)
             for word in map(os.fsencode, words):
                 if b"\0" in word:

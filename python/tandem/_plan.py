@@ -25,6 +25,7 @@ class Plan:
         fused_into: str | None = None
         stage: int = 0
         engine: str | None = None
+        module: str = ""
 
     @dataclass(frozen=True)
     class Copy:
@@ -63,6 +64,8 @@ class Plan:
     simulated: bool = False
     notes: tuple[str, ...] = ()
     """Each fall-back to something slower, with its reason."""
+    planned_stage_count: int = 1
+    """The stages that the kernels, copies, memory and times are of: the first, or with `sample_inputs`, all."""
 
     def to_json(self) -> str:
         """As `tandem plan --json` prints it."""

@@ -60,7 +60,7 @@ export function titleOf(box) {
 }
 
 export function kernelOf(node) {
-  if (node.stage > 0) return `chosen in stage ${node.stage}`;
+  if (node.stage >= data.planned_stage_count) return `chosen in stage ${node.stage}`;
   return node.fused_into ? `fused into ${node.fused_into}` : node.kernel || "none";
 }
 

@@ -48,7 +48,7 @@ export function showFigures() {
   const tiles = [
     data.timing && timingTile(data.timing),
     tile(
-      `Latency${data.stage_count > 1 ? " of stage 0" : ""}, predicted`,
+      `Latency${data.stage_count > data.planned_stage_count ? " of stage 0" : ""}, predicted`,
       sayTime(data.predicted_ms),
       data.prediction_basis,
     ),
@@ -58,7 +58,7 @@ export function showFigures() {
   document.getElementById("figures").append(...tiles.filter(Boolean));
 
   const notes = [...data.notes];
-  if (data.stage_count > 1) {
+  if (data.stage_count > data.planned_stage_count) {
     notes.push(
       `Some shapes are known only in a run, so there are ${data.stage_count} stages. ` +
         "Kernels, copies, memory and predicted times are those of stage 0; the later stages' nodes have dotted outlines.",

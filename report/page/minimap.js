@@ -1,14 +1,14 @@
 // A strip that shows all of a large graph, and the part that is in sight. Dragging it moves the view.
 
-import { data } from "./data.js";
 import { boxClass, svg } from "./dom.js";
 import { boxSize } from "./layout.js";
 
 // `frame` is the scaled graph within `view`.
-export function drawMinimap(layout, view, frame) {
-  const spots = data.boxes.map((box) => {
-    const { x, y } = layout.places[box.id];
-    return svg("rect", { class: boxClass(box), "data-box": box.id, x: x - boxSize.width / 2, y, ...boxSize });
+export function drawMinimap(items, layout, view, frame) {
+  const spots = items.map(({ id, box, members }) => {
+    const { x, y } = layout.places[id];
+    const own = box ? { "data-box": box.id } : {};
+    return svg("rect", { class: boxClass(members[0]), ...own, x: x - boxSize.width / 2, y, ...boxSize });
   });
   const sight = svg("rect", { class: "sight", height: layout.height });
   const extent = { viewBox: `0 0 ${layout.width} ${layout.height}`, preserveAspectRatio: "none" };

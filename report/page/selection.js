@@ -65,7 +65,7 @@ function mentions(texts, query) {
 }
 
 export function nodeMatches(node, query) {
-  return mentions([node.name, node.op, node.device, node.reason, node.kernel], query);
+  return mentions([node.name, node.module, node.op, node.device, node.reason, node.kernel], query);
 }
 
 // Dims all but the matches. Enter goes to the next, and with Shift to the one before.

@@ -69,7 +69,7 @@ std::vector<std::string> placement_warnings(const Compiler& compiler, const Shap
   if (!is_cheap_to_try(graph)) return {};
 
   const CostModel costs = compiler.costs();
-  const Plan plan = compiler.plan_from_host(shapes);
+  const Plan plan = compiler.plan_run(shapes);
   const double ms = predict(plan, costs).latency_ms;
   if (ms < least_ms_to_warn_of) return {};
 

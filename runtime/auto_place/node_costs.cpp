@@ -14,12 +14,16 @@
 namespace tandem::auto_place {
 namespace {
 
-// The first stage before fusion, with the origins of the whole graph.
-TypedGraph unfused(const Compiler& compiler) {
-  const Stage& stage = compiler.staging().stages.front();
-  TypedGraph typed = compiler.specialize(stage, compiler.host_inputs());
-  for (TypedNode& node : typed.nodes) node.origins.front() = stage.origins[node.origins.front()];
-  return typed;
+// The stages whose inputs are known, before fusion, with the origins of the whole graph.
+std::vector<TypedGraph> unfused(const Compiler& compiler) {
+  std::vector<TypedGraph> stages;
+  for (const std::vector<Binding>& inputs : compiler.known_inputs()) {
+    const Stage& stage = compiler.staging().stages[stages.size()];
+    for (TypedNode& node : stages.emplace_back(compiler.specialize(stage, inputs)).nodes) {
+      node.origins.front() = stage.origins[node.origins.front()];
+    }
+  }
+  return stages;
 }
 
 std::size_t arena_bytes_touched(const Step& step) {
@@ -41,8 +45,8 @@ class NodeCostEstimator {
 
   NodeCosts run(std::vector<std::string>& notes) && {
     const Trial on_host(input_.sorted, input_.unbounded, all_nodes_on(open_, host_device, "auto"));
-    list_nodes(on_host.compiler);
-    trace_flows(unfused(on_host.compiler));
+    list_nodes(on_host.compiler, on_host.plan.stage_count);
+    trace_flows(on_host.compiler);
     time_nodes(on_host, host_device);
     for (const DeviceId device : candidates_) {
       if (device.is_host()) continue;
@@ -64,7 +68,7 @@ class NodeCostEstimator {
     return static_cast<int>(std::ranges::find(node_costs_.devices, device) - node_costs_.devices.begin());
   }
 
-  void list_nodes(const Compiler& compiler) {
+  void list_nodes(const Compiler& compiler, int known_stages) {
     std::set<DeviceId> devices(candidates_.begin(), candidates_.end());
     devices.insert(compiler.placement().devices.begin(), compiler.placement().devices.end());
     node_costs_.devices.assign(devices.begin(), devices.end());
@@ -74,29 +78,56 @@ class NodeCostEstimator {
                                    .home = compiler.placement().nodes[node].device,
                                    .work = std::vector<search::NodeCost>(devices.size())});
     }
-    for (const int node : compiler.staging().stages.front().origins) node_costs_.nodes[node].late = false;
+    for (const Stage& stage : std::span(compiler.staging().stages).first(known_stages)) {
+      for (const int node : stage.origins) node_costs_.nodes[node].late = false;
+    }
   }
 
-  void trace_flows(const TypedGraph& typed) {
-    std::vector<search::Flow> flows;
-    for (const TypedValue& value : typed.values) flows.push_back({no_node, {}, value.operand.type.bytes()});
+  void trace_flows(const Compiler& compiler) {
+    const std::vector<TypedGraph> known = unfused(compiler);
+    const std::vector<Stage>& stages = compiler.staging().stages;
+    // A value that the next stages take as it is stays on its device. All others come to the host.
+    std::set<int> staying;
+    for (const Stage& stage : std::span(stages).first(known.size()).subspan(1)) {
+      for (const Stage::Input& input : stage.inputs) {
+        if (!input.decides_shapes) staying.insert(input.slot);
+      }
+    }
+    std::map<int, std::size_t> of_slot;
+    for (std::size_t stage = 0; stage < known.size(); ++stage) trace_flows(stages[stage], known[stage], staying, of_slot);
+    std::erase_if(node_costs_.flows, [](const search::Flow& flow) { return flow.readers.empty(); });
+  }
+
+  // `of_slot` gives the flow of each value that passes between stages.
+  void trace_flows(const Stage& stage, const TypedGraph& typed, const std::set<int>& staying,
+                   std::map<int, std::size_t>& of_slot) {
+    std::vector<search::Flow>& flows = node_costs_.flows;
+    std::vector<std::size_t> of_value;
+    for (const TypedValue& value : typed.values) {
+      of_value.push_back(flows.size());
+      flows.push_back({no_node, {}, value.operand.type.bytes()});
+    }
+    for (std::size_t index = 0; index < typed.inputs.size(); ++index) {
+      const ValueId input = typed.inputs[index];
+      if (input != no_value) of_value[input] = of_slot.try_emplace(stage.inputs[index].slot, of_value[input]).first->second;
+    }
     for (const TypedNode& node : typed.nodes) {
       const int origin = node.origins.front();
       const Call& call = node.calls.front();
       node_costs_.nodes[origin].active = true;
       node_costs_.nodes[origin].operations += node.needs_kernel() ? flops_of(call) : 0;
       for (const Operand& input : call.inputs) {
-        if (input && !input.constant) flows[input.value].readers.push_back(origin);
+        if (input && !input.constant) flows[of_value[input.value]].readers.push_back(origin);
       }
       for (const Operand& output : call.outputs) {
-        if (output) flows[output.value].writer = origin;
+        if (output) flows[of_value[output.value]].writer = origin;
       }
     }
-    for (const ValueId output : typed.outputs) {
-      if (output != no_value) flows[output].readers.push_back(no_node);
+    for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
+      if (typed.outputs[index] == no_value) continue;
+      const std::size_t flow = of_slot[stage.outputs[index]] = of_value[typed.outputs[index]];
+      if (!staying.contains(stage.outputs[index])) flows[flow].readers.push_back(no_node);
     }
-    std::erase_if(flows, [](const search::Flow& flow) { return flow.readers.empty(); });
-    node_costs_.flows = std::move(flows);
   }
 
   // With every open node on the device, but those that it refuses.
@@ -108,7 +139,9 @@ class NodeCostEstimator {
       if (error.code() != ErrorCode::unsupported) throw;
     }
     const Compiler compiler(input_.sorted, input_.unbounded, choices);
-    for (TypedNode& node : unfused(compiler).nodes) {
+    std::vector<TypedNode> nodes;
+    for (TypedGraph& stage : unfused(compiler)) std::ranges::move(stage.nodes, std::back_inserter(nodes));
+    for (TypedNode& node : nodes) {
       if (!node.needs_kernel() || node.device != device || !open_[node.origins.front()]) continue;
       for (Operand& input : node.calls.front().inputs) input.layout = {row_major(input.shape())};
       const Support support = compiler.targets()(device).choose(node.calls);

@@ -13,7 +13,7 @@ namespace tandem::auto_place {
 struct NodeCosts {
   struct Node {
     bool open = false;    // The search may move it.
-    bool late = false;    // It belongs to a later stage, so its sizes are not known.
+    bool late = false;    // It belongs to a later stage, and no sample tells its sizes.
     bool active = false;  // It is a view or has a kernel. Otherwise it is folded, unused, or hands its input on.
     DeviceId home;        // Where it is when the open nodes are on the host.
     double operations = 0;

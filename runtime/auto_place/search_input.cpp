@@ -33,13 +33,15 @@ Shapes assumed_shapes(const std::vector<InputSpec>& specs, std::int64_t size) {
 // Folds the graph for the first assumed sizes that the model takes.
 Compiler with_every_size(const Graph& graph, const Options& options, std::vector<std::string>& notes) {
   const AutoChoices choices = all_nodes_on(open_nodes(graph, options), host_device, "auto");
-  Compiler as_given(graph, options, choices);
+  Options sampled = options;
+  for (const auto& [name, tensor] : options.sample_inputs) sampled.shapes[name] = tensor.shape();
+  Compiler as_given(graph, sampled, choices);
   const std::vector<InputSpec>& specs = as_given.graph().input_specs;
   if (assumed_shapes(specs, 1).empty()) return as_given;
 
   std::string failure;
   for (const std::int64_t size : {128, 224, 1}) {
-    Options sized = options;
+    Options sized = as_given.options();
     std::vector<std::string> words;
     for (const auto& [name, shape] : assumed_shapes(specs, size)) {
       sized.shapes[name] = shape;
@@ -56,7 +58,7 @@ Compiler with_every_size(const Graph& graph, const Options& options, std::vector
   throw Error({.code = ErrorCode::invalid_argument,
                .where = graph.source,
                .cause = concat("--place auto needs every size, and the model refuses its guesses: ", failure),
-               .mend = "give the sizes of a typical run, as with --shape NAME=1x3x224x224"});
+               .mend = "give the sizes of a typical run, as with " + shape_options_for(specs)});
 }
 
 std::vector<int> order_by_edges_and_names(const Graph& graph) {

@@ -10,7 +10,7 @@ namespace tandem {
 // A placement as the real planner plans it, for a caller on the host.
 struct Trial {
   Trial(const Graph& graph, const Options& options, const AutoChoices& choices)
-      : compiler(graph, options, choices), plan(compiler.plan_from_host()) {}
+      : compiler(graph, options, choices), plan(compiler.plan_run()) {}
 
   Compiler compiler;
   Plan plan;

@@ -47,7 +47,14 @@ tandem_request::tandem_request(const Model& model)
       result_strides_(model.outputs().size()) {}
 
 void tandem_request::bind_input(const char* name, const DLTensor* tensor) {
-  bind_named(inputs_, input_positions_, "input", name, tensor);
+  if (input_positions_.contains(required(name, "name")) ||
+      std::ranges::count(model_.optional_inputs(), name, &InputSpec::name) == 0) {
+    bind_named(inputs_, input_positions_, "input", name, tensor);
+  } else if (tensor == nullptr) {
+    optional_inputs_.erase(name);
+  } else {
+    optional_inputs_[name] = located([&] { return concat("input ", quote(name)); }, [&] { return from_dl(*tensor); });
+  }
 }
 
 void tandem_request::bind_output(const char* name, const DLTensor* tensor) {
@@ -76,7 +83,7 @@ RunOptions tandem_request::begin_run(const Model& model) {
   }
   free_unbound_results();
   results_ = bound_outputs_;
-  RunOptions options{.cancellation = cancellation_};
+  RunOptions options{.cancellation = cancellation_, .optional_inputs = optional_inputs_};
   if (timeout_) options.deadline = RunOptions::Clock::now() + *timeout_;
   return options;
 }
@@ -87,6 +94,7 @@ void tandem_request::free_unbound_results() {
   for (const auto* bound : {&inputs_, &bound_outputs_}) {
     for (const Tensor& tensor : *bound) starts.push_back(tensor.data());
   }
+  for (const auto& [name, tensor] : optional_inputs_) starts.push_back(tensor.data());
   std::ranges::sort(starts);
   std::erase_if(lent_, [&](const Tensor& result) {
     const auto start = std::ranges::lower_bound(starts, result.data());

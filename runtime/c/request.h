@@ -47,6 +47,7 @@ struct tandem_request {
   tandem::c::Positions input_positions_;
   tandem::c::Positions output_positions_;
   std::vector<tandem::Tensor> inputs_;
+  std::map<std::string, tandem::Tensor> optional_inputs_;
   std::vector<tandem::Tensor> bound_outputs_;
   std::vector<tandem::Tensor> results_;
   std::vector<tandem::Tensor> lent_;  // What the last run allocated, and what earlier ones did that is still bound.

@@ -5,7 +5,12 @@
 
 #include "base/text.h"
 #include "kernels/registry.h"
+#include "planner/joined_plan.h"
+#include "planner/memory/range_layout.h"
 #include "planner/memory/storage.h"
+#include "planner/placement/tables.h"
+#include "planner/rewrite/attention_padding.h"
+#include "planner/sizes/size_tracer.h"
 #include "planner/placement/precompile.h"
 #include "planner/rewrite/attention_guards.h"
 #include "planner/rewrite/fuse.h"
@@ -67,6 +72,11 @@ Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choic
       targets_(targets ? std::move(targets) : cached_targets(options)),
       placement_(place(graph_, options, targets_, choices)) {
   graph_.input_specs = with_sizes(graph_, options.shapes);
+  options_.sample_inputs.clear();
+  options_.shapes.clear();  // Fixed sizes have lost their names, so these options would no longer suit this graph.
+  for (const InputSpec& spec : options.shapes.empty() ? std::span<InputSpec>() : graph_.input_specs) {
+    if (const std::optional<TensorType> type = fixed_type(spec)) options_.shapes[spec.name] = type->shape;
+  }
   if (options.storage == Storage::keep && !placement_.as_in_file && has_storage_ids(graph_)) {
     placement_.notes.emplace_back(
         "the file's storage ids are discarded, because the placement differs from the file's");
@@ -74,6 +84,7 @@ Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choic
   if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
   order_by_storage(graph_, placement_);  // Only to check the ids.
   fold_constants(graph_, placement_, targets_, evaluate_);
+  place_tables(graph_, targets_, placement_);
   staging_ = cut_into_stages(graph_, placement_);
 }
 
@@ -95,77 +106,162 @@ CostModel Compiler::costs() const { return costs_ ? *costs_ : cost_model(options
 
 std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   std::vector<Binding> inputs;
-  for (const InputSpec& spec : with_sizes(graph_, shapes)) {
+  const std::vector<InputSpec> specs = with_sizes(graph_, shapes);
+  for (const InputSpec& spec : specs) {
     const std::optional<TensorType> type = fixed_type(spec);
     if (!type) {
       throw Error({.code = ErrorCode::invalid_argument,
                    .where = concat(graph_.source, ", input ", quote(spec.name)),
                    .cause = concat("a plan needs every size, but this input is ", spec),
-                   .mend = concat("give its shape, as with --shape ", printable(spec.name), "=1x3x224x224")});
+                   .mend = "give the sizes of a typical run, as with " + shape_options_for(specs)});
     }
     inputs.push_back({*type, host_device});
   }
   return inputs;
 }
 
-TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs) const {
+bool Compiler::has_free_sizes(std::size_t stage) const { return has_free_sizes(staging_.stages[stage]); }
+
+bool Compiler::has_free_sizes(const Stage& stage) const {
+  const auto is_fixed = [&](const Stage::Input& input) {
+    return !input.decides_shapes && input.slot < std::ssize(graph_.inputs) && fixed_type(graph_.input_specs[input.slot]);
+  };
+  return !std::ranges::all_of(stage.inputs, is_fixed);
+}
+
+Folding Compiler::folding() const {
   const auto budget = budgets_.find(host_device);
+  return {&targets_, &evaluate_, budget == budgets_.end() ? folding_limit_ : folding_limit_.within(budget->second),
+          fold_cache_.get()};
+}
+
+std::string Compiler::locate(std::size_t stage) const {
+  return staging_.stages.size() == 1 ? graph_.source : concat(graph_.source, ", stage ", stage);
+}
+
+TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs, bool traces) const {
   return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
-                            targets_, evaluate_,
-                            budget == budgets_.end() ? folding_limit_ : folding_limit_.within(budget->second));
+                            folding(), has_free_sizes(stage) ? FreeSizes{true, traces, lengths_vary_} : FreeSizes());
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
                     const MemoryInUse& in_use) const {
-  const std::string where = staging_.stages.size() == 1 ? graph_.source : concat(graph_.source, ", stage ", stage);
-  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, in_use, where);
+  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, in_use, locate(stage));
+}
+
+Plan Compiler::plan_range(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
+                          std::size_t stage, const MemoryInUse& in_use) const {
+  return plan_stage(staging_.stages[stage], inputs, output_devices, budgets_, in_use, locate(stage), true);
+}
+
+std::optional<Resizing> Compiler::resize(const Plan& plan, const std::vector<Binding>& inputs, std::size_t stage,
+                                         const MemoryInUse& in_use) const {
+  const std::optional<Evaluation> sizes = Evaluation::of(*plan.size_program, inputs);
+  if (!sizes) return std::nullopt;
+  Resizing resized = tandem::resize(plan, *sizes);
+  resized.inputs = inputs;
+  resized.outputs = plan.outputs;
+  for (std::size_t index = 0; index < plan.outputs.size(); ++index) {
+    const Variable shape = plan.size_program->output_shapes[index];
+    if (sizes->has_changed(shape)) resized.outputs[index].type.shape = sizes->get<Shape>(shape);
+  }
+  count_bindings(staging_.stages[stage], in_use, resized);
+  if (!is_economical(plan, resized, budgets_, in_use)) return std::nullopt;
+  located([&] { return graph_.source; }, [&] { verify(plan, resized, budgets_); });
+  return resized;
+}
+
+void Compiler::count_bindings(const Stage& stage, const MemoryInUse& in_use, PlanSizes& sizes) const {
+  const auto is_carried = [&](int slot) { return slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs); };
+  for (std::size_t index = 0; index < sizes.inputs.size(); ++index) {
+    const Binding& input = sizes.inputs[index];
+    if (is_carried(stage.inputs[index].slot)) sizes.carried_bytes[input.device] += input.type.bytes();
+  }
+  for (std::size_t index = 0; index < sizes.outputs.size(); ++index) {
+    const Binding& output = sizes.outputs[index];
+    const bool has_buffer = index < in_use.has_buffer.size() && in_use.has_buffer[index];
+    if (is_carried(stage.outputs[index])) {
+      sizes.carried_bytes[output.device] += output.type.bytes();
+    } else if (!has_buffer && output.device.is_host()) {
+      sizes.output_bytes += output.type.bytes();
+    }
+  }
 }
 
 Plan Compiler::plan_from_host(const Shapes& shapes, const MemoryInUse& in_use) const {
-  return plan(host_inputs(shapes), first_output_devices(), 0, in_use);
+  return plan(host_inputs(shapes), output_devices(staging_.stages.front()), 0, in_use);
 }
 
-std::vector<DeviceId> Compiler::first_output_devices() const {
-  const auto callers = static_cast<int>(graph_.inputs.size() + graph_.outputs.size());
-  std::vector<DeviceId> devices;
-  for (const int slot : staging_.stages.front().outputs) {
-    devices.push_back(slot < callers ? host_device : staging_.carried[slot - callers]);
+std::vector<std::vector<Binding>> Compiler::known_inputs(const Shapes& shapes) const {
+  std::vector<std::vector<Binding>> stages{host_inputs(shapes)};
+  std::vector<std::vector<Binding>> sampled;
+  for (std::size_t stage = 0; stage < staging_.stages.size(); ++stage) {
+    const Stage& part = staging_.stages[stage];
+    std::vector<Binding>& inputs = sampled.emplace_back();
+    for (std::size_t index = 0; index < part.inputs.size(); ++index) {
+      const auto found = graph_.sample.find({stage, part.graph.values[part.graph.inputs[index]].name});
+      if (found == graph_.sample.end()) return stages;
+      const auto& [type, elements, absent] = found->second;
+      inputs.push_back(absent ? absent_binding(host_device) : Binding{type, device_of(part.inputs[index].slot), elements});
+    }
   }
+  return std::ranges::equal(sampled.front(), stages.front(), {}, &Binding::type, &Binding::type) ? sampled : stages;
+}
+
+Plan Compiler::plan_run(const Shapes& shapes) const {
+  const std::vector<std::vector<Binding>> inputs = known_inputs(shapes);
+  Plan run = plan(inputs.front(), output_devices(staging_.stages.front()));
+  for (std::size_t stage = 1; stage < inputs.size(); ++stage) {
+    append_stage(run, plan(inputs[stage], output_devices(staging_.stages[stage]), stage));
+  }
+  return run;
+}
+
+// For a caller whose tensors are all on the host.
+DeviceId Compiler::device_of(int slot) const {
+  const auto callers = static_cast<int>(graph_.inputs.size() + graph_.outputs.size());
+  return slot < callers ? host_device : staging_.carried[slot - callers];
+}
+
+std::vector<DeviceId> Compiler::output_devices(const Stage& stage) const {
+  std::vector<DeviceId> devices;
+  for (const int slot : stage.outputs) devices.push_back(device_of(slot));
   return devices;
 }
 
 Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs,
                           std::span<const DeviceId> output_devices, const DeviceBytes& budgets,
-                          const MemoryInUse& in_use, const std::string& where) const {
+                          const MemoryInUse& in_use, const std::string& where, bool traces) const {
   const Graph& graph = stage.graph;
-  TypedGraph typed = specialize(stage, inputs);
+  TypedGraph typed = specialize(stage, inputs, traces);
   if (options_.fuse) recognize_operators(typed, targets_);
   use_float32(typed, targets_);
   use_float16(typed, targets_);
   guard_attention(typed);
+  pad_attention(typed, folding());
   if (options_.fuse) fuse(typed, targets_);
 
-  Plan plan{.inputs = inputs};
+  Plan plan;
+  plan.inputs = inputs;
   plan.constant_bytes = typed.constant_bytes;
-  const auto note_if_carried = [&](int slot, const Binding& binding) {
-    if (slot >= std::ssize(graph_.inputs) + std::ssize(graph_.outputs))
-      plan.carried_bytes[binding.device] += binding.type.bytes();
-  };
-  for (std::size_t index = 0; index < inputs.size(); ++index) note_if_carried(stage.inputs[index].slot, inputs[index]);
+  std::vector<Operand> results;
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
     const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
     const ValueId output = typed.outputs[index];
-    plan.outputs.push_back(output == no_value ? absent_binding(device)
-                                              : Binding{typed.values[output].operand.type, device});
-    note_if_carried(stage.outputs[index], plan.outputs.back());
-    const bool is_returned = stage.outputs[index] < std::ssize(graph_.inputs) + std::ssize(graph_.outputs);
-    const bool has_buffer = index < in_use.has_buffer.size() && in_use.has_buffer[index];
-    if (is_returned && !has_buffer && device.is_host()) plan.output_bytes += plan.outputs.back().type.bytes();
+    results.push_back(output == no_value ? Operand() : typed.values[output].operand);
+    plan.outputs.push_back(output == no_value ? absent_binding(device) : Binding{results.back().type, device});
   }
+  count_bindings(stage, in_use, plan);
+  const std::shared_ptr<SizeTracer> tracer = typed.tracer;
   TaskGraph tasks = lower(std::move(typed), graph, targets_, plan);
   order_shared_storage(tasks);
   plan_within_budgets(std::move(tasks), stage.placement, budgets, in_use, where, plan);
   located([&] { return graph.source; }, [&] { verify(plan, budgets); });
+  if (tracer) plan.size_program = std::move(*tracer).finish(results);
+  if (plan.size_program) {
+    plan.range_layout = range_layout_of(plan);
+    located([&] { return graph.source; }, [&] { verify_range(plan); });
+  }
   for (PlannedKernel& kernel : plan.kernels) {
     for (int& node : kernel.nodes) node = stage.origins[node];
   }
@@ -174,11 +270,11 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
 
 PlanSummary Compiler::summarize(const Plan& from_host) const {
   PlanSummary summary = tandem::summarize(graph_, placement_, staging_, from_host, targets_, budgets_);
-  if (!has_storage_ids(graph_) || std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed)) return summary;
+  if (!has_storage_ids(graph_) || from_host.stage_count > 1 || std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed)) return summary;
 
   Stage without_ids = staging_.stages.front();
   discard_storage_ids(without_ids.graph);
-  const Plan replanned = plan_stage(without_ids, from_host.inputs, first_output_devices(), {}, {}, graph_.source);
+  const Plan replanned = plan_stage(without_ids, from_host.inputs, output_devices(staging_.stages.front()), {}, {}, graph_.source);
   for (std::size_t index = 0; index < summary.devices.size(); ++index) {
     summary.devices[index].replanned_arena_bytes = replanned.arenas[index].bytes;
   }

@@ -13,8 +13,7 @@
 #include "planner/placement/stages.h"
 #include "planner/plan.h"
 #include "planner/predict.h"
-#include "planner/rewrite/folding_limit.h"
-#include "planner/rewrite/typed_graph.h"
+#include "planner/rewrite/expander.h"
 
 namespace tandem {
 
@@ -51,22 +50,45 @@ class Compiler {
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,
             const MemoryInUse& in_use = {}) const;
 
+  // The same, and where the stage has free sizes, the plan can be resized.
+  Plan plan_range(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
+                  const MemoryInUse& in_use) const;
+
+  // A verified resizing of a plan from plan_range. Nothing if the inputs lie outside its range, or if it would need
+  // clearly more memory than a plan of their own, or more than is left.
+  std::optional<Resizing> resize(const Plan& plan, const std::vector<Binding>& inputs, std::size_t stage,
+                                 const MemoryInUse& in_use) const;
+
+  // Whether the stage's shapes may differ from run to run.
+  bool has_free_sizes(std::size_t stage) const;
+
   // The first stage's plan for a caller whose tensors are all on the host.
   Plan plan_from_host(const Shapes& shapes = {}, const MemoryInUse& in_use = {}) const;
 
-  // A stage's nodes for these inputs, before fusion. See tandem::specialize.
-  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs) const;
+  // For predictions and reports: the same, joined with the later stages if the graph has a sample of these shapes.
+  Plan plan_run(const Shapes& shapes = {}) const;
 
-  // Gives every node's device, and the kernels, copies and memory of the first stage.
+  // The inputs of each stage that plan_run covers.
+  std::vector<std::vector<Binding>> known_inputs(const Shapes& shapes = {}) const;
+
+  // A stage's nodes for these inputs, before fusion. See tandem::specialize.
+  TypedGraph specialize(const Stage& stage, const std::vector<Binding>& inputs, bool traces = false) const;
+
+  // Gives every node's device, and the kernels, copies and memory of the stages that the plan covers.
   PlanSummary summarize(const Plan& from_host) const;
 
   // The graph to save as precompiled: folded, with every node pinned and every copy written out.
   Graph precompiled() const;
 
  private:
-  std::vector<DeviceId> first_output_devices() const;
+  std::vector<DeviceId> output_devices(const Stage& stage) const;
+  DeviceId device_of(int slot) const;
   Plan plan_stage(const Stage& stage, const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices,
-                  const DeviceBytes& budgets, const MemoryInUse& in_use, const std::string& where) const;
+                  const DeviceBytes& budgets, const MemoryInUse& in_use, const std::string& where, bool traces = false) const;
+  std::string locate(std::size_t stage) const;
+  bool has_free_sizes(const Stage& stage) const;
+  Folding folding() const;
+  void count_bindings(const Stage& stage, const MemoryInUse& in_use, PlanSizes& sizes) const;
 
   Graph graph_;
   Options options_;
@@ -77,6 +99,8 @@ class Compiler {
   Placement placement_;
   Staging staging_;
   std::optional<CostModel> costs_;  // Set by detach_from_files.
+  std::shared_ptr<FoldCache> fold_cache_ = std::make_shared<FoldCache>();
+  std::shared_ptr<std::atomic<bool>> lengths_vary_ = std::make_shared<std::atomic<bool>>(false);  // As in TypedGraph.
 };
 
 }  // namespace tandem

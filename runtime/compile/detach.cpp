@@ -13,7 +13,7 @@ namespace tandem {
 namespace {
 
 // Bytes that belong to one constant, or to several that overlap, as a weight and its views do.
-struct Extent {
+struct Stretch {
   std::string_view bytes;
   std::span<Tensor*> constants;
 
@@ -31,26 +31,26 @@ struct Extent {
   }
 };
 
-std::vector<Extent> extents_of(std::span<Tensor*> constants) {
+std::vector<Stretch> extents_of(std::span<Tensor*> constants) {
   std::ranges::sort(constants, std::less(), &Tensor::data);
-  std::vector<Extent> extents;
+  std::vector<Stretch> extents;
   for (Tensor*& constant : constants) {
     const std::string_view bytes = bytes_of(*constant);
     if (extents.empty() || !std::less()(bytes.begin(), extents.back().bytes.end())) {
       extents.push_back({bytes, {&constant, 1}});
       continue;
     }
-    Extent& last = extents.back();
+    Stretch& last = extents.back();
     last = {{last.bytes.begin(), std::max(last.bytes.end(), bytes.end())}, {last.constants.data(), &constant + 1}};
   }
   return extents;
 }
 
 // Moves the large extents, or none.
-bool move_to_file(const std::vector<Extent>& extents) {
+bool move_to_file(const std::vector<Stretch>& extents) {
   PrivateFile file;
-  std::vector<std::pair<const Extent*, std::size_t>> offsets;
-  for (const Extent& extent : extents) {
+  std::vector<std::pair<const Stretch*, std::size_t>> offsets;
+  for (const Stretch& extent : extents) {
     if (extent.is_large()) offsets.emplace_back(&extent, file.add(extent.bytes, extent.lead()));
   }
   const std::shared_ptr<const MappedFile> written = file.write();
@@ -59,7 +59,7 @@ bool move_to_file(const std::vector<Extent>& extents) {
   return true;
 }
 
-void move_to_memory(const Extent& extent) {
+void move_to_memory(const Stretch& extent) {
   const auto size = static_cast<std::int64_t>(extent.lead() + extent.bytes.size());
   const auto block = std::make_shared<Tensor>(TensorType{DType::uint8, {size}});
   char* const copy = reinterpret_cast<char*>(block->data()) + extent.lead();
@@ -82,12 +82,12 @@ void detach_constants(std::vector<Tensor*> constants) {
     if (constant->bytes() == 0) *constant = Tensor(constant->type());
   }
   std::erase_if(constants, [](const Tensor* constant) { return constant->bytes() == 0; });
-  std::vector<Extent> extents = extents_of(constants);
-  std::erase_if(extents, [](const Extent& extent) { return extent.backing() == Backing::private_file; });
+  std::vector<Stretch> extents = extents_of(constants);
+  std::erase_if(extents, [](const Stretch& extent) { return extent.backing() == Backing::private_file; });
   const bool uses_heap =
       std::ranges::any_of(extents, [](auto& it) { return it.is_large() && it.backing() == Backing::memory; });
   const bool has_file = move_to_file(extents);
-  for (const Extent& extent : extents) {
+  for (const Stretch& extent : extents) {
     // A small constant may be all that keeps a block of large ones alive.
     if (has_file ? !extent.is_large() : extent.backing() == Backing::users_file) move_to_memory(extent);
   }

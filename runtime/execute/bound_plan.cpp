@@ -12,8 +12,10 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, SessionResources&
       resources_(resources),
       throttle_(plan(), resources),
       events_(plan().event_count),
-      fault_flags_(resources.fault_flags(plan())) {
+      fault_flags_(resources.fault_flags(*loaded_)) {
   std::vector<std::size_t> first_slots;
+  first_slots.reserve(plan().steps.size() + 1);
+  steps_.reserve(plan().steps.size());
   for (const Step& step : plan().steps) {
     first_slots.push_back(addresses_.size());
     for (const ByteRange& read : step.reads) add_address(read);
@@ -59,7 +61,8 @@ std::string BoundPlan::locate(const Step& step) const {
   return graph.locate(graph.nodes[plan().kernels[step.index].nodes.front()]);
 }
 
-void BoundPlan::add_address(const ByteRange& region) {
+void BoundPlan::add_address(const ByteRange& planned) {
+  const ByteRange region = loaded_->sized(planned);
   const std::size_t offset = region.offset + region.first_element;
   if (region.space == Space::arena) {
     addresses_.push_back(resources_.arena(plan().device_of(region)) + offset);
@@ -86,10 +89,10 @@ void BoundPlan::add_launch_addresses(const Step& step) {
 
 Launch BoundPlan::prepare(const Step& step) {
   Queue& queue = queue_of(step);
-  if (step.kind == Step::Kind::launch) return plan().kernels[step.index].kernel(queue);
+  if (step.kind == Step::Kind::launch) return loaded_->kernel(step.index)(queue);
   if (step.kind == Step::Kind::copy) {
     return [&queue, from = plan().device_of(step.reads.front()), to = plan().device_of(step.writes.front()),
-            bytes = step.reads.front().bytes](Addresses ends) { queue.copy({from, ends[0]}, {to, ends[1]}, bytes); };
+            bytes = loaded_->sized(step.reads.front()).bytes](Addresses ends) { queue.copy({from, ends[0]}, {to, ends[1]}, bytes); };
   }
   std::unique_ptr<Event>& event = events_[step.index];
   if (step.kind == Step::Kind::wait) return [&queue, &event = *event](Addresses) { queue.wait(event); };

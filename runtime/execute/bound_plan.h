@@ -57,11 +57,11 @@ class BoundPlan {
     ByteRange region;
   };
 
-  const Plan& plan() const { return loaded_->plan; }
+  const Plan& plan() const { return *loaded_->plan; }
   Queue& queue_of(const Step& step) const { return resources_.queue(plan().queues[step.queue]); }
   std::string locate(const Step& step) const;
 
-  void add_address(const ByteRange& region);
+  void add_address(const ByteRange& planned);
   void add_launch_addresses(const Step& step);
   Launch prepare(const Step& step);
 

@@ -12,7 +12,7 @@ namespace tandem {
 namespace {
 
 // The memory that a plan needs on an arena's device for its own shapes.
-std::size_t footprint_of(const Plan& plan, const Arena& arena) {
+std::size_t footprint_of(const PlanSizes& plan, const Arena& arena) {
   return arena.bytes + (arena.device.is_host() ? plan.constant_bytes : 0);
 }
 
@@ -35,7 +35,33 @@ Executor::Executor(std::shared_ptr<const Program> program)
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
+  if (!options.optional_inputs.empty()) return run_variant(inputs, outputs, options);
   run(inputs, outputs, options, {}, {});
+}
+
+std::vector<std::vector<Binding>> Executor::run_and_sample(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  sample_.emplace();
+  run(inputs, outputs);
+  return *std::exchange(sample_, std::nullopt);
+}
+
+void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options) {
+  const ForkGuard guard;
+  program_->refuse_if_inherited();
+  located([&] { return program_->compiler().graph().source; }, [&] { program_->check_counts(inputs, outputs); });
+  std::vector<Tensor> all(inputs.begin(), inputs.end());
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : std::exchange(options.optional_inputs, {})) {
+    names.push_back(name);
+    all.push_back(tensor);
+  }
+  const std::shared_ptr<const Program> variant = program_->variant(names);
+  if (!variant_ || variant_->program_ != variant) {
+    variant_.reset();
+    variant_ = std::make_unique<Executor>(variant);
+  }
+  for (auto& [device, stream] : variant_->streams_) stream = streams_.contains(device) ? streams_.at(device) : nullptr;
+  variant_->run(all, outputs, options);
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
@@ -86,17 +112,22 @@ void Executor::run_stage(std::size_t stage, Run& run) {
 bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   const Stage& stage = program_->compiler().staging().stages[index];
   const Tensors given = tensors_.inputs_of(stage);
-  BoundPlan* plan = find_bound(index, given, tensors_.output_devices_of(stage));
+  request.is_observed = run.hooks.observer || run.hooks.on_step_time;
+  BoundPlan* plan = find_bound(index, given, tensors_.output_devices_of(stage), !request.is_observed);
   const std::shared_ptr<const LoadedPlan> found = plan == nullptr ? plan_for(index, run, request) : nullptr;
   const LoadedPlan& loaded = plan == nullptr ? *found : plan->loaded();
-  tensors_.call_check_output(stage, loaded.plan.outputs, run.options);
+  tensors_.call_check_output(stage, loaded.sizes().outputs, run.options);
   auto held = loaded.hold();
   if (!held) {
     if (plan != nullptr) plans_[index].pop_front();
     return false;
   }
   if (plan == nullptr) plan = &bind(index, found);
-  const Tensors results = tensors_.outputs_of(stage, loaded.plan);
+  const Tensors results = tensors_.outputs_of(stage, loaded.sizes());
+  // Where shapes vary, most may never come again, so each is captured only when it does.
+  const bool captures = program_->compiler().options().cuda_graphs;
+  const bool is_fixed = !loaded.plan->size_program;
+  if (captures && !is_fixed) plan->capture();
   follow_streams(run.inputs, run.outputs);
   try {
     plan->run(given, results, run.hooks);
@@ -107,10 +138,11 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
     plans_[index].pop_front();
     return false;
   }
-  if (program_->compiler().options().cuda_graphs) plan->capture();
-  for (const Arena& arena : loaded.plan.arenas) {
+  if (captures && is_fixed) plan->capture();
+  if (sample_) sample_->push_back(loaded.sizes().inputs);
+  for (const Arena& arena : loaded.sizes().arenas) {
     std::size_t& needed = footprints_[arena.device].needed;
-    needed = std::max(needed, footprint_of(loaded.plan, arena));
+    needed = std::max(needed, footprint_of(loaded.sizes(), arena));
   }
   return true;
 }
@@ -144,6 +176,7 @@ void Executor::capture() {
       if (const auto held = plan.loaded().hold()) plan.capture();
     }
   }
+  if (variant_) variant_->capture();
 }
 
 void Executor::release_memory() {
@@ -151,13 +184,14 @@ void Executor::release_memory() {
   unbind_all();
   resources_.free_arenas();
   tensors_.free_all();
+  variant_.reset();
 }
 
 void Executor::shrink_after(const Executor& runner) {
   const auto needed_on = [&](DeviceId device) { return runner.footprints_.at(device).needed; };
   std::size_t constants = 0;
   for (const std::list<BoundPlan>& plans : plans_) {
-    for (const BoundPlan& plan : plans) constants = std::max(constants, plan.loaded().plan.constant_bytes);
+    for (const BoundPlan& plan : plans) constants = std::max(constants, plan.loaded().sizes().constant_bytes);
   }
   bool lets_go = false;
   for (auto& [device, footprint] : footprints_) {
@@ -168,7 +202,7 @@ void Executor::shrink_after(const Executor& runner) {
   if (!lets_go) return;
   const ForkGuard guard;
   release_memory();
-  program_->forget_plans([&](const Plan& plan) {
+  program_->forget_plans([&](const PlanSizes& plan) {
     return std::ranges::any_of(plan.arenas, [&](const Arena& arena) {
       return ShrinkPolicy::is_oversized(footprint_of(plan, arena), needed_on(arena.device));
     });
@@ -196,18 +230,18 @@ void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Te
 }
 
 BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded) {
-  if (!resources_.has_room_for(loaded->plan)) {
+  if (!resources_.has_room_for(*loaded)) {
     unbind_all();
-    resources_.make_room_for(loaded->plan);
+    resources_.make_room_for(*loaded);
   }
   if (plans_[stage].size() == most_cached_plans) plans_[stage].pop_back();
   return plans_[stage].emplace_front(std::move(loaded), resources_);
 }
 
-BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) {
+BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices, bool accepts_resized) {
   std::list<BoundPlan>& plans = plans_[stage];
   const auto bound =
-      std::ranges::find_if(plans, [&](auto& plan) { return plan.loaded().matches(inputs, output_devices); });
+      std::ranges::find_if(plans, [&](auto& plan) { return (accepts_resized || !plan.loaded().resizing) && plan.loaded().matches(inputs, output_devices); });
   if (bound == plans.end()) return nullptr;
   plans.splice(plans.begin(), plans, bound);
   return &plans.front();

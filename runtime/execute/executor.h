@@ -30,6 +30,9 @@ class Executor {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
            const StepTimeCallback& on_step_time = {});
 
+  // The same, and returns the inputs that each stage was given.
+  std::vector<std::vector<Binding>> run_and_sample(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
   void capture();
   void release_memory();
   void use_stream(DeviceId device, void* stream);
@@ -56,13 +59,14 @@ class Executor {
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
            const Observer& observer, const StepTimeCallback& on_step_time);
+  void run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options);
   void run_stages(Run& run);
   void run_stage(std::size_t stage, Run& run);
   bool try_stage(std::size_t stage, Run& run, MemoryRequest& request);
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Run& run, MemoryRequest& request);
   void unbind_all();
   BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
-  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices);
+  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices, bool accepts_resized);
   void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
   std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
@@ -72,6 +76,8 @@ class Executor {
   std::vector<std::list<BoundPlan>> plans_;  // For each stage, the latest used first.
   std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
   std::map<DeviceId, Footprint> footprints_;
+  std::optional<std::vector<std::vector<Binding>>> sample_;  // During run_and_sample.
+  std::unique_ptr<Executor> variant_;  // For the optional inputs that were given last.
 };
 
 }  // namespace tandem

@@ -11,8 +11,8 @@ bool LoadedPlan::matches(Tensors inputs, std::span<const DeviceId> output_device
     return tensor->type() == binding.type && tensor->device() == binding.device &&
            std::equal(tensor->data(), tensor->data() + binding.elements.bytes(), binding.elements.data());
   };
-  return std::ranges::equal(inputs, plan.inputs, fits) &&
-         std::ranges::equal(output_devices, plan.outputs, {}, {}, &Binding::device);
+  return std::ranges::equal(inputs, sizes().inputs, fits) &&
+         std::ranges::equal(output_devices, sizes().outputs, {}, {}, &Binding::device);
 }
 
 std::optional<LoadedPlan::Hold> LoadedPlan::hold() const {

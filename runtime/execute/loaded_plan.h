@@ -27,10 +27,17 @@ struct LoadedPlan {
   };
   using Hold = std::shared_lock<std::shared_mutex>;
 
-  Plan plan;
+  std::shared_ptr<const Plan> plan;
   mutable std::vector<Memory> weights;               // One for each of Plan::weights, until it is evicted.
   std::shared_ptr<EvictionLock> eviction_lock = {};  // Null if it is never evicted.
   int revision = 0;                                  // The sum of Target::revision over the devices, when it was made.
+  std::optional<Resizing> resizing = {};             // Set if it runs with other shapes than the plan was made for.
+
+  const PlanSizes& sizes() const { return resizing ? static_cast<const PlanSizes&>(*resizing) : *plan; }
+  ByteRange sized(const ByteRange& region) const { return resizing ? resizing->resized(region) : region; }
+  const Kernel& kernel(int index) const {
+    return resizing && resizing->kernels[index] ? resizing->kernels[index]->kernel : plan->kernels[index].kernel;
+  }
 
   bool matches(Tensors inputs, std::span<const DeviceId> output_devices) const;
 

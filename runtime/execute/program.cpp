@@ -7,6 +7,7 @@
 #include "planner/symbolic/infer.h"
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/output_specs.h"
+#include "runtime/execute/sample_run.h"
 
 namespace tandem {
 namespace {
@@ -36,7 +37,7 @@ std::vector<Binding> bindings_of(Tensors inputs, const Stage& stage) {
 }
 
 Compiler compile_to_keep(Graph graph, const Options& options) {
-  Compiler compiler = compile_to_run(std::move(graph), options);
+  Compiler compiler = compile_to_run(with_sample(std::move(graph), options), options);
   compiler.detach_from_files();
   return compiler;
 }
@@ -45,16 +46,38 @@ Compiler compile_to_keep(Graph graph, const Options& options) {
 
 Program::Program(Graph graph, const Options& options) : Program(compile_to_keep(std::move(graph), options)) {}
 
-Program::Program(Compiler compiler, const Opener& open)
-    : compiler_(std::move(compiler)), plans_(compiler_.staging().stages.size()) {
+Program::Program(Compiler compiler, const Opener& open, const Program* sibling)
+    : compiler_(std::move(compiler)), devices_(sibling != nullptr ? sibling->devices_ : decltype(devices_)()),
+      weights_(sibling != nullptr ? sibling->weights_ : std::make_shared<WeightStore>()), plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
   open_devices(open);
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
-    fixed_plan_ = plans_.front().emplace_back(load(plan_fixed_shapes()));
+    fixed_plan_ = load(plan_fixed_shapes());
+    plans_.add(0, fixed_plan_);
+  } else {
+    preload_weights();
   }
   load_notes_ = compiler_.placement().notes;
   load_notes_.insert(load_notes_.end(), fallbacks_.begin(), fallbacks_.end());
+}
+
+// A search is not repeated: each node stays where it is, and one that was folded goes to the fallback device.
+std::shared_ptr<const Program> Program::variant(const std::vector<std::string>& optional_inputs) const {
+  constexpr std::size_t most_variants = 16;
+  std::unique_lock lock(variants_mutex_);
+  if (const auto known = variants_.find(optional_inputs); known != variants_.end()) return known->second;
+  lock.unlock();
+  const Graph& own = compiler_.graph();
+  Graph graph = located([&] { return own.source; }, [&] { return own.with_inputs(optional_inputs); });
+  AutoChoices choices;
+  for (const NodePlacement& placed : compiler_.placement().nodes) {
+    if (compiler_.options().place_auto) choices.push_back(placed.folded ? std::nullopt : std::optional(placed));
+  }
+  const auto made = std::make_shared<const Program>(Compiler(std::move(graph), compiler_.options(), choices), open_device, this);
+  lock.lock();
+  if (variants_.size() == most_variants) variants_.erase(variants_.begin());
+  return variants_.try_emplace(optional_inputs, made).first->second;
 }
 
 std::vector<std::string> Program::fallbacks() const {
@@ -75,9 +98,8 @@ int Program::revision() const {
 }
 
 void Program::discard(const LoadedPlan& plan) const {
-  const std::scoped_lock lock(mutex_);
+  plans_.evict_if([&](const auto& loaded) { return loaded->plan == plan.plan; });
   plan.evict();
-  for (Plans& plans : plans_) plans.remove_if([&](const auto& loaded) { return loaded.get() == &plan; });
 }
 
 // First plans as if the caller gave every output a buffer. If that fails, plans without them, so that the error names
@@ -89,6 +111,31 @@ Plan Program::plan_fixed_shapes() const {
   } catch (const OverBudget&) {
     if (!compiler_.budgets().contains(host_device)) throw;
     return compiler_.plan_from_host();
+  }
+}
+
+// So that the first run need not pack them. The shapes are a guess, so convolutions wait: the form of their weights
+// depends on the image's size. So does all under a budget, and beside the caller's code, which expects real shapes.
+void Program::preload_weights() {
+  const Graph& graph = compiler_.graph();
+  const auto is_product = [](const Node& node) { return node.op->name == "MatMul" || node.op->name == "Gemm"; };
+  if (!compiler_.budgets().empty() || !graph.own_operators.empty() || std::ranges::none_of(graph.nodes, is_product)) return;
+  Plan plan;
+  try {
+    std::vector<Binding> inputs;
+    for (const InputSpec& spec : graph.input_specs) {
+      Binding& input = inputs.emplace_back(Binding{{spec.dtype}, host_device});
+      for (const Dim& dim : spec.dims) input.type.shape.push_back(dim.size < 0 ? 1 : dim.size);
+    }
+    plan = compiler_.plan(inputs);
+  } catch (const Error&) {
+    return;  // The model does not take these shapes.
+  }
+  for (const Step& step : plan.steps) {
+    if (step.kind != Step::Kind::launch || plan.kernels[step.index].ops.find("Conv") != std::string::npos) continue;
+    for (const ByteRange& read : step.reads) {
+      if (read.space == Space::weight) preloaded_.push_back(load(plan.weights[read.index]));
+    }
   }
 }
 
@@ -115,7 +162,7 @@ void Program::check_devices() const {
 
 const std::vector<OutputSpec>& Program::outputs() const {
   const std::scoped_lock lock(outputs_mutex_);
-  if (outputs_.empty()) outputs_ = describe_outputs(compiler_, fixed_plan_ ? &fixed_plan_->plan : nullptr);
+  if (outputs_.empty()) outputs_ = describe_outputs(compiler_, fixed_plan_ ? fixed_plan_->plan.get() : nullptr);
   return outputs_;
 }
 
@@ -126,7 +173,7 @@ void Program::open_devices(const Opener& open) {
     return std::make_shared<CountedDevice>(open(id, compiler_.options()), budget);
   };
   const Graph& graph = compiler_.graph();
-  devices_[host_device] = open_counted(host_device);
+  if (devices_.empty()) devices_[host_device] = open_counted(host_device);
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const NodePlacement& placed = compiler_.placement().nodes[index];
     if (graph.nodes[index].is_copy() || devices_.contains(placed.device)) continue;
@@ -142,67 +189,83 @@ void Program::check_counts(std::span<const Tensor> inputs, std::span<const Tenso
 }
 
 void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
-  const auto check_device = [&](const Tensor& tensor, const std::string& where) {
+  const auto check_device = [&](const Tensor& tensor, const auto& where) {
     if (devices_.contains(tensor.device())) return;
-    throw bad_argument(where, concat("it is on ", tensor.device(), ", which the model does not use"),
+    throw bad_argument(where(), concat("it is on ", tensor.device(), ", which the model does not use"),
                        "give a tensor on the host, or on one of the model's devices");
   };
   const std::vector<InputSpec>& specs = compiler_.graph().input_specs;
-  Shapes shapes;
   for (std::size_t index = 0; index < specs.size(); ++index) {
     const InputSpec& spec = specs[index];
     const Tensor& input = inputs[index];
-    const std::string where = concat("input ", quote(spec.name));
-    if (!input) throw bad_argument(where, "it is missing", concat("give a tensor of ", spec));
+    const auto where = [&] { return concat("input ", quote(spec.name)); };
+    if (!input) throw bad_argument(where(), "it is missing", concat("give a tensor of ", spec));
     if (input.dtype() != spec.dtype) {
-      throw bad_argument(where, concat("it is ", input.type(), ", but the model takes ", spec),
+      throw bad_argument(where(), concat("it is ", input.type(), ", but the model takes ", spec),
                          concat("convert it to ", spec.dtype));
     }
     check_device(input, where);
-    shapes[spec.name] = input.shape();
+    check_shape(spec, input.shape());
   }
-  fix_sizes(specs, shapes);
   for (std::size_t index = 0; index < outputs.size(); ++index) {
-    check_device(outputs[index], concat("output ", quote(output_names_[index])));
+    check_device(outputs[index], [&] { return concat("output ", quote(output_names_[index])); });
   }
 }
 
 std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors inputs,
                                                     std::span<const DeviceId> output_devices,
                                                     const MemoryRequest& request) const {
-  const std::scoped_lock lock(mutex_);
-  auto& plans = plans_[stage];
-  const auto cached = find_plan(stage, inputs, output_devices);
-  if (cached != plans.end() && request.eviction != MemoryRequest::Eviction::all) {
-    plans.splice(plans.begin(), plans, cached);
-    if (request.eviction == MemoryRequest::Eviction::others) evict_all_but(plans.front().get());
-    return plans.front();
+  using Eviction = MemoryRequest::Eviction;
+  const bool accepts_resized = request.eviction == Eviction::none && !request.is_observed;
+  if (request.eviction == Eviction::none) {
+    if (auto cached = plans_.find(stage, inputs, output_devices, accepts_resized)) return cached;
   }
   const std::vector<Binding> bindings = bindings_of(inputs, compiler_.staging().stages[stage]);
-  Plan plan = compiler_.plan(bindings, output_devices, stage, memory_in_use(request));
+  if (auto resized = accepts_resized ? resized_plan(stage, bindings, output_devices, request) : nullptr) return resized;
+
+  std::unique_lock lock(budget_mutex_, std::defer_lock);
+  if (!compiler_.budgets().empty()) lock.lock();
+  if (auto cached = request.eviction == Eviction::all ? nullptr : plans_.find(stage, inputs, output_devices, false)) {
+    if (request.eviction == Eviction::others) evict_all_but(cached.get());
+    return cached;
+  }
+  Plan plan = compiler_.plan_range(bindings, output_devices, stage, memory_in_use(request));
+  ++plans_made;
   std::vector<std::shared_ptr<void>> still_needed;
-  if (request.eviction != MemoryRequest::Eviction::none) {
-    for (const Weight& weight : plan.weights) still_needed.push_back(weights_.find(weight, weight.streamed));
+  if (request.eviction != Eviction::none) {
+    for (const Weight& weight : plan.weights) still_needed.push_back(weights_->find(weight, weight.streamed));
     evict_all_but(nullptr);
   }
-  plans.push_front(load(std::move(plan)));
-  if (plans.size() > most_cached_plans) {
-    plans.back()->evict();
-    plans.pop_back();
-  }
-  return plans.front();
+  const std::shared_ptr<const LoadedPlan> loaded = load(std::move(plan));
+  plans_.add(stage, loaded);
+  const std::scoped_lock preloaded_lock(preloaded_mutex_);
+  preloaded_.clear();
+  return loaded;
 }
 
-// A fork can leave an evicted plan in the list.
-Program::Plans::iterator Program::find_plan(std::size_t stage, Tensors inputs,
-                                            std::span<const DeviceId> output_devices) const {
-  return std::ranges::find_if(
-      plans_[stage], [&](const auto& plan) { return !plan->is_evicted() && plan->matches(inputs, output_devices); });
+std::shared_ptr<const LoadedPlan> Program::resized_plan(std::size_t stage, const std::vector<Binding>& inputs,
+                                                        std::span<const DeviceId> output_devices,
+                                                        const MemoryRequest& request) const {
+  const MemoryInUse in_use = memory_in_use(request);
+  for (const std::shared_ptr<const LoadedPlan>& base : plans_.ranges(stage)) {
+    if (is_outdated(*base) || !std::ranges::equal(output_devices, base->plan->outputs, {}, {}, &Binding::device)) continue;
+    std::optional<Resizing> resizing = compiler_.resize(*base->plan, inputs, stage, in_use);
+    std::optional<LoadedPlan::Hold> held = resizing ? base->hold() : std::nullopt;
+    if (!held) continue;
+    std::vector<Memory> weights = base->weights;
+    held.reset();
+    for (const auto& [index, weight] : resizing->weights) weights[index] = load(weight);
+    const auto loaded = std::make_shared<LoadedPlan>(base->plan, std::move(weights), eviction_lock(), base->revision,
+                                                     std::move(resizing));
+    plans_.add(stage, loaded, base.get());
+    return loaded;
+  }
+  return nullptr;
 }
 
 std::vector<Binding> Program::foresee_outputs(std::size_t stage, Tensors inputs,
                                               std::span<const DeviceId> output_devices) const {
-  if (const std::scoped_lock lock(mutex_); find_plan(stage, inputs, output_devices) != plans_[stage].end()) return {};
+  if (plans_.find(stage, inputs, output_devices, true)) return {};
   const Stage& part = compiler_.staging().stages[stage];
   std::vector<Binding> outputs;
   for (const auto& info :
@@ -213,47 +276,41 @@ std::vector<Binding> Program::foresee_outputs(std::size_t stage, Tensors inputs,
   return outputs;
 }
 
-// It is not worth a wait for another thread's planning.
-void Program::forget_plans(const std::function<bool(const Plan&)>& is_unwanted) const {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return;
-  for (Plans& plans : plans_) {
-    plans.remove_if([&](const auto& loaded) { return loaded.use_count() == 1 && is_unwanted(loaded->plan); });
-  }
+void Program::forget_plans(const std::function<bool(const PlanSizes&)>& is_unwanted) const {
+  plans_.evict_if([&](const auto& loaded) { return loaded.use_count() == 1 && is_unwanted(loaded->sizes()); });
 }
 
 MemoryInUse Program::memory_in_use(const MemoryRequest& request) const {
   MemoryInUse in_use{.taken = request.workspaces, .arenas = request.arenas, .has_buffer = request.has_buffer};
   const bool keeps_weights = request.eviction == MemoryRequest::Eviction::none;
   if (keeps_weights)
-    in_use.has = [this](const Weight& weight, bool streamed) { return weights_.find(weight, streamed) != nullptr; };
+    in_use.has = [this](const Weight& weight, bool streamed) { return weights_->find(weight, streamed) != nullptr; };
   for (const auto& [id, bytes] : compiler_.budgets()) {
     if (!devices_.contains(id)) continue;
     const std::size_t reusable = bytes_on(request.arenas, id) + bytes_on(request.carried, id);
-    in_use.taken[id] += counted_device(id)->used() - reusable - (keeps_weights ? 0 : weights_.bytes_on(id));
+    in_use.taken[id] += counted_device(id)->used() - reusable - (keeps_weights ? 0 : weights_->bytes_on(id));
   }
   return in_use;
 }
 
 void Program::evict_all_but(const LoadedPlan* kept) const {
-  for (auto& plans : plans_) {
-    for (const auto& plan : plans) {
-      if (plan.get() != kept) plan->evict();
-    }
-    plans.remove_if([&](const auto& plan) { return plan.get() != kept; });
-  }
+  plans_.evict_if([&](const auto& plan) { return plan.get() != kept; });
+}
+
+Memory Program::load(const Weight& weight) const {
+  return located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
+                 [&] { return weights_->get(weight, device(weight.device), *counted_device(host_device)); });
+}
+
+std::shared_ptr<LoadedPlan::EvictionLock> Program::eviction_lock() const {
+  return compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
 }
 
 std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
   std::vector<Memory> weights;
-  for (const Weight& weight : plan.weights) {
-    weights.push_back(
-        located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
-                [&] { return weights_.get(weight, device(weight.device), *counted_device(host_device)); }));
-  }
+  for (const Weight& weight : plan.weights) weights.push_back(load(weight));
   for (const std::string& note : plan.notes) note_fallback(note);
-  auto eviction_lock = compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
-  return std::make_shared<LoadedPlan>(std::move(plan), std::move(weights), std::move(eviction_lock), revision());
+  return std::make_shared<LoadedPlan>(std::make_shared<Plan>(std::move(plan)), std::move(weights), eviction_lock(), revision());
 }
 
 }  // namespace tandem

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,15 +17,12 @@
 #include "kernels/registry.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/execute/counted_device.h"
-#include "runtime/execute/loaded_plan.h"
+#include "runtime/execute/plan_cache.h"
 #include "runtime/execute/weight_store.h"
 
 namespace tandem {
 
-// A Model keeps this many recent plans for each stage, and so does each of its Sessions.
-inline constexpr std::size_t most_cached_plans = 16;
-
-// What a Session says when it asks for a plan under a budget: the memory that it holds, and which plans may be evicted.
+// What a Session says when it asks for a plan: the memory that it holds, and which plans may be evicted.
 struct MemoryRequest {
   enum class Eviction {
     none,    // The plan must fit beside the others, whose weights it may use.
@@ -39,6 +35,7 @@ struct MemoryRequest {
   DeviceBytes arenas = {};            // Those that the Session holds.
   DeviceBytes carried = {};           // What it holds for the stage's inputs and outputs.
   std::vector<bool> has_buffer = {};  // As in MemoryInUse.
+  bool is_observed = false;           // The run reports its steps, so it needs a plan that was made for its shapes.
 };
 
 // Safe to share between threads.
@@ -49,7 +46,8 @@ class Program {
   // It depends on no file afterwards.
   Program(Graph graph, const Options& options);
 
-  explicit Program(Compiler compiler, const Opener& open = open_device);
+  // `sibling`, if given, has the devices and weights to use.
+  explicit Program(Compiler compiler, const Opener& open = open_device, const Program* sibling = nullptr);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program() { destruction_guard_.emplace(); }
@@ -62,6 +60,9 @@ class Program {
 
   // The first stage's plan, which was made at load, if no input has a free size. It may be evicted.
   const std::shared_ptr<const LoadedPlan>& fixed_plan() const { return fixed_plan_; }
+
+  // The same model with these optional inputs, which are sorted, after its own. It shares the devices and the weights.
+  std::shared_ptr<const Program> variant(const std::vector<std::string>& optional_inputs) const;
 
   // Throws if it uses a GPU, and was loaded before this process was forked.
   void refuse_if_inherited() const;
@@ -80,6 +81,9 @@ class Program {
   void discard(const LoadedPlan& plan) const;
 
   mutable std::atomic<int> captured_graphs = 0;
+  mutable std::atomic<int> plans_made = 0;  // For runs, and not counting those that were resized.
+
+  std::size_t weight_bytes(DeviceId device) const { return weights_->bytes_on(device); }
 
   // As Model::check_devices.
   void check_devices() const;
@@ -88,7 +92,7 @@ class Program {
   void check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   void check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
 
-  // Finds or makes a stage's plan. If none fits, no plan is evicted.
+  // Finds a stage's plan, or else resizes one, or else makes one. If none fits, no plan is evicted.
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
                                              std::span<const DeviceId> output_devices,
                                              const MemoryRequest& request = {}) const;
@@ -99,14 +103,17 @@ class Program {
                                        std::span<const DeviceId> output_devices) const;
 
   // Drops the plans that no Session uses and that `is_unwanted`, and so the constants that were made for them.
-  void forget_plans(const std::function<bool(const Plan&)>& is_unwanted) const;
+  void forget_plans(const std::function<bool(const PlanSizes&)>& is_unwanted) const;
 
  private:
-  using Plans = std::list<std::shared_ptr<const LoadedPlan>>;  // The latest used first.
-
   int revision() const;
   Plan plan_fixed_shapes() const;
-  Plans::iterator find_plan(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices) const;
+  void preload_weights();
+  std::shared_ptr<const LoadedPlan> resized_plan(std::size_t stage, const std::vector<Binding>& inputs,
+                                                 std::span<const DeviceId> output_devices,
+                                                 const MemoryRequest& request) const;
+  Memory load(const Weight& weight) const;
+  std::shared_ptr<LoadedPlan::EvictionLock> eviction_lock() const;
   void open_devices(const Opener& open);
   MemoryInUse memory_in_use(const MemoryRequest& request) const;
   void evict_all_but(const LoadedPlan* kept) const;
@@ -126,9 +133,16 @@ class Program {
   mutable ForkSafeMutex outputs_mutex_;
   mutable std::vector<OutputSpec> outputs_;
 
-  mutable ForkSafeMutex mutex_;
-  mutable WeightStore weights_;
-  mutable std::vector<Plans> plans_;  // For each stage.
+  // Under a budget, a plan depends on what is in use, so one caller plans at a time.
+  mutable ForkSafeMutex budget_mutex_;
+  std::shared_ptr<WeightStore> weights_;
+  mutable PlanCache plans_;
+
+  mutable std::mutex preloaded_mutex_;
+  mutable std::vector<Memory> preloaded_;  // Until the first plan has taken those that it needs.
+
+  mutable ForkSafeMutex variants_mutex_;
+  mutable std::map<std::vector<std::string>, std::shared_ptr<const Program>> variants_;
 
   bool is_inherited_ = false;
   AfterFork after_fork_{[this] { is_inherited_ = true; }};

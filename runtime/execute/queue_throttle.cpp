@@ -11,6 +11,7 @@ constexpr std::chrono::milliseconds time_between_events{10};
 // The launches on accelerators that the next launch of every other queue must wait for anyway.
 std::vector<bool> awaited_launches(const Plan& plan) {
   const std::size_t end = plan.steps.size();
+  if (plan.queues.size() == 1) return std::vector<bool>(end);
   using FirstSteps = std::vector<std::size_t>;  // For each queue, its first step that waits for some point.
   const FirstSteps none(plan.queues.size(), end);
   const auto merge = [](FirstSteps& into, const FirstSteps& from) {

@@ -73,7 +73,7 @@ void RunTensors::call_check_output(const Stage& stage, std::span<const Binding> 
   }
 }
 
-Tensors RunTensors::outputs_of(const Stage& stage, const Plan& plan) {
+Tensors RunTensors::outputs_of(const Stage& stage, const PlanSizes& plan) {
   stage_outputs_.clear();
   for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
@@ -148,7 +148,7 @@ void RunTensors::check_output(std::size_t slot, const Binding& binding) const {
                      "give a tensor of that type, or leave it to Tandem to allocate");
 }
 
-void RunTensors::allocate_outputs(const Stage& stage, const Plan& plan) {
+void RunTensors::allocate_outputs(const Stage& stage, const PlanSizes& plan) {
   const auto for_each_missing = [&](const auto& visit) {
     for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
       if (lacks_buffer(stage.outputs[index])) visit(stage.outputs[index], plan.outputs[index].type);

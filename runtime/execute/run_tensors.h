@@ -38,7 +38,7 @@ class RunTensors {
   bool take_outputs_over_budget() { return std::exchange(was_refused_, false); }
 
   // Gives each output of the stage memory of its type. Throws if the caller's does not fit, or overlaps another's.
-  Tensors outputs_of(const Stage& stage, const Plan& plan);
+  Tensors outputs_of(const Stage& stage, const PlanSizes& plan);
 
   // What is held for the values that are carried into and out of the stage.
   DeviceBytes carried_bytes(const Stage& stage) const;
@@ -77,7 +77,7 @@ class RunTensors {
   bool lacks_buffer(std::size_t slot) const { return is_output(slot) && lacks_buffer_[slot - inputs_.size()]; }
   void free(std::size_t slot);
   void check_output(std::size_t slot, const Binding& binding) const;
-  void allocate_outputs(const Stage& stage, const Plan& plan);
+  void allocate_outputs(const Stage& stage, const PlanSizes& plan);
   void prepare_carried(Carried& carried, const Binding& binding) const;
   void refuse_overlaps();
   Error bad_argument(std::size_t slot, std::string cause, std::string mend) const;

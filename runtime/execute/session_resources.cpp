@@ -11,8 +11,11 @@
 namespace tandem {
 namespace {
 
-std::size_t bytes_needed(const Plan& plan, const Arena& arena) {
-  return arena.bytes + (arena.device.is_host() ? plan.fault_count() * sizeof(std::uint32_t) : 0);
+// An arena grows by at least a sixteenth, so it is never much larger than the largest shape needs.
+constexpr std::size_t growth_divisor = 16;
+
+std::size_t bytes_needed(const LoadedPlan& plan, const Arena& arena) {
+  return arena.bytes + (arena.device.is_host() ? plan.plan->fault_count() * sizeof(std::uint32_t) : 0);
 }
 
 }  // namespace
@@ -25,24 +28,38 @@ Memory allocate_pages(Device& device, std::size_t bytes) {
           [memory, bytes](std::byte* pages) { madvise(pages, bytes - bytes % getpagesize(), MADV_DONTNEED); }};
 }
 
-bool SessionResources::has_room_for(const Plan& plan, const Arena& arena) const {
+bool SessionResources::has_room_for(const LoadedPlan& plan, const Arena& arena) const {
   const auto held = arenas_.find(arena.device);
   return held != arenas_.end() && held->second.bytes >= bytes_needed(plan, arena);
 }
 
-bool SessionResources::has_room_for(const Plan& plan) const {
-  return std::ranges::all_of(plan.arenas, [&](const Arena& arena) { return has_room_for(plan, arena); });
+bool SessionResources::has_room_for(const LoadedPlan& plan) const {
+  return std::ranges::all_of(plan.sizes().arenas, [&](const Arena& arena) { return has_room_for(plan, arena); });
 }
 
-void SessionResources::make_room_for(const Plan& plan) {
-  for (const Arena& arena : plan.arenas) {
+// Under a budget it takes at most half of what is left, since other Sessions and later stages need room too.
+std::size_t SessionResources::spare_bytes(const LoadedPlan& plan, const Arena& arena) const {
+  const std::size_t held = arena_bytes(arena.device);
+  const std::size_t needed = bytes_needed(plan, arena);
+  const std::size_t spare = std::max(needed, held + held / growth_divisor) - needed;
+  const DeviceBytes& budgets = program_.compiler().budgets();
+  if (!budgets.contains(arena.device)) return spare;
+  const std::size_t taken = program_.counted_device(arena.device)->used() - held + needed +
+                            bytes_on(plan.sizes().carried_bytes, arena.device) +
+                            (arena.device.is_host() ? plan.sizes().output_bytes : 0);
+  return std::min(spare, (std::max(budgets.at(arena.device), taken) - taken) / 2);
+}
+
+void SessionResources::make_room_for(const LoadedPlan& plan) {
+  for (const Arena& arena : plan.sizes().arenas) {
     if (has_room_for(plan, arena)) continue;
+    const std::size_t spare = spare_bytes(plan, arena);
     arenas_.erase(arena.device);
     located([&] { return concat(program_.compiler().graph().source, ", the arena on ", arena.device); },
             [&] {
-              const std::size_t bytes = bytes_needed(plan, arena);
+              const std::size_t bytes = bytes_needed(plan, arena) + spare;
               Allocation allocation{allocate_pages(program_.device(arena.device), bytes), bytes, {}};
-              for (const Arena& other : plan.arenas) {
+              for (const Arena& other : plan.sizes().arenas) {
                 if (!arena.device.is_host() || other.device.is_host() || bytes == 0) continue;
                 allocation.page_locks.push_back(program_.device(other.device).page_lock(allocation.memory, bytes));
               }
@@ -79,8 +96,8 @@ Memory SessionResources::allocate_workspace(DeviceId device, std::size_t bytes) 
   }
 }
 
-std::span<std::uint32_t> SessionResources::fault_flags(const Plan& plan) const {
-  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.arenas.front().bytes), plan.fault_count()};
+std::span<std::uint32_t> SessionResources::fault_flags(const LoadedPlan& plan) const {
+  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.sizes().arenas.front().bytes), plan.plan->fault_count()};
 }
 
 Queue& SessionResources::queue(QueueId id) {

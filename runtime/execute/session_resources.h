@@ -20,10 +20,11 @@ class SessionResources {
 
   const Program& program() const { return program_; }
 
-  bool has_room_for(const Plan& plan) const;
+  bool has_room_for(const LoadedPlan& plan) const;
 
-  // Arenas that must grow are replaced, which ends every address in them.
-  void make_room_for(const Plan& plan);
+  // Arenas that must grow are replaced, which ends every address in them. They grow by a share of their size at least,
+  // as far as the budget allows, so that ever larger shapes replace them seldom.
+  void make_room_for(const LoadedPlan& plan);
 
   void free_arenas() { arenas_.clear(); }
 
@@ -36,7 +37,7 @@ class SessionResources {
   std::byte* arena(DeviceId device) const { return arenas_.at(device).memory.get(); }
 
   // One for each of the plan's kernels that has a fault. They follow the host's arena, so they are page-locked with it.
-  std::span<std::uint32_t> fault_flags(const Plan& plan) const;
+  std::span<std::uint32_t> fault_flags(const LoadedPlan& plan) const;
 
   Queue& queue(QueueId id);
 
@@ -50,7 +51,8 @@ class SessionResources {
     std::vector<std::shared_ptr<void>> page_locks;
   };
 
-  bool has_room_for(const Plan& plan, const Arena& arena) const;
+  bool has_room_for(const LoadedPlan& plan, const Arena& arena) const;
+  std::size_t spare_bytes(const LoadedPlan& plan, const Arena& arena) const;
   Memory allocate_workspace(DeviceId device, std::size_t bytes);
 
   const Program& program_;

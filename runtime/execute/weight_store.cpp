@@ -49,15 +49,18 @@ WeightStore::Key WeightStore::key_of(const Weight& weight, bool streamed) {
 }
 
 Memory WeightStore::get(const Weight& weight, Device& device, CountedDevice& host) {
+  std::unique_lock lock(mutex_);
   if (stored_.size() >= sweep_at_) {
     std::erase_if(stored_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = 2 * stored_.size() + 1;
   }
   std::weak_ptr<Stored>& entry = stored_[key_of(weight, weight.streamed)];
   std::shared_ptr<Stored> stored = entry.lock();
-  if (!stored) {
-    entry = stored =
-        std::make_shared<Stored>(weight.sources, store_on(device, weight, host), weight.home(), weight.packing.bytes);
+  if (!stored) entry = stored = std::make_shared<Stored>(weight.sources, weight.home(), weight.packing.bytes);
+  lock.unlock();
+  if (const std::scoped_lock packing(stored->packing); !stored->is_ready) {
+    stored->memory = store_on(device, weight, host);
+    stored->is_ready = true;
     for (const Tensor& source : weight.sources) {
       if (source.data() != stored->memory.get()) release_mapped_pages(bytes_of(source));
     }
@@ -66,14 +69,17 @@ Memory WeightStore::get(const Weight& weight, Device& device, CountedDevice& hos
 }
 
 std::shared_ptr<void> WeightStore::find(const Weight& weight, bool streamed) const {
+  const std::scoped_lock lock(mutex_);
   const auto entry = stored_.find(key_of(weight, streamed));
-  return entry == stored_.end() ? nullptr : entry->second.lock();
+  const std::shared_ptr<Stored> stored = entry == stored_.end() ? nullptr : entry->second.lock();
+  return stored && stored->is_ready ? stored : nullptr;
 }
 
 std::size_t WeightStore::bytes_on(DeviceId device) const {
+  const std::scoped_lock lock(mutex_);
   std::size_t bytes = 0;
   for (const auto& [key, entry] : stored_) {
-    if (const auto stored = entry.lock(); stored && stored->home == device) bytes += stored->bytes;
+    if (const auto stored = entry.lock(); stored && stored->is_ready && stored->home == device) bytes += stored->bytes;
   }
   return bytes;
 }

@@ -1,8 +1,10 @@
 // Packs and uploads each weight once, however many plans use it.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -12,7 +14,8 @@
 
 namespace tandem {
 
-// Finds weights by their source, form and device. Each lives as long as a plan holds it. Not thread-safe.
+// Finds weights by their source, form and device. Each lives as long as a plan holds it.
+// Safe to share between threads: only those that want the same weight wait while it is packed.
 class WeightStore {
  public:
   Memory get(const Weight& weight, Device& device, CountedDevice& host);
@@ -29,13 +32,16 @@ class WeightStore {
   // Holding the sources keeps their addresses, which are in the key, from being used again.
   struct Stored {
     std::vector<Tensor> sources;
-    Memory memory;
     DeviceId home;
     std::size_t bytes;
+    std::mutex packing = {};
+    std::atomic<bool> is_ready = false;
+    Memory memory = {};
   };
 
   static Key key_of(const Weight& weight, bool streamed);
 
+  mutable std::mutex mutex_;
   std::map<Key, std::weak_ptr<Stored>> stored_;
   std::size_t sweep_at_ = 0;  // The number of entries at which those of dead weights are next removed.
 };

@@ -90,11 +90,11 @@ class Sweeper {
   };
 
   // What tells two placements apart.
-  using Fingerprint = std::tuple<std::vector<DeviceId>, std::size_t, std::map<DeviceId, std::size_t>>;
+  using Signature = std::tuple<std::vector<DeviceId>, std::size_t, std::map<DeviceId, std::size_t>>;
 
   // A placement that can run. Only one is loaded at a time, as the budgets and the devices may not hold more.
   struct Contender {
-    Fingerprint fingerprint;
+    Signature signature;
     std::function<Compiler()> compile;
     double least_ms = 0;
     std::vector<std::size_t> points = {};  // Those that turned out to be this placement.
@@ -127,8 +127,12 @@ class Sweeper {
     report(0, tried_++, expected_, label);
     try {
       const Compiler compiler = compile();
-      SweepPoint point = predict_point(kind, label, compiler.plan_from_host(), costs_);
-      if (can_run(compiler)) contender_for(compiler, point, compile).points.push_back(sweep_.points.size());
+      SweepPoint point = predict_point(kind, label, compiler.plan_run(), costs_);
+      Signature signature{{}, point.copied_bytes, point.memory_bytes};
+      for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(signature).push_back(node.device);
+      const auto [first, is_new] = first_points_.try_emplace(signature, sweep_.points.size());
+      if (!is_new) point.same_as = first->second;
+      if (can_run(compiler)) contender_for(compiler, std::move(signature), compile).points.push_back(sweep_.points.size());
       sweep_.points.push_back(std::move(point));
       return true;
     } catch (const Error& error) {
@@ -141,13 +145,11 @@ class Sweeper {
 
   // A new one is timed at once, as its first round. The result of a search is kept, and any other placement is made
   // again for each round.
-  Contender& contender_for(const Compiler& compiler, const SweepPoint& point, std::function<Compiler()> compile) {
-    Fingerprint fingerprint{{}, point.copied_bytes, point.memory_bytes};
-    for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(fingerprint).push_back(node.device);
-    const auto known = std::ranges::find(contenders_, fingerprint, &Contender::fingerprint);
+  Contender& contender_for(const Compiler& compiler, Signature signature, std::function<Compiler()> compile) {
+    const auto known = std::ranges::find(contenders_, signature, &Contender::signature);
     if (known != contenders_.end()) return *known;
     if (compiler.options().place_auto) compile = [compiler] { return compiler; };
-    return contenders_.emplace_back(std::move(fingerprint), std::move(compile), measure(compiler, rounds_.front()));
+    return contenders_.emplace_back(std::move(signature), std::move(compile), measure(compiler, rounds_.front()));
   }
 
   void take_further_turns() {
@@ -212,7 +214,7 @@ class Sweeper {
     if (movable && device_count == 1) {
       notes.emplace_back("there is no accelerator to compare with; name one, as with --devices cpu,cuda");
     }
-    if (given_.staging().stages.size() > 1) {
+    if (given_.staging().stages.size() > given_.known_inputs().size()) {
       notes.emplace_back("some shapes are known only in a run; predictions, copies and memory are those of stage 0");
     }
   }
@@ -226,6 +228,7 @@ class Sweeper {
   CostModel costs_;
   std::vector<DeviceId> devices_;
 
+  std::map<Signature, std::size_t> first_points_;
   std::vector<Contender> contenders_;
   std::size_t tried_ = 0;
   std::size_t expected_ = 1;

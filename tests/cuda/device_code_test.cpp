@@ -50,7 +50,7 @@ TEST_CASE("the answer is wrong without any one of the barriers", "[standin]") {
 // arena, neither the stand-ins nor compute-sanitizer could see a kernel overrun one value into the next.
 void launch_apart(const Program& program) {
   if (!program.fixed_plan() || std::ranges::count(program.compiler().placement().devices, cuda0) == 0) return;
-  const Plan& plan = program.fixed_plan()->plan;
+  const Plan& plan = *program.fixed_plan()->plan;
   const std::unique_ptr<Queue> queue = program.device(cuda0).make_queue();
   const Memory flag = program.device(host_device).allocate(sizeof(std::uint32_t));
   const auto locked = program.device(cuda0).page_lock(flag, sizeof(std::uint32_t));

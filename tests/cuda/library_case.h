@@ -94,7 +94,7 @@ class Case {
     notes = program->load_notes();
 
     std::vector<std::string> computed;
-    for (const PlannedKernel& kernel : program->fixed_plan()->plan.kernels) {
+    for (const PlannedKernel& kernel : program->fixed_plan()->plan->kernels) {
       if (!kernel.name.starts_with("cudnn:")) continue;
       for (const int node : kernel.nodes) computed.push_back(graph.nodes[node].op->name);
     }

@@ -244,7 +244,7 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
   for (const char* name : {"diamond", "explicit_copy", "log_fan"}) {
     const SplitCase split(name);
     const Program program(load_graph(split.graph), {});
-    const Plan& good = program.fixed_plan()->plan;
+    const Plan& good = *program.fixed_plan()->plan;
     std::vector<Tensor> inputs;
     for (const InputSpec& spec : program.compiler().graph().input_specs) inputs.push_back(split.inputs().at(spec.name));
     std::vector<Tensor> outputs;
@@ -252,12 +252,13 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
 
     for (int index = 0; index < std::ssize(good.steps); ++index) {
       if (good.steps[index].kind != Step::Kind::wait || good.steps[index].queue == 0) continue;
-      const auto damaged = std::make_shared<LoadedPlan>(*program.fixed_plan());
-      damaged->plan.steps.erase(damaged->plan.steps.begin() + index);
-      damaged->plan.segments.clear();
-      if (is_safe_by_reachability(damaged->plan)) continue;
+      const auto plan = std::make_shared<Plan>(good);
+      plan->steps.erase(plan->steps.begin() + index);
+      plan->segments.clear();
+      if (is_safe_by_reachability(*plan)) continue;
+      const auto damaged = std::make_shared<LoadedPlan>(plan, program.fixed_plan()->weights);
       SessionResources resources(program);
-      resources.make_room_for(damaged->plan);
+      resources.make_room_for(*damaged);
       CAPTURE(name, index);
       const auto run = [&] {
         const RunOptions options;

@@ -53,11 +53,14 @@ Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr
   const Binding input{fixed_type(graph.input_specs.at(0)).value(), host_device};
   std::vector<int> order(graph.nodes.size());
   std::iota(order.begin(), order.end(), 0);
-  TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, targets, make_evaluator(options),
-                                FoldingLimit(graph));
+  const Evaluator evaluate = make_evaluator(options);
+  TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, {&targets, &evaluate,
+                                FoldingLimit(graph)});
   use_float16(typed, targets);
   fuse(typed, targets);
-  Plan plan{.inputs = {input}, .outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}}};
+  Plan plan;
+  plan.inputs = {input};
+  plan.outputs = {{typed.values[typed.outputs.at(0)].operand.type, host_device}};
   lower(typed, graph, targets, plan);
   return plan;
 }

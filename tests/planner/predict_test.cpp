@@ -20,8 +20,12 @@ Costs round_figures() {
 }
 
 struct Script {
-  Plan plan{.arenas = {{host_device}, {gpu}},
-            .queues = {{}, {gpu}, {gpu, QueueRole::upload}, {gpu, QueueRole::download}}};
+  Plan plan;
+
+  Script() {
+    plan.arenas = {{host_device}, {gpu}};
+    plan.queues = {{}, {gpu}, {gpu, QueueRole::upload}, {gpu, QueueRole::download}};
+  }
 
   void compute(int queue, double millions) {
     plan.steps.push_back({Step::Kind::launch, queue, static_cast<int>(plan.kernels.size())});

@@ -92,9 +92,9 @@ TEST_CASE("only the plans of recent shapes are kept, with the constants that are
     executor.run(std::vector{random_floats({length, model_width}, random)}, outputs);
     const auto loaded = plan_of_length(*program, length);
     plans.push_back(loaded);
-    const auto own = std::ranges::find(loaded->plan.weights, "positions", &Weight::name);
-    REQUIRE(own != loaded->plan.weights.end());
-    constants.push_back(loaded->weights[own - loaded->plan.weights.begin()]);
+    const auto own = std::ranges::find(loaded->plan->weights, "positions", &Weight::name);
+    REQUIRE(own != loaded->plan->weights.end());
+    constants.push_back(loaded->weights[own - loaded->plan->weights.begin()]);
   }
   const auto lives = [](const auto& pointer) { return !pointer.expired(); };
   CHECK(std::ranges::count_if(plans, lives) == 16);

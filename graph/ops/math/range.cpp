@@ -1,4 +1,4 @@
-// Range. Its inputs decide its size, so it always becomes a constant.
+// Range. Its inputs decide its size, so it becomes a constant, or a running sum where sizes are free.
 
 #include <algorithm>
 #include <cmath>
@@ -36,6 +36,14 @@ Operand progression(const Call& call, const Composer& make) {
   if (!(count <= largest_size)) {
     throw Error({.cause = concat("steps of ", delta, " from ", start, " take too long to reach ", limit),
                  .mend = "give finite bounds, and a step that is not 0 or tiny"});
+  }
+  // With integers, the sum wraps to the right value even where the product does not fit.
+  if (const Operand one = make.at_run_time(make.scalar(1, dtype_of<T>())); !one.constant) {
+    const auto number = [&](T value) { return make.constant(Tensor::of<T>({}, {value})); };
+    const Operand ones = make("Expand", {one, make.list({static_cast<std::int64_t>(count)})});
+    Operand values = make("CumSum", {ones, make.scalar(0, DType::int64)}, {{"exclusive", 1}});
+    if (delta != 1) values = make("Mul", {values, number(delta)});
+    return start != 0 ? make("Add", {values, number(start)}) : values;
   }
   Operand result = make.blank({dtype_of<T>(), {static_cast<std::int64_t>(count)}});
   const std::span<T> values = result.constant.values<T>();

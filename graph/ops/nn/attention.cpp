@@ -1,7 +1,10 @@
 // Attention. ONNX's operator becomes DotProductAttention, which a device may fuse, unless it needs the scores.
 
+#include "graph/ops/nn/attention.h"
+
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <functional>
 
@@ -22,10 +25,22 @@ struct AttentionSteps {
   Operand result;
 };
 
+// Each head of keys or values serves several neighbouring heads of queries.
+Operand repeat_heads(const Composer& make, const Operand& x, std::int64_t heads) {
+  const Shape& shape = x.shape();
+  if (shape[1] == heads) return x;
+  const Operand apart = make("Unsqueeze", {x, make.list({2})});
+  const Operand repeated = make("Expand", {apart, make.list({heads / shape[1], 1, 1})});
+  return make.reshape(repeated, {shape[0], heads, shape[2], shape[3]});
+}
+
 // Takes the inputs of DotProductAttention. Its steps are precise, since unscaled scores can overflow float16.
 AttentionSteps attend_in_steps(const Composer& make, const Operands& inputs, float scale, float cap) {
   const DType dtype = accumulation_type(inputs[query_slot].dtype());
-  const auto input = [&](Slot slot) { return make.cast(inputs[slot], dtype); };
+  const auto input = [&](Slot slot) {
+    const Operand x = make.cast(inputs[slot], dtype);
+    return slot == mask_slot ? x : repeat_heads(make, x, inputs[query_slot].shape()[1]);
+  };
   AttentionSteps steps;
   auto& [scaled, capped, masked, shares] = steps.scores;
   scaled = make("MatMul", {input(query_slot), make.transpose(input(key_slot), {0, 1, 3, 2})});
@@ -49,8 +64,35 @@ Types infer_dot_product_attention(const Call& call) {
 
 Operands decompose_dot_product_attention(const Call& call, Expansion& expansion) {
   const Composer make(expansion);
+  if (const std::int64_t heads = call.inputs[query_slot].shape()[1]; call.inputs[key_slot].shape()[1] != heads) {
+    Operands inputs = call.inputs;
+    for (const Slot slot : {key_slot, value_slot}) inputs[slot] = repeat_heads(make, inputs[slot], heads);
+    return {make("DotProductAttention", inputs, call.attrs)};
+  }
   const AttentionSteps steps = attend_in_steps(make, call.inputs, call.attrs.real("scale"), 0);
   return {make.cast(steps.result, call.inputs[query_slot].dtype())};
+}
+
+// Lengthens one axis, which is counted from the end.
+Operand padded(const Composer& make, const Operand& x, int from_end, const Operand& value = {}) {
+  const std::int64_t length = x.rank() < from_end ? 1 : x.shape()[x.rank() - from_end];
+  if (padded_length(length) == length) return x;
+  return make("Pad", {x, make.list({0, padded_length(length) - length}), value, make.list({-from_end})});
+}
+
+Replacement expand_padded_attention(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Operand& queries = call.inputs[query_slot];
+  const std::int64_t keys = call.inputs[key_slot].shape()[2];
+  Operands inputs;
+  for (const Slot slot : {query_slot, key_slot, value_slot}) inputs.push_back(padded(make, call.inputs[slot], 2));
+  Operand mask = call.has_input(mask_slot) ? call.inputs[mask_slot] : Operand();
+  if (!mask && padded_length(keys) != keys) {
+    mask = make("Expand", {make.at_run_time(make.scalar(0, queries.dtype())), make.list({keys})});
+  }
+  if (mask) inputs.push_back(padded(make, padded(make, mask, 1, make.scalar(-INFINITY, mask.dtype())), 2));
+  const Operand result = make("DotProductAttention", inputs, call.attrs);
+  return Operands{inputs[query_slot].value == queries.value ? result : make.slice(result, 2, 0, queries.shape()[2])};
 }
 
 // An input as [batch, heads, sequence, depth].
@@ -93,15 +135,6 @@ void require_matching_heads(const Operand& queries, const Operand& keys, const O
                        "values the keys' batch, heads and sequence"});
 }
 
-// Each head of keys or values serves several neighbouring heads of queries.
-Operand repeat_heads(const Composer& make, const Operand& x, std::int64_t heads) {
-  const Shape& shape = x.shape();
-  if (shape[1] == heads) return x;
-  const Operand apart = make("Unsqueeze", {x, make.list({2})});
-  const Operand repeated = make("Expand", {apart, make.list({heads / shape[1], 1, 1})});
-  return make.reshape(repeated, {shape[0], heads, shape[2], shape[3]});
-}
-
 Operand bias_from_flags(const Composer& make, const Operand& flags, DType dtype) {
   return make("Where", {flags, make.scalar(0, dtype), make.scalar(-INFINITY, dtype)});
 }
@@ -136,12 +169,9 @@ Operand causal_bias(const Call& call, const Composer& make, const TensorType& sc
   const std::int64_t past = call.has_input(past_key_slot) ? call.inputs[past_key_slot].shape()[2] : 0;
   const std::int64_t keys = scores.shape[3];
   if (!call.attrs.flag("is_causal") || ends_at_lengths(call) || keys <= past + 1) return {};
-  const Operand bias = make.blank({DType::float32, {scores.shape[2], keys}});
-  for (std::int64_t query = 0; query < scores.shape[2]; ++query) {
-    float* row = bias.constant.values<float>().data() + query * keys;
-    std::fill(std::fill_n(row, std::min(past + query + 1, keys), 0.0F), row + keys, -INFINITY);
-  }
-  return make.cast(bias, scores.dtype);
+  const Operand barred = make.at_run_time(make.scalar(-INFINITY, scores.dtype));
+  const Operand diagonal = make.constant(Tensor::of<std::int64_t>({}, {past + 1}));
+  return make("Trilu", {make("Expand", {barred, make.list({scores.shape[2], keys})}), diagonal});
 }
 
 Operand length_bias(const Call& call, const Composer& make, const TensorType& scores) {
@@ -205,9 +235,7 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
       keys.shape()[1] != shape[1] && !call.has_output(scores_output) && (!bias || is_one_row(bias.shape()));
   const std::int64_t heads = groups_queries ? keys.shape()[1] : shape[1];
   const Shape query_shape = groups_queries ? Shape{shape[0], heads, shape[1] / heads * shape[2], shape[3]} : shape;
-  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape),
-                  repeat_heads(make, make.cast(keys, dtype), heads),
-                  repeat_heads(make, make.cast(values, dtype), heads)};
+  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape), make.cast(keys, dtype), make.cast(values, dtype)};
   if (bias) inputs.push_back(bias);
   const Operand blind =
       call.has_input(mask_slot) || call.has_input(lengths_slot) ? blind_queries(make, bias) : Operand();
@@ -237,6 +265,14 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
 
 }  // namespace
 
+std::int64_t padded_length(std::int64_t length) {
+  constexpr std::int64_t least = 64;  // A tile of the kernels.
+  constexpr std::int64_t longest_step = 1024;
+  if (length <= 1) return length;
+  if (length > longest_step) return (length + longest_step - 1) / longest_step * longest_step;
+  return std::max(least, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(length))));
+}
+
 std::vector<Operator> attention_operators() {
   return {
       {.name = "Attention",
@@ -248,6 +284,7 @@ std::vector<Operator> attention_operators() {
        .expand = expand_attention},
       // softmax(scale * q k' + mask) v, all of one type. q is [batch, heads, queries, depth], k is [batch, heads, keys,
       // depth], v is [batch, heads, keys, width], and the optional mask broadcasts to [batch, heads, queries, keys].
+      // k and v may have a divisor of those heads, each of which then serves several of q's in a row.
       // With zero_nan_rows, a softmax that is NaN counts as 0. Only a call that its device keeps whole may have that.
       {.name = "DotProductAttention",
        .inputs = {3, 4},
@@ -255,6 +292,8 @@ std::vector<Operator> attention_operators() {
        .infer = infer_dot_product_attention,
        .decompose = decompose_dot_product_attention,
        .internal = true},
+      // The same, computed at lengths of padded_length. A mask must have a column for each key.
+      {.name = "PaddedAttention", .inputs = {3, 4}, .expand = expand_padded_attention, .internal = true},
   };
 }
 

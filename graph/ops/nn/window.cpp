@@ -155,14 +155,26 @@ Operands decompose_conv_transpose(const Call& call, Expansion& expansion) {
   shape[1] = groups;
   shape.insert(shape.end(), w.begin() + 1, w.end());
   const Operand bias = call.has_input(2) ? call.inputs[2] : Operand();
+  Ints tails;
+  for (std::size_t axis = 2; axis < x.size(); ++axis) {
+    tails.push_back(call.outputs[0].shape()[axis] - x[axis] * window.strides[axis - 2]);
+  }
   return {compose("OverlapAdd", {compose.reshape(patches, shape), bias},
                   {{"strides", window.strides},
                    {"dilations", window.dilations},
                    {"pads_begin", window.pads_begin},
-                   {"shape", call.outputs[0].shape()}})};
+                   {"tails", tails}})};
 }
 
-Types infer_overlap_add(const Call& call) { return {{call.inputs[0].dtype(), call.attrs.integers("shape")}}; }
+Types infer_overlap_add(const Call& call) {
+  const Shape& patches = call.inputs[0].shape();
+  const Ints& tails = call.attrs.integers("tails");
+  Shape shape{patches[0], patches[1] * patches[2 + tails.size()]};
+  for (std::size_t axis = 0; axis < tails.size(); ++axis) {
+    shape.push_back(patches[2 + axis] * call.attrs.integers("strides")[axis] + tails[axis]);
+  }
+  return {{call.inputs[0].dtype(), shape}};
+}
 
 Types infer_pool(const Call& call) {
   require_type(call, 0, call.is("MaxPool") ? TypeConstraint::number : TypeConstraint::floating);
@@ -196,10 +208,11 @@ std::vector<Operator> window_operators() {
        .infer = infer_conv_transpose,
        .decompose = decompose_conv_transpose},
       // Adds up patches [N, groups, points..., channels of a group, kernel...] and a bias, as ConvTranspose lays them.
+      // Each spatial size of the output is its points times its stride, plus its tail.
       {.name = "OverlapAdd",
        .inputs = {1, 2},
        .attributes = {required("strides", AttributeKind::integers), required("dilations", AttributeKind::integers),
-                      required("pads_begin", AttributeKind::integers), required("shape", AttributeKind::integers)},
+                      required("pads_begin", AttributeKind::integers), required("tails", AttributeKind::integers)},
        .infer = infer_overlap_add,
        .internal = true},
       {.name = "AveragePool",

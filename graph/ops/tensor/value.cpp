@@ -65,7 +65,7 @@ Replacement expand_constant_of_shape(const Call& call, Expansion& expansion) {
   if (value.count() != 1) throw Error({.cause = concat("the value is ", value.type()), .mend = "give it one element"});
   Tensor scalar({value.dtype(), {}});
   std::copy_n(value.data(), value.bytes(), scalar.data());
-  return Operands{expansion.add("Expand", {expansion.constant(scalar), call.inputs[0]})};
+  return Operands{expansion.add("Expand", {expansion.at_run_time(expansion.constant(scalar)), call.inputs[0]})};
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/cpu/simd/vectors.inl"
 #include "kernels/cpu/simd/activation.inl"
 #include "kernels/cpu/simd/product.inl"
+#include "kernels/cpu/simd/few_rows.inl"
 #include "kernels/cpu/simd/general.inl"
 #include "kernels/cpu/simd/window.inl"
 #include "kernels/cpu/simd/winograd.inl"
@@ -37,6 +38,8 @@ constexpr Routines routines{.lanes = lanes,
                             .pack_halves = pack<std::uint16_t>,
                             .combine_panel = combine_panel,
                             .multiply = multiply,
+                            .dot_rows = dot_rows,
+                            .mix_rows = mix_rows,
                             .multiply_doubles = multiply_block<double>,
                             .multiply_integers = multiply_block<std::uint64_t>,
                             .depthwise = depthwise,

@@ -89,6 +89,19 @@ struct Product {
   const void* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
+// A few rows against a matrix that is read once, where it lies, so that packing it would not pay.
+struct FewRows {
+  static constexpr Index most = 4;
+
+  std::array<const float*, most> inputs = {};
+  std::array<float*, most> outputs = {};
+  Index count = 0;
+  const float* matrix = nullptr;  // Its rows are contiguous.
+  Index stride = 0;
+  Index rows = 0;
+  Index columns = 0;
+};
+
 // A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.
 struct Taps {
   const float* const* inputs = nullptr;   // For each tap, where it lies for the first pixel.
@@ -147,6 +160,8 @@ struct Routines {
   // Packs, as a matrix of its own, the panel at `column` of the sum of the terms.
   void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);
+  void (*dot_rows)(const FewRows&);  // Each input times the matrix's transpose.
+  void (*mix_rows)(const FewRows&);  // Each input times the matrix.
   void (*multiply_doubles)(const Block<double>&);
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 
