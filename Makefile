@@ -178,7 +178,7 @@ test-package: $(DEPS)/neighbours.stamp
 	DEPS="$(deps)" JOBS=$(JOBS) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) PYTHONPATH="$(deps)/neighbours" \
 		"$(PYTHON)" -m pytest tests/package $(ARGS)
 
-bench: program $(DEPS)/reference.stamp $(tvm_stamp)
+bench: python-site $(DEPS)/reference.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
 
 bench-operators: python-site $(DEPS)/reference.stamp

@@ -8,11 +8,12 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from bench.models import MODELS
+from bench.models import DECODER, MODELS
 from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
 from bench.serving import measure_serving
+from bench.shapes import measure_growth, measure_shapes
 from bench.sharing import measure_sharing
 from bench.speed import FURTHER_MODELS, HALF_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
 from bench.tvm_speed import measure_tvm
@@ -39,7 +40,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write a picture of the speeds")
     args = parser.parse_args()
 
-    output_of(sys.executable, "-m", "bench.models", "resnet50", *args.models)  # Keeps PyTorch out of this process.
+    needed = [*args.models, "resnet50", *([] if args.no_overheads else ["minilm", DECODER.name])]
+    output_of(sys.executable, "-m", "bench.models", *needed)  # Keeps PyTorch out of this process.
     versions = f"ONNX Runtime {metadata.version('onnxruntime')}, OpenVINO {metadata.version('openvino')}"
     print(f"{processor()}, {versions}, {args.rounds} rounds\n\n{HEADER}")
     results = []
@@ -56,7 +58,9 @@ def main() -> None:
             for measure in (measure_start, measure_nodes):
                 missed += measure(threads, args.rounds, Path(folder))
         missed += measure_tvm(threads, args.rounds, args.seconds)
+        missed += measure_shapes(threads, args.rounds)
     if not args.no_overheads:
+        missed += measure_growth(max(args.threads))
         missed += measure_serving(args.rounds)
         missed += measure_sharing(MAIN_MODELS, args.rounds)
     if missed:

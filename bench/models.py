@@ -48,7 +48,7 @@ TEXT_PAIRS = (*TEXT, Input("token_type_ids", ("batch", "sequence"), 2))
 class Model:
     name: str
     # "published" for an ONNX file on Hugging Face, "float16" for another of these models as ONNX Runtime's converter
-    # halves it, or else a function of bench/networks.py.
+    # halves it, "decoder" for a language model with its cache, or else a function of bench/networks.py.
     source: str
     source_name: str
     inputs: tuple[Input, ...] = images()
@@ -69,8 +69,8 @@ class Model:
             print(f"Putting {self.name} in {FOLDER}", file=sys.stderr)
             FOLDER.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-                make = {"published": self._link, "float16": self._halve}.get(self.source, self._export)
-                make(Path(scratch, path.name))
+                makers = {"published": self._link, "float16": self._halve, "decoder": self._export_decoder}
+                makers.get(self.source, self._export)(Path(scratch, path.name))
                 for file in sorted(Path(scratch).iterdir(), reverse=True):  # External data goes first.
                     file.replace(FOLDER / file.name)
         return path
@@ -91,6 +91,11 @@ class Model:
             quant_pre_process(source, path, skip_symbolic_shape=True)
             source = path
         onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
+
+    def _export_decoder(self, path: Path) -> None:
+        from bench import networks
+
+        networks.export_decoder(self.source_name, path)
 
     def _export(self, path: Path) -> None:
         from bench import networks
@@ -122,7 +127,8 @@ MODELS = {
         Model("minilm_fp16", "float16", "minilm", TEXT_PAIRS),
     ]
 }
+DECODER = Model("smollm2", "decoder", "HuggingFaceTB/SmolLM2-135M-Instruct", ())
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MODELS:
-        print(MODELS[name].onnx_file())
+        print((DECODER if name == DECODER.name else MODELS[name]).onnx_file())

@@ -110,3 +110,31 @@ def export(
     tensors = tuple(map(torch.from_numpy, inputs.values()))
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(network, tensors, path, input_names=list(inputs), verbose=False, **options)
+
+
+def export_decoder(name: str, path: Path) -> None:
+    """One step of a language model, with its cache as inputs and outputs, and its attention spelled out."""
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+    config = network.config
+
+    def step(model: nn.Module, ids: Any, mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys[:, :, :0], values[:, :, :0], layer)
+            cache.layers[layer].keys, cache.layers[layer].values = keys, values
+        is_earlier = torch.arange(mask.shape[1])[None, None, None, :] <= positions[:, None, :, None]
+        bias = torch.where(is_earlier & (mask[:, None, None, :] > 0), 0.0, -1e9)
+        result = model(ids, attention_mask=bias, position_ids=positions, past_key_values=cache, use_cache=True)
+        return result.logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    parts = [f"{layer}.{kind}" for layer in range(config.num_hidden_layers) for kind in ("key", "value")]
+    cached = torch.zeros(2, config.num_key_value_heads, 5, config.hidden_size // config.num_attention_heads).numpy()
+    inputs = {"input_ids": torch.ones(2, 3).long().numpy(), "attention_mask": torch.ones(2, 8).long().numpy()}
+    inputs["position_ids"] = torch.arange(5, 8).repeat(2, 1).numpy()
+    symbols = {input_: {0: "batch", 1: "total" if input_ == "attention_mask" else "new"} for input_ in inputs}
+    for part in parts:
+        inputs[f"past_key_values.{part}"], symbols[f"past_key_values.{part}"] = cached.copy(), {0: "batch", 2: "past"}
+    outputs = ["logits", *(f"present.{part}" for part in parts)]
+    export(Wrapped(network, step).eval(), inputs, symbols, path, output_names=outputs, dynamo=False, opset_version=17)

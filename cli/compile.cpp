@@ -29,7 +29,9 @@ Status compile_command(const Request& request) {
   check_destinations(request);
   Graph graph = load_graph(request.model);
   refuse_tvm_options(request.options, graph.source);
-  const Options options = request.inputs.empty() ? request.options : RunInputs(graph, request, MissingInputs::make_random).sampled_options();
+  const Options options = request.inputs.empty()
+                              ? request.options
+                              : RunInputs(graph, request, MissingInputs::make_random).sampled_options();
   const Compiler compiler = compile(with_sample(std::move(graph), options), options);
   note_all(compiler.placement().notes);
   if (!request.options.budgets.empty()) {

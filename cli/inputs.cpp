@@ -86,7 +86,8 @@ void require_all(const std::vector<InputSpec>& specs, const std::vector<Tensor>&
 TensorType choose_type(const InputSpec& spec) {
   if (const std::optional<TensorType> fixed = fixed_type(spec)) return *fixed;
   if (!spec.has_rank) {
-    throw bad_argument(concat("input ", quote(spec.name), " declares no shape"), "give it a file, or a shape, as with " + shape_options_for({spec}));
+    throw bad_argument(concat("input ", quote(spec.name), " declares no shape"),
+                       "give it a file, or a shape, as with " + shape_options_for({spec}));
   }
   TensorType type{spec.dtype};
   for (const Dim& dim : spec.dims) type.shape.push_back(dim.size >= 0 ? dim.size : 1);
@@ -142,7 +143,8 @@ const std::vector<Tensor>& RunInputs::tensors() {
 
 Options RunInputs::sampled_options() {
   Options options = request_.options;
-  for (std::size_t index = 0; index < specs_.size(); ++index) options.sample_inputs[specs_[index].name] = tensors()[index];
+  for (std::size_t index = 0; index < specs_.size(); ++index)
+    options.sample_inputs[specs_[index].name] = tensors()[index];
   return options;
 }
 

@@ -40,14 +40,16 @@ void add_model(CLI::App& command, Request& request) {
   };
   add("device", "DEV", "Where nodes run that nothing else places: cpu, cuda:N or sim:N");
   add("place", "PATTERN=DEV|auto",
-      "Pin nodes by a glob on their names or modules, or by op:NAME; the last match wins. auto finds the fastest split");
+      "Pin nodes by a glob on their names or modules, or by op:NAME; the last match wins. auto finds the fastest "
+      "split");
   add("devices", "DEV,DEV", "The devices that auto, a sweep or a profile may use");
   add("budget", "DEV=SIZE", "Cap the memory of a device, as in cuda=512MB");
   command.add_option("--costs", options.costs, "Predict times from this file, which tandem profile wrote")
       ->type_name("FILE");
   add("remap", "DEV=DEV", "Use one device in place of another, as in cuda=sim");
   add("storage", "keep|replan", "Keep the file's storage ids (the default), or discard them");
-  add("shape", "NAME=1x3x224x224", "Fix the shape of an input, or of all that match a glob, or a size by its name: batch=1");
+  add("shape", "NAME=1x3x224x224",
+      "Fix the shape of an input, or of all that match a glob, or a size by its name: batch=1");
   add("precision", "fp32|tf32|fp16", "Keep strict float32 (the default), or use a GPU's tensor cores");
   add("threads", "N", "CPU threads; 0, the default, takes the cores that are allowed");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give every node a kernel of its own");

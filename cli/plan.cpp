@@ -13,7 +13,8 @@ namespace tandem {
 Status plan_command(const Request& request) {
   check_destinations(request);
   Graph graph = load_model(request.model, request.options, Purpose::plan);
-  const Options options = request.inputs.empty() ? request.options : RunInputs(graph, request, MissingInputs::make_random).sized_options();
+  const Options options =
+      request.inputs.empty() ? request.options : RunInputs(graph, request, MissingInputs::make_random).sized_options();
   const Compiler compiler = compile(with_sample(std::move(graph), options), options);
   const PlanSummary summary = explain(compiler);
   note_all(compiler.placement().notes);

@@ -73,7 +73,8 @@ std::string spell_node(const Graph& graph, const Node& node) {
   return object(members);
 }
 
-std::string spell_tensor(const std::string& name, std::optional<DType> dtype, const std::vector<Dim>& dims, bool has_rank = true) {
+std::string spell_tensor(const std::string& name, std::optional<DType> dtype, const std::vector<Dim>& dims,
+                         bool has_rank = true) {
   const std::string shape = json_list(dims, [](const Dim& dim) {
     return dim.size >= 0 ? std::to_string(dim.size) : json_string(dim.symbol.empty() ? "?" : dim.symbol);
   });
@@ -107,7 +108,8 @@ std::vector<std::pair<std::string, Tensor>> weights_of(const Graph& graph) {
 
 std::string graph_file_text(const Graph& graph, const std::string& weights_name) {
   std::vector<std::string> inputs;
-  for (const InputSpec& input : graph.input_specs) inputs.push_back(spell_tensor(input.name, input.dtype, input.dims, input.has_rank));
+  for (const InputSpec& input : graph.input_specs)
+    inputs.push_back(spell_tensor(input.name, input.dtype, input.dims, input.has_rank));
   std::vector<std::string> nodes;
   for (const Node& node : graph.nodes) nodes.push_back(spell_node(graph, node));
 

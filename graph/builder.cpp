@@ -179,7 +179,8 @@ class Resolver {
     }
     for (std::size_t index = 0; index < file_.nodes.size(); ++index) {
       const NodeSpec* spec = &file_.nodes[index];
-      if (spec->module.empty() && !spec->placed_with.empty() && by_name.contains(spec->placed_with)) spec = by_name.at(spec->placed_with);
+      if (spec->module.empty() && !spec->placed_with.empty() && by_name.contains(spec->placed_with))
+        spec = by_name.at(spec->placed_with);
       graph_.nodes[index].module = spec->module.empty() ? module_in_name(spec->name) : spec->module;
     }
   }

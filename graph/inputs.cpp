@@ -104,7 +104,8 @@ void check_shape(const InputSpec& spec, const Shape& shape) {
   const auto fits = [](const Dim& dim, std::int64_t size) { return dim.size < 0 || dim.size == size; };
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }) ||
       (spec.has_rank && !std::ranges::equal(spec.dims, shape, fits))) {
-    throw bad_shape(where(), concat("its shape is ", shape, ", but the model takes ", spec), "give a tensor of that shape");
+    throw bad_shape(where(), concat("its shape is ", shape, ", but the model takes ", spec),
+                    "give a tensor of that shape");
   }
   located(where, [&] { limits::rank.require(shape.size()); });
 }

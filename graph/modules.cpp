@@ -24,7 +24,8 @@ std::string module_in_name(std::string_view name) {
 std::vector<std::string_view> parts_of_module(std::string_view path) {
   constexpr int deepest = 32;
   std::vector<std::string_view> parts;
-  for (const auto part : std::views::split(path, '.') | std::views::take(deepest)) parts.emplace_back(part.begin(), part.end());
+  for (const auto part : std::views::split(path, '.') | std::views::take(deepest))
+    parts.emplace_back(part.begin(), part.end());
   return parts;
 }
 

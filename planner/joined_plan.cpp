@@ -57,12 +57,15 @@ void append_stage(Plan& plan, Plan next) {
   };
   for (Step& step : next.steps) {
     step.queue = queues[step.queue];
-    step.index += step.kind == Step::Kind::launch ? kernels : step.kind == Step::Kind::copy ? transfers : plan.event_count;
+    step.index += step.kind == Step::Kind::launch ? kernels
+                  : step.kind == Step::Kind::copy ? transfers
+                                                  : plan.event_count;
     std::ranges::for_each(step.reads, renumber);
     std::ranges::for_each(step.writes, renumber);
     renumber(step.workspace);
   }
-  for (const Segment& segment : next.segments) plan.segments.push_back({segment.first_step + plan.steps.size(), segment.step_count});
+  for (const Segment& segment : next.segments)
+    plan.segments.push_back({segment.first_step + plan.steps.size(), segment.step_count});
   append(plan.steps, next.steps);
   append(plan.notes, next.notes);
   for (std::size_t index = 0; index < plan.arenas.size(); ++index) {

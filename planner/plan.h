@@ -188,7 +188,7 @@ struct Plan : PlanSizes {
   std::vector<Step> steps;
   std::vector<Segment> segments;
   int event_count = 0;
-  int stage_count = 1;  // More only after append_stage.
+  int stage_count = 1;                  // More only after append_stage.
   std::vector<std::string> notes = {};  // Each fall-back to a slower kernel, with its reason.
   // Set if it also serves other input shapes, each through a Resizing.
   std::shared_ptr<const SizeProgram> size_program = {};

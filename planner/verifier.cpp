@@ -347,9 +347,11 @@ Step in_cuts(const Plan& plan, Step step) {
   const RangeLayout& layout = plan.range_layout;
   const auto widen = [&](ByteRange& region) {
     if (region.space != Space::arena || region.bytes == 0) return;
-    require(is_index(region.content, layout.slots) && is_index(region.index, layout.arenas), "content ", region.content, " has no slot");
+    require(is_index(region.content, layout.slots) && is_index(region.index, layout.arenas), "content ", region.content,
+            " has no slot");
     const RangeLayout::Slot& slot = layout.slots[region.content];
-    require(slot.first_cut >= 0 && slot.first_cut < slot.end_cut && std::cmp_less(slot.end_cut, layout.arenas[region.index].count),
+    require(slot.first_cut >= 0 && slot.first_cut < slot.end_cut &&
+                std::cmp_less(slot.end_cut, layout.arenas[region.index].count),
             "the slot of content ", region.content, " does not lie between two cuts");
     region.offset = slot.first_cut;
     region.bytes = slot.end_cut - slot.first_cut;
@@ -365,7 +367,8 @@ class FitChecker {
  public:
   FitChecker(const Plan& plan, const Resizing& resizing)
       : plan_(plan), resizing_(resizing), written_(plan.range_layout.slots.size()) {
-    require(resizing.layout == &plan.range_layout && resizing.cuts.size() == plan.arenas.size(), "it is another plan's");
+    require(resizing.layout == &plan.range_layout && resizing.cuts.size() == plan.arenas.size(),
+            "it is another plan's");
     for (std::size_t arena = 0; arena < plan.arenas.size(); ++arena) {
       const std::vector<std::size_t>& cuts = resizing.cuts[arena];
       require(cuts.size() == plan.range_layout.arenas[arena].count && std::ranges::is_sorted(cuts) &&
@@ -382,7 +385,8 @@ class FitChecker {
               "it reads bytes of content ", read.content, " that nothing has written");
       require(!shares_slot_with_write(step, traced) || (read.offset == first.offset && read.bytes == first.bytes),
               "it works in place on content ", read.content, ", but that is not the size of its result");
-      require(step.kind != Step::Kind::copy || read.bytes == first.bytes, "it copies ", read.bytes, " bytes into ", first.bytes);
+      require(step.kind != Step::Kind::copy || read.bytes == first.bytes, "it copies ", read.bytes, " bytes into ",
+              first.bytes);
     }
     for (const ByteRange& write : step.writes) check_write(fitted(write));
     check_write(fitted(step.workspace));
@@ -412,7 +416,8 @@ class FitChecker {
     require(traced.extent == no_variable || is_index(traced.extent, resizing_.extents), "a region has no extent");
     const ByteRange region = resizing_.resized(traced);
     const auto [begin, end] = bounds_of(region);
-    require(region.offset >= begin && region.offset <= end && region.bytes <= end - region.offset && region.first_element < region.bytes,
+    require(region.offset >= begin && region.offset <= end && region.bytes <= end - region.offset &&
+                region.first_element < region.bytes,
             "a region of ", region.bytes, " bytes at ", region.offset, " does not fit between ", begin, " and ", end);
     return region;
   }
@@ -420,7 +425,8 @@ class FitChecker {
   void check_write(const ByteRange& region) {
     if (region.bytes == 0) return;
     const auto [begin, end] = bounds_of(region);
-    require(region.offset == begin && begin % buffer_alignment == 0, "it writes at offset ", region.offset, ", which is not aligned");
+    require(region.offset == begin && begin % buffer_alignment == 0, "it writes at offset ", region.offset,
+            ", which is not aligned");
     require(region.space == Space::arena || region.bytes == end, "it writes only a part of output ", region.index);
     if (region.space == Space::arena) written_[region.content] = begin + region.bytes;
   }

@@ -39,7 +39,8 @@ class Draughtsman {
   std::vector<Box> draw() && {
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) add_input(index);
     for (int index = 0; index < std::ssize(plan_.steps); ++index) add_step(index);
-    for (std::size_t index = plan_.stage_count; index < staging_.stages.size(); ++index) add_stage(staging_.stages[index]);
+    for (std::size_t index = plan_.stage_count; index < staging_.stages.size(); ++index)
+      add_stage(staging_.stages[index]);
     for (int index = 0; index < std::ssize(graph_.outputs); ++index) add_output(index);
     type_outputs();
     attach_views();
@@ -60,7 +61,8 @@ class Draughtsman {
 
   int writer_of(const ByteRange& region) const {
     if (region.space == Space::weight) return no_box;
-    return region.space == Space::input ? box_at(of_slot_, input_slots_[region.index]) : box_at(of_content_, region.content);
+    return region.space == Space::input ? box_at(of_slot_, input_slots_[region.index])
+                                        : box_at(of_content_, region.content);
   }
 
   Box describe_launch(const Step& step) const {

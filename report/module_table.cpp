@@ -26,7 +26,7 @@ struct Member {
 struct Module {
   std::string label;
   std::vector<const Member*> members = {};
-  std::size_t depth = 0;              // The parts of their paths that it stands for.
+  std::size_t depth = 0;  // The parts of their paths that it stands for.
   bool can_open = true;
   std::vector<Module> children = {};  // Once it is open.
 
@@ -67,7 +67,8 @@ void join_repeats(std::vector<Module>& modules) {
     });
     Module& all = joined.emplace_back(*first);
     if (end - first > 1) all.label += concat('-', (end - 1)->label.substr(stem->size()), " (x", end - first, ')');
-    for (++first; first != end; ++first) all.members.insert(all.members.end(), first->members.begin(), first->members.end());
+    for (++first; first != end; ++first)
+      all.members.insert(all.members.end(), first->members.begin(), first->members.end());
   }
   modules = std::move(joined);
 }
@@ -100,7 +101,12 @@ std::vector<Module> children_of(const Module& module) {
     const bool is_module = module.depth + 1 < member->path.size();
     const auto [place, is_new] = places.try_emplace({part, is_module}, children.size());
     if (is_new) {
-      children.push_back({is_module ? std::string(part) : part.empty() ? "(no kernel)" : concat('(', part, ')'), {}, module.depth + 1, is_module});
+      children.push_back({is_module      ? std::string(part)
+                          : part.empty() ? "(folded, fused, views)"
+                                         : concat('(', part, ')'),
+                          {},
+                          module.depth + 1,
+                          is_module});
     }
     children[place->second].members.push_back(member);
   }
@@ -170,7 +176,8 @@ void add_rows(const Module& parent, const std::string& indent, std::vector<std::
     }
     rows.push_back({indent + abridged(module.label, longest_label), concat(module.members.size()), concat(folded),
                     devices.empty() ? "-" : join({devices.begin(), devices.end()}, " "),
-                    module.ms() > 0 ? describe_time(module.ms()) : "-", module.children.empty() ? describe_kernels(module) : ""});
+                    module.ms() > 0 ? describe_time(module.ms()) : "-",
+                    module.children.empty() ? describe_kernels(module) : ""});
     add_rows(module, indent + "  ", rows);
   }
 }
@@ -178,10 +185,18 @@ void add_rows(const Module& parent, const std::string& indent, std::vector<std::
 }  // namespace
 
 std::string module_table(const PlanSummary& plan) {
+  // A fused group goes by the name of its product or convolution, if it has one.
+  std::map<std::string_view, std::string_view> heavy_ops;
+  for (const PlanSummary::Node& node : plan.nodes) {
+    if (node.op == "MatMul" || node.op == "Gemm" || node.op.starts_with("Conv"))
+      heavy_ops.emplace(node.fused_into, node.op);
+  }
   std::vector<Member> members;
   for (const PlanSummary::Node& node : plan.nodes) {
-    Member& member = members.emplace_back(&node, parts_of_module(node.module), !node.kernel.empty() && node.fused_into.empty());
-    member.path.push_back(member.launches || node.stage >= plan.planned_stage_count ? node.op : std::string_view());
+    Member& member =
+        members.emplace_back(&node, parts_of_module(node.module), !node.kernel.empty() && node.fused_into.empty());
+    const std::string_view op = heavy_ops.contains(node.name) ? heavy_ops.at(node.name) : node.op;
+    member.path.push_back(member.launches || node.stage >= plan.planned_stage_count ? op : "");
   }
   Module root;
   for (const Member& member : members) root.members.push_back(&member);

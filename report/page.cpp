@@ -30,7 +30,7 @@ const char* name_of(Enum value, Names... names) {
 
 Data node_data(const PlanSummary::Node& node) {
   return {{"name", node.name},     {"op", node.op},       {"device", to_string(node.device)}, {"reason", node.reason},
-          {"kernel", node.kernel}, {"stage", node.stage}, {"fused_into", node.fused_into}, {"module", node.module}};
+          {"kernel", node.kernel}, {"stage", node.stage}, {"fused_into", node.fused_into},    {"module", node.module}};
 }
 
 Data device_data(const PlanSummary::Device& device) {

@@ -37,7 +37,8 @@ std::string node_section(const PlanSummary& plan) {
 std::string reason_section(const PlanSummary& plan) {
   std::map<std::pair<DeviceId, std::string>, std::size_t> counts;
   for (const auto& node : plan.nodes) {
-    if (node.reason != "folded") ++counts[{node.device, node.reason.starts_with("auto:") ? "--place auto" : node.reason}];
+    if (node.reason != "folded")
+      ++counts[{node.device, node.reason.starts_with("auto:") ? "--place auto" : node.reason}];
   }
   std::vector<std::pair<std::pair<DeviceId, std::string>, std::size_t>> sorted(counts.begin(), counts.end());
   std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) { return entry.second; });
@@ -45,12 +46,14 @@ std::string reason_section(const PlanSummary& plan) {
   for (const auto& [key, count] : std::span(sorted).first(std::min(sorted.size(), most_reasons_listed))) {
     rows.push_back({concat(count), to_string(key.first), key.second});
   }
-  if (sorted.size() > most_reasons_listed) rows.push_back({"", "", concat("and ", sorted.size() - most_reasons_listed, " more reasons")});
+  if (sorted.size() > most_reasons_listed)
+    rows.push_back({"", "", concat("and ", sorted.size() - most_reasons_listed, " more reasons")});
   return "Reasons\n" + format_table(rows);
 }
 
 std::string module_section(const PlanSummary& plan) {
-  return concat("Modules, of ", plan.nodes.size(), " nodes; --all-nodes lists each\n", module_table(plan), '\n', reason_section(plan));
+  return concat("Modules, of ", plan.nodes.size(), " nodes; --all-nodes lists each\n", module_table(plan), '\n',
+                reason_section(plan));
 }
 
 // If there are many, those of one kind and direction become one.
@@ -137,25 +140,28 @@ std::string time_section(const PlanSummary& plan) {
   if (!is_predicted(plan)) return "";
   double copy_ms = 0;
   for (const auto& copy : plan.copies) copy_ms += copy.predicted_ms;
-  return concat("\nPredicted latency", plan.planned_stage_count < plan.stage_count ? " of stage 0" : "", ": ", describe_time(plan.predicted_ms),
+  return concat("\nPredicted latency", plan.planned_stage_count < plan.stage_count ? " of stage 0" : "", ": ",
+                describe_time(plan.predicted_ms),
                 copy_ms > 0 ? concat(", with ", describe_time(copy_ms), " of copies") : "",
                 "\nPredictions rest on: ", printable(plan.prediction_basis), '\n');
 }
 
 std::string stage_note(const PlanSummary& plan) {
   if (plan.stage_count == 1) return "";
-  return concat("\nSome shapes are known only in a run, so there are ", plan.stage_count,
-                plan.planned_stage_count > 1
-                    ? " stages. The figures above are for all of them, on the inputs that were given.\n"
-                    : " stages. The copies, memory and times above are those of stage 0; give inputs to plan them all.\n");
+  return concat(
+      "\nSome shapes are known only in a run, so there are ", plan.stage_count,
+      plan.planned_stage_count > 1
+          ? " stages. The figures above are for all of them, on the inputs that were given.\n"
+          : " stages. The copies, memory and times above are those of stage 0; give inputs to plan them all.\n");
 }
 
 }  // namespace
 
 std::string to_text(const PlanSummary& plan, bool every_node) {
   every_node |= plan.nodes.size() <= most_nodes_listed;
-  return concat(every_node ? node_section(plan) : module_section(plan), '\n', copy_section(plan, every_node), '\n', memory_section(plan), time_section(plan),
-                stage_note(plan), is_simulated(plan) ? "\nsim is a simulated accelerator, not a GPU.\n" : "");
+  return concat(every_node ? node_section(plan) : module_section(plan), '\n', copy_section(plan, every_node), '\n',
+                memory_section(plan), time_section(plan), stage_note(plan),
+                is_simulated(plan) ? "\nsim is a simulated accelerator, not a GPU.\n" : "");
 }
 
 }  // namespace tandem

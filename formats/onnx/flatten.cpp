@@ -167,8 +167,10 @@ class Flattener {
 
   NodeSpec connect(const NodeProto& proto, Scope& scope) {
     if (proto.output().empty()) throw Error({.cause = "it has no outputs", .mend = "remove it"});
-    NodeSpec node{
-        .name = proto.name(), .op = qualified_name(proto.domain(), proto.op_type()), .placed_with = scope.placed_with, .module = module_of(proto)};
+    NodeSpec node{.name = proto.name(),
+                  .op = qualified_name(proto.domain(), proto.op_type()),
+                  .placed_with = scope.placed_with,
+                  .module = module_of(proto)};
     const auto add = [&](Names& names, const std::string& name) {
       names.push_back(find(scope, name));
       if (!scope.placed_with.empty()) spend(names.back().size());
@@ -290,7 +292,8 @@ class Flattener {
                               .op = op,
                               .inputs = inputs[index],
                               .outputs = {node.outputs[index]},
-                              .placed_with = first ? node.placed_with : node.name, .module = node.module});
+                              .placed_with = first ? node.placed_with : node.name,
+                              .module = node.module});
       first = false;
     }
   }

@@ -83,9 +83,9 @@ struct Options {
   // Replace the model's weights of these names, and must have their types. In a TVM graph, any argument that is named
   // here becomes a weight. They are copied at load.
   std::map<std::string, Tensor> weights = {};
-  // Captures GPU launches as CUDA graphs, which start faster: after the first run, or where sizes are free, when a shape
-  // comes again. While that lasts, CUDA fails any other thread's cudaDeviceSynchronize. If you have such threads, call
-  // Session::capture instead.
+  // Captures GPU launches as CUDA graphs, which start faster: after the first run, or where sizes are free, when a
+  // shape comes again. While that lasts, CUDA fails any other thread's cudaDeviceSynchronize. If you have such threads,
+  // call Session::capture instead.
   bool cuda_graphs = false;
   // The inputs of a typical run, on the host. `place_auto` takes their sizes. If shapes depend on data, the model is
   // run on them at load, on the CPU, so that `place_auto` and Model::plan know every stage. They are not kept.

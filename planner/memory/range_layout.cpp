@@ -30,12 +30,17 @@ void add_slots(const Plan& plan, RangeLayout& layout) {
     const auto add = [&](const ByteRange& write) {
       if (write.space != Space::arena || write.bytes == 0) return;
       layout.slots.resize(std::max<std::size_t>(layout.slots.size(), write.content + 1));
-      layout.slots[write.content] = {.offset = write.offset, .bytes = write.bytes, .extent = write.extent, .first_step = index, .end_step = index + 1};
+      layout.slots[write.content] = {.offset = write.offset,
+                                     .bytes = write.bytes,
+                                     .extent = write.extent,
+                                     .first_step = index,
+                                     .end_step = index + 1};
       layout.arenas[write.index].contents.push_back(write.content);
     };
     for (const ByteRange& read : step.reads) {
       if (read.space != Space::arena || read.bytes == 0) continue;
-      const bool is_replaced = read.may_overwrite && step.writes.front().space == Space::arena && step.writes.front().offset == read.offset;
+      const bool is_replaced =
+          read.may_overwrite && step.writes.front().space == Space::arena && step.writes.front().offset == read.offset;
       layout.slots[read.content].end_step = is_replaced ? index : index + 1;
     }
     std::ranges::for_each(step.writes, add);
@@ -57,7 +62,9 @@ RangeLayout range_layout_of(const Plan& plan) {
     }
     std::ranges::sort(cuts);
     cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
-    const auto cut_at = [&](std::size_t offset) { return static_cast<int>(std::ranges::lower_bound(cuts, offset) - cuts.begin()); };
+    const auto cut_at = [&](std::size_t offset) {
+      return static_cast<int>(std::ranges::lower_bound(cuts, offset) - cuts.begin());
+    };
     for (const int content : arena.contents) {
       Slot& slot = layout.slots[content];
       slot.first_cut = cut_at(slot.offset);
@@ -65,7 +72,8 @@ RangeLayout range_layout_of(const Plan& plan) {
     }
     std::ranges::sort(arena.contents, {}, [&](int content) { return layout.slots[content].end_cut; });
     arena.count = cuts.size();
-    arena.slack = static_cast<double>(cuts.back()) / static_cast<double>(std::max<std::size_t>(1, peak_of(layout, arena, plan.steps.size(), bytes)));
+    arena.slack = static_cast<double>(cuts.back()) /
+                  static_cast<double>(std::max<std::size_t>(1, peak_of(layout, arena, plan.steps.size(), bytes)));
   }
   for (const Step& step : plan.steps) {
     const auto note = [&](const ByteRange& region) {
@@ -102,11 +110,13 @@ Resizing resize(const Plan& plan, const Evaluation& sizes) {
       // It stops growing where no sum can overflow yet, and no memory is that large.
       cuts.back() = std::clamp(cuts[slot.first_cut] + bytes[content], cuts.back(), most_total_bytes);
     }
-    resized.arenas.push_back({plan.arenas[index].device, cuts.back(), peak_of(layout, arena, plan.steps.size(), bytes)});
+    resized.arenas.push_back(
+        {plan.arenas[index].device, cuts.back(), peak_of(layout, arena, plan.steps.size(), bytes)});
   }
   for (int index = 0; index < std::ssize(plan.kernels); ++index) {
     const Variable choice = plan.kernels[index].choice;
-    resized.kernels.push_back(sizes.has_changed(choice) ? sizes.get<std::shared_ptr<const KernelChoice>>(choice) : nullptr);
+    resized.kernels.push_back(sizes.has_changed(choice) ? sizes.get<std::shared_ptr<const KernelChoice>>(choice)
+                                                        : nullptr);
   }
   for (int index = 0; index < std::ssize(plan.weights); ++index) {
     const Weight& traced = plan.weights[index];

@@ -40,13 +40,15 @@ std::vector<int> match_glob(const Graph& graph, const PlacementRule& rule) {
   std::unordered_map<std::string_view, bool> modules;
   const auto is_in_module = [&](const Node& node) {
     const auto [entry, is_new] = modules.try_emplace(node.module);
-    if (is_new) entry->second = std::ranges::any_of(paths_to(node.module), [&](auto& path) { return matches(glob, path); });
+    if (is_new)
+      entry->second = std::ranges::any_of(paths_to(node.module), [&](auto& path) { return matches(glob, path); });
     return entry->second;
   };
   std::vector<int> matched;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
-    if (by_operator ? matches(glob, node.op->name) : matches(glob, node.name) || is_in_module(node)) matched.push_back(index);
+    if (by_operator ? matches(glob, node.op->name) : matches(glob, node.name) || is_in_module(node))
+      matched.push_back(index);
   }
   return matched;
 }

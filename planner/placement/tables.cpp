@@ -16,7 +16,8 @@ std::vector<bool> deciding_nodes(const Graph& graph, const Placement& placement,
     const bool needs_all = decides[index] && is_folded && !node.op->reads_only_types;
     for (int input = 0; input < std::ssize(node.inputs); ++input) {
       if (node.inputs[input] == no_value || producers[node.inputs[input]] == no_node) continue;
-      if (needs_all || std::ranges::count(node.op->shape_inputs, input) > 0) decides[producers[node.inputs[input]]] = true;
+      if (needs_all || std::ranges::count(node.op->shape_inputs, input) > 0)
+        decides[producers[node.inputs[input]]] = true;
     }
   }
   return decides;

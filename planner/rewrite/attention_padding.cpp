@@ -40,7 +40,9 @@ bool is_padded(const TypedGraph& graph, const Target& target, const Call& call) 
   return may_be_padded(graph, target, call) && *graph.lengths_vary;
 }
 
-Fingerprint lengths_of(const Call& call) { return Fingerprint::of(call.inputs[0].shape()[2], call.inputs[1].shape()[2]); }
+Fingerprint lengths_of(const Call& call) {
+  return Fingerprint::of(call.inputs[0].shape()[2], call.inputs[1].shape()[2]);
+}
 
 void watch_lengths(TypedGraph& graph, const Group& attention) {
   const Fingerprint lengths = lengths_of(attention.front());

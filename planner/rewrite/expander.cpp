@@ -72,9 +72,8 @@ std::vector<Operand> Expander::expand_and_trace(Call call) {
   if (call.op->own_kernel) key << origin_.node;
 
   // Exporters repeat their arithmetic on shapes in each layer.
-  const bool may_fold = call.op->reads_only_types || std::ranges::all_of(call.inputs, [](const Operand& input) {
-                          return !input || input.constant;
-                        });
+  const bool may_fold = call.op->reads_only_types ||
+                        std::ranges::all_of(call.inputs, [](const Operand& input) { return !input || input.constant; });
   const Fingerprint folding = may_fold ? Fingerprint::of(key, tracer.describe(call)) : Fingerprint();
   if (const auto known = folded_.find(folding.bytes()); known != folded_.end()) return known->second;
 
@@ -174,8 +173,7 @@ std::vector<Operand> Expander::begin(Call call) {
 
 std::vector<Operand> Expander::apply(Call call) {
   if (!has_shape_inputs(call)) {
-    throw Error(
-        {.code = ErrorCode::internal, .cause = concat("a shape input of ", call.op->name, " is not constant")});
+    throw Error({.code = ErrorCode::internal, .cause = concat("a shape input of ", call.op->name, " is not constant")});
   }
   if (call.op->padded) return {trim_padded(std::move(call))};
   if (call.op->expand) {

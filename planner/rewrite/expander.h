@@ -1,4 +1,5 @@
-// Adds a call to a TypedGraph: expands it into simpler ones, infers their shapes, and folds those that read only constants.
+// Adds a call to a TypedGraph: expands it into simpler ones, infers their shapes, and folds those that read only
+// constants.
 #pragma once
 
 #include <map>

@@ -260,14 +260,16 @@ Operand before_repeating(Trail& trail, const Operand& heads) {
 std::optional<Whole> match_grouped_attention(Trail& trail, const Operand& result, int side) {
   std::optional<Whole> whole = match_attention(trail, result, side);
   const Call* turn = whole ? trail.pass(whole->inputs[1], "Transpose") : nullptr;
-  if (turn == nullptr || !turn->attrs.has("perm") || turn->attrs.integers("perm") != Ints{0, 1, 3, 2}) return std::nullopt;
+  if (turn == nullptr || !turn->attrs.has("perm") || turn->attrs.integers("perm") != Ints{0, 1, 3, 2})
+    return std::nullopt;
   const Operand keys = whole->inputs[1] = before_repeating(trail, turn->inputs[0]);
   const Operand values = whole->inputs[2] = before_repeating(trail, whole->inputs[2]);
   whole->has_transposed_keys = false;
   return keys && values && keys.shape()[1] == values.shape()[1] ? whole : std::nullopt;
 }
 
-constexpr auto patterns = std::to_array<Pattern>({match_gelu, match_swish, match_normalization, match_grouped_attention, match_attention});
+constexpr auto patterns =
+    std::to_array<Pattern>({match_gelu, match_swish, match_normalization, match_grouped_attention, match_attention});
 
 }  // namespace
 

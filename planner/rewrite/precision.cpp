@@ -44,7 +44,8 @@ bool suits_half(const Call& call, const Retyper& retyper) {
   if (!is_among(heavy_operators, call)) {
     if (!call.op->view && !is_among(light_operators, call)) return false;
     const auto needs_cast = [&](const Operand& in) {
-      return is_activation(in) ? !retyper.twin_device(in) : in.constant && is_floating(in.dtype()) && (call.is("Concat") || call.op->view);
+      return is_activation(in) ? !retyper.twin_device(in)
+                               : in.constant && is_floating(in.dtype()) && (call.is("Concat") || call.op->view);
     };
     if (std::ranges::any_of(call.inputs, needs_cast)) return false;
   }

@@ -65,13 +65,14 @@ class Recognizer {
   void assume_match(int pattern, const Whole& whole) const {
     Group parts;
     for (const ValueId part : whole.parts) parts.push_back(nodes_[writers_[part]].calls.front());
-    graph_.tracer->assume(Fingerprint::of("pattern", pattern), parts, describe(whole, parts), [pattern](const Group& calls) {
-      const std::optional<Whole> again = match_pattern(pattern, calls.front().outputs[0], [&](ValueId value) {
-        const auto writer = std::ranges::find(calls, value, [](const Call& call) { return call.outputs[0].value; });
-        return writer == calls.end() ? nullptr : &*writer;
-      });
-      return again ? describe(*again, calls) : Fingerprint();
-    });
+    graph_.tracer->assume(
+        Fingerprint::of("pattern", pattern), parts, describe(whole, parts), [pattern](const Group& calls) {
+          const std::optional<Whole> again = match_pattern(pattern, calls.front().outputs[0], [&](ValueId value) {
+            const auto writer = std::ranges::find(calls, value, [](const Call& call) { return call.outputs[0].value; });
+            return writer == calls.end() ? nullptr : &*writer;
+          });
+          return again ? describe(*again, calls) : Fingerprint();
+        });
   }
 
   bool is_kept_whole(const Call& call, const Target& target) const {

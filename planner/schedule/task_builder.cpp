@@ -15,7 +15,12 @@ QueueId copy_queue(DeviceId from, DeviceId to) {
 }  // namespace
 
 TaskBuilder::TaskBuilder(const TypedGraph& graph, const Targets& targets, Plan& plan)
-    : graph_(graph), targets_(targets), plan_(plan), tracer_(graph.tracer.get()), instances_(graph.values.size()), is_input_(graph.values.size()) {
+    : graph_(graph),
+      targets_(targets),
+      plan_(plan),
+      tracer_(graph.tracer.get()),
+      instances_(graph.values.size()),
+      is_input_(graph.values.size()) {
   for (int index = 0; index < static_cast<int>(graph.inputs.size()); ++index) bind_input(index);
 }
 
@@ -119,7 +124,8 @@ Use TaskBuilder::whole(int buffer) const {
 
 Buffer TaskBuilder::buffer_for(ValueId value, DeviceId device) const {
   const Operand& operand = graph_.values[value].operand;
-  return {.device = device, .bytes = operand.type.bytes(), .extent = tracer_.extent(operand, {row_major(operand.shape())})};
+  return {
+      .device = device, .bytes = operand.type.bytes(), .extent = tracer_.extent(operand, {row_major(operand.shape())})};
 }
 
 int TaskBuilder::add_buffer(const Buffer& buffer) {
@@ -151,7 +157,8 @@ int TaskBuilder::store_weight(const Packed& packing, DeviceId device, const Weig
 Instance TaskBuilder::store_constant(ValueId value, DeviceId device) {
   const Operand& constant = graph_.values[value].operand;
   const Read read{value, row_major(constant.shape())};
-  return {store_weight(packing_of(constant.type, read, device), device, tracer_.constant(constant, device)), {read.strides}};
+  return {store_weight(packing_of(constant.type, read, device), device, tracer_.constant(constant, device)),
+          {read.strides}};
 }
 
 void TaskBuilder::add_task(Task task) {
@@ -162,11 +169,13 @@ void TaskBuilder::add_task(Task task) {
   tasks_.tasks.push_back(std::move(task));
 }
 
-void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task, PlannedKernel kernel) {
+void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task,
+                             PlannedKernel kernel) {
   task.queue = {device, QueueRole::compute};
   task.index = static_cast<int>(plan_.kernels.size());
   if (choice.workspace_bytes > 0) {
-    task.workspace = whole(add_buffer({.device = device, .bytes = choice.workspace_bytes, .extent = variables.workspace}));
+    task.workspace =
+        whole(add_buffer({.device = device, .bytes = choice.workspace_bytes, .extent = variables.workspace}));
   }
   kernel.choice = variables.choice;
   kernel.name = std::move(choice.name);
@@ -182,9 +191,9 @@ Instance TaskBuilder::reorder(ValueId value, const Instance& from, const Strides
   const DeviceId device = device_of(from);
   const TensorType& type = type_of(value);
   const Group group{{.op = find_operator("Reorder"),
-                  .attrs = {{"strides", strides}},
-                  .inputs = {{.value = value, .type = type, .layout = from.layout}},
-                  .outputs = {{.value = static_cast<ValueId>(graph_.values.size()), .type = type}}}};
+                     .attrs = {{"strides", strides}},
+                     .inputs = {{.value = value, .type = type, .layout = from.layout}},
+                     .outputs = {{.value = static_cast<ValueId>(graph_.values.size()), .type = type}}}};
   Support support = targets_(device).choose(group);
   const ChoiceVariables variables = tracer_.choice(group, targets_(device), support);
   if (const auto* refusal = std::get_if<Refusal>(&support)) {

@@ -57,7 +57,8 @@ class TaskBuilder {
   int store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables);
   Instance store_constant(ValueId value, DeviceId device);
   void add_task(Task task);
-  void add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task, PlannedKernel kernel);
+  void add_launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, Task task,
+                  PlannedKernel kernel);
   Instance reorder(ValueId value, const Instance& from, const Strides& strides, int buffer);
   Instance copy(ValueId value, const Instance& from, int buffer);
   void bind_input(int index);

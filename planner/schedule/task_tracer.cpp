@@ -131,7 +131,8 @@ ChoiceVariables TaskTracer::choice(const Group& group, const Target& target, con
   if (is_own) key << group.back().outputs.front().value;
   const auto choose = [&target, varies](Group again) {
     Call& first = again.front();
-    if (first.is("Reorder")) first.attrs.set("strides", dense_like(first.inputs[0].shape(), first.attrs.integers("strides")));
+    if (first.is("Reorder"))
+      first.attrs.set("strides", dense_like(first.inputs[0].shape(), first.attrs.integers("strides")));
     return facts_of(again, target.choose(again), varies);
   };
   const std::span<const Variable> outputs = tracer_->trace({.key = key, .sees_layouts = true, .sees_weights = is_own},
@@ -156,7 +157,8 @@ WeightVariables TaskTracer::weight(const Group& group, Variable choice, std::siz
   }
   const auto facts = [operand, device](const KernelChoice& kernel, std::vector<Tensor> constants) {
     const auto* read = std::get_if<Read>(&kernel.operands[operand]);
-    Packed packing = read != nullptr ? packing_of(constants[0].type(), *read, device) : std::get<Packed>(kernel.operands[operand]);
+    Packed packing =
+        read != nullptr ? packing_of(constants[0].type(), *read, device) : std::get<Packed>(kernel.operands[operand]);
     return facts_of(std::move(constants), std::move(packing));
   };
   std::vector<Variable> all = sources;
@@ -191,7 +193,8 @@ Variable TaskTracer::extent(const Operand& operand, const Layout& layout) const 
   const Variable offset = tracer_->offset_variable(layout.offset);
   // All dense spacings cover the same bytes.
   const bool is_compact = is_dense(operand.shape(), layout.strides);
-  const Variable spacing = tracer_->spacing_variable(operand.shape(), is_compact ? row_major(operand.shape()) : layout.strides);
+  const Variable spacing =
+      tracer_->spacing_variable(operand.shape(), is_compact ? row_major(operand.shape()) : layout.strides);
   return tracer_->trace(Fingerprint::of("extent", element_bytes), {shape, spacing, offset},
                         {extent_of(operand.shape(), element_bytes, layout)}, [=](const Evaluation& now) {
                           const auto& [sizes, strides] = now.get<Spacing>(spacing);

@@ -20,7 +20,7 @@ struct Buffer {
   Space space = Space::arena;
   int index = 0;  // As in ByteRange, outside the arena.
   std::optional<std::int64_t> storage_id = {};
-  bool stays_in_arena = false;  // A copy or a kernel cannot take the caller's memory in its place.
+  bool stays_in_arena = false;    // A copy or a kernel cannot take the caller's memory in its place.
   Variable extent = no_variable;  // Of all of it.
 
   // The bytes that it takes in an arena.

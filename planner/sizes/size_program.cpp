@@ -14,8 +14,9 @@ constexpr std::size_t most_constant_bytes = 16 << 20;
 using SharedWeight = std::shared_ptr<const Weight>;
 
 bool have_same_sources(const Weight& a, const Weight& b) {
-  return std::ranges::equal(a.sources, b.sources,
-                            [](const Tensor& x, const Tensor& y) { return x.data() == y.data() && x.type() == y.type(); });
+  return std::ranges::equal(a.sources, b.sources, [](const Tensor& x, const Tensor& y) {
+    return x.data() == y.data() && x.type() == y.type();
+  });
 }
 
 template <class T>
@@ -112,7 +113,8 @@ bool Evaluation::take(int rule, Facts facts) {
   }
   // A rule may give one variable twice.
   for (std::size_t index = 0; index < facts.size(); ++index) {
-    const bool is_known_same = is_taken[index] || (program_->definers[outputs[index]] == rule && !has_changed(outputs[index]));
+    const bool is_known_same =
+        is_taken[index] || (program_->definers[outputs[index]] == rule && !has_changed(outputs[index]));
     if (!is_known_same && !holds_for(fact(outputs[index]), facts[index], same)) return false;
   }
   return constant_bytes_ <= most_constant_bytes;

@@ -42,9 +42,9 @@ struct SizeProgram {
     std::function<Facts(const Evaluation&)> derive;
   };
 
-  Facts traced;               // Each variable's value in the plan.
-  std::vector<int> definers;  // For each variable, the first rule that gives it, or -1 if it never changes.
-  std::vector<Rule> rules;    // The first gives the facts of the inputs, and has no function.
+  Facts traced;                         // Each variable's value in the plan.
+  std::vector<int> definers;            // For each variable, the first rule that gives it, or -1 if it never changes.
+  std::vector<Rule> rules;              // The first gives the facts of the inputs, and has no function.
   std::vector<Variable> output_shapes;  // For each output of the stage that is present.
 };
 

@@ -184,7 +184,8 @@ std::span<const Variable> SizeTracer::add_rule(const Fingerprint& key, std::vect
   if (const auto known = rules_.find(key.bytes()); known != rules_.end()) return program_.rules[known->second].outputs;
   for (const Fact& fact : answer) {
     const auto* spacing = std::get_if<Spacing>(&fact);
-    if (spacing != nullptr && is_dense(spacing->shape, spacing->strides)) spacing_variable(spacing->shape, spacing->strides);
+    if (spacing != nullptr && is_dense(spacing->shape, spacing->strides))
+      spacing_variable(spacing->shape, spacing->strides);
   }
   const int rule = rules_[key.bytes()] = static_cast<int>(program_.rules.size());
   std::vector<Variable> outputs;

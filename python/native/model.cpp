@@ -19,7 +19,8 @@ nb::tuple shape_of(const std::vector<Dim>& dims) {
 nb::list rows_of(const std::vector<InputSpec>& specs) {
   nb::list rows;
   for (const InputSpec& spec : specs) {
-    rows.append(nb::make_tuple(text(spec.name), to_string(spec.dtype), spec.has_rank ? nb::object(shape_of(spec.dims)) : nb::none()));
+    rows.append(nb::make_tuple(text(spec.name), to_string(spec.dtype),
+                               spec.has_rank ? nb::object(shape_of(spec.dims)) : nb::none()));
   }
   return rows;
 }
@@ -49,8 +50,8 @@ std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>&
   return tensors;
 }
 
-nb::list run(ServedModel& served, const nb::list& given, const nb::dict& optional, const nb::list& buffers, std::optional<double> seconds,
-             const Cancellation* cancellation) {
+nb::list run(ServedModel& served, const nb::list& given, const nb::dict& optional, const nb::list& buffers,
+             std::optional<double> seconds, const Cancellation* cancellation) {
   RunOptions options{.poll = signal_check()};
   if (cancellation != nullptr) options.cancellation = *cancellation;
   if (seconds) {

@@ -34,7 +34,8 @@ nb::list device_rows() {
 void add_sample(tandem::Options& options, const std::string& name, nb::handle value) {
   const Array array = to_read(value);
   const tandem::Tensor given = tensor_of(array);
-  if (!given.device().is_host()) throw tandem::bad_argument(tandem::concat("it is on ", given.device()), "give it on the host");
+  if (!given.device().is_host())
+    throw tandem::bad_argument(tandem::concat("it is on ", given.device()), "give it on the host");
   const tandem::Tensor& copy = options.sample_inputs[name] = tandem::Tensor(given.type());
   std::copy_n(given.data(), given.bytes(), copy.data());
 }
@@ -64,7 +65,10 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate_error);
   module.attr("version") = tandem::version();
   module.def("devices", device_rows);
-  nb::class_<tandem::Options>(module, "Options").def(nb::init<>()).def("set", set_from_bytes).def("add_sample", add_sample);
+  nb::class_<tandem::Options>(module, "Options")
+      .def(nb::init<>())
+      .def("set", set_from_bytes)
+      .def("add_sample", add_sample);
   find_main_thread();
   bind_model(module);
   bind_tvm(module);

@@ -126,7 +126,9 @@ class Model:
     def __repr__(self) -> str:
         return f"<tandem.Model {[spec.name for spec in self.inputs]} -> {list(self._output_names)}>"
 
-    def _order_inputs(self, inputs: Mapping[str, Array] | None, given: dict[str, Array]) -> tuple[list[object], dict[int, object]]:
+    def _order_inputs(
+        self, inputs: Mapping[str, Array] | None, given: dict[str, Array]
+    ) -> tuple[list[object], dict[int, object]]:
         if inputs is not None:
             if not isinstance(inputs, Mapping):
                 example = quote(self.inputs[0].name) + ": array" if self.inputs else ""

@@ -31,7 +31,13 @@ class Model:
 
     def plan(self, shapes: Mapping[str, Sequence[int]], /) -> _Report: ...
     def run(
-        self, inputs: list[Any], optional: dict[int, Any], buffers: list[Any], seconds: float | None, cancellation: Cancellation | None, /,
+        self,
+        inputs: list[Any],
+        optional: dict[int, Any],
+        buffers: list[Any],
+        seconds: float | None,
+        cancellation: Cancellation | None,
+        /,
     ) -> list[Any]:
         """Each list has an item for each of the model's tensors. The result has arrays where `buffers` has None."""
 

@@ -99,7 +99,14 @@ export function drawGraph() {
     canvas.replaceChildren(edges.picture);
     for (const element of elements) canvas.append(element);
     shown?.minimap?.remove();
-    shown = { items, itemOf, layout, elements, edges, minimap: layout.runsOn ? drawMinimap(items, layout, view, frame) : null };
+    shown = {
+      items,
+      itemOf,
+      layout,
+      elements,
+      edges,
+      minimap: layout.runsOn ? drawMinimap(items, layout, view, frame) : null,
+    };
     view.style.height = "";
     if (shown.minimap) view.after(shown.minimap);
     else view.style.height = `${Math.min(view.offsetHeight, layout.height + 2)}px`;

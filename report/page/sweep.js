@@ -129,7 +129,9 @@ export function drawSweep() {
   if (!data.sweep?.points.length) return;
   const { labels, prediction_basis, notes } = data.sweep;
   // A placement that several ways led to is shown once.
-  const points = data.sweep.points.map((point, index) => ({ ...point, label: labels[index] })).filter(({ label }) => label);
+  const points = data.sweep.points
+    .map((point, index) => ({ ...point, label: labels[index] }))
+    .filter(({ label }) => label);
   const section = document.getElementById("sweep");
   section.hidden = false;
   const key = (kind, filled, text) => html("span", {}, pointIcon(kind, filled), text);

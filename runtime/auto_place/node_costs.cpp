@@ -94,7 +94,8 @@ class NodeCostEstimator {
       }
     }
     std::map<int, std::size_t> of_slot;
-    for (std::size_t stage = 0; stage < known.size(); ++stage) trace_flows(stages[stage], known[stage], staying, of_slot);
+    for (std::size_t stage = 0; stage < known.size(); ++stage)
+      trace_flows(stages[stage], known[stage], staying, of_slot);
     std::erase_if(node_costs_.flows, [](const search::Flow& flow) { return flow.readers.empty(); });
   }
 
@@ -109,7 +110,8 @@ class NodeCostEstimator {
     }
     for (std::size_t index = 0; index < typed.inputs.size(); ++index) {
       const ValueId input = typed.inputs[index];
-      if (input != no_value) of_value[input] = of_slot.try_emplace(stage.inputs[index].slot, of_value[input]).first->second;
+      if (input != no_value)
+        of_value[input] = of_slot.try_emplace(stage.inputs[index].slot, of_value[input]).first->second;
     }
     for (const TypedNode& node : typed.nodes) {
       const int origin = node.origins.front();

@@ -155,7 +155,8 @@ AutoChoices fastest_among(const Graph& graph, const Options& options, const std:
       std::ranges::count_if(found.nodes, [](const NodeCosts::Node& node) { return node.open && node.late; });
   if (late > 0) {
     notes.push_back(concat("--place auto cannot time ", late, late == 1 ? " node" : " nodes",
-                           " whose sizes only a run can tell, and uses ", fallback, " there; sample inputs let it time them, and --device names another"));
+                           " whose sizes only a run can tell, and uses ", fallback,
+                           " there; sample inputs let it time them, and --device names another"));
   }
   if (is_too_large_to_check(input)) {
     notes.emplace_back("--place auto does not check its choice against real plans, because the graph is very large");

@@ -19,7 +19,8 @@ std::string_view bytes_at(const void* start, std::size_t count, const char* name
 }  // namespace
 
 tandem_model::tandem_model(Model loaded) : model(std::move(loaded)) {
-  for (const InputSpec& spec : model.inputs()) inputs.push_back(describe(spec.name, spec.dtype, spec.has_rank ? &spec.dims : nullptr));
+  for (const InputSpec& spec : model.inputs())
+    inputs.push_back(describe(spec.name, spec.dtype, spec.has_rank ? &spec.dims : nullptr));
   for (const OutputSpec& spec : model.outputs()) {
     outputs.push_back(describe(spec.name, spec.dtype, spec.dims ? &*spec.dims : nullptr));
   }

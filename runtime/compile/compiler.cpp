@@ -8,16 +8,16 @@
 #include "planner/joined_plan.h"
 #include "planner/memory/range_layout.h"
 #include "planner/memory/storage.h"
-#include "planner/placement/tables.h"
-#include "planner/rewrite/attention_padding.h"
-#include "planner/sizes/size_tracer.h"
 #include "planner/placement/precompile.h"
+#include "planner/placement/tables.h"
 #include "planner/rewrite/attention_guards.h"
+#include "planner/rewrite/attention_padding.h"
 #include "planner/rewrite/fuse.h"
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/recognize.h"
 #include "planner/rewrite/specialize.h"
 #include "planner/schedule/lower.h"
+#include "planner/sizes/size_tracer.h"
 #include "planner/verifier.h"
 #include "report/summary.h"
 #include "runtime/compile/cost_model.h"
@@ -124,7 +124,8 @@ bool Compiler::has_free_sizes(std::size_t stage) const { return has_free_sizes(s
 
 bool Compiler::has_free_sizes(const Stage& stage) const {
   const auto is_fixed = [&](const Stage::Input& input) {
-    return !input.decides_shapes && input.slot < std::ssize(graph_.inputs) && fixed_type(graph_.input_specs[input.slot]);
+    return !input.decides_shapes && input.slot < std::ssize(graph_.inputs) &&
+           fixed_type(graph_.input_specs[input.slot]);
   };
   return !std::ranges::all_of(stage.inputs, is_fixed);
 }
@@ -202,7 +203,8 @@ std::vector<std::vector<Binding>> Compiler::known_inputs(const Shapes& shapes) c
       const auto found = graph_.sample.find({stage, part.graph.values[part.graph.inputs[index]].name});
       if (found == graph_.sample.end()) return stages;
       const auto& [type, elements, absent] = found->second;
-      inputs.push_back(absent ? absent_binding(host_device) : Binding{type, device_of(part.inputs[index].slot), elements});
+      inputs.push_back(absent ? absent_binding(host_device)
+                              : Binding{type, device_of(part.inputs[index].slot), elements});
     }
   }
   return std::ranges::equal(sampled.front(), stages.front(), {}, &Binding::type, &Binding::type) ? sampled : stages;
@@ -270,11 +272,14 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
 
 PlanSummary Compiler::summarize(const Plan& from_host) const {
   PlanSummary summary = tandem::summarize(graph_, placement_, staging_, from_host, targets_, budgets_);
-  if (!has_storage_ids(graph_) || from_host.stage_count > 1 || std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed)) return summary;
+  if (!has_storage_ids(graph_) || from_host.stage_count > 1 ||
+      std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed))
+    return summary;
 
   Stage without_ids = staging_.stages.front();
   discard_storage_ids(without_ids.graph);
-  const Plan replanned = plan_stage(without_ids, from_host.inputs, output_devices(staging_.stages.front()), {}, {}, graph_.source);
+  const Plan replanned =
+      plan_stage(without_ids, from_host.inputs, output_devices(staging_.stages.front()), {}, {}, graph_.source);
   for (std::size_t index = 0; index < summary.devices.size(); ++index) {
     summary.devices[index].replanned_arena_bytes = replanned.arenas[index].bytes;
   }

@@ -92,7 +92,9 @@ Launch BoundPlan::prepare(const Step& step) {
   if (step.kind == Step::Kind::launch) return loaded_->kernel(step.index)(queue);
   if (step.kind == Step::Kind::copy) {
     return [&queue, from = plan().device_of(step.reads.front()), to = plan().device_of(step.writes.front()),
-            bytes = loaded_->sized(step.reads.front()).bytes](Addresses ends) { queue.copy({from, ends[0]}, {to, ends[1]}, bytes); };
+            bytes = loaded_->sized(step.reads.front()).bytes](Addresses ends) {
+      queue.copy({from, ends[0]}, {to, ends[1]}, bytes);
+    };
   }
   std::unique_ptr<Event>& event = events_[step.index];
   if (step.kind == Step::Kind::wait) return [&queue, &event = *event](Addresses) { queue.wait(event); };

@@ -238,10 +238,12 @@ BoundPlan& Executor::bind(std::size_t stage, std::shared_ptr<const LoadedPlan> l
   return plans_[stage].emplace_front(std::move(loaded), resources_);
 }
 
-BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices, bool accepts_resized) {
+BoundPlan* Executor::find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices,
+                                bool accepts_resized) {
   std::list<BoundPlan>& plans = plans_[stage];
-  const auto bound =
-      std::ranges::find_if(plans, [&](auto& plan) { return (accepts_resized || !plan.loaded().resizing) && plan.loaded().matches(inputs, output_devices); });
+  const auto bound = std::ranges::find_if(plans, [&](auto& plan) {
+    return (accepts_resized || !plan.loaded().resizing) && plan.loaded().matches(inputs, output_devices);
+  });
   if (bound == plans.end()) return nullptr;
   plans.splice(plans.begin(), plans, bound);
   return &plans.front();

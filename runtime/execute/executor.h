@@ -66,7 +66,8 @@ class Executor {
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Run& run, MemoryRequest& request);
   void unbind_all();
   BoundPlan& bind(std::size_t stage, std::shared_ptr<const LoadedPlan> loaded);
-  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices, bool accepts_resized);
+  BoundPlan* find_bound(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices,
+                        bool accepts_resized);
   void follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
   std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
@@ -77,7 +78,7 @@ class Executor {
   std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
   std::map<DeviceId, Footprint> footprints_;
   std::optional<std::vector<std::vector<Binding>>> sample_;  // During run_and_sample.
-  std::unique_ptr<Executor> variant_;  // For the optional inputs that were given last.
+  std::unique_ptr<Executor> variant_;                        // For the optional inputs that were given last.
 };
 
 }  // namespace tandem

@@ -5,7 +5,6 @@
 
 namespace tandem {
 
-
 PlanCache::Pointer PlanCache::find(std::size_t stage, Tensors inputs, std::span<const DeviceId> output_devices,
                                    bool accepts_resized) {
   const std::scoped_lock lock(mutex_);

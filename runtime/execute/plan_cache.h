@@ -11,7 +11,8 @@
 
 namespace tandem {
 
-// For each stage, a Model keeps this many recent plans, and as many resizings of them. A Session keeps this many of both.
+// For each stage, a Model keeps this many recent plans, and as many resizings of them. A Session keeps this many of
+// both.
 inline constexpr std::size_t most_cached_plans = 16;
 
 // Safe to share between threads. Nothing is planned or packed under its lock.

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "planner/symbolic/infer.h"
 #include "runtime/auto_place/auto_place.h"
+#include "runtime/compile/guessed_plan.h"
 #include "runtime/compile/output_specs.h"
 #include "runtime/execute/sample_run.h"
 
@@ -47,8 +48,10 @@ Compiler compile_to_keep(Graph graph, const Options& options) {
 Program::Program(Graph graph, const Options& options) : Program(compile_to_keep(std::move(graph), options)) {}
 
 Program::Program(Compiler compiler, const Opener& open, const Program* sibling)
-    : compiler_(std::move(compiler)), devices_(sibling != nullptr ? sibling->devices_ : decltype(devices_)()),
-      weights_(sibling != nullptr ? sibling->weights_ : std::make_shared<WeightStore>()), plans_(compiler_.staging().stages.size()) {
+    : compiler_(std::move(compiler)),
+      devices_(sibling != nullptr ? sibling->devices_ : decltype(devices_)()),
+      weights_(sibling != nullptr ? sibling->weights_ : std::make_shared<WeightStore>()),
+      plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
   open_devices(open);
@@ -74,7 +77,8 @@ std::shared_ptr<const Program> Program::variant(const std::vector<std::string>& 
   for (const NodePlacement& placed : compiler_.placement().nodes) {
     if (compiler_.options().place_auto) choices.push_back(placed.folded ? std::nullopt : std::optional(placed));
   }
-  const auto made = std::make_shared<const Program>(Compiler(std::move(graph), compiler_.options(), choices), open_device, this);
+  const auto made =
+      std::make_shared<const Program>(Compiler(std::move(graph), compiler_.options(), choices), open_device, this);
   lock.lock();
   if (variants_.size() == most_variants) variants_.erase(variants_.begin());
   return variants_.try_emplace(optional_inputs, made).first->second;
@@ -114,29 +118,12 @@ Plan Program::plan_fixed_shapes() const {
   }
 }
 
-// So that the first run need not pack them. The shapes are a guess, so convolutions wait: the form of their weights
-// depends on the image's size. So does all under a budget, and beside the caller's code, which expects real shapes.
+// So that the first run need not pack them.
 void Program::preload_weights() {
-  const Graph& graph = compiler_.graph();
-  const auto is_product = [](const Node& node) { return node.op->name == "MatMul" || node.op->name == "Gemm"; };
-  if (!compiler_.budgets().empty() || !graph.own_operators.empty() || std::ranges::none_of(graph.nodes, is_product)) return;
-  Plan plan;
-  try {
-    std::vector<Binding> inputs;
-    for (const InputSpec& spec : graph.input_specs) {
-      Binding& input = inputs.emplace_back(Binding{{spec.dtype}, host_device});
-      for (const Dim& dim : spec.dims) input.type.shape.push_back(dim.size < 0 ? 1 : dim.size);
-    }
-    plan = compiler_.plan(inputs);
-  } catch (const Error&) {
-    return;  // The model does not take these shapes.
-  }
-  for (const Step& step : plan.steps) {
-    if (step.kind != Step::Kind::launch || plan.kernels[step.index].ops.find("Conv") != std::string::npos) continue;
-    for (const ByteRange& read : step.reads) {
-      if (read.space == Space::weight) preloaded_.push_back(load(plan.weights[read.index]));
-    }
-  }
+  std::optional<GuessedPlan> guess = guess_plan(compiler_);
+  if (!guess) return;
+  if (guess->is_worth_keeping) return plans_.add(0, load(std::move(guess->plan)));
+  for (const int weight : guess->lasting_weights) preloaded_.push_back(load(guess->plan.weights[weight]));
 }
 
 void Program::refuse_if_inherited() const {
@@ -248,7 +235,8 @@ std::shared_ptr<const LoadedPlan> Program::resized_plan(std::size_t stage, const
                                                         const MemoryRequest& request) const {
   const MemoryInUse in_use = memory_in_use(request);
   for (const std::shared_ptr<const LoadedPlan>& base : plans_.ranges(stage)) {
-    if (is_outdated(*base) || !std::ranges::equal(output_devices, base->plan->outputs, {}, {}, &Binding::device)) continue;
+    if (is_outdated(*base) || !std::ranges::equal(output_devices, base->plan->outputs, {}, {}, &Binding::device))
+      continue;
     std::optional<Resizing> resizing = compiler_.resize(*base->plan, inputs, stage, in_use);
     std::optional<LoadedPlan::Hold> held = resizing ? base->hold() : std::nullopt;
     if (!held) continue;
@@ -310,7 +298,8 @@ std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
   std::vector<Memory> weights;
   for (const Weight& weight : plan.weights) weights.push_back(load(weight));
   for (const std::string& note : plan.notes) note_fallback(note);
-  return std::make_shared<LoadedPlan>(std::make_shared<Plan>(std::move(plan)), std::move(weights), eviction_lock(), revision());
+  return std::make_shared<LoadedPlan>(std::make_shared<Plan>(std::move(plan)), std::move(weights), eviction_lock(),
+                                      revision());
 }
 
 }  // namespace tandem

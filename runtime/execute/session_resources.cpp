@@ -97,7 +97,8 @@ Memory SessionResources::allocate_workspace(DeviceId device, std::size_t bytes) 
 }
 
 std::span<std::uint32_t> SessionResources::fault_flags(const LoadedPlan& plan) const {
-  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.sizes().arenas.front().bytes), plan.plan->fault_count()};
+  return {reinterpret_cast<std::uint32_t*>(arena(host_device) + plan.sizes().arenas.front().bytes),
+          plan.plan->fault_count()};
 }
 
 Queue& SessionResources::queue(QueueId id) {

@@ -132,7 +132,8 @@ class Sweeper {
       for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(signature).push_back(node.device);
       const auto [first, is_new] = first_points_.try_emplace(signature, sweep_.points.size());
       if (!is_new) point.same_as = first->second;
-      if (can_run(compiler)) contender_for(compiler, std::move(signature), compile).points.push_back(sweep_.points.size());
+      if (can_run(compiler))
+        contender_for(compiler, std::move(signature), compile).points.push_back(sweep_.points.size());
       sweep_.points.push_back(std::move(point));
       return true;
     } catch (const Error& error) {

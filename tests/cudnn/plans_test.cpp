@@ -54,8 +54,8 @@ Plan plan_kernels(const Graph& graph, Precision precision, const std::shared_ptr
   std::vector<int> order(graph.nodes.size());
   std::iota(order.begin(), order.end(), 0);
   const Evaluator evaluate = make_evaluator(options);
-  TypedGraph typed = specialize(graph, place(graph, options, targets), order, {input}, {&targets, &evaluate,
-                                FoldingLimit(graph)});
+  TypedGraph typed =
+      specialize(graph, place(graph, options, targets), order, {input}, {&targets, &evaluate, FoldingLimit(graph)});
   use_float16(typed, targets);
   fuse(typed, targets);
   Plan plan;

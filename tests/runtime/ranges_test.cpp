@@ -4,10 +4,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
-#include <semaphore>
+#include <set>
 
 #include "planner/verifier.h"
-#include "runtime/compile/custom_operators.h"
 #include "tests/support/free_sizes.h"
 #include "tests/support/harness.h"
 
@@ -40,7 +39,8 @@ TEST_CASE("a decoder is planned a few times, whatever its lengths") {
     const std::vector<Tensor> actual = run_in(session, inputs);
     if (past % 7 != 0) continue;
     const std::vector<Tensor> expected = run_fixed(model, {.threads = 1, .fuse = false}, inputs);
-    for (std::size_t output = 0; output < actual.size(); ++output) CHECK(error_between(actual[output], expected[output]) <= 1e-5);
+    for (std::size_t output = 0; output < actual.size(); ++output)
+      CHECK(error_between(actual[output], expected[output]) <= 1e-5);
   }
   CHECK(program->plans_made <= 10);
 }
@@ -62,7 +62,7 @@ TEST_CASE("the weights of products are packed at load") {
   CHECK(program->weight_bytes(sim0) == at_load);
 }
 
-TEST_CASE("after thousands of shapes, no more is stored than for the largest alone") {
+TEST_CASE("after 5,000 shapes, no more is stored than for the largest alone") {
   const GraphBuilder model = transformer(1, 2, true);
   const auto bytes_after = [&](const std::vector<std::pair<std::int64_t, std::int64_t>>& lengths) {
     const auto program = std::make_shared<const Program>(model.build(), Options{.threads = 1});
@@ -73,9 +73,9 @@ TEST_CASE("after thousands of shapes, no more is stored than for the largest alo
   };
   std::vector<std::pair<std::int64_t, std::int64_t>> lengths;
   for (std::int64_t fresh = 1; fresh <= 50; ++fresh) {
-    for (std::int64_t past = 0; past < 40; ++past) lengths.emplace_back(fresh, past);
+    for (std::int64_t past = 0; past < 100; ++past) lengths.emplace_back(fresh, past);
   }
-  for (std::int64_t fresh = 51; fresh <= 700; fresh += 59) lengths.emplace_back(fresh, 39);
+  for (std::int64_t fresh = 51; fresh <= 700; fresh += 59) lengths.emplace_back(fresh, 99);
   const auto [weights, all] = bytes_after(lengths);
   const auto [weights_alone, all_alone] = bytes_after({lengths.back()});
   constexpr std::size_t scalars = 1024;  // Each plan that is kept has a few numbers of its own.
@@ -111,26 +111,43 @@ TEST_CASE("an arena that keeps growing is replaced ever more seldom, and stays w
   CHECK(sizes.size() < 100);
 }
 
-TEST_CASE("planning for one caller does not stop another, whose shapes are new too") {
-  std::binary_semaphore is_planning(0);
-  std::binary_semaphore may_go_on(0);
-  CustomOperator slow{.name = "Slow"};
-  slow.infer = [&](std::span<const TensorType> inputs, const Attributes&) {
-    if (inputs[0].shape[0] == 1 && !is_planning.try_acquire()) {
-      is_planning.release(1);
-      may_go_on.acquire();
+TEST_CASE("planning for one caller does not stop another, whose shapes are new too", "[executor]") {
+  std::promise<void> is_planning;
+  std::promise<void> may_go_on;
+  const auto infer = [&, released = may_go_on.get_future().share(), once = std::make_shared<std::once_flag>()](
+                         std::span<const TensorType> inputs, const Attributes& /*attributes*/) {
+    if (inputs[0].shape[0] == 5) {
+      std::call_once(*once, [&] { is_planning.set_value(); });
+      released.wait();
     }
     return std::vector{inputs[0]};
   };
+  const auto copy = [](std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                       const Attributes& /*attributes*/) {
+    std::copy_n(inputs[0].data(), inputs[0].bytes(), outputs[0].data());
+  };
+  const Model model = Model::from_memory(R"({"format": "tandem-graph", "version": 1, "opset": 21, "outputs": ["y"],
+      "inputs": [{"name": "x", "dtype": "float32", "shape": ["n"]}],
+      "nodes": [{"name": "y", "op": "Slow", "inputs": ["x"]}]})",
+                                         {}, {.threads = 1, .operators = {{"Slow", infer, copy}}});
+  const auto run = [&](std::int64_t length) {
+    return floats_of(Session(model).run({{"x", Tensor::of({length}, std::vector<float>(length, 3))}}).at(0));
+  };
+  std::future<std::vector<float>> held_up = std::async(std::launch::async, run, 5);
+  is_planning.get_future().wait();
+  for (const std::int64_t length : {1, 2, 3}) CHECK(run(length) == std::vector<float>(length, 3));
+  may_go_on.set_value();
+  CHECK(held_up.get() == std::vector<float>(5, 3));
 }
 
-// Two sums of rows, and their product. The plan is for x[2,64] and y[4,64].
+// Two values that are alive together. The plan is for x[2,64] and y[4,64].
 struct TwoBuffers {
-  Compiler compiler{GraphBuilder{.inputs = {{"x", DType::float32, {{-1, "n"}, {64}}}, {"y", DType::float32, {{-1, "m"}, {64}}}},
-                                 .nodes = {{"a", "Relu", {"x"}}, {"b", "Tanh", {"y"}}, {"c", "Gemm", {"a", "b"}, {{"transB", 1}}}},
-                                 .outputs = {"c"}}
-                        .build(),
-                    Options{.threads = 1}};
+  Compiler compiler{
+      GraphBuilder{.inputs = {{"x", DType::float32, {{-1, "n"}, {64}}}, {"y", DType::float32, {{-1, "m"}, {64}}}},
+                   .nodes = {{"a", "Relu", {"x"}}, {"b", "Tanh", {"y"}}, {"c", "Gemm", {"a", "b"}, {{"transB", 1}}}},
+                   .outputs = {"c"}}
+          .build(),
+      Options{.threads = 1}};
   Plan plan = compiler.plan_range(inputs(2, 4), {}, 0, {});
 
   static std::vector<Binding> inputs(std::int64_t n, std::int64_t m) {

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t model_width = 64;
 
-// A weight in each kind of place, and "positions", which folds to another constant for each length. The convolution is
+// A weight in each kind of place, and "positions", a part of a table that depends on the length. The convolution is
 // pointwise, because the best form of a wider filter depends on the size of the image and on the processor.
 Graph layer_graph() {
   std::mt19937 random;
@@ -44,11 +44,9 @@ std::shared_ptr<const LoadedPlan> plan_of_length(const Program& program, std::in
   return program.plan_for(0, std::array{&x}, std::array{host_device});
 }
 
-std::set<const std::byte*> lasting_weights(const LoadedPlan& loaded) {
+std::set<const std::byte*> weight_addresses(const LoadedPlan& loaded) {
   std::set<const std::byte*> addresses;
-  for (std::size_t index = 0; index < loaded.weights.size(); ++index) {
-    if (loaded.plan.weights[index].name != "positions") addresses.insert(loaded.weights[index].get());
-  }
+  for (const Memory& weight : loaded.weights) addresses.insert(weight.get());
   return addresses;
 }
 
@@ -56,10 +54,10 @@ TEST_CASE("a new shape packs no weight again") {
   const Options options{.device = GENERATE(host_device, sim0), .fuse = GENERATE(true, false)};
   const Program program(layer_graph(), options);
   const auto first = plan_of_length(program, 32);
-  REQUIRE(lasting_weights(*first).size() >= 3);
+  REQUIRE(weight_addresses(*first).size() >= 3);
   for (const std::int64_t length : {1, 2, 7, 128, 255}) {
     CAPTURE(to_string(*options.device), options.fuse, length);
-    CHECK(lasting_weights(*plan_of_length(program, length)) == lasting_weights(*first));
+    CHECK(weight_addresses(*plan_of_length(program, length)) == weight_addresses(*first));
   }
 }
 
@@ -81,24 +79,32 @@ TEST_CASE("sizes that clash at a node are the fault of whoever chose them") {
   CHECK(error_from([&] { model.plan_html({{"x", {3}}}); }).code() == ErrorCode::invalid_argument);
 }
 
-TEST_CASE("only the plans of recent shapes are kept, with the constants that are theirs alone") {
-  const auto program = std::make_shared<Program>(layer_graph(), Options{.device = sim0, .threads = 1});
-  Executor executor(program);
-  std::mt19937 random;
-  std::vector<std::weak_ptr<const LoadedPlan>> plans;
-  std::vector<std::weak_ptr<std::byte>> constants;
+TEST_CASE("only the resized plans of recent shapes are kept") {
+  const Program program(layer_graph(), Options{.device = sim0, .threads = 1});
+  std::vector<std::weak_ptr<const LoadedPlan>> resized;
   for (std::int64_t length = 2; length < 50; ++length) {
-    std::vector<Tensor> outputs(1);
-    executor.run(std::vector{random_floats({length, model_width}, random)}, outputs);
-    const auto loaded = plan_of_length(*program, length);
-    plans.push_back(loaded);
-    const auto own = std::ranges::find(loaded->plan->weights, "positions", &Weight::name);
-    REQUIRE(own != loaded->plan->weights.end());
-    constants.push_back(loaded->weights[own - loaded->plan->weights.begin()]);
+    if (const auto loaded = plan_of_length(program, length); loaded->resizing) resized.push_back(loaded);
   }
-  const auto lives = [](const auto& pointer) { return !pointer.expired(); };
-  CHECK(std::ranges::count_if(plans, lives) == 16);
-  CHECK(std::ranges::count_if(constants, lives) == 16);
+  REQUIRE(resized.size() > 40);
+  CHECK(std::ranges::count_if(resized, [](const auto& pointer) { return !pointer.expired(); }) == 16);
+}
+
+TEST_CASE("shapes are given by an input's name, by a glob, or by a size's name") {
+  const std::vector<InputSpec> specs{{"ids", DType::int64, {{-1, "batch"}, {-1, "new"}}},
+                                     {"past.0", DType::float32, {{-1, "batch"}, {-1, "past"}}},
+                                     {"past.1", DType::float32, {{-1, "batch"}, {-1, "past"}}}};
+  const auto fixed = [&](const Shapes& shapes) {
+    std::string text;
+    for (const InputSpec& spec : fix_sizes(specs, shapes)) text += to_string(spec) + ' ';
+    return text;
+  };
+  CHECK(fixed({{"batch", {2}}}) == "int64[2,new] float32[2,past] float32[2,past] ");
+  CHECK(fixed({{"past*", {3, 0}}, {"new", {4}}}) == "int64[3,4] float32[3,0] float32[3,0] ");
+  CHECK(fixed({{"*", {1, 1}}, {"past*", {1, 5}}, {"past.1", {1, 6}}}) == "int64[1,1] float32[1,5] float32[1,6] ");
+  CHECK(error_from([&] { fixed({{"bacth", {1}}}); }).mend() == "did you mean \"batch\"?");
+  CHECK(error_from([&] { fixed({{"batch", {1, 2}}}); }).cause() == "\"batch\" is one size, and cannot be [1,2]");
+  CHECK(shape_options_for(specs) == "--shape batch=1 --shape new=128 --shape past=128");
+  CHECK(shape_options_for({{"x", DType::float32, {{-1}, {3}, {-1}}}}) == "--shape x=1x3x128");
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct Counters {
   int graph_launches = 0;
   int host_copies = 0;
   int peer_copies = 0;
+  int dnn_plans = 0;     // That cuDNN was asked to build.
   int live_objects = 0;  // Allocations, pins, streams, events, graphs and libraries.
 };
 

@@ -24,4 +24,6 @@ cudaError_t enqueue(cudaStream_t stream, std::string name, std::vector<Touch> to
 // Reports a broken rule, or something that the stand-ins do not model, and fails the test.
 void violation(const std::string& what);
 
+void count_dnn_plan();
+
 }  // namespace tandem::standin

@@ -27,7 +27,9 @@ class Writer {
     file.nodes.push_back({concat(prefix, op, file.nodes.size()), op, std::move(inputs), std::move(attrs)});
     return file.nodes.back().name;
   }
-  std::string constant(Tensor tensor) { return file.constants.emplace_back(concat("c", file.constants.size()), std::move(tensor)).first; }
+  std::string constant(Tensor tensor) {
+    return file.constants.emplace_back(concat("c", file.constants.size()), std::move(tensor)).first;
+  }
   std::string weight(const Shape& shape) { return constant(random_floats(shape, random_, -0.4F, 0.4F)); }
   std::string real(float value) { return constant(Tensor::of<float>({}, {value})); }
   std::string number(std::int64_t value) { return constant(Tensor::of({}, Ints{value})); }
@@ -35,10 +37,13 @@ class Writer {
   std::string size(const std::string& x, std::int64_t axis) { return add("Gather", {add("Shape", {x}), number(axis)}); }
   std::string sizes(const std::string& x, const Ints& axes) { return add("Gather", {add("Shape", {x}), list(axes)}); }
   std::string transpose(const std::string& x, const Ints& order) { return add("Transpose", {x}, {{"perm", order}}); }
-  std::string count_from(const std::string& start, const std::string& end) { return add("Range", {start, end, number(1)}); }
+  std::string count_from(const std::string& start, const std::string& end) {
+    return add("Range", {start, end, number(1)});
+  }
 
   // Of [batch, heads, rows, columns].
-  std::string attend(const std::string& queries, const std::string& keys, const std::string& values, const std::string& mask) {
+  std::string attend(const std::string& queries, const std::string& keys, const std::string& values,
+                     const std::string& mask) {
     std::string scores = add("Mul", {add("MatMul", {queries, transpose(keys, {0, 1, 3, 2})}), real(0.35F)});
     if (!mask.empty()) scores = add("Add", {scores, mask});
     return add("MatMul", {add("Softmax", {scores}), values});
@@ -72,7 +77,8 @@ class RandomWriter : Writer {
   explicit RandomWriter(std::mt19937& random) : Writer(random), random_(random) {}
 
   GraphBuilder write() && {
-    file.inputs = {{"x", DType::float32, {{-1, "b"}, {-1, "n"}, {8}}}, {"y", DType::float32, {{-1, "b"}, {-1, "m"}, {8}}}};
+    file.inputs = {{"x", DType::float32, {{-1, "b"}, {-1, "n"}, {8}}},
+                   {"y", DType::float32, {{-1, "b"}, {-1, "m"}, {8}}}};
     values_ = {{"x", {Size{1}, {0, 1}, fixed(8)}}, {"y", {Size{1}, {0, 0, 1}, fixed(8)}}};
     if (below(4) == 0) {
       const std::string half = add("Cast", {"x"}, cast_to(DType::float16));
@@ -80,7 +86,9 @@ class RandomWriter : Writer {
     }
     for (int steps = 3 + below(10); steps > 0; --steps) {
       const Value from = below(3) > 0 ? values_.back() : values_[below(values_.size())];
-      values_.push_back(is_fixed(from.shape[2]) && below(3) == 0 ? with_weights(from) : below(3) == 0 ? with_sizes(from) : plain(from));
+      values_.push_back(is_fixed(from.shape[2]) && below(3) == 0 ? with_weights(from)
+                        : below(3) == 0                          ? with_sizes(from)
+                                                                 : plain(from));
     }
     file.outputs = {values_.back().name, values_[below(values_.size())].name};
     return std::move(file);
@@ -131,8 +139,9 @@ class RandomWriter : Writer {
       case 9: {
         const Value keys = partner_of(x, 1);
         const auto one_head = [&](const Value& value) { return add("Unsqueeze", {value.name, list({1})}); };
-        const std::string mixed = below(2) == 0 ? attend(one_head(x), one_head(keys), one_head(keys), "")
-                                                : add("Attention", {one_head(x), one_head(keys), one_head(keys)}, {{"is_causal", 1}});
+        const std::string mixed =
+            below(2) == 0 ? attend(one_head(x), one_head(keys), one_head(keys), "")
+                          : add("Attention", {one_head(x), one_head(keys), one_head(keys)}, {{"is_causal", 1}});
         return {add("Squeeze", {mixed, list({1})}), x.shape};
       }
       default:
@@ -143,7 +152,8 @@ class RandomWriter : Writer {
   Value with_weights(Value x) {
     const std::int64_t width = x.shape[2][3];
     const auto along_rows = [&](const std::string& op, const Attributes& attrs) {
-      return transpose(add(op, {transpose(x.name, {0, 2, 1}), weight({width, width, 3}), weight({width})}, attrs), {0, 2, 1});
+      return transpose(add(op, {transpose(x.name, {0, 2, 1}), weight({width, width, 3}), weight({width})}, attrs),
+                       {0, 2, 1});
     };
     switch (below(6)) {
       case 0:
@@ -157,7 +167,8 @@ class RandomWriter : Writer {
         return {add("Add", {x.name, add("Slice", {weight({4096, width}), list({0}), sizes(x.name, {1})})}), x.shape};
       default:
         x.shape[2] = fixed(8 << below(3));
-        return {add("Add", {add("MatMul", {x.name, weight({width, x.shape[2][3]})}), weight({x.shape[2][3]})}), x.shape};
+        return {add("Add", {add("MatMul", {x.name, weight({width, x.shape[2][3]})}), weight({x.shape[2][3]})}),
+                x.shape};
     }
   }
 
@@ -168,10 +179,13 @@ class RandomWriter : Writer {
         return {add("Div", {x.name, as_real(size("x", 1))}), x.shape};
       case 1: {
         const std::string first = size("y", 1);
-        return {add("Add", {x.name, add("Sin", {as_real(count_from(first, add("Add", {first, size(x.name, 2)})))})}), x.shape};
+        return {add("Add", {x.name, add("Sin", {as_real(count_from(first, add("Add", {first, size(x.name, 2)})))})}),
+                x.shape};
       }
       case 2:
-        return {add("Add", {x.name, add("Trilu", {add("ConstantOfShape", {sizes(x.name, {1, 2})}, {{"value", Tensor::of<float>({1}, {0.5F})}})})}), x.shape};
+        return {add("Add", {x.name, add("Trilu", {add("ConstantOfShape", {sizes(x.name, {1, 2})},
+                                                      {{"value", Tensor::of<float>({1}, {0.5F})}})})}),
+                x.shape};
       case 3: {
         const std::string rows = add("Reshape", {x.name, add("Concat", {list({-1}), sizes(x.name, {2})}, on_axis(0))});
         return {add("Reshape", {add("Sigmoid", {rows}), add("Shape", {x.name})}), x.shape};
@@ -180,11 +194,13 @@ class RandomWriter : Writer {
         return {add("Expand", {add("ReduceMin", {x.name, list({below(3)})}), add("Shape", {x.name})}), x.shape};
       case 5:
         x.shape[2] = x.shape[2] + x.shape[2];
-        return {add("Resize", {x.name, "", constant(Tensor::of<float>({3}, {1, 1, 2}))}, {{"mode", "linear"}}), x.shape};
+        return {add("Resize", {x.name, "", constant(Tensor::of<float>({3}, {1, 1, 2}))}, {{"mode", "linear"}}),
+                x.shape};
       default: {
         const std::string places = add("NonZero", {add("Greater", {"x", real(0.5F)})});
         const std::string large = add("GatherND", {"x", add("Transpose", {places})});
-        return {add("Add", {x.name, add("Cos", {add("ReduceMax", {add("Concat", {large, weight({1})}, on_axis(0))})})}), x.shape};
+        return {add("Add", {x.name, add("Cos", {add("ReduceMax", {add("Concat", {large, weight({1})}, on_axis(0))})})}),
+                x.shape};
       }
     }
   }
@@ -215,7 +231,8 @@ std::optional<std::vector<Tensor>> unless_refused(const std::function<std::vecto
 }  // namespace
 
 std::vector<Tensor> run_fixed(const GraphBuilder& file, Options options, const std::vector<Tensor>& inputs) {
-  for (std::size_t index = 0; index < inputs.size(); ++index) options.shapes[file.inputs[index].name] = inputs[index].shape();
+  for (std::size_t index = 0; index < inputs.size(); ++index)
+    options.shapes[file.inputs[index].name] = inputs[index].shape();
   return run_once(file.build(), options, inputs);
 }
 
@@ -251,10 +268,12 @@ double check_random_shapes(unsigned seed, const std::vector<DeviceId>& devices, 
     });
     REQUIRE(actual.has_value() == expected.has_value());
     for (std::size_t output = 0; actual && output < actual->size(); ++output) {
-      REQUIRE(error_apart_from_nan((*actual)[output], (*expected)[output]) <= (precision == Precision::fp32 ? 1e-4 : 2e-2));
+      REQUIRE(error_apart_from_nan((*actual)[output], (*expected)[output]) <=
+              (precision == Precision::fp32 ? 1e-4 : 2e-2));
     }
   }
-  return static_cast<double>(program->plans_made) / static_cast<double>(runs * program->compiler().staging().stages.size());
+  return static_cast<double>(program->plans_made) /
+         static_cast<double>(runs * program->compiler().staging().stages.size());
 }
 
 GraphBuilder transformer(int layers, std::int64_t key_heads, bool has_cache) {
@@ -269,7 +288,8 @@ GraphBuilder transformer(int layers, std::int64_t key_heads, bool has_cache) {
     const std::string past = make.size("key0", 2);
     const std::string total = make.add("Add", {past, make.size("x", 1)});
     const std::string places = make.add("Unsqueeze", {make.count_from(past, total), make.list({1})});
-    mask = make.add("Where", {make.add("LessOrEqual", {make.count_from(make.number(0), total), places}), make.real(0), make.real(-1e9F)});
+    mask = make.add("Where", {make.add("LessOrEqual", {make.count_from(make.number(0), total), places}), make.real(0),
+                              make.real(-1e9F)});
   }
   std::string x = "x";
   for (int layer = 0; layer < layers; ++layer) {
@@ -282,19 +302,24 @@ GraphBuilder transformer(int layers, std::int64_t key_heads, bool has_cache) {
     const auto remembered = [&](const std::string& role) {
       std::string few = project(key_heads);
       if (has_cache) {
-        make.file.inputs.push_back({concat(role, layer), DType::float32, {{-1, "batch"}, {key_heads}, {-1, "past"}, {depth}}});
+        make.file.inputs.push_back(
+            {concat(role, layer), DType::float32, {{-1, "batch"}, {key_heads}, {-1, "past"}, {depth}}});
         few = make.file.outputs.emplace_back(make.add("Concat", {concat(role, layer), few}, on_axis(2)));
       }
       if (key_heads == heads) return few;
-      const std::string repeated = make.add("Expand", {make.add("Unsqueeze", {few, make.list({2})}), make.list({heads / key_heads, 1, 1})});
-      return make.add("Reshape", {repeated, make.add("Concat", {make.sizes(few, {0}), make.list({heads}), make.sizes(few, {2, 3})}, on_axis(0))});
+      const std::string repeated =
+          make.add("Expand", {make.add("Unsqueeze", {few, make.list({2})}), make.list({heads / key_heads, 1, 1})});
+      return make.add("Reshape",
+                      {repeated, make.add("Concat", {make.sizes(few, {0}), make.list({heads}), make.sizes(few, {2, 3})},
+                                          on_axis(0))});
     };
     const std::string queries = project(heads);
     const std::string keys = remembered("key");
     const std::string mixed = make.transpose(make.attend(queries, keys, remembered("value"), mask), {0, 2, 1, 3});
     const std::string joined = make.add("Reshape", {mixed, make.add("Shape", {x})});
     make.prefix = concat("/layers.", layer, "/output/");
-    const std::string sum = make.add("Add", {make.add("MatMul", {joined, make.weight({heads * depth, heads * depth})}), x});
+    const std::string sum =
+        make.add("Add", {make.add("MatMul", {joined, make.weight({heads * depth, heads * depth})}), x});
     x = make.add("LayerNormalization", {sum, make.weight({heads * depth})});
   }
   make.file.outputs[0] = x;

@@ -15,7 +15,8 @@ namespace tandem::test {
 double check_random_shapes(unsigned seed, const std::vector<DeviceId>& devices, Precision precision = Precision::fp32);
 
 // Attention layers over x[batch,new,32], as PyTorch exports them, with 4 heads of queries and `key_heads` of keys.
-// With a cache, each layer also takes keyN and valueN of [batch,key_heads,past,8], gives them back longer, and is causal.
+// With a cache, each layer also takes keyN and valueN of [batch,key_heads,past,8], gives them back longer, and is
+// causal.
 GraphBuilder transformer(int layers, std::int64_t key_heads, bool has_cache);
 
 std::vector<Tensor> transformer_inputs(const GraphBuilder& model, std::int64_t batch, std::int64_t fresh,

@@ -235,7 +235,8 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
       keys.shape()[1] != shape[1] && !call.has_output(scores_output) && (!bias || is_one_row(bias.shape()));
   const std::int64_t heads = groups_queries ? keys.shape()[1] : shape[1];
   const Shape query_shape = groups_queries ? Shape{shape[0], heads, shape[1] / heads * shape[2], shape[3]} : shape;
-  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape), make.cast(keys, dtype), make.cast(values, dtype)};
+  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape), make.cast(keys, dtype),
+                  make.cast(values, dtype)};
   if (bias) inputs.push_back(bias);
   const Operand blind =
       call.has_input(mask_slot) || call.has_input(lengths_slot) ? blind_queries(make, bias) : Operand();

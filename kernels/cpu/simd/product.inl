@@ -206,6 +206,34 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
   panel.ahead = ahead;
 }
 
+// One row waits only for memory, which serves several streams at once faster than one, and needs no hints for them.
+constexpr int row_panels = 4;
+
+// The row times `row_panels` whole panels, of which `first` is the first.
+HWY_NOINLINE HWY_FLATTEN void multiply_row(Panel first, Index row, Index depth) {
+  Vector sums[row_panels][1][tile_vectors];
+  TANDEM_UNROLLED
+  for (int i = 0; i < row_panels * tile_vectors; ++i) sums[i / tile_vectors][0][i % tile_vectors] = all(0);
+  const float* b = first.b;
+  for (const Strip& strip : first.a) {
+    for (const float x : std::span(strip.data + row * strip.stride, strip.depth)) {
+      TANDEM_UNROLLED
+      for (int i = 0; i < row_panels * tile_vectors; ++i) {
+        Vector& sum = sums[i / tile_vectors][0][i % tile_vectors];
+        sum = hn::MulAdd(all(x), load(b + i / tile_vectors * panel * depth + i % tile_vectors * lanes), sum);
+      }
+      b += panel;
+    }
+  }
+  TANDEM_UNROLLED
+  for (auto& tile : sums) {
+    store_tile<1, tile_vectors, true>(tile, first, row);
+    first.c += panel;
+    if (first.bias != nullptr) first.bias += panel;
+    if (first.addend != nullptr) first.addend += panel;
+  }
+}
+
 using TileFunction = void (*)(Panel&, Index row, Index end_row);
 
 template <int Vectors, bool Whole, class Weight = float>
@@ -290,7 +318,7 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
                .high = last ? clamp.high : INFINITY,
                .ahead_step = ahead_step};
     const float* addend = k == 0 ? finish.residual : product.c;
-    for (Index column = product.first_column; column < product.end_column; column += panel) {
+    for (Index column = product.first_column; column < product.end_column; column += work.columns) {
       const std::byte* weights = b + (k * padded + column * depth) * element;
       work.c = product.c + column;
       work.columns = std::min(panel, product.end_column - column);
@@ -300,10 +328,15 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
       work.addend = addend != nullptr ? addend + column : nullptr;
       work.ahead = reinterpret_cast<std::uintptr_t>(
           column + panel < product.end_column ? weights + panel * depth * element : next_block);
-      const auto& functions = tiles_for(work.columns);
-      const Index row = widens ? widen(work, depth, tiles) : tiles.first;
-      if (tiles.first_low > row) functions[tiles.height](work, row, tiles.first_low);
-      functions[tiles.height - 1](work, std::max(row, tiles.first_low), tiles.end);
+      if (!widens && tiles.end - tiles.first == 1 && column + row_panels * panel <= product.end_column) {
+        multiply_row(work, tiles.first, depth);
+        work.columns = row_panels * panel;
+      } else {
+        const auto& functions = tiles_for(work.columns);
+        const Index row = widens ? widen(work, depth, tiles) : tiles.first;
+        if (tiles.first_low > row) functions[tiles.height](work, row, tiles.first_low);
+        functions[tiles.height - 1](work, std::max(row, tiles.first_low), tiles.end);
+      }
       if (!last || clamp.other == nullptr) continue;
       activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
                     work.columns);

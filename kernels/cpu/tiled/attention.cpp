@@ -73,7 +73,8 @@ class AttentionKernel {
 
  private:
   bool is_direct() const {
-    return queries_ * group_ <= most_direct_queries && depth_ > 1 && width_ > 1 && k_.strides[3] == 1 && v_.strides[3] == 1;
+    return queries_ * group_ <= most_direct_queries && depth_ > 1 && width_ > 1 && k_.strides[3] == 1 &&
+           v_.strides[3] == 1;
   }
 
   // Each thread takes a range of all the queries, a few of one head of keys at a time.
@@ -171,7 +172,8 @@ class AttentionKernel {
   Index key_floats() const { return in_lines(routines_.packed_count(depth_, keys_)); }
   Index value_floats() const { return in_lines(routines_.packed_count(keys_, width_)); }
   Index thread_floats() const {
-    return is_direct() ? in_lines(simd::FewRows::most * keys_) : key_floats() + value_floats() + in_lines(query_block * keys_);
+    return is_direct() ? in_lines(simd::FewRows::most * keys_)
+                       : key_floats() + value_floats() + in_lines(query_block * keys_);
   }
 
   const simd::Routines& routines_;

@@ -186,6 +186,11 @@ cudaError_t api(const std::string& name, const std::function<void()>& body) {
   }
 }
 
+void count_dnn_plan() {
+  const std::scoped_lock lock(machine().mutex);
+  ++machine().counters.dnn_plans;
+}
+
 void require_gpu(int index) {
   if (machine().gpus.empty()) throw Failure{has_driver() ? cudaErrorNoDevice : cudaErrorInsufficientDriver};
   if (index < 0 || index >= std::ssize(machine().gpus)) throw Failure{cudaErrorInvalidDevice};

@@ -130,6 +130,7 @@ void observe(Descriptor descriptor, cudnnBackendAttributeName_t name, std::int64
   } else if (name == CUDNN_ATTR_VARIANT_PACK_WORKSPACE) {
     state().packs[descriptor].workspace = elements<void*>(values, count).at(0);
   } else if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    count_dnn_plan();
     state().plans[descriptor] = {current_gpu(), uses_tensor_cores(elements<Descriptor>(values, count).at(0))};
   } else if (name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH) {
     static const Descriptor gpu = describe_gpu();
