@@ -48,7 +48,9 @@ def measure_shapes(threads: int, rounds: int) -> list[str]:
 
 def measure_growth(threads: int) -> list[str]:
     many, one = (report_of(task, MODELS["minilm"].onnx_file(), threads) for task in ("many", "largest"))
-    print(f"\nMiniLM's first layer holds {many / 1e6:.1f} MB after 5,000 shapes; {one / 1e6:.1f} after the largest alone")
+    print(
+        f"\nMiniLM's first layer holds {many / 1e6:.1f} MB after 5,000 shapes; {one / 1e6:.1f} after the largest alone"
+    )
     return [f"memory grows to {many / one:.2f} times after 5,000 shapes"] * (many > MOST_GROWTH * one)
 
 

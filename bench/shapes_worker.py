@@ -79,7 +79,9 @@ def time_decoder(path: str, threads: int, _seed: int) -> dict[str, Any]:
 
     first, *later = (timed(engines["tandem"], step(0, new)) for new in (16, 15, 17, 14, 18))
     engines["onnxruntime"](step(0, 16))
-    steps = {f"SmolLM2, a token after {past:,}": mean_times(engines, range(past, past + 32), step) for past in (32, 2048)}
+    steps = {
+        f"SmolLM2, a token after {past:,}": mean_times(engines, range(past, past + 32), step) for past in (32, 2048)
+    }
     return steps | {"prompt": {"first": first, "later": statistics.median(later)}}
 
 

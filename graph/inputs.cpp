@@ -110,6 +110,23 @@ void check_shape(const InputSpec& spec, const Shape& shape) {
   located(where, [&] { limits::rank.require(shape.size()); });
 }
 
+std::optional<std::string> two_sizes_for_one_name(std::span<const InputSpec> specs, std::span<const Tensor> inputs) {
+  std::map<std::string_view, std::pair<std::int64_t, std::string_view>> firsts;
+  for (std::size_t index = 0; index < specs.size(); ++index) {
+    const InputSpec& spec = specs[index];
+    for (std::size_t axis = 0; axis < spec.dims.size(); ++axis) {
+      const Dim& dim = spec.dims[axis];
+      if (dim.size >= 0 || dim.symbol.empty()) continue;
+      const std::int64_t size = inputs[index].shape()[axis];
+      const auto [first_size, first_input] = firsts.try_emplace(dim.symbol, size, spec.name).first->second;
+      if (size == first_size) continue;
+      return concat(quote(dim.symbol), " is ", first_size, " in input ", quote(first_input), " but ", size, " in ",
+                    quote(spec.name));
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<InputSpec> fix_sizes(std::vector<InputSpec> specs, const Shapes& shapes) {
   if (shapes.empty()) return specs;
   ShapeRules rules(specs, shapes);

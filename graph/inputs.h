@@ -32,6 +32,9 @@ class InputFinder {
 // Throws unless the input may have this shape.
 void check_shape(const InputSpec& spec, const Shape& shape);
 
+// Describes the first two axes of these inputs that have one name and differ, if there are any.
+std::optional<std::string> two_sizes_for_one_name(std::span<const InputSpec> specs, std::span<const Tensor> inputs);
+
 // Gives each input the shape under its name, or else under the longest glob that matches it. Any other free axis takes
 // the size that is given for its name, or else the one that its name has in the first of those inputs.
 std::vector<InputSpec> fix_sizes(std::vector<InputSpec> specs, const Shapes& shapes);

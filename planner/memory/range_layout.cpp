@@ -133,7 +133,8 @@ bool is_economical(const Plan& plan, const Resizing& resized, const DeviceBytes&
   for (std::size_t index = 0; index < resized.arenas.size(); ++index) {
     const auto [device, bytes, live] = resized.arenas[index];
     const std::size_t held = bytes_on(in_use.arenas, device);
-    const double fair = static_cast<double>(live) * plan.range_layout.arenas[index].slack * tolerance + harmless_bytes;
+    const double fair =
+        std::max(static_cast<double>(live) * plan.range_layout.arenas[index].slack * tolerance, harmless_bytes);
     if (bytes >= most_total_bytes || (bytes > held && static_cast<double>(bytes) > fair)) return false;
     if (!budgets.contains(device)) continue;
     std::size_t needs = std::max(held, bytes + (device.is_host() ? plan.fault_count() * sizeof(std::uint32_t) : 0));

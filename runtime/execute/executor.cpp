@@ -161,7 +161,8 @@ std::shared_ptr<const LoadedPlan> Executor::plan_for(std::size_t index, Run& run
   request.arenas = resources_.arena_bytes();
   request.carried = tensors_.carried_bytes(stage);
   request.has_buffer = tensors_.has_caller_buffers(stage);
-  return for_given_shapes([&] { return program_->plan_for(index, given, devices, request); });
+  return for_given_shapes([&] { return program_->plan_for(index, given, devices, request); },
+                          compiler.graph().input_specs, run.inputs);
 }
 
 void Executor::unbind_all() {

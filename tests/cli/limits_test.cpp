@@ -172,13 +172,14 @@ TEST_CASE("a size in a request cannot get round the budget by being folded", "[h
   const std::string model = write_model(scratch, R"(
     "inputs": [{"name": "size", "dtype": "int64", "shape": [1]}],
     "nodes": [{"name": "zeros", "op": "ConstantOfShape", "inputs": ["size"]},
-              {"name": "y", "op": "ReduceMax", "inputs": ["zeros"]}], "outputs": ["y"])");
+              {"name": "shares", "op": "LogSoftmax", "inputs": ["zeros"]},
+              {"name": "y", "op": "ArgMax", "inputs": ["shares"]}], "outputs": ["y"])");
   const auto run_with = [&](std::int64_t size) {
     const std::string input = write_tensor(scratch, "size.npy", Tensor::of({1}, Shape{size}));
     return Words{"run", model, "--input", input, "--budget", "cpu=1MB"};
   };
   CHECK_THAT(result_of(run_with(1000)), ContainsSubstring("[0]"));
-  check_capped_refusal(run_with(400'000'000), "the budget on cpu:0 is 1000000 bytes");
+  check_capped_refusal(run_with(400'000'000), "the budget of 1000000 bytes on cpu:0 is too small");
 }
 
 TEST_CASE("a graph on too many devices is refused", "[hostile]") {

@@ -58,10 +58,13 @@ TEST_CASE("a synchronisation between any two calls fails only under cuda_graphs"
   CHECK(broken.empty() == !cuda_graphs);
 }
 
-TEST_CASE("each stretch of GPU steps is captured after one run, or when the Session is told to", "[cuda]") {
+TEST_CASE("each stretch of GPU steps is captured when its shapes come again, or when the Session is told to",
+          "[cuda]") {
   const bool cuda_graphs = GENERATE(false, true);
   Guest guest(cuda_graphs);
   guest.session.capture();
+  CHECK(guest.model.captured_graphs() == 0);
+  CHECK(guest.solves());
   CHECK(guest.model.captured_graphs() == 0);
   CHECK(guest.solves());
   CHECK(guest.model.captured_graphs() == (cuda_graphs ? 2 : 0));
@@ -75,6 +78,7 @@ TEST_CASE("a capture that fails is noted, and tried twice more", "[standin]") {
   standin::Controls& controls = standins();
   const int failures = GENERATE(0, 2, 3);
   Guest guest(true);
+  CHECK(guest.solves());
   controls.set_captures_fail(true);
   for (int run = 0; run < failures; ++run) CHECK(guest.solves());
   controls.set_captures_fail(false);

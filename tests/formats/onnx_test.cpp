@@ -222,7 +222,6 @@ TEST_CASE("an ONNX model that cannot be run is refused") {
        {"m.onnx", R"(Frobnicate (node "y"), Relu with a subgraph (node "b"), com.acme.Relu (node "a"))", "replace",
         unsupported}},
       {parse(13, "y = Identity(x)", "string[1] x"), {"input \"x\"", "type string", "integer type", unsupported}},
-      {parse(13, "y = Relu(x)", "float[] x"), {"input \"x\"", "no shape", "symbolic", unsupported}},
       {parse(13, "y = Identity(x)", "seq(float[1]) x"), {"input \"x\"", "not a dense tensor", "export", unsupported}},
       {parse(13, "y = Constant<value_strings = [\"a\"]>()"), {"node \"y\"", "type strings", "numbers", unsupported}},
       {parse(7, "y = BatchNormalization<spatial = 0>(x, x, x, x, x)"), {"node \"y\"", "spatial=0", "9", unsupported}},

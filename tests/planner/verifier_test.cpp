@@ -21,9 +21,11 @@ ByteRange in_arena(int arena, std::size_t first_slot, int content, std::size_t s
 }
 
 Plan empty_plan(std::size_t slots) {
-  return {.arenas = {{host_device, slots * slot}, {sim, slots * slot}},
-          .queues = {{}, {sim}, {sim, QueueRole::upload}, {sim, QueueRole::download}},
-          .transfers = {{"value"}}};
+  Plan plan;
+  plan.arenas = {{host_device, slots * slot}, {sim, slots * slot}};
+  plan.queues = {{}, {sim}, {sim, QueueRole::upload}, {sim, QueueRole::download}};
+  plan.transfers = {{"value"}};
+  return plan;
 }
 
 Step& launch(Plan& plan, int queue, std::vector<ByteRange> reads, const ByteRange& write) {

@@ -140,7 +140,7 @@ TEST_CASE("planning for one caller does not stop another, whose shapes are new t
   CHECK(held_up.get() == std::vector<float>(5, 3));
 }
 
-// Two values that are alive together. The plan is for x[2,64] and y[4,64].
+// Two values that are alive together. The plan is for x[20,64] and y[40,64].
 struct TwoBuffers {
   Compiler compiler{
       GraphBuilder{.inputs = {{"x", DType::float32, {{-1, "n"}, {64}}}, {"y", DType::float32, {{-1, "m"}, {64}}}},
@@ -148,7 +148,7 @@ struct TwoBuffers {
                    .outputs = {"c"}}
           .build(),
       Options{.threads = 1}};
-  Plan plan = compiler.plan_range(inputs(2, 4), {}, 0, {});
+  Plan plan = compiler.plan_range(inputs(20, 40), {}, 0, {});
 
   static std::vector<Binding> inputs(std::int64_t n, std::int64_t m) {
     return {{{DType::float32, {n, 64}}, host_device}, {{DType::float32, {m, 64}}, host_device}};
@@ -167,15 +167,15 @@ TEST_CASE("the verifier catches a layout that is safe for one size of its range 
     CHECK_THAT(error_from([&] { verify_range(model.plan); }).what(), ContainsSubstring("some sizes of its range"));
   }
   SECTION("the cuts stay where they were while a buffer grows") {
-    Resizing larger = model.compiler.resize(model.plan, TwoBuffers::inputs(5, 7), 0, {}).value();
-    Resizing same = model.compiler.resize(model.plan, TwoBuffers::inputs(2, 4), 0, {}).value();
+    Resizing larger = model.compiler.resize(model.plan, TwoBuffers::inputs(23, 47), 0, {}).value();
+    Resizing same = model.compiler.resize(model.plan, TwoBuffers::inputs(20, 40), 0, {}).value();
     larger.cuts = same.cuts;
     verify(model.plan, same);
     CHECK_THAT(error_from([&] { verify(model.plan, larger); }).what(), ContainsSubstring("does not fit"));
   }
   SECTION("a read grows, but what was written does not") {
     model.plan.steps[0].writes[0].extent = no_variable;
-    CHECK_THAT(error_from([&] { model.compiler.resize(model.plan, TwoBuffers::inputs(5, 7), 0, {}); }).what(),
+    CHECK_THAT(error_from([&] { model.compiler.resize(model.plan, TwoBuffers::inputs(23, 47), 0, {}); }).what(),
                ContainsSubstring("nothing has written"));
   }
 }

@@ -97,7 +97,7 @@ TEST_CASE("a Session refuses misuse, and still works afterwards", "[executor]") 
   CHECK_THAT(by_name({{"x", good.z}, {"z", good.z}}), ContainsSubstring("[4,3]"));
   CHECK_THAT(by_name({{"x", Tensor({DType::float32, {8}})}, {"z", good.z}}), ContainsSubstring("[8]"));
   CHECK_THAT(by_name({{"x", Tensor({DType::int32, {4, 2}})}, {"z", good.z}}), ContainsSubstring("int32"));
-  CHECK_THAT(by_name({{"x", Problem(1, random).x}, {"z", good.z}}), ContainsSubstring("batch"));
+  CHECK_THAT(by_name({{"x", Problem(3, random).x}, {"z", good.z}}), ContainsSubstring("batch"));
 
   CHECK_THAT(by_order({good.x}, {Tensor()}), ContainsSubstring("input"));
   CHECK_THAT(by_order({good.x, good.z}, {}), ContainsSubstring("output"));
