@@ -4,7 +4,16 @@ import { count, data, sayBytes, titleOf } from "./data.js";
 import { boxClass, button, deviceClass, deviceTag, html, svg } from "./dom.js";
 import { boxSize, layOut } from "./layout.js";
 import { drawMinimap } from "./minimap.js";
-import { foldAround, foldToOverview, startFolding, unfold, unfoldAll, unfoldAround, visibleItems } from "./modules.js";
+import {
+  foldAround,
+  foldToOverview,
+  isBoundary,
+  startFolding,
+  unfold,
+  unfoldAll,
+  unfoldAround,
+  visibleItems,
+} from "./modules.js";
 import { makeSelectable, onSelect, select, selection } from "./selection.js";
 import { makeZoomable, reveal } from "./zoom.js";
 
@@ -16,7 +25,8 @@ function boxStyle({ x, y }) {
 }
 
 function drawModule({ id, module, members }, place) {
-  const devices = [...new Set(members.map((box) => box.device))];
+  const kernels = members.filter((box) => box.nodes.length > 0);
+  const devices = [...new Set((kernels.length > 0 ? kernels : members).map((box) => box.device))];
   const kind = `box module ${devices.length === 1 ? deviceClass(devices[0]) : "mixed"}`;
   const parts = module.split(".");
   return html(
@@ -24,7 +34,7 @@ function drawModule({ id, module, members }, place) {
     { class: kind, "data-module": id, style: boxStyle(place), title: `${module}: click to unfold` },
     html("b", {}, parts.slice(/^\d+$/.test(parts.at(-1)) ? -2 : -1).join(".")),
     html("small", {}, devices.length === 1 ? devices[0] : "split"),
-    html("span", {}, html("bdi", {}, count(members.length, "step"))),
+    html("span", {}, html("bdi", {}, count(members.length, isBoundary(members[0]) ? members[0].kind : "step"))),
   );
 }
 

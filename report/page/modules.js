@@ -6,7 +6,10 @@ import { data } from "./data.js";
 const mostBoxes = 160;
 const unfolded = new Set();
 
-// The box's module and those around it, outermost first. A copy or a reorder is where the next kernel is.
+export const isBoundary = (box) => box.kind === "input" || box.kind === "output";
+
+// The box's module and those around it, outermost first. A copy or a reorder is where the next kernel is. Inputs or
+// outputs whose names start alike, as those of a cache do, count as a module.
 function findModules() {
   let paths = [];
   for (const box of data.boxes.toReversed()) {
@@ -15,7 +18,7 @@ function findModules() {
       const parts = module ? module.split(".", 32) : [];
       paths = parts.map((_, depth) => parts.slice(0, depth + 1).join("."));
     }
-    box.modules = box.kind === "input" || box.kind === "output" ? [] : paths;
+    box.modules = isBoundary(box) ? [`${box.name.split(/[.\d]/)[0]}*`] : paths;
   }
 }
 
@@ -68,7 +71,7 @@ export function foldToOverview() {
   unfolded.clear();
   for (let level = 0; ; level++) {
     const kept = [...unfolded];
-    const folded = visibleItems().items.filter((item) => !item.box);
+    const folded = visibleItems().items.filter((item) => !item.box && !isBoundary(item.members[0]));
     if (folded.length === 0) return;
     for (const item of folded) unfold(item);
     if (level === 0 || visibleItems().items.length <= mostBoxes / 2) continue;

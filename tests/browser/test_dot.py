@@ -20,7 +20,7 @@ def render(model: Path, folder: Path) -> tuple[list[list[str]], int]:
 
 def test_a_box_has_its_fused_nodes_its_device_and_its_reason(tmp_path: Path) -> None:
     boxes, _ = render(DIGITS, tmp_path)
-    fused = ["first_conv (Conv)", "first_norm (BatchNormalization)", "first_relu (Relu)"]
+    fused = ["first_conv (Conv)", "first_norm (BatchNormalization)"]
     assert [*fused, "cuda:0: cudnn:conv", "pinned in the file"] in boxes
     assert ["stem_relu", "copy 96.0 KiB", "cpu:0 to cuda:0"] in boxes
 

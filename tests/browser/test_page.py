@@ -41,7 +41,7 @@ def test_the_page_agrees_with_the_plan_and_loads_nothing(visit: Visit) -> None:
     for column, key in enumerate(["name", "op", "device", "reason"], 1):
         assert texts(page, f"#nodes td:nth-child({column})") == [node[key] for node in summary["nodes"]]
     assert texts(page, ".box.copy span") == [copy["value"] for copy in summary["copies"] if copy["kind"] != "weight"]
-    assert texts(page, ".box.device-1[title*=Conv] b") == ["Conv +2", "Conv +3"]
+    assert texts(page, ".box.device-1[title*=Conv] b") == ["Conv +1", "Conv +2"]
     assert texts(page, ".tile h2")[0] == "Latency, predicted"
     assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert texts(page, "[src], [href]") == []
@@ -51,9 +51,9 @@ def test_a_selection_shows_in_every_view(visit: Visit) -> None:
     page = visit("plan", DIGITS)
     one(page, ".box[title^=second_conv]").click()
     details = one(page, "#details").text
-    for words in ["residual_relu", "Relu on cuda:0: pinned in the file", "cudnn:conv", "predicted", "96.0 KiB result"]:
+    for words in ["second_norm", "Add on cuda:0: pinned in the file", "cudnn:conv", "predicted", "96.0 KiB result"]:
         assert words in details
-    assert texts(page, ".queue .selected") == ["Conv +3"]
+    assert texts(page, ".queue .selected") == ["Conv +2"]
     assert "96.0\xa0KiB" in texts(page, ".arena .selected")
     one(page, ".queue .copy").click()
     assert texts(page, ".box.selected span") == ["stem_relu"]
@@ -140,9 +140,10 @@ def test_every_time_says_what_it_is(visit: Visit, device: str, word: str) -> Non
 
 def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
     page = visit("bench", DIGITS, "--remap", "cuda=sim", "--sweep", "--runs", 3)
-    points = json.loads(texts(page, "#data")[0])["sweep"]["points"]
+    all_points = json.loads(texts(page, "#data")[0])["sweep"]["points"]
+    points = [point for point in all_points if point.get("same_as") is None]
     assert len(points) >= 4
-    assert texts(page, "#sweep td:first-child") == [point["label"] for point in points]
+    assert [label.split(" = ")[0] for label in texts(page, "#sweep td:first-child")] == [it["label"] for it in points]
     symbols = [rectangles(page, f"g[data-point='{index}'] .symbol")[0] for index in range(len(points))]
     for (a, at), (b, bt) in combinations(zip(points, symbols, strict=True), 2):
         rightwards = (at["left"] + at["right"] - bt["left"] - bt["right"]) / 2
@@ -152,7 +153,7 @@ def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
         assert abs(upwards) < 2 or upwards * (a["predicted_ms"] - b["predicted_ms"]) > 0
     assert one(page, "#sweep .tie").value_of_css_property("fill") == "none"
     one(page, "#sweep tbody tr:last-child td").click()
-    assert texts(page, "g.selected text") == [points[-1]["label"]]
+    assert one(page, "g.selected text").text.startswith(points[-1]["label"])
 
 
 def test_a_graph_without_work_is_drawn(visit: Visit, tmp_path: Path) -> None:
@@ -175,3 +176,26 @@ def test_the_page_follows_a_dark_theme(tmp_path: Path) -> None:
         page.get((tmp_path / "page.html").as_uri())
         ink, paper = (one(page, "body").value_of_css_property(name) for name in ["color", "background-color"])
     assert int(re.findall(r"\d+", ink)[0]) > 200 > 40 > int(re.findall(r"\d+", paper)[0])
+
+
+def test_modules_fold_and_unfold(visit: Visit, tmp_path: Path) -> None:
+    names = [f"/net/layers.{layer}/{part}/Softmax" for layer in range(20) for part in "abcdefghij"]
+    reads = zip(names, ["x", *names], strict=False)
+    nodes = [{"name": name, "op": "Softmax", "inputs": [source]} for name, source in reads]
+    page = visit("plan", write_graph(tmp_path / "layers.json", nodes))
+    layers = [f"layers.{layer}" for layer in range(20)]
+    assert texts(page, ".box.module b") == layers
+
+    one(page, ".box.module").click()
+    assert texts(page, ".box.module b") == layers[1:]
+    one(page, ".box[title*=Softmax]").click()
+    one(page, "button[title^=Fold]").click()
+    assert texts(page, ".box.module b") == layers
+
+    ActionChains(page).send_keys("/", "layers.7/c", Keys.ENTER).perform()
+    assert texts(page, ".box.selected span") == [names[72]]
+    one(page, "button[title^=Unfold]").click()
+    assert (texts(page, ".box.module"), texts(page, ".box.device-0[title*=Softmax] b").count("Softmax")) == (
+        [],
+        len(names),
+    )

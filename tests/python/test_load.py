@@ -107,7 +107,7 @@ def test_a_wrong_option_is_named(options, words):
 def test_messages_name_keywords():
     with refused("params= and lib= are for TVM graphs"):
         tandem.load(MODEL, params=MODEL)
-    with refused('with shapes={"x": [1, 3, 224, 224]}'):
+    with refused('with shapes={"rows": [1]}'):
         sum_and_difference().plan()
     with refused('remap="cuda=sim"', code="device_unavailable"):
         sum_and_difference(device="cuda:99")
@@ -193,3 +193,11 @@ def test_the_manual(monkeypatch):
             exec(block, names)
     for name in ("probabilities", "buffer"):
         np.testing.assert_allclose(names[name], np.load(DIGITS / "probabilities.npy"), atol=1e-5)
+
+
+def test_sample_inputs_let_a_plan_price_every_stage():
+    source = graph({"x": ["n"]}, {"found": ("NonZero", "x"), "y": ("Neg", "found")}, outputs=["y"])
+    without = tandem.load(source).plan({"n": 4})
+    sampled = tandem.load(source, sample_inputs={"x": np.float32([1, 0, 2, 3])}).plan({"n": 4})
+    assert (without.planned_stage_count, sampled.planned_stage_count) == (1, 2)
+    assert [bool(plan.nodes[-1].kernel) for plan in (without, sampled)] == [False, True]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tandem
-from tests.python.support import graph, identity, refused, sum_and_difference
+from tests.python.support import ROOT, graph, identity, refused, sum_and_difference
 
 X, Y = np.random.default_rng(0).normal(size=(2, 4, 3)).astype("float32")
 TYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
@@ -128,7 +128,7 @@ def test_wrong_names_and_sizes_are_refused(model):
         model.run({"x": X, "y": Y}, x=X)
     with refused("no names", 'run({"x": array})'):
         model.run(X)
-    with refused('input "y"', '"rows"', '4 in "x"'):
+    with refused('node "sum"', '"rows" is 4 in input "x" but 2 in "y"'):
         model.run(x=X, y=Y[:2])
 
 
@@ -197,7 +197,7 @@ def test_no_array_is_kept_after_a_run(model):
     before = sys.getrefcount(x), sys.getrefcount(total)
     model.run(x=x, y=Y, out=[total, None])
     with refused("rows"):
-        model.run(x=x, y=Y[:1], out=[total, None])
+        model.run(x=x, y=Y[:2], out=[total, None])
     gc.collect()
     assert (sys.getrefcount(x), sys.getrefcount(total)) == before
 
@@ -210,3 +210,12 @@ def test_a_budget_covers_the_outputs_that_tandem_allocates():
         model.run(x=x, y=x)
     kept = [model.run(x=x, y=x, out={"difference": np.empty_like(x)})["sum"] for _ in range(3)]
     np.testing.assert_array_equal(kept, [2 * x] * 3)
+
+
+def test_an_input_with_an_initializer_may_be_given():
+    model = tandem.load(ROOT / "tests/data/loose/default_input_overridden/model.onnx")
+    assert [spec.name for spec in model.optional_inputs] == ["temperature"]
+    x = np.hstack([X[:2], Y[:2]])
+    for given, temperature in [({}, 1), ({"temperature": np.float32([4])}, 4), ({}, 1)]:
+        powers = np.exp(x / temperature)
+        np.testing.assert_allclose(model.run(x=x, **given)[0], powers / powers.sum(1, keepdims=True), rtol=1e-5)

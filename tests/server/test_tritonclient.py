@@ -123,7 +123,7 @@ ONE = np.int32([1])
         ({"a": ONE}, {}, "400", ["b"]),
         ({"a": ONE, "b": ONE, "extra": ONE}, {}, "400", ["extra"]),
         ({"a": ONE, "b": np.float32([1])}, {}, "400", ["b", "int32", "float32"]),
-        ({"a": ONE, "b": np.int32([1, 2])}, {}, "400", ["b", "n"]),
+        ({"a": np.int32([1, 2, 3]), "b": np.int32([1, 2])}, {}, "400", ["b", "n"]),
         ({"a": ONE, "b": np.array([b"text"], object)}, {}, "400", ["b", "BYTES", "INT32"]),
         (None, {"outputs": [triton.InferRequestedOutput("product")]}, "400", ["product", "sum"]),
         (None, {"outputs": [triton.InferRequestedOutput("sum", class_count=1)]}, "400", ["classification"]),
