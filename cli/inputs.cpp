@@ -21,7 +21,8 @@ struct InputFile {
 };
 
 // Both a name and a path may hold '=', so the longest of the model's names decides where the argument splits.
-InputFile parse_argument(const std::vector<InputSpec>& specs, const InputFinder& finder, const std::string& argument) {
+InputFile parse_argument(const std::vector<InputSpec>& specs, const InputFinder& finder, std::size_t required,
+                         const std::string& argument) {
   for (std::size_t end = argument.size(); end-- > 0;) {
     if (argument[end] != '=') continue;
     if (const auto index = finder.find(std::string_view(argument).substr(0, end)))
@@ -34,7 +35,7 @@ InputFile parse_argument(const std::vector<InputSpec>& specs, const InputFinder&
   if (equals != std::string::npos && !std::filesystem::exists(argument, ignored)) {
     return {finder.index_of(argument.substr(0, equals)), argument.substr(equals + 1)};
   }
-  if (specs.size() == 1) return {0, argument};
+  if (required == 1) return {0, argument};
   throw bad_argument(concat(quote(argument), " does not say which of the ", specs.size(), " inputs it is for"),
                      concat("write --input ", printable(specs.front().name), '=', printable(argument)));
 }
@@ -95,13 +96,14 @@ TensorType choose_type(const InputSpec& spec) {
   return type;
 }
 
-std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, const std::vector<std::string>& arguments,
-                                  MissingInputs missing) {
+// The optional inputs come after the `required` ones.
+std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, std::size_t required,
+                                  const std::vector<std::string>& arguments, MissingInputs missing) {
   std::vector<Tensor> inputs(specs.size());
   const InputFinder finder(specs);
   Shapes shapes;
   for (const std::string& argument : arguments) {
-    const InputFile file = parse_argument(specs, finder, argument);
+    const InputFile file = parse_argument(specs, finder, required, argument);
     const InputSpec& spec = specs[file.index];
     Tensor& input = inputs[file.index];
     if (input) throw bad_argument(concat("input ", quote(spec.name), " is given twice"), "keep one of them");
@@ -137,7 +139,7 @@ RunInputs::RunInputs(Graph& graph, const Request& request, MissingInputs missing
 }
 
 const std::vector<Tensor>& RunInputs::tensors() {
-  if (!tensors_) tensors_ = gather_inputs(specs_, request_.inputs, missing_);
+  if (!tensors_) tensors_ = gather_inputs(specs_, specs_.size() - optional_names_.size(), request_.inputs, missing_);
   return *tensors_;
 }
 

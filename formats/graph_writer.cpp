@@ -3,6 +3,7 @@
 #include "formats/graph_file.h"
 #include "formats/json_tensor.h"
 #include "formats/safetensors.h"
+#include "graph/modules.h"
 
 namespace tandem {
 namespace {
@@ -60,6 +61,8 @@ std::string spell_node(const Graph& graph, const Node& node) {
     members.push_back(member("outputs", outputs));
   }
   if (const auto attrs = changed_attributes(node); !attrs.empty()) members.push_back(member("attrs", object(attrs)));
+  if (!node.module.empty() && node.module != module_in_name(node.name))
+    members.push_back(member("module", json_string(node.module)));
   if (node.pin) {
     members.push_back(member("device_type", json_string(to_string(node.pin->type))));
     if (node.pin->index != 0) members.push_back(member("device_id", std::to_string(node.pin->index)));

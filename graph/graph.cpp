@@ -20,9 +20,14 @@ Graph Graph::with_inputs(const std::vector<std::string>& names) const {
     graph.inputs.push_back(static_cast<ValueId>(value - graph.values.begin()));
     std::erase_if(graph.optional_inputs, [&](const InputSpec& spec) { return spec.name == name; });
   }
+  std::vector<bool> depends(values.size());
+  for (const ValueId input : std::span(graph.inputs).subspan(inputs.size())) depends[input] = true;
   for (const Node& node : nodes) {
+    if (std::ranges::none_of(node.inputs, [&](ValueId id) { return id != no_value && depends[id]; })) continue;
     for (const ValueId output : node.outputs) {
-      if (output != no_value) graph.values[output].constant = {};
+      if (output == no_value) continue;
+      depends[output] = true;
+      graph.values[output].constant = {};
     }
   }
   return graph;

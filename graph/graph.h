@@ -60,7 +60,8 @@ struct Graph {
   std::vector<InputSpec> optional_inputs = {};                 // Constants, by name, that a run may replace.
   std::map<std::pair<std::size_t, std::string>, SampledValue> sample = {};  // By stage and name. Usually empty.
 
-  // The same with these of its optional inputs added to its inputs, and nothing folded. Throws for another name.
+  // The same with these of its optional inputs added to its inputs, and nothing folded from them. Throws for another
+  // name.
   Graph with_inputs(const std::vector<std::string>& names) const;
 
   // model.json, node "conv1" (Conv)

@@ -17,7 +17,7 @@ std::string to_string(SweepPoint::Kind kind) {
 std::vector<std::string> joined_labels(const Sweep& sweep) {
   std::vector<std::string> labels;
   for (const SweepPoint& point : sweep.points) {
-    if (point.same_as) labels[*point.same_as] += " = " + point.label;
+    if (point.same_as && point.kind != SweepPoint::Kind::budget) labels[*point.same_as] += " = " + point.label;
     labels.push_back(point.same_as ? "" : point.label);
   }
   return labels;

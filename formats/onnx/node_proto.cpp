@@ -60,6 +60,7 @@ std::string qualified_name(const std::string& domain, const std::string& name) {
 
 // The list is written as ['', 'encoder', 'encoder.fc', 'linear'], and its last item names the node itself.
 std::string module_of(const NodeProto& node) {
+  constexpr std::string_view no_module = "_empty_nn_module_stack_from_metadata_hook";
   constexpr std::string_view between_items = "', '";
   for (const auto& property : node.metadata_props()) {
     if (property.key() != "pkg.torch.onnx.name_scopes") continue;
@@ -67,7 +68,8 @@ std::string module_of(const NodeProto& node) {
     const std::size_t end = list.rfind(between_items);
     if (end == std::string_view::npos) return "";
     list = list.substr(0, end);
-    return std::string(list.substr(list.rfind('\'') + 1, limits::name_bytes.most));
+    const std::string_view module = list.substr(list.rfind('\'') + 1, limits::name_bytes.most);
+    return std::string(module == no_module ? "" : module);
   }
   return "";
 }

@@ -7,6 +7,7 @@
 
 #include "base/reals.h"
 #include "planner/rewrite/retyper.h"
+#include "planner/sizes/size_tracer.h"
 
 namespace tandem {
 namespace {
@@ -62,7 +63,7 @@ bool has_half_outputs(const TypedNode& node) {
 class Widener {
  public:
   Widener(TypedGraph& graph, const Targets& targets)
-      : values_(graph.values), retyper_(graph, DType::float32), targets_(targets) {}
+      : tracer_(graph.tracer.get()), values_(graph.values), retyper_(graph, DType::float32), targets_(targets) {}
 
   void run() {
     for (TypedNode& node : retyper_.nodes()) {
@@ -115,15 +116,24 @@ class Widener {
   }
 
   // A table or a cache stays in 16 bits.
-  static bool mostly_moves_twins(const Call& call, const Retyper::Filter& reads_twin) {
-    std::int64_t surplus = 0;
-    for (const Operand& input : call.inputs) {
-      if (input && is_16_bit_real(input.dtype()))
-        surplus += reads_twin(input) ? input.type.count() : -input.type.count();
+  bool mostly_moves_twins(const Call& call, const Retyper::Filter& reads_twin) const {
+    Ints signs;
+    for (const Operand& input : call.inputs)
+      signs.push_back(!input || !is_16_bit_real(input.dtype()) ? 0 : reads_twin(input) ? 1 : -1);
+    const auto decide = [signs](const Call& moving) {
+      std::int64_t surplus = 0;
+      for (std::size_t i = 0; i < signs.size(); ++i)
+        surplus += signs[i] == 0 ? 0 : signs[i] * moving.inputs[i].type.count();
+      return surplus > 0;
+    };
+    if (tracer_ != nullptr) {
+      tracer_->assume(Fingerprint::of("moves twins", signs), {&call, 1}, Fingerprint::of(decide(call)),
+                      [decide](const Group& again) { return Fingerprint::of(decide(again.front())); });
     }
-    return surplus > 0;
+    return decide(call);
   }
 
+  SizeTracer* tracer_;
   const std::vector<TypedValue>& values_;
   Retyper retyper_;
   const Targets& targets_;

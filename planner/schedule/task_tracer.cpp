@@ -41,7 +41,6 @@ Facts facts_of(const Group& group, Support support, const std::vector<bool>& var
   if (choice->operands.size() != varies.size()) return {};
   const Inputs inputs(group);
   Fingerprint decisions = Fingerprint::of(choice->name, choice->note, choice->workspace_bytes > 0, bool(choice->fault));
-  if (choice->fault) decisions << choice->fault->cause << choice->fault->mend;
   Facts facts(3);
   for (std::size_t index = 0; index < choice->operands.size(); ++index) {
     const auto& operand = choice->operands[index];

@@ -51,7 +51,7 @@ void BoundPlan::run(Tensors inputs, Tensors outputs, const RunHooks& hooks) {
     throw;
   }
   for (std::size_t index = 0; index < faults_.size(); ++index) {
-    if (fault_flags_[index] != 0) throw Error(*faults_[index]);
+    if (fault_flags_[index] != 0) throw loaded_->fault(faults_[index]);
   }
 }
 
@@ -84,7 +84,7 @@ void BoundPlan::add_launch_addresses(const Step& step) {
   for (const auto& result : kernel.results) add_optional(result ? write++ : nullptr);
   add_optional(step.workspace.bytes > 0 ? &step.workspace : nullptr);
   addresses_.push_back(kernel.fault ? reinterpret_cast<std::byte*>(&fault_flags_[faults_.size()]) : nullptr);
-  if (kernel.fault) faults_.push_back(&*kernel.fault);
+  if (kernel.fault) faults_.push_back(step.index);
 }
 
 Launch BoundPlan::prepare(const Step& step) {

@@ -78,7 +78,7 @@ class BoundPlan {
   std::vector<std::byte*> addresses_;
   std::vector<Patch> patches_;
   std::span<std::uint32_t> fault_flags_;
-  std::vector<const Error::Fields*> faults_;  // One for each flag.
+  std::vector<int> faults_;  // For each flag, its kernel.
   std::vector<Action> steps_;
   bool has_run_ = false;
   int captures_left_ = 3;                       // Attempts. 0 also once all have succeeded.

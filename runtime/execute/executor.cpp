@@ -36,6 +36,7 @@ Executor::Executor(std::shared_ptr<const Program> program)
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
   if (!options.optional_inputs.empty()) return run_variant(inputs, outputs, options);
+  if (variant_ && !program_->compiler().budgets().empty()) release_memory();
   run(inputs, outputs, options, {}, {});
 }
 
@@ -58,6 +59,7 @@ void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> out
   const std::shared_ptr<const Program> variant = program_->variant(names);
   if (!variant_ || variant_->program_ != variant) {
     variant_.reset();
+    if (!program_->compiler().budgets().empty()) release_memory();
     variant_ = std::make_unique<Executor>(variant);
   }
   for (auto& [device, stream] : variant_->streams_) stream = streams_.contains(device) ? streams_.at(device) : nullptr;

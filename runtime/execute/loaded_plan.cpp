@@ -5,6 +5,13 @@
 
 namespace tandem {
 
+Error LoadedPlan::fault(int kernel) const {
+  const Error::Fields& planned = plan->kernels[kernel].fault.value();
+  Error::Fields fields = resizing && resizing->kernels[kernel] ? resizing->kernels[kernel]->fault.value() : planned;
+  fields.where = planned.where;
+  return Error(fields);
+}
+
 bool LoadedPlan::matches(Tensors inputs, std::span<const DeviceId> output_devices) const {
   const auto fits = [](const Tensor* tensor, const Binding& binding) {
     if (!*tensor || binding.absent) return !*tensor && binding.absent;

@@ -39,6 +39,8 @@ struct LoadedPlan {
     return resizing && resizing->kernels[index] ? resizing->kernels[index]->kernel : plan->kernels[index].kernel;
   }
 
+  Error fault(int kernel) const;  // For a kernel that has set its flag.
+
   bool matches(Tensors inputs, std::span<const DeviceId> output_devices) const;
 
   bool is_evicted() const { return eviction_lock && eviction_lock->evicted; }

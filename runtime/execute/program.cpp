@@ -47,14 +47,16 @@ Compiler compile_to_keep(Graph graph, const Options& options) {
 
 Program::Program(Graph graph, const Options& options) : Program(compile_to_keep(std::move(graph), options)) {}
 
-Program::Program(Compiler compiler, const Opener& open, const Program* sibling)
-    : compiler_(std::move(compiler)),
-      devices_(sibling != nullptr ? sibling->devices_ : decltype(devices_)()),
-      weights_(sibling != nullptr ? sibling->weights_ : std::make_shared<WeightStore>()),
+Program::Program(Compiler compiler, const Opener& open, const Program* original)
+    : original_(original != nullptr ? *original : *this),
+      compiler_(std::move(compiler)),
+      devices_(original != nullptr ? original->devices_ : decltype(devices_)()),
+      weights_(original != nullptr ? original->weights_ : std::make_shared<WeightStore>()),
       plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
   open_devices(open);
+  if (original != nullptr) return;
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = load(plan_fixed_shapes());
     plans_.add(0, fixed_plan_);
@@ -210,7 +212,7 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
   const std::vector<Binding> bindings = bindings_of(inputs, compiler_.staging().stages[stage]);
   if (auto resized = accepts_resized ? resized_plan(stage, bindings, output_devices, request) : nullptr) return resized;
 
-  std::unique_lock lock(budget_mutex_, std::defer_lock);
+  std::unique_lock lock(original_.budget_mutex_, std::defer_lock);
   if (!compiler_.budgets().empty()) lock.lock();
   if (auto cached = request.eviction == Eviction::all ? nullptr : plans_.find(stage, inputs, output_devices, false)) {
     if (request.eviction == Eviction::others) evict_all_but(cached.get());
@@ -282,7 +284,13 @@ MemoryInUse Program::memory_in_use(const MemoryRequest& request) const {
 }
 
 void Program::evict_all_but(const LoadedPlan* kept) const {
-  plans_.evict_if([&](const auto& plan) { return plan.get() != kept; });
+  const auto is_other = [&](const auto& plan) { return plan.get() != kept; };
+  std::unique_lock lock(original_.variants_mutex_);
+  const auto variants = original_.variants_;
+  lock.unlock();
+  plans_.evict_if(is_other);
+  original_.plans_.evict_if(is_other);
+  for (const auto& [names, variant] : variants) variant->plans_.evict_if(is_other);
 }
 
 Memory Program::load(const Weight& weight) const {

@@ -46,8 +46,8 @@ class Program {
   // It depends on no file afterwards.
   Program(Graph graph, const Options& options);
 
-  // `sibling`, if given, has the devices and weights to use.
-  explicit Program(Compiler compiler, const Opener& open = open_device, const Program* sibling = nullptr);
+  // `original` is given for a variant, and must outlive it.
+  explicit Program(Compiler compiler, const Opener& open = open_device, const Program* original = nullptr);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program() { destruction_guard_.emplace(); }
@@ -120,6 +120,7 @@ class Program {
   std::shared_ptr<const LoadedPlan> load(Plan plan) const;
 
   std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
+  const Program& original_;                     // Itself, unless it is a variant.
   Compiler compiler_;
   std::vector<std::string> output_names_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;

@@ -140,8 +140,8 @@ def test_every_time_says_what_it_is(visit: Visit, device: str, word: str) -> Non
 
 def test_the_sweep_is_plotted_and_listed(visit: Visit) -> None:
     page = visit("bench", DIGITS, "--remap", "cuda=sim", "--sweep", "--runs", 3)
-    all_points = json.loads(texts(page, "#data")[0])["sweep"]["points"]
-    points = [point for point in all_points if point.get("same_as") is None]
+    sweep = json.loads(texts(page, "#data")[0])["sweep"]
+    points = [point for point, label in zip(sweep["points"], sweep["labels"], strict=True) if label]
     assert len(points) >= 4
     assert [label.split(" = ")[0] for label in texts(page, "#sweep td:first-child")] == [it["label"] for it in points]
     symbols = [rectangles(page, f"g[data-point='{index}'] .symbol")[0] for index in range(len(points))]

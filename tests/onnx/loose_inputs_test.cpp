@@ -65,6 +65,20 @@ TEST_CASE("an optional input stays folded while it is not given") {
              ContainsSubstring("input \"w\": its shape is [1], but the model takes float32[2]"));
 }
 
+TEST_CASE("runs with and without an optional input take turns within a budget that holds one of them") {
+  const std::string bytes = model_of(R"(g (float[n,256] x, float[1] scale) => (float y)
+      <float[1] scale = {2}, int64[2] size = {256, 256}> { ones = ConstantOfShape<value = float[1] {1}>(size)
+                                                          w = Mul(ones, scale)
+                                                          y = MatMul(x, w) })")
+                                .SerializeAsString();
+  Session session(Model::from_memory(bytes, {}, {.device = sim0, .budgets = {{sim0, 600'000}}}));
+  const Tensor x = Tensor::of({1, 256}, std::vector<float>(256, 1));
+  for (int round = 0; round < 2; ++round) {
+    CHECK(floats_of(session.run({{"x", x}}).at(0)).at(0) == 512);
+    CHECK(floats_of(session.run({{"x", x}, {"scale", Tensor::of<float>({1}, {3})}}).at(0)).at(0) == 768);
+  }
+}
+
 TEST_CASE("an input without a rank takes another rank in each run, also after it is compiled") {
   onnx::ModelProto proto = model_of("g (float[2] x) => (float y) { y = Neg(x) }");
   proto.mutable_graph()->mutable_input(0)->mutable_type()->mutable_tensor_type()->clear_shape();
@@ -101,6 +115,11 @@ TEST_CASE("a rule names a module, whichever of PyTorch's exporters wrote the fil
   CHECK(plan.nodes.at(0).module == "model.backbone.layer1.0");
   CHECK(plan.nodes.at(0).device == sim0);
   CHECK(plan.nodes.at(1).device == host_device);
+
+  const Scratch scratch;
+  save_graph(Compiler(load_graph(scratch.write("m.onnx", proto.SerializeAsString())), {}).precompiled(),
+             scratch.path("m.json"));
+  CHECK(Model::load(scratch.path("m.json")).plan().nodes.at(0).module == "model.backbone.layer1.0");
 }
 
 TEST_CASE("an operator of ONNX that Tandem lacks is not taken for a slip") {

@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "base/reals.h"
 #include "planner/verifier.h"
 #include "tests/support/free_sizes.h"
 #include "tests/support/harness.h"
@@ -43,6 +44,36 @@ TEST_CASE("a decoder is planned a few times, whatever its lengths") {
       CHECK(error_between(actual[output], expected[output]) <= 1e-5);
   }
   CHECK(program->plans_made <= 10);
+}
+
+TEST_CASE("a gather on data of a free size needs no plan for each, and its error tells the size of the run") {
+  const GraphBuilder model{.inputs = {float_input("x", {-1}), {"at", DType::int64, {{1}}}},
+                           .nodes = {{"y", "Gather", {"x", "at"}}},
+                           .outputs = {"y"}};
+  const auto program = std::make_shared<const Program>(model.build(), Options{.threads = 1});
+  Executor session(program);
+  std::mt19937 random;
+  const auto pick = [&](std::int64_t size) {
+    run_in(session, {random_floats({size}, random), Tensor::of({1}, Ints{20})});
+  };
+  for (std::int64_t size = 21; size < 40; ++size) pick(size);
+  CHECK_THAT(error_from([&] { pick(17); }).what(), ContainsSubstring("node \"y\"") && ContainsSubstring("[17]"));
+  CHECK(program->plans_made == 1);
+}
+
+TEST_CASE("a float16 answer does not depend on the shapes that ran before") {
+  const GraphBuilder model{.inputs = {{"a", DType::float16, {{-1, "n"}}}, {"b", DType::float16, {{-1, "m"}}}},
+                           .nodes = {{"square", "Mul", {"a", "a"}},
+                                     {"both", "Concat", {"square", "b"}, {{"axis", 0}}},
+                                     {"root", "Sqrt", {"both"}},
+                                     {"y", "Cast", {"root"}, {{"to", 1}}}},
+                           .outputs = {"y"}};
+  const auto halves = [](std::int64_t size) {
+    return convert_reals(Tensor::of({size}, std::vector<float>(size, 300)), DType::float16);
+  };
+  Executor session(std::make_shared<const Program>(model.build(), Options{.threads = 1}));
+  run_in(session, {halves(3), halves(10)});
+  CHECK(floats_of(run_in(session, {halves(9), halves(4)}).at(0)).at(0) == 300);
 }
 
 TEST_CASE("heads of keys that serve several heads of queries are not repeated in memory") {
