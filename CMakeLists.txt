@@ -43,7 +43,7 @@ set(simd_options -O2)
 if(TANDEM_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND simd_options -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
 endif()
-set_source_files_properties(kernels/cpu/simd/routines.cpp PROPERTIES COMPILE_OPTIONS "${simd_options}")
+set_source_files_properties(kernels/cpu/simd/routines.cpp kernels/cpu/simd/quantized.cpp PROPERTIES COMPILE_OPTIONS "${simd_options}")
 
 tandem_glob(cli_sources cli)
 add_executable(tandem ${cli_sources})

@@ -35,7 +35,8 @@ struct Bool8 {
 template <class Element>
 using ValueOf = typename std::conditional_t<std::is_class_v<Element>, Element, std::type_identity<Element>>::type;
 
-// Returns work(Element{}). It has no default case, so that the compiler warns when a DType is added.
+// Returns work(Element{}). It has no default case, so that the compiler warns when a DType is added. A narrow
+// type counts as its storage_type.
 template <class Work>
 TANDEM_PORTABLE decltype(auto) with_element_type(DType dtype, const Work& work) {
   switch (dtype) {
@@ -50,6 +51,8 @@ TANDEM_PORTABLE decltype(auto) with_element_type(DType dtype, const Work& work) 
     case DType::boolean:
       return work(Bool8());
     case DType::int8:
+    case DType::int4:
+    case DType::int2:
       return work(std::int8_t{});
     case DType::int16:
       return work(std::int16_t{});
@@ -58,6 +61,14 @@ TANDEM_PORTABLE decltype(auto) with_element_type(DType dtype, const Work& work) 
     case DType::int64:
       return work(std::int64_t{});
     case DType::uint8:
+    case DType::float8_e4m3fn:
+    case DType::float8_e4m3fnuz:
+    case DType::float8_e5m2:
+    case DType::float8_e5m2fnuz:
+    case DType::uint4:
+    case DType::float4_e2m1fn:
+    case DType::float8_e8m0fnu:
+    case DType::uint2:
       return work(std::uint8_t{});
     case DType::uint16:
       return work(std::uint16_t{});

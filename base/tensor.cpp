@@ -21,7 +21,7 @@ struct DTypeFacts {
   bool floating;
 };
 
-constexpr std::array<DTypeFacts, 13> dtypes{{
+constexpr std::array<DTypeFacts, 23> dtypes{{
     {DType::float32, "float32", 4, true},
     {DType::int64, "int64", 8, false},
     {DType::float16, "float16", 2, true},
@@ -35,6 +35,16 @@ constexpr std::array<DTypeFacts, 13> dtypes{{
     {DType::uint16, "uint16", 2, false},
     {DType::uint32, "uint32", 4, false},
     {DType::uint64, "uint64", 8, false},
+    {DType::float8_e4m3fn, "float8_e4m3fn", 1, false},
+    {DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1, false},
+    {DType::float8_e5m2, "float8_e5m2", 1, false},
+    {DType::float8_e5m2fnuz, "float8_e5m2fnuz", 1, false},
+    {DType::uint4, "uint4", 1, false},
+    {DType::int4, "int4", 1, false},
+    {DType::float4_e2m1fn, "float4_e2m1fn", 1, false},
+    {DType::float8_e8m0fnu, "float8_e8m0fnu", 1, false},
+    {DType::uint2, "uint2", 1, false},
+    {DType::int2, "int2", 1, false},
 }};
 
 constexpr std::size_t host_alignment = 128;  // The most that precompiled kernels assume.
@@ -45,7 +55,7 @@ const DTypeFacts& facts_of(DType dtype) {
   }
   throw Error({.code = ErrorCode::unsupported,
                .cause = concat("element type ", static_cast<int>(dtype), " is not supported"),
-               .mend = "use a floating-point type of 16 bits or more, an integer type or bool"});
+               .mend = "use a floating-point type, an integer type or bool"});
 }
 
 }  // namespace

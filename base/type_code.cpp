@@ -1,12 +1,13 @@
 #include "base/type_code.h"
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 
 namespace tandem {
 namespace {
 
 DType type_spelled(TypeCode code, TypeCode (*spell)(DType), ErrorCode refusal, const char* mend) {
-  if (const auto dtype = find_dtype([&](DType each) { return spell(each) == code; })) return *dtype;
+  if (const auto dtype = find_dtype([&](DType each) { return !is_narrow(each) && spell(each) == code; })) return *dtype;
   throw Error({.code = refusal,
                .cause = concat("Tandem has no element type of DLPack code ", static_cast<int>(code.kind), " with ",
                                code.lanes, " lanes of ", static_cast<int>(code.bits), " bits"),
@@ -17,6 +18,11 @@ DType type_spelled(TypeCode code, TypeCode (*spell)(DType), ErrorCode refusal, c
 
 TypeCode dlpack_code(DType dtype) {
   using enum DType;
+  if (is_narrow(dtype)) {
+    throw Error({.code = ErrorCode::unsupported,
+                 .cause = concat("a tensor of ", dtype, " cannot be handed over through DLPack"),
+                 .mend = "convert it in the model, with Cast"});
+  }
   const auto bits = static_cast<std::uint8_t>(8 * size_of(dtype));
   if (dtype == boolean) return {TypeCode::Kind::boolean, bits};
   if (dtype == bfloat16) return {TypeCode::Kind::bfloat, bits};

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/elements.h"
+#include "base/narrow_types.h"
 
 namespace tandem {
 namespace {
@@ -16,7 +17,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 std::vector<double> to_doubles(const Tensor& tensor) {
   std::vector<double> values;
-  with_elements(tensor, [&](auto elements) { values.assign(elements.begin(), elements.end()); });
+  with_elements(widened(tensor), [&](auto elements) { values.assign(elements.begin(), elements.end()); });
   return values;
 }
 

@@ -33,5 +33,5 @@ if(TANDEM_SANITIZE MATCHES "fuzzer")
   endforeach()
   target_compile_options(tandem_fuzzing PRIVATE -O1)
   target_compile_options(tandem_kernels PRIVATE -Wno-pass-failed)  # Instrumented loops cannot be vectorised.
-  set_property(SOURCE kernels/cpu/simd/routines.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+  set_property(SOURCE kernels/cpu/simd/routines.cpp kernels/cpu/simd/quantized.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
 endif()

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/elements.h"
+#include "base/narrow_types.h"
 
 namespace tandem {
 namespace {
@@ -17,6 +18,7 @@ Element read_element(const Json& value, DType dtype) {
   } else if constexpr (std::is_same_v<Element, std::uint64_t>) {
     return value.unsigned_integer();
   } else if constexpr (std::is_integral_v<Element>) {
+    if (is_narrow(dtype)) return static_cast<Element>(value.integer(range_of(dtype).lowest, range_of(dtype).highest));
     return static_cast<Element>(
         value.integer(std::numeric_limits<Element>::min(), std::numeric_limits<Element>::max()));
   } else if constexpr (std::is_same_v<Element, double>) {

@@ -5,6 +5,7 @@
 
 #include "base/layout.h"
 #include "base/limits.h"
+#include "base/narrow_types.h"
 #include "base/reals.h"
 #include "base/text.h"
 #include "base/type_code.h"
@@ -17,9 +18,9 @@ constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::size_t length_offset = magic.size() + 2;  // After the version.
 constexpr std::size_t data_alignment = 64;
 
-// Such as "f4". NumPy has no bfloat16.
+// Such as "f4". NumPy has no bfloat16, and no narrow types.
 std::string numpy_code(DType dtype) {
-  return dtype == DType::bfloat16 ? "" : concat(to_string(dtype).front(), size_of(dtype));
+  return dtype == DType::bfloat16 || is_narrow(dtype) ? "" : concat(to_string(dtype).front(), size_of(dtype));
 }
 
 struct Header {
@@ -166,7 +167,7 @@ void write_npy(FileTransaction& files, const std::string& path, const Tensor& te
   located([&] { return printable(path); },
           [&] {
             bytes_of(tensor);  // Refuses what is not in host memory.
-            stored = tensor.dtype() == DType::bfloat16 ? convert_reals(tensor, DType::float32) : tensor;
+            stored = tensor.dtype() == DType::bfloat16 ? convert_reals(tensor, DType::float32) : widened(tensor);
             data = bytes_of(stored);
             header = header_for(stored.type());
           });

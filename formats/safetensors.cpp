@@ -3,11 +3,13 @@
 #include <array>
 #include <tuple>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "base/type_code.h"
 #include "formats/files/file_kinds.h"
 #include "formats/files/raw_bytes.h"
 #include "formats/json.h"
+#include "formats/json_tensor.h"
 
 namespace tandem {
 namespace {
@@ -18,6 +20,10 @@ constexpr std::size_t tensors_alignment = 64;
 // Such as "F32".
 std::string safetensors_code(DType dtype) {
   if (dtype == DType::boolean) return "BOOL";
+  if (dtype == DType::float8_e4m3fn) return "F8_E4M3";
+  if (dtype == DType::float8_e5m2) return "F8_E5M2";
+  if (dtype == DType::float8_e8m0fnu) return "F8_E8M0";
+  if (is_narrow(dtype)) return "";
   const char* kind = dtype == DType::bfloat16          ? "BF"
                      : is_floating(dtype)              ? "F"
                      : to_string(dtype).front() == 'u' ? "U"
@@ -26,10 +32,23 @@ std::string safetensors_code(DType dtype) {
 }
 
 DType dtype_named(std::string_view name) {
-  if (const auto known = find_dtype([&](DType dtype) { return safetensors_code(dtype) == name; })) return *known;
+  if (const auto known = find_dtype([&](DType dtype) { return !name.empty() && safetensors_code(dtype) == name; }))
+    return *known;
   throw Error({.code = ErrorCode::unsupported,
                .cause = concat("the element type ", quote(name), " is not supported"),
-               .mend = "save it as a floating-point type of 16 bits or more, an integer type or bool"});
+               .mend = "save it as a floating-point type, an integer type or bool"});
+}
+
+// A type that the format lacks is stored as packed bytes. Its name and its shape are then in the metadata, under the
+// tensor's name after this.
+constexpr std::string_view packed_prefix = "tandem.packed:";
+
+TensorType packed_type(const Json& description) {
+  const auto parsed = description.blame([&] { return Json::parse(description.text()); });
+  TensorType type{read_dtype(*parsed)};
+  for (const Json& size : parsed->at("shape").items()) type.shape.push_back(size.integer(0));
+  if (is_narrow(type.dtype)) return type;
+  throw description.error(concat(type.dtype, " is never packed"), "compile the model again");
 }
 
 }  // namespace
@@ -61,6 +80,12 @@ void SafetensorsFile::read_header() {
     located([&] { return concat("tensor ", quote(member.key())); }, [&] { file_.slice(entry.offset, entry.length); });
     entries_.emplace(member.key(), std::move(entry));
   }
+  const Json* metadata = header->find(safetensors_metadata);
+  for (auto& [name, entry] : entries_) {
+    const Json* description =
+        metadata != nullptr && metadata->is(Json::Kind::object) ? metadata->find(concat(packed_prefix, name)) : nullptr;
+    if (description != nullptr) entry.packed = packed_type(*description);
+  }
   refuse_overlaps();
 }
 
@@ -84,7 +109,10 @@ Tensor SafetensorsFile::find(const std::string& name) const {
   if (found == entries_.end()) return {};
   const Entry& entry = found->second;
   return located([&] { return concat(name_, ", tensor ", quote(name)); },
-                 [&] { return file_.tensor({dtype_named(entry.dtype), entry.shape}, entry.offset, entry.length); });
+                 [&] {
+                   if (entry.packed) return unpack_bits(*entry.packed, file_.slice(entry.offset, entry.length));
+                   return file_.tensor({dtype_named(entry.dtype), entry.shape}, entry.offset, entry.length);
+                 });
 }
 
 SafetensorsContent::SafetensorsContent(std::vector<std::pair<std::string, Tensor>> tensors)
@@ -92,6 +120,15 @@ SafetensorsContent::SafetensorsContent(std::vector<std::pair<std::string, Tensor
   // The format allows no gaps, so the widest elements go first.
   std::ranges::stable_sort(tensors_, std::greater(), [](const auto& named) { return size_of(named.second.dtype()); });
   std::vector<std::string> entries;
+  std::vector<std::string> packed;
+  for (auto& [name, tensor] : tensors_) {
+    if (!safetensors_code(tensor.dtype()).empty()) continue;
+    const std::string type = concat(R"({"dtype":")", tensor.dtype(), R"(","shape":)", tensor.shape(), '}');
+    packed.push_back(concat(json_string(concat(packed_prefix, name)), ':', json_string(type)));
+    tensor = pack_bits(tensor);
+  }
+  if (!packed.empty())
+    entries.push_back(concat(json_string(std::string(safetensors_metadata)), ":{", join(packed, ","), '}'));
   std::size_t offset = 0;
   for (const auto& [name, tensor] : tensors_) {
     const std::string dtype = safetensors_code(tensor.dtype());

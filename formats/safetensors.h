@@ -4,6 +4,7 @@
 #include <tandem/tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -34,6 +35,7 @@ class SafetensorsFile {
     Shape shape;
     std::uint64_t offset;
     std::uint64_t length;
+    std::optional<TensorType> packed = {};
   };
 
   void read_header();

@@ -12,12 +12,12 @@ double flops_of(const Call& call) {
     return static_cast<double>(shape[axis < 0 ? std::ssize(shape) + axis : axis]);
   };
   const double results = count(call.outputs[0]);
-  if (call.is("Conv")) return 2 * results * count(call.inputs[1]) / size(1, 0);
+  if (call.is("Conv") || call.is("ConvInteger")) return 2 * results * count(call.inputs[1]) / size(1, 0);
   if (call.is("ConvTranspose")) return 2 * count(call.inputs[0]) * count(call.inputs[1]) / std::max(1.0, size(1, 0));
-  if (call.is("MatMul")) return 2 * results * size(0, -1);
+  if (call.op->name.find("MatMul") != std::string::npos) return 2 * results * size(0, -1);
   if (call.is("Gemm")) return 2 * results * size(0, call.attrs.flag("transA") ? 0 : 1);
   if (call.is("DotProductAttention")) return 2 * (count(call.inputs[0]) + results) * size(1, 2);
-  return call.op->name.starts_with("Gather") ? results : std::max(results, count(call.inputs[0]));
+  return call.op->name.find("Gather") != std::string::npos ? results : std::max(results, count(call.inputs[0]));
 }
 
 }  // namespace tandem

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/inputs.h"
 
@@ -64,15 +65,19 @@ Dependencies Graph::dependencies() const {
   return earlier;
 }
 
-std::vector<bool> Graph::foldable_nodes() const {
+std::vector<bool> Graph::foldable_nodes(bool with_quantized_weights) const {
   const std::vector<int> producer = producers();
   std::vector<bool> foldable;
   const auto is_known = [&](ValueId input) {
     return input == no_value || (producer[input] == no_node ? bool(values[input].constant) : foldable[producer[input]]);
   };
+  const auto widens_weights = [&](const Node& node) {
+    const Tensor& codes = values[node.inputs.front()].constant;
+    return producer[node.inputs.front()] != no_node || is_quantized_weight(codes.type());
+  };
   for (const Node& node : nodes) {
-    foldable.push_back(!node.op->own_kernel &&
-                       (node.op->reads_only_types || std::ranges::all_of(node.inputs, is_known)));
+    const bool stays = node.op->own_kernel || (!with_quantized_weights && node.dequantizes() && widens_weights(node));
+    foldable.push_back(!stays && (node.op->reads_only_types || std::ranges::all_of(node.inputs, is_known)));
   }
   return foldable;
 }

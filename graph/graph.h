@@ -36,6 +36,8 @@ struct Node {
   std::string module = {};  // See graph/modules.h.
 
   bool is_copy() const { return op->name == "Copy"; }
+  bool dequantizes() const { return op->name == "DequantizeLinear" || op->name == "com.microsoft.DequantizeLinear"; }
+  bool quantizes() const { return op->name.ends_with("QuantizeLinear"); }
 };
 
 // What a stage was given in a sample run.
@@ -79,8 +81,9 @@ struct Graph {
   // For each node, those that write its inputs.
   Dependencies dependencies() const;
 
-  // For each node, whether it is computed from constants and shapes alone.
-  std::vector<bool> foldable_nodes() const;
+  // For each node, whether it is computed from constants and shapes alone. What is computed from a quantised weight
+  // is left to the run, and counts only if asked for.
+  std::vector<bool> foldable_nodes(bool with_quantized_weights = false) const;
 
   // "a" waits for "b" waits for "a"
   std::string describe_cycle(const std::vector<int>& cycle) const;

@@ -133,9 +133,12 @@ struct Operator {
   bool takes_absent = false;  // Sees absent inputs as left out. With any other operator, they make the outputs absent.
   bool internal = false;      // Made by passes and expansions; not allowed in a file.
   bool custom = false;        // The caller's: its own_kernel is for the CPU, and it takes any attributes.
+  bool takes_narrow = false;  // Its kernels know the types of base/narrow_types.h. So does every view.
+  bool widens_weights = false;  // It is not folded if input 0 is a quantised weight, which is to stay small.
+  bool has_parameters = false;  // No rule or Target looks at the elements of any input but the first.
 };
 
-inline bool Call::is(std::string_view op_name) const { return op->name == op_name; }
+inline bool Call::is(std::string_view op_name) const { return op->name == op_name && !op->custom; }
 
 // Every built-in operator, sorted by name. Those that are `internal`, and When, Either, Log2, Log10 and Copy,
 // are not ONNX's. The planner itself knows two:

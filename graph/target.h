@@ -55,6 +55,7 @@ struct Packed {
   std::string form;  // Equal sources and form must mean equal bytes: it names the transform and all its parameters.
   std::size_t bytes = 0;
   std::function<void(std::span<const Tensor> sources, std::byte* packed)> fill;
+  bool ignores_shapes = false;  // Of its sources. So a constant and a reshaped view of it are stored once.
 };
 
 struct KernelChoice {

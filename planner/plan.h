@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "graph/target.h"
@@ -108,6 +109,9 @@ struct Transfer {
   bool of_weight = false;  // It brings a streamed weight into the arena.
 };
 
+// Equal for sources that give the same bytes in one form.
+using SourceKey = std::tuple<const std::byte*, DType, Shape>;
+
 // A constant as a device holds it.
 struct Weight {
   std::string name = {};
@@ -118,6 +122,14 @@ struct Weight {
   Variable variable = no_variable;
 
   DeviceId home() const { return streamed ? host_device : device; }
+
+  std::vector<SourceKey> source_keys() const {
+    std::vector<SourceKey> keys;
+    for (const Tensor& source : sources) {
+      keys.emplace_back(source.data(), source.dtype(), packing.ignores_shapes ? Shape{source.count()} : source.shape());
+    }
+    return keys;
+  }
 };
 
 struct Arena {

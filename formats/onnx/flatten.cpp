@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/onnx/dequantizers.h"
 #include "formats/onnx/node_proto.h"
 #include "formats/onnx/unique_names.h"
 #include "formats/onnx/upgrade.h"
@@ -71,6 +72,7 @@ class Flattener {
     Scope scope{&proto.opset_import()};
     for (const auto& input : graph.input()) declare(scope, input.name());
     add_graph(graph, scope);
+    copy_shared_dequantizers(model_, names_);
   }
 
  private:

@@ -25,9 +25,9 @@ const Family* family_of(const std::string& op) {
        "sequences and optional values are not supported",
        "export the model with plain tensors"},
       {{"String*", "RegexFullMatch", "TfIdfVectorizer"}, "strings are not supported", "tokenise outside the model"},
-      {{"*[Qq]uantize*", "*QLinear*", "*Integer*", "*NBits", "*.QGemm", "*.QAttention"},
-       "quantised operators are not supported",
-       "use the model from before it was quantised"},
+      {{"*.QAttention", "*.QEmbedLayerNormalization", "*.QOrdered*"},
+       "quantised fused layers are not supported",
+       "quantise the model without optimising it first"},
       {{"ai.onnx.*training.*"}, "training is not supported", "export the model in evaluation mode"},
   });
   const auto matches = [&](const char* glob) { return fnmatch(glob, op.c_str(), 0) == 0; };

@@ -8,6 +8,7 @@
 
 #include "base/elements.h"
 #include "base/limits.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "formats/files/model_folder.h"
 #include "formats/files/raw_bytes.h"
@@ -83,6 +84,12 @@ DType dtype_from_onnx(int code) {
 
 Tensor TensorProtoReader::take(TensorProto& proto) {
   const TensorType type{dtype_from_onnx(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
+  if (bits_of(type.dtype) >= 8) return take_as(proto, type);
+  const Tensor packed = take_as(proto, {DType::uint8, {static_cast<std::int64_t>(packed_bytes(type))}});
+  return unpack_bits(type, bytes_of(packed));
+}
+
+Tensor TensorProtoReader::take_as(TensorProto& proto, const TensorType& type) {
   if (proto.data_location() == TensorProto::EXTERNAL) return map_external(proto, type);
   if (proto.raw_data().empty()) return from_typed_field(proto, type);
   if (const std::optional<std::string_view> filed = raw_data_.find(proto.raw_data())) {

@@ -32,6 +32,7 @@ class TensorProtoReader {
   bool has_read_external_data() const { return !external_files_.empty(); }
 
  private:
+  Tensor take_as(ONNX_NAMESPACE::TensorProto& proto, const TensorType& type);
   Tensor map_external(const ONNX_NAMESPACE::TensorProto& proto, const TensorType& type);
   Tensor take_from(const MappedFile& file, const TensorType& type, std::uint64_t offset, std::uint64_t length);
   const MappedFile& external_file(const std::string& path);

@@ -8,13 +8,17 @@ namespace tandem::ops {
 
 // The families, each in the file of its name.
 std::vector<Operator> attention_operators();
+std::vector<Operator> block_quantization_operators();
 std::vector<Operator> branch_operators();
 std::vector<Operator> einsum_operators();
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> gather_operators();
 std::vector<Operator> indexing_operators();
+std::vector<Operator> integer_operators();
+std::vector<Operator> linear_quantization_operators();
 std::vector<Operator> matrix_operators();
 std::vector<Operator> normalization_operators();
+std::vector<Operator> qlinear_operators();
 std::vector<Operator> range_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> resize_operators();
@@ -36,6 +40,8 @@ AttributeSpec real(std::string name, float default_value);
 AttributeSpec text(std::string name, std::string default_value);
 AttributeSpec optional(std::string name, AttributeKind kind);
 AttributeSpec required(std::string name, AttributeKind kind);
+
+std::vector<AttributeSpec> convolution_attributes();
 
 // The element types that an input may have.
 enum class TypeConstraint { floating, signed_number, number, index, boolean, any };

@@ -32,10 +32,21 @@ enum class DType {
   uint32 = 12,
   uint64 = 13,
   bfloat16 = 16,
+  // These hold quantised numbers. Each element takes a byte: an integer as int8 or uint8 would, and a real as its bits.
+  float8_e4m3fn = 17,
+  float8_e4m3fnuz = 18,
+  float8_e5m2 = 19,
+  float8_e5m2fnuz = 20,
+  uint4 = 21,
+  int4 = 22,
+  float4_e2m1fn = 23,
+  float8_e8m0fnu = 24,
+  uint2 = 25,
+  int2 = 26,
 };
 
 TANDEM_API std::size_t size_of(DType dtype);
-TANDEM_API bool is_floating(DType dtype);
+TANDEM_API bool is_floating(DType dtype);             // Of 16 bits or more.
 TANDEM_API std::string to_string(DType dtype);        // "float32", "bool"
 TANDEM_API DType parse_dtype(std::string_view name);  // The inverse, in any letter case.
 

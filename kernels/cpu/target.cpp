@@ -4,6 +4,7 @@
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/portable.h"
+#include "kernels/cpu/quantized/quantized.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/portable/passes/plan.h"
 #include "kernels/store_reals.h"
@@ -12,9 +13,11 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {tiled::choose_pipeline, tiled::choose_winograd,     tiled::choose_product,
-                                     tiled::choose_gathered, tiled::choose_affine,       tiled::choose_attention,
-                                     tiled::choose_rowwise,  tiled::choose_depthwise_1d, tiled::choose_rotation};
+constexpr std::array own_families = {
+    quantized::choose_integer, quantized::choose_blocks,   quantized::choose_dynamic_quantization,
+    tiled::choose_pipeline,    tiled::choose_winograd,     tiled::choose_product,
+    tiled::choose_gathered,    tiled::choose_affine,       tiled::choose_attention,
+    tiled::choose_rowwise,     tiled::choose_depthwise_1d, tiled::choose_rotation};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection};
 
 // The call as it will be once the planner has retyped it.
@@ -51,13 +54,16 @@ class HostTarget final : public Target {
 
   bool keeps_whole(const Call& given) const override {
     const Call call = in_single_precision(given);
-    return (tuning_.routines != nullptr && (tiled::keeps_attention(call) || tiled::keeps_rotation(call))) ||
+    return (tuning_.routines != nullptr &&
+            (tiled::keeps_attention(call) || tiled::keeps_rotation(call) || quantized::keeps_integer(call) ||
+             quantized::keeps_blocks(call) || call.is("DynamicQuantizeLinear"))) ||
            choose_convolution({call}, tuning_.threads);
   }
 
   bool fuses(const Group& group) const override {
     if (tuning_.routines != nullptr) {
       if (tiled::is_rowwise(group.front())) return false;
+      if (quantized::fuses_integer(group) || quantized::fuses_blocks(group)) return true;
       if (tiled::fuses_pipeline(group, tuning_) || tiled::fuses_product(group, tuning_) ||
           tiled::fuses_affine(group, tuning_))
         return true;

@@ -1,6 +1,7 @@
 // The operations of the elementwise kernel, and their arithmetic.
 #pragma once
 
+#include "base/minifloat.h"
 #include "kernels/portable/arithmetic.h"
 
 namespace tandem::portable {
@@ -24,6 +25,7 @@ enum class Opcode : std::uint8_t {
   prelu,
   sign,
   where,
+  dequantize,  // (a - c) * b
   // These give 0 or 1.
   is_zero,
   equal,
@@ -49,7 +51,15 @@ enum class Opcode : std::uint8_t {
   hard_swish,
   reciprocal,
   sqrt,
+  add_dequantized,  // a + (b - beta) * alpha
+  quantize,         // a / b, rounded, plus c, within alpha and beta.
+  bit_field,        // The bits of a from bit b on, under the mask alpha.
+  wrap,             // The whole part of a, modulo alpha + 1, from beta upwards.
   // For reals, and slow.
+  from_minifloat,  // These four have the type in alpha.
+  dequantize_minifloat,
+  to_minifloat,        // Beta has 1 to saturate, plus twice the Rounding.
+  quantize_minifloat,  // The same of a / b + c.
   sigmoid,
   elu,  // Times beta.
   softplus,
@@ -71,12 +81,42 @@ enum class Opcode : std::uint8_t {
 
 // Whether it costs as much as many additions.
 constexpr bool is_slow(Opcode opcode) {
-  return opcode >= Opcode::sigmoid || (opcode >= Opcode::power && opcode <= Opcode::floored_remainder);
+  return opcode >= Opcode::from_minifloat || (opcode >= Opcode::power && opcode <= Opcode::floored_remainder);
+}
+
+// Drops the fraction. Gives 0 for what an int cannot hold.
+template <class T>
+TANDEM_PORTABLE int as_int(T a) {
+  return static_cast<int>(std::fabs(a) < T{0x1p31} ? a : 0);
 }
 
 template <class T>
-[[gnu::always_inline]] TANDEM_PORTABLE inline T apply_to_real(Opcode opcode, T a, T alpha, T beta) {
+[[gnu::always_inline]] TANDEM_PORTABLE inline T apply_to_real(Opcode opcode, T a, T b, T c, T alpha, T beta) {
   switch (opcode) {
+    case Opcode::add_dequantized:
+      return a + (b - beta) * alpha;
+    case Opcode::quantize: {
+      const T code = nearest_integer(a / b) + c;
+      return code > alpha ? (code < beta ? code : beta) : alpha;
+    }
+    case Opcode::bit_field:
+      return static_cast<T>(as_int(a) >> as_int(b) & as_int(alpha));
+    case Opcode::wrap:
+      return static_cast<T>((as_int(a) - as_int(beta)) & as_int(alpha)) + beta;
+    case Opcode::from_minifloat:
+    case Opcode::dequantize_minifloat: {
+      const T value = from_minifloat(static_cast<DType>(as_int(alpha)), as_int(a));
+      return opcode == Opcode::from_minifloat ? value : (value - c) * b;
+    }
+    case Opcode::to_minifloat:
+    case Opcode::quantize_minifloat: {
+      const auto dtype = static_cast<DType>(as_int(alpha));
+      const auto value = static_cast<float>(opcode == Opcode::to_minifloat ? a : c == 0 ? a / b : a / b + c);
+      const bool saturates = as_int(beta) % 2 != 0;
+      return static_cast<T>(dtype == DType::float8_e8m0fnu
+                                ? to_exponent(value, saturates, static_cast<Rounding>(as_int(beta) / 2))
+                                : to_minifloat(dtype, value, saturates));
+    }
     case Opcode::affine:
       return alpha * a + beta;
     case Opcode::is_nan:
@@ -176,6 +216,8 @@ template <class T>
       return a > 0 ? T{1} : is_negative(a) ? negate(T{1}) : a;
     case Opcode::where:
       return a != 0 ? b : c;
+    case Opcode::dequantize:
+      return multiply(subtract(a, c), b);
     case Opcode::is_zero:
       return a == 0 ? T{1} : T{0};
     case Opcode::equal:
@@ -194,7 +236,7 @@ template <class T>
       return truncated_remainder(a, b);
     default:
       if constexpr (std::is_floating_point_v<T>) {
-        return apply_to_real<T>(opcode, a, alpha, beta);
+        return apply_to_real<T>(opcode, a, b, c, alpha, beta);
       } else {
         return opcode == Opcode::floored_remainder ? floored_remainder(a, b) : a;
       }

@@ -45,7 +45,7 @@ std::vector<int> crossing_values(const Graph& graph, const std::vector<bool>& fo
 }  // namespace
 
 std::vector<std::size_t> cut_points(const Graph& graph, const Plan& fused) {
-  const std::vector<bool> folded = graph.foldable_nodes();
+  const std::vector<bool> folded = graph.foldable_nodes(true);
   Crossings groups(graph.nodes.size());
   std::vector<bool> computes(graph.nodes.size());
   for (const PlannedKernel& kernel : fused.kernels) {

@@ -41,6 +41,8 @@ class Placer {
 
   std::vector<NodePlacement> decide(const AutoChoices& choices = {}) && {
     bind();
+    std::vector<bool> is_free;
+    for (int index = 0; index < count(); ++index) is_free.push_back(is_open(index));
     for (int index = 0; index < static_cast<int>(choices.size()); ++index) {
       if (!choices[index]) continue;
       if (is_open(index)) nodes_[index] = *choices[index];
@@ -48,6 +50,7 @@ class Placer {
     }
     const DeviceId fallback = options_.device.value_or(graph_.fallback_device.value_or(host_device));
     for (int index = 0; index < count(); ++index) settle(index, fallback, "fallback device", false);
+    keep_links_quantized(is_free);
     return std::move(nodes_);
   }
 
@@ -115,6 +118,32 @@ class Placer {
       }
       if (served == by_name.end() || !is_open(index)) continue;
       nodes_[index] = {nodes_[served->second].device, concat("part of ", quote(served->first))};
+    }
+  }
+
+  // Quantising happens where the reals are made, and dequantising where they are read, so that only codes are copied.
+  void keep_links_quantized(const std::vector<bool>& is_free) {
+    const std::vector<int> producers = graph_.producers();
+    const auto follow = [&](int index, DeviceId device, std::string_view role) {
+      if (is_free[index] && nodes_[index].device != device)
+        nodes_[index] = {device, concat("with its ", role, ", so that only codes are copied")};
+    };
+    for (int index = 0; index < count(); ++index) {
+      const Node& node = graph_.nodes[index];
+      const int source = node.quantizes() && !node.op->custom ? producers[node.inputs.front()] : no_node;
+      if (source != no_node && !nodes_[source].folded && !graph_.nodes[source].dequantizes())
+        follow(index, nodes_[source].device, "input");
+    }
+    std::vector<std::set<DeviceId>> readers(nodes_.size());
+    for (int index = count(); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      if (node.dequantizes() && !node.op->custom && readers[index].size() == 1) {
+        follow(index, *readers[index].begin(), "reader");
+      }
+      for (const ValueId input : node.inputs) {
+        if (input == no_value || producers[input] == no_node || nodes_[index].folded || node.is_copy()) continue;
+        readers[producers[input]].insert(nodes_[index].device);
+      }
     }
   }
 

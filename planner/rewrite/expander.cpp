@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/narrow_types.h"
 #include "base/reals.h"
 #include "base/text.h"
 #include "planner/rewrite/attention_padding.h"
@@ -17,6 +18,13 @@ bool has_shape_inputs(const Call& call) {
 }
 
 bool is_weight(const Operand& operand) { return is_floating(operand.dtype()) && operand.constant.count() > 1; }
+
+void refuse_narrow_inputs(const Call& call) {
+  const auto narrow = std::ranges::find_if(call.inputs, is_narrow, &Operand::dtype);
+  if (narrow == call.inputs.end() || call.op->takes_narrow || call.op->view || call.op->own_kernel) return;
+  throw Error({.cause = concat(call.op->name, " cannot compute with ", narrow->dtype()),
+               .mend = "convert it first, with DequantizeLinear or Cast"});
+}
 
 // What a call has become, as the facts of a rule.
 struct Outcome {
@@ -68,7 +76,7 @@ std::vector<Operand> Expander::expand_and_trace(Call call) {
   Group calls{call, {.op = call.op}};
   for (const Operand& input : call.inputs) calls[1].inputs.push_back(graph_.unrounded_of(input));
   if (std::ranges::none_of(calls[1].inputs, &Operand::operator bool)) calls.pop_back();
-  Fingerprint key = Fingerprint::of("expand", origin_.device, origin_.defers, origin_.defers_input);
+  Fingerprint key = Fingerprint::of("expand", origin_.device, origin_.defers, origin_.defers_input, origin_.is_folded);
   if (call.op->own_kernel) key << origin_.node;
 
   // Exporters repeat their arithmetic on shapes in each layer.
@@ -81,11 +89,12 @@ std::vector<Operand> Expander::expand_and_trace(Call call) {
   has_read_weights_ = false;
   std::vector<Operand> results = begin(std::move(call));
   Outcome outcome = outcome_of(graph_, calls[0].inputs, first_node, results);
-  const auto again = [origin = Origin{origin_.node, origin_.device, {}, origin_.defers, origin_.defers_input},
-                      folding = Folding{folding_.targets, folding_.evaluate, folding_.limit.unused(), folding_.cache},
-                      lengths_vary = graph_.lengths_vary](Group group) {
-    return expand_again(std::move(group), origin, folding, lengths_vary);
-  };
+  const auto again =
+      [origin = Origin{origin_.node, origin_.device, {}, origin_.defers, origin_.defers_input, origin_.is_folded},
+       folding = Folding{folding_.targets, folding_.evaluate, folding_.limit.unused(), folding_.cache},
+       lengths_vary = graph_.lengths_vary](Group group) {
+        return expand_again(std::move(group), origin, folding, lengths_vary);
+      };
   const std::span<const Variable> variables =
       tracer.trace({.key = key, .sees_outputs = false, .sees_weights = has_read_weights_ || may_fold}, calls,
                    std::move(outcome.facts), again);
@@ -179,6 +188,7 @@ std::vector<Operand> Expander::apply(Call call) {
   if (call.op->expand) {
     if (auto results = call.op->expand(call, *this)) return std::move(*results);
   }
+  refuse_narrow_inputs(call);
   const std::vector<TensorType> types = call.op->infer(call);
   bool has_elements = false;
   for (std::size_t i = 0; i < call.outputs.size(); ++i) {
@@ -187,10 +197,12 @@ std::vector<Operand> Expander::apply(Call call) {
     call.outputs[i] = make_value(types[i]);
   }
   const auto target = [&]() -> const Target& { return (*folding_.targets)(origin_.device); };
-  const bool known =
-      !call.op->own_kernel && std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
+  const bool stays_small = call.op->widens_weights && !origin_.is_folded && is_quantized_weight(call.inputs[0].type);
+  const bool known = !call.op->own_kernel && !stays_small &&
+                     std::ranges::all_of(call.inputs, [](const Operand& in) { return !in || in.constant; });
   if (has_elements && call.op->decompose && (known || !keeps_whole(graph_, target(), call))) {
     if (!known) graph_.fallbacks.add(note_on_parts(graph_, target(), call), origin_.node);
+    has_read_weights_ |= call.op->has_parameters;
     return call.op->decompose(call, *this);
   }
   if (has_elements && known && folds_in_float32(call)) return fold_in_float32(std::move(call));

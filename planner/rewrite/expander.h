@@ -31,6 +31,7 @@ class Expander final : Expansion {
     std::string_view name = {};
     bool defers = false;        // What it makes for each set of shapes is computed in each run. See at_run_time.
     bool defers_input = false;  // So is what it makes of its first input, if that is constant.
+    bool is_folded = false;     // By its placement, so all of it must be.
   };
 
   Expander(TypedGraph& graph, const Folding& folding) : graph_(graph), folding_(folding) {}

@@ -14,7 +14,7 @@ Ints window_sizes_of(const Call& call) {
   const auto from_axis = [&](std::size_t input, std::ptrdiff_t axis) {
     return Ints(call.inputs[input].shape().begin() + axis, call.inputs[input].shape().end());
   };
-  if (call.is("Conv")) return from_axis(1, 2);
+  if (call.is("Conv") || call.is("ConvInteger")) return from_axis(1, 2);
   if (call.is("OverlapAdd")) return from_axis(0, call.outputs[0].rank() + 1);
   if (call.is("PaddedNonMaxSuppression")) return from_axis(1, 2);  // Each box that is kept meets every other.
   return call.attrs.has("kernel_shape") ? call.attrs.integers("kernel_shape") : Ints();

@@ -66,7 +66,8 @@ class Specializer {
     std::vector<Operand> results(node.outputs.size());
     if (node.op->takes_absent || std::ranges::none_of(node.inputs, [&](ValueId id) { return is_absent(id); })) {
       const bool defers = defers_ && !placed.folded;
-      const Expander::Origin origin{index, placed.device, node.name, defers, defers && resizes_first_input(node)};
+      const Expander::Origin origin{index,        placed.device, node.name, defers, defers && resizes_first_input(node),
+                                    placed.folded};
       results = located([&] { return graph_.locate(node); }, [&] { return expander_.expand(call_of(index), origin); });
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {

@@ -141,10 +141,10 @@ int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<
 }
 
 int TaskBuilder::store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables) {
-  const auto [entry, is_new] = weights_.try_emplace({packing.sources, packing.form, device, variables.weight});
-  if (!is_new) return entry->second;
   Weight weight{graph_.values[packing.sources.at(0)].name, device, {}, packing, false, variables.weight};
   for (const ValueId source : packing.sources) weight.sources.push_back(graph_.values[source].operand.constant);
+  const auto [entry, is_new] = weights_.try_emplace({weight.source_keys(), packing.form, device, variables.weight});
+  if (!is_new) return entry->second;
   entry->second = add_buffer({.device = device,
                               .bytes = packing.bytes,
                               .space = Space::weight,

@@ -93,10 +93,11 @@ Extent extent_of(const Shape& shape, std::size_t element_bytes, const Layout& la
 }
 
 Packed packing_of(const TensorType& type, const Read& read, DeviceId device) {
-  Packed packing{.sources = {read.value}, .form = "as given", .bytes = type.bytes()};
+  Packed packing{.sources = {read.value}, .form = "as given", .bytes = type.bytes(), .ignores_shapes = true};
   // The host reads a constant where it was loaded, which is aligned only for its elements.
   if (!same_layout(type.shape, read.strides, row_major(type.shape)) || (device.is_host() && read.alignment > 1)) {
     packing.form = concat("strides ", read.strides);
+    packing.ignores_shapes = false;
     packing.fill = [strides = read.strides](std::span<const Tensor> sources, std::byte* packed) {
       copy_strided(sources[0].type(), sources[0].data(), row_major(sources[0].shape()), packed, strides);
     };

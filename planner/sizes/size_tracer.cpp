@@ -27,6 +27,7 @@ std::optional<Fingerprint> identity_of(const Fact& fact) {
 
 bool is_weight(const Call& call, int input) {
   const Tensor& constant = call.inputs[input].constant;
+  if (call.op->has_parameters && input > 0) return true;
   return is_floating(constant.dtype()) && constant.count() > 1 && std::ranges::count(call.op->shape_inputs, input) == 0;
 }
 

@@ -1,5 +1,6 @@
 // The element type of each operator's outputs. Most have that of input 0.
 
+#include <map>
 #include <set>
 
 #include "planner/symbolic/value_info.h"
@@ -13,9 +14,35 @@ DType dtype_with_code(std::int64_t code) {
   return dtype;
 }
 
+// Nothing for an operator that has no part in quantisation, or that keeps the type of input 0.
+std::optional<DType> dtype_of_quantized(const InferenceContext& context) {
+  // The input whose type the output has: a zero point's, or a scale's.
+  static const std::map<std::string_view, std::size_t> likes{{"QLinearConv", 7},
+                                                             {"QLinearMatMul", 7},
+                                                             {"com.microsoft.GatherBlockQuantized", 2},
+                                                             {"com.microsoft.MatMulIntegerToFloat", 3},
+                                                             {"com.microsoft.QLinearConcat", 1},
+                                                             {"com.microsoft.QLinearWhere", 8}};
+  const std::string& name = context.node.op->name;
+  if (likes.contains(name)) return context.dtype(likes.at(name));
+  if (context.is("ConvInteger") || context.is("MatMulInteger")) return DType::int32;
+  if (context.is("DynamicQuantizeLinear")) return context.output == 1 ? DType::float32 : DType::uint8;
+  if (context.is("com.microsoft.QGemm")) return context.has(7) ? context.dtype(context.has(8) ? 8 : 0) : DType::float32;
+  if (name.starts_with("com.microsoft.QLinear")) {
+    const std::size_t zero = context.is("com.microsoft.QLinearConv") ? 7 : context.node.op->inputs.max - 1;
+    return context.dtype(context.has(zero) ? zero : 0);
+  }
+  if (!context.node.quantizes() && !context.node.dequantizes()) return std::nullopt;
+  if (context.attrs().has("output_dtype") && context.attrs().flag("output_dtype"))
+    return dtype_with_code(context.attrs().integer("output_dtype"));
+  if (context.node.quantizes()) return context.has(2) ? context.dtype(2) : DType::uint8;
+  return is_floating(context.dtype(1)) ? context.dtype(1) : DType::float32;
+}
+
 }  // namespace
 
 DType dtype_of_output(const InferenceContext& context) {
+  if (const std::optional<DType> quantized = dtype_of_quantized(context)) return *quantized;
   static const std::set<std::string_view> predicates{"Equal", "Greater", "GreaterOrEqual", "IsInf",
                                                      "IsNaN", "Less",    "LessOrEqual"};
   static const std::set<std::string_view> counting{"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"};

@@ -335,7 +335,7 @@ Sizes pool(const InferenceContext& context) {
 Sizes convolution(const InferenceContext& context) {
   const Sizes input = context.shape_of_rank(0, context.rank(context.info(1).shape ? 1 : 0));
   const Sizes weights = context.shape_of_rank(1, input.size());
-  const Size channels = context.is("Conv") ? weights.at(0) : weights.at(1) * context.attrs().integer("group");
+  const Size channels = !context.is("ConvTranspose") ? weights.at(0) : weights.at(1) * context.attrs().integer("group");
   const std::optional<Ints> kernel = fixed_sizes(joined({1, 1}, rest_of(weights, 2)));
   return joined({input[0], channels}, kernel ? slid_sizes(context, input, *kernel) : Sizes(input.size() - 2));
 }
@@ -382,6 +382,19 @@ Sizes attention(const InferenceContext& context) {
 
 using Rule = Sizes (*)(const InferenceContext&);
 
+// `rule` for the two tensors of a QLinear operator, the second of which follows the first's scale and zero point.
+template <Rule rule>
+Sizes without_scales(const InferenceContext& context) {
+  if (context.attrs().has("channels_last") && context.attrs().flag("channels_last")) throw Unproved();
+  return rule({context.node, {context.inputs.at(0), context.inputs.at(3)}});
+}
+
+Sizes product_with_blocks(const InferenceContext& context) {
+  const bool is_transposed = !context.attrs().has("transB") || context.attrs().flag("transB");
+  return joined(part_of(context.shape(0), 0, std::max(context.rank(0) - 1, 0)),
+                {context.attrs().integer(is_transposed ? "N" : "K")});
+}
+
 std::map<std::string_view, Rule> shape_rules() {
   std::map<std::string_view, Rule> rules{
       {"ArgMax", arg_extremum},
@@ -391,7 +404,10 @@ std::map<std::string_view, Rule> shape_rules() {
       {"Concat", concatenate},
       {"ConstantOfShape", [](const InferenceContext& context) { return context.elements(0); }},
       {"Conv", convolution},
+      {"ConvInteger", convolution},
       {"ConvTranspose", convolution},
+      {"DynamicQuantizeLinear",
+       [](const InferenceContext& context) { return context.output == 0 ? context.shape(0) : Sizes(); }},
       {"DepthToSpace", move_blocks},
       {"Einsum", einsum},
       {"Expand", [](const InferenceContext& context) { return broadcast(context.shape(0), context.elements(1)); }},
@@ -404,12 +420,15 @@ std::map<std::string_view, Rule> shape_rules() {
       {"GlobalMaxPool", global_pool},
       {"LayerNormalization", layer_normalization},
       {"MatMul", matmul},
+      {"MatMulInteger", matmul},
       {"MaxPool", pool},
       {"Mean", broadcast_inputs},
       {"NonMaxSuppression", [](const InferenceContext& /*context*/) { return Sizes{Size(), 3}; }},
       {"NonZero",
        [](const InferenceContext& context) { return Sizes{context.info(0).shape ? context.rank(0) : Size(), Size()}; }},
       {"Pad", pad},
+      {"QLinearConv", without_scales<convolution>},
+      {"QLinearMatMul", without_scales<matmul>},
       {"RMSNormalization", layer_normalization},
       {"Range", range},
       {"Reshape", reshape},
@@ -424,10 +443,37 @@ std::map<std::string_view, Rule> shape_rules() {
       {"TopK", top_k},
       {"Transpose", transpose},
       {"Unsqueeze", unsqueeze},
+      {"com.microsoft.DynamicQuantizeMatMul", matmul},
+      {"com.microsoft.MatMulBnb4", product_with_blocks},
+      {"com.microsoft.MatMulIntegerToFloat", matmul},
+      {"com.microsoft.MatMulNBits", product_with_blocks},
+      {"com.microsoft.QGemm", without_scales<gemm>},
+      {"com.microsoft.QLinearAdd", without_scales<broadcast_inputs>},
+      {"com.microsoft.QLinearGlobalAveragePool", without_scales<global_pool>},
+      {"com.microsoft.QLinearMul", without_scales<broadcast_inputs>},
   };
-  for (const char* name :
-       {"BatchNormalization", "CastLike", "Clip", "CumSum", "Dropout", "GroupNormalization", "InstanceNormalization",
-        "LRN", "LogSoftmax", "PRelu", "RotaryEmbedding", "ScatterElements", "ScatterND", "Softmax", "Trilu"}) {
+  for (const char* name : {"BatchNormalization",
+                           "CastLike",
+                           "Clip",
+                           "CumSum",
+                           "Dropout",
+                           "GroupNormalization",
+                           "InstanceNormalization",
+                           "LRN",
+                           "LogSoftmax",
+                           "PRelu",
+                           "RotaryEmbedding",
+                           "ScatterElements",
+                           "ScatterND",
+                           "Softmax",
+                           "Trilu",
+                           "DequantizeLinear",
+                           "QuantizeLinear",
+                           "com.microsoft.DequantizeLinear",
+                           "com.microsoft.QuantizeLinear",
+                           "com.microsoft.QLinearLeakyRelu",
+                           "com.microsoft.QLinearSigmoid",
+                           "com.microsoft.QLinearSoftmax"}) {
     rules.emplace(name, as_first_input);
   }
   for (const Operator& op : operators()) {

@@ -1,5 +1,6 @@
 #include "base/bad_argument.h"
 #include "base/layout.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "base/type_code.h"
 #include "python/native/bindings.h"
@@ -44,6 +45,7 @@ Tensor tensor_of(const Array& array) {
 }
 
 nb::object to_python(const Tensor& tensor) {
+  if (is_narrow(tensor.dtype())) return to_python(widened(tensor));
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const nb::ndarray<> array(tensor.data(), shape.size(), shape.data(), owner, nullptr, nanobind_type(tensor.dtype()));

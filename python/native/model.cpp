@@ -1,3 +1,4 @@
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "python/native/bindings.h"
 #include "runtime/auto_place/auto_place.h"
@@ -46,6 +47,11 @@ std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>&
     if (value.is_none()) continue;
     tensors[index] = located([&] { return concat(role, ' ', quote(specs[index].name)); },
                              [&] { return tensor_of(held.emplace_back(take(value))); });
+    // A narrow type arrives as its bytes.
+    const Tensor& given = tensors[index];
+    const std::optional<DType> wanted = specs[index].dtype;
+    if (wanted && is_narrow(*wanted) && given.dtype() == storage_type(*wanted))
+      tensors[index] = Tensor({*wanted, given.shape()}, given.data(), {}, given.device());
   }
   return tensors;
 }

@@ -14,6 +14,7 @@
 #include "planner/rewrite/attention_padding.h"
 #include "planner/rewrite/fuse.h"
 #include "planner/rewrite/precision.h"
+#include "planner/rewrite/quantized.h"
 #include "planner/rewrite/recognize.h"
 #include "planner/rewrite/specialize.h"
 #include "planner/schedule/lower.h"
@@ -236,6 +237,8 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
                           const MemoryInUse& in_use, const std::string& where, bool traces) const {
   const Graph& graph = stage.graph;
   TypedGraph typed = specialize(stage, inputs, traces);
+  if (options_.fuse) recognize_quantized(typed, folding());
+  delay_dequantization(typed);
   if (options_.fuse) recognize_operators(typed, targets_);
   use_float32(typed, targets_);
   use_float16(typed, targets_);

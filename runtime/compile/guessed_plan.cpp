@@ -39,7 +39,9 @@ bool convolves(std::string_view ops) { return ops.find("Conv") != std::string_vi
 
 std::optional<GuessedPlan> guess_plan(const Compiler& compiler) {
   const Graph& graph = compiler.graph();
-  const auto multiplies = [](const Node& node) { return node.op->name == "MatMul" || node.op->name == "Gemm"; };
+  const auto multiplies = [](const Node& node) {
+    return node.op->name.find("MatMul") != std::string::npos || node.op->name == "Gemm";
+  };
   if (!compiler.budgets().empty() || !graph.own_operators.empty() || std::ranges::none_of(graph.nodes, multiplies)) {
     return std::nullopt;
   }

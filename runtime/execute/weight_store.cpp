@@ -43,9 +43,7 @@ Memory store_on(Device& device, const Weight& weight, CountedDevice& host) {
 }  // namespace
 
 WeightStore::Key WeightStore::key_of(const Weight& weight, bool streamed) {
-  std::vector<Source> sources;
-  for (const Tensor& source : weight.sources) sources.emplace_back(source.data(), source.dtype(), source.shape());
-  return {std::move(sources), weight.packing.form, weight.device, streamed};
+  return {weight.source_keys(), weight.packing.form, weight.device, streamed};
 }
 
 Memory WeightStore::get(const Weight& weight, Device& device, CountedDevice& host) {

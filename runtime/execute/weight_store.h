@@ -26,8 +26,7 @@ class WeightStore {
   std::size_t bytes_on(DeviceId device) const;
 
  private:
-  using Source = std::tuple<const std::byte*, DType, Shape>;
-  using Key = std::tuple<std::vector<Source>, std::string, DeviceId, bool>;
+  using Key = std::tuple<std::vector<SourceKey>, std::string, DeviceId, bool>;
 
   // Holding the sources keeps their addresses, which are in the key, from being used again.
   struct Stored {

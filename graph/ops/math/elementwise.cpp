@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/narrow_types.h"
 #include "graph/ops/composer.h"
 
 namespace tandem::ops {
@@ -103,12 +104,22 @@ Types infer_cast(const Call& call) {
   return {{dtype, call.inputs[0].shape()}};
 }
 
-Replacement skip_needless_cast(const Call& call, Expansion& /*expansion*/) {
-  return infer_cast(call)[0] == call.inputs[0].type ? Replacement(call.inputs) : std::nullopt;
+// A narrow type is made only from float32, and a narrow real turns only into a real.
+Replacement expand_cast(const Call& call, Expansion& expansion) {
+  const DType from = call.inputs[0].dtype();
+  const DType to = infer_cast(call)[0].dtype;
+  if (from == to) return call.inputs;
+  if (to == DType::float8_e8m0fnu) require_choice(call, "round_mode", {"up", "down", "nearest"});
+  if (is_narrow(to) ? from == DType::float32 : !is_minifloat(from) || is_floating(to)) return std::nullopt;
+  const Composer make(expansion);
+  const Operand wrapped = is_narrow_integer(to) ? make.cast(call.inputs[0], DType::int8) : call.inputs[0];
+  return Operands{make("Cast", {make.cast(wrapped, DType::float32)}, call.attrs)};
 }
 
 Replacement expand_cast_like(const Call& call, Expansion& expansion) {
-  return Operands{expansion.add("Cast", {call.inputs[0]}, {{"to", static_cast<std::int64_t>(call.inputs[1].dtype())}})};
+  Attributes attrs = call.attrs;
+  attrs.set("to", static_cast<std::int64_t>(call.inputs[1].dtype()));
+  return Operands{expansion.add("Cast", {call.inputs[0]}, attrs)};
 }
 
 }  // namespace
@@ -141,9 +152,10 @@ std::vector<Operator> elementwise_operators() {
       {.name = "Cast",
        // The last two matter only to 8-bit floats.
        .attributes = {required("to", AttributeKind::integer), integer("saturate", 1), text("round_mode", "up")},
-       .expand = skip_needless_cast,
+       .expand = expand_cast,
        .infer = infer_cast,
-       .elementwise = true},
+       .elementwise = true,
+       .takes_narrow = true},
       {.name = "CastLike",
        .inputs = {2, 2},
        .attributes = {integer("saturate", 1), text("round_mode", "up")},

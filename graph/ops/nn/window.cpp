@@ -193,13 +193,14 @@ std::vector<AttributeSpec> with_window(std::vector<AttributeSpec> own) {
 
 }  // namespace
 
+std::vector<AttributeSpec> convolution_attributes() {
+  return with_window({optional("kernel_shape", AttributeKind::integers), integer("group", 1)});
+}
+
 std::vector<Operator> window_operators() {
   const AttributeSpec kernel = required("kernel_shape", AttributeKind::integers);
   return {
-      {.name = "Conv",
-       .inputs = {2, 3},
-       .attributes = with_window({optional("kernel_shape", AttributeKind::integers), integer("group", 1)}),
-       .infer = infer_conv},
+      {.name = "Conv", .inputs = {2, 3}, .attributes = convolution_attributes(), .infer = infer_conv},
       {.name = "ConvTranspose",
        .inputs = {2, 3},
        .attributes = with_window({optional("kernel_shape", AttributeKind::integers), integer("group", 1),

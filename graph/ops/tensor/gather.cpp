@@ -65,7 +65,11 @@ Operator scattering(std::string name, Types (*gathered)(const Call&), std::vecto
 
 std::vector<Operator> gather_operators() {
   return {
-      {.name = "Gather", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather},
+      {.name = "Gather",
+       .inputs = {2, 2},
+       .attributes = {integer("axis", 0)},
+       .infer = infer_gather,
+       .takes_narrow = true},
       {.name = "GatherElements", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather_elements},
       {.name = "GatherND", .inputs = {2, 2}, .attributes = {integer("batch_dims", 0)}, .infer = infer_gather_nd},
       scattering("ScatterElements", infer_gather_elements, {integer("axis", 0)}),

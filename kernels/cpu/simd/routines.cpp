@@ -71,7 +71,9 @@ const std::vector<Routines>& supported_routines() {
     std::ranges::sort(compiled, {}, [](const auto& entry) { return entry.first; });  // Better targets have lower bits.
     std::vector<Routines> all;
     for (const auto& [target, routines] : compiled) {
-      if ((hwy::SupportedTargets() & target) != 0) all.emplace_back(routines).instruction_set = hwy::TargetName(target);
+      if ((hwy::SupportedTargets() & target) == 0) continue;
+      all.emplace_back(routines).instruction_set = hwy::TargetName(target);
+      all.back().quantized = &quantized_routines_for(target);
     }
     return all;
   }();

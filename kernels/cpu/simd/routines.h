@@ -11,10 +11,9 @@
 #include <vector>
 
 #include "kernels/activation.h"
+#include "kernels/cpu/simd/quantized.h"
 
 namespace tandem::cpu::simd {
-
-using Index = std::int64_t;
 
 constexpr Index divide_up(Index count, Index unit) { return (count + unit - 1) / unit; }
 constexpr Index round_up(Index count, Index unit) { return divide_up(count, unit) * unit; }
@@ -185,6 +184,8 @@ struct Routines {
                              const float* bias, float epsilon);
   Normalize normalize;
   Normalize normalize_rms;  // Does not subtract the mean.
+
+  const QuantizedRoutines* quantized;
 
   Index packed_count(Index depth, Index columns) const { return depth * round_up(columns, lanes); }
 };

@@ -124,7 +124,19 @@ void append_layer_normalization(PassBuilder& builder, ChainWriter& chain, const 
                                  : Instruction{Opcode::multiply, {previous, scale}});
 }
 
-// A normalisation, and the most that it puts at the head of a chain.
+void append_quantized_sum(PassBuilder& /*builder*/, ChainWriter& chain, const Call& call) {
+  const auto number = [&](std::size_t input) {
+    return load<float>(call.inputs[input].dtype(), call.inputs[input].constant.data(), 0);
+  };
+  chain.append(
+      {Opcode::dequantize, {chain.input(call.inputs[0]), chain.input(call.inputs[1]), chain.input(call.inputs[2])}});
+  chain.append({.opcode = Opcode::add_dequantized,
+                .operands = {previous, chain.input(call.inputs[3])},
+                .alpha = number(4),
+                .beta = number(5)});
+}
+
+// An operator of several steps, and the most that it puts at the head of a chain.
 struct Head {
   std::string_view op;
   void (*append)(PassBuilder&, ChainWriter&, const Call&);
@@ -133,6 +145,7 @@ struct Head {
 };
 
 constexpr auto heads = std::to_array<Head>({
+    {"AddDequantized", append_quantized_sum, 4, 2},
     {"BatchNormalization", append_batch_normalization, 3, 1},
     {"LayerNormalization", append_layer_normalization, 5, 3},
     {"LogSoftmax", append_softmax, 3, 2},
@@ -176,13 +189,14 @@ bool starts_chain(const Operator& op) { return has_opcode(op) || head_of(op) != 
 
 bool fuses(const Group& group) {
   const Call& head = group.front();
-  const TensorType& type = head.outputs[0].type;
-  if (!starts_chain(*head.op) || arithmetic_of(head) != type.dtype) return false;
+  const auto keeps_type = [](const Call& call) {
+    return makes_codes(call) || arithmetic_of(call) == call.outputs[0].dtype();
+  };
+  if (!starts_chain(*head.op) || !keeps_type(head)) return false;
   // With one shape throughout, nothing is computed twice.
   const auto continues = [&](const Call& call) {
-    const TensorType& own = call.outputs[0].type;
-    return has_opcode(*call.op) && own.shape == type.shape && arithmetic_of(call) == own.dtype &&
-           held_as(own.dtype) == held_as(type.dtype);
+    return has_opcode(*call.op) && call.outputs[0].shape() == head.outputs[0].shape() && keeps_type(call) &&
+           held_as(arithmetic_of(call)) == held_as(arithmetic_of(head));
   };
   if (!std::all_of(group.begin() + 1, group.end(), continues)) return false;
   const Head* normalization = head_of(*head.op);
@@ -206,7 +220,8 @@ void build_chain(PassBuilder& builder, const Group& group) {
     }
     // Integers wrap at every step. Reals are rounded only where a Cast asks for it, and when they are stored.
     const DType dtype = call.outputs[0].dtype();
-    if (&call != &group.back() && (call.is("Cast") || !is_floating(dtype))) chain.narrow_result(dtype);
+    if (&call != &group.back() && !makes_codes(call) && (call.is("Cast") || !is_floating(dtype)))
+      chain.narrow_result(dtype);
     result = call.outputs[0].value;
   }
   chain.finish();

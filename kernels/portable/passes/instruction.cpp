@@ -1,6 +1,8 @@
 #include "kernels/portable/passes/instruction.h"
 
 #include <map>
+#include "base/minifloat.h"
+#include "base/narrow_types.h"
 
 namespace tandem::portable {
 namespace {
@@ -11,10 +13,12 @@ const std::map<std::string_view, Opcode>& opcodes() {
       {"Abs", Opcode::absolute},
       {"Add", Opcode::add},
       {"And", Opcode::minimum},
+      {"BitField", Opcode::bit_field},
       {"Cast", Opcode::copy},
       {"Ceil", Opcode::ceil},
       {"Clip", Opcode::clip},
       {"Cos", Opcode::cos},
+      {"Dequantize", Opcode::dequantize},
       {"Div", Opcode::divide},
       {"Elu", Opcode::elu},
       {"Equal", Opcode::equal},
@@ -44,6 +48,7 @@ const std::map<std::string_view, Opcode>& opcodes() {
       {"Or", Opcode::maximum},
       {"PRelu", Opcode::prelu},
       {"Pow", Opcode::power},
+      {"Quantize", Opcode::quantize},
       {"Reciprocal", Opcode::reciprocal},
       {"Relu", Opcode::relu},
       {"Round", Opcode::round},
@@ -77,6 +82,33 @@ Opcode clip_opcode(const Call& call) {
   return call.has_input(2) ? Opcode::minimum : Opcode::copy;
 }
 
+// For a call that makes codes, or reads those of a narrow real.
+std::optional<Instruction> coding_instruction(const Call& call) {
+  const DType from = call.inputs[0].dtype();
+  const DType to = call.outputs[0].dtype();
+  const bool casts = call.is("Cast");
+  const auto as_parameter = [](auto number) { return static_cast<float>(static_cast<int>(number)); };
+  if (is_minifloat(from))
+    return Instruction{.opcode = casts ? Opcode::from_minifloat : Opcode::dequantize_minifloat,
+                       .alpha = as_parameter(from)};
+  if (is_minifloat(to)) {
+    const std::string mode = casts ? call.attrs.text("round_mode") : "";
+    const Rounding rounding = mode == "up" ? Rounding::up : mode == "down" ? Rounding::down : Rounding::nearest;
+    return Instruction{.opcode = casts ? Opcode::to_minifloat : Opcode::quantize_minifloat,
+                       .alpha = as_parameter(to),
+                       .beta = as_parameter(call.attrs.flag("saturate")) + 2 * as_parameter(rounding)};
+  }
+  if (call.is("Quantize"))
+    return Instruction{.opcode = Opcode::quantize,
+                       .alpha = as_parameter(range_of(to).lowest),
+                       .beta = as_parameter(range_of(to).highest)};
+  if (call.is("BitField"))
+    return Instruction{.opcode = Opcode::bit_field, .alpha = as_parameter((1 << call.attrs.integer("bits")) - 1)};
+  if (!is_narrow(to)) return std::nullopt;
+  return Instruction{
+      .opcode = Opcode::wrap, .alpha = as_parameter((1 << bits_of(to)) - 1), .beta = as_parameter(range_of(to).lowest)};
+}
+
 Opcode opcode_of(const Call& call) {
   if (call.is("Clip")) return clip_opcode(call);
   if (call.is("Pow")) return power_opcode(call);
@@ -90,6 +122,7 @@ Opcode opcode_of(const Call& call) {
 bool has_opcode(const Operator& op) { return opcodes().contains(op.name); }
 
 Step step_of(const Call& call) {
+  if (const std::optional<Instruction> coding = coding_instruction(call)) return {*coding, call.inputs.size()};
   const auto real = [&](std::string_view name, float fallback) {
     return call.attrs.has(name) ? call.attrs.real(name) : fallback;
   };
@@ -103,9 +136,12 @@ Step step_of(const Call& call) {
   return {instruction, knows_exponent ? 1 : call.inputs.size()};
 }
 
+bool makes_codes(const Call& call) { return call.is("Quantize") || is_narrow(call.outputs[0].dtype()); }
+
 DType arithmetic_of(const Call& call) {
   const DType output = call.outputs[0].dtype();
-  if (output == DType::boolean) return call.inputs[0].dtype();
+  if (makes_codes(call)) return call.inputs[0].dtype() == DType::float64 ? DType::float64 : DType::float32;
+  if (output == DType::boolean) return storage_type(call.inputs[0].dtype());
   const bool mixed_power = call.is("Pow") && power_opcode(call) == Opcode::power &&
                            is_floating(output) != is_floating(call.inputs[1].dtype());
   return mixed_power ? DType::float64 : output;

@@ -19,4 +19,7 @@ Step step_of(const Call& call);
 // The type that a call computes in: its output's, unless converting an input to that would lose what matters.
 DType arithmetic_of(const Call& call);
 
+// Whether it quantises. Its arithmetic is then of reals, which hold its results exactly.
+bool makes_codes(const Call& call);
+
 }  // namespace tandem::portable

@@ -73,7 +73,7 @@ std::variant<Plan, Refusal> plan(const Group& group) {
       return std::move(builder).finish(family->name);
     }
     build_chain(builder, group);
-    return std::move(builder).finish(op.elementwise ? "elementwise" : "normalize");
+    return std::move(builder).finish(op.elementwise || op.name == "AddDequantized" ? "elementwise" : "normalize");
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     return Refusal{error.cause()};

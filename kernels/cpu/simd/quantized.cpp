@@ -1,0 +1,65 @@
+#include "kernels/cpu/simd/quantized.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+// Those of routines.cpp, and the two that add dot products of bytes to them.
+#define HWY_DISABLED_TARGETS \
+  (~(HWY_AVX3_DL | HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_BF16 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/quantized.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tandem::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+#include "kernels/cpu/simd/vectors.inl"
+#include "kernels/cpu/simd/integer_product.inl"
+#include "kernels/cpu/simd/requantize.inl"
+#include "kernels/cpu/simd/block_product.inl"
+// clang-format on
+
+constexpr QuantizedRoutines routines{.panel = panel,
+                                     .pack_panel = pack_panel,
+                                     .multiply = multiply,
+                                     .pack_taps = pack_taps,
+                                     .depthwise = depthwise,
+                                     .requantize = requantize,
+                                     .sum_of_codes = sum_of_codes,
+                                     .widen_range = widen_range,
+                                     .quantize = quantize,
+                                     .dequantize_panel = dequantize_panel,
+                                     .multiply_real_row = multiply_real_row,
+                                     .multiply_block_rows = multiply_block_rows,
+                                     .quantize_blocks = quantize_blocks};
+
+}  // namespace
+}  // namespace tandem::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tandem::cpu::simd {
+
+const QuantizedRoutines& quantized_routines_for(std::int64_t target) {
+  const std::int64_t with_dot_products = target == HWY_AVX3               ? HWY_AVX3_DL
+                                         : target == HWY_NEON_WITHOUT_AES ? HWY_NEON_BF16
+                                                                          : 0;
+  if ((hwy::SupportedTargets() & HWY_TARGETS & with_dot_products) != 0) target = with_dot_products;
+  const QuantizedRoutines* found = &HWY_STATIC_DISPATCH(routines);
+#define TANDEM_FIND(TARGET, NAMESPACE) found = target == (TARGET) ? &NAMESPACE::routines : found;
+  HWY_VISIT_TARGETS(TANDEM_FIND)
+#undef TANDEM_FIND
+  return *found;
+}
+
+}  // namespace tandem::cpu::simd
+#endif

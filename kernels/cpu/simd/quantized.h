@@ -1,0 +1,139 @@
+// The innermost loops for quantised tensors. Every sum of integers is exact.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace tandem::cpu::simd {
+
+using Index = std::int64_t;
+
+// The most rows and columns of the sums that a routine gives at once. They lie `panel` apart.
+inline constexpr Index most_summed_rows = 64;
+inline constexpr Index widest_panel = 32;
+
+// Integer products take four neighbouring codes of a row in each step.
+inline constexpr Index step_depth = 4;
+inline constexpr Index most_steps = 1 << 16;
+
+// What a packed panel of integer weights starts with. Unsigned weights and their zero points are stored less 128.
+struct PanelHeader {
+  std::int32_t column_sums[widest_panel];  // Of the weights less their zero points.
+  std::int16_t zeros[widest_panel];
+  // x86 multiplies bytes fastest into sums of 16 bits, which saturate. So the steps are sorted by how many of them such
+  // a sum is sure to hold, whatever the activations are: two, one, or none.
+  std::int32_t paired_steps;
+  std::int32_t single_steps;
+  std::int32_t steps;
+  bool has_zeros;
+};
+
+// Rows of unsigned codes. Step i of a row starts `offsets[i]` bytes into it.
+struct CodeRows {
+  std::span<const std::uint8_t* const> rows;
+  std::span<const std::int32_t> offsets;
+};
+
+// Turns reals into 8-bit codes: they are rounded, kept within the bounds, and `zero` is added.
+struct CodeRounding {
+  float low = 0;
+  float high = 0;
+  std::int32_t zero = 0;
+};
+
+// What becomes of a block of sums. Pointers for each column have a whole panel of elements.
+struct Requantization {
+  enum class Output { integers, reals, codes };
+
+  const std::int32_t* sums = nullptr;
+  Index rows = 0;
+  Index columns = 0;
+  const std::int32_t* column_sums = nullptr;  // They are taken off, times `input_zero`.
+  std::int32_t input_zero = 0;
+
+  Output output = Output::integers;
+  std::byte* to = nullptr;
+  Index stride = 0;  // Of `to` and of the residual, in elements.
+
+  // A real is sum * scale + shift + residual.
+  const float* scales = nullptr;
+  const float* shifts = nullptr;
+  const float* residual = nullptr;
+  CodeRounding rounding = {};
+
+  // If set, the rounded reals, times `own_factor`, and these codes less their zero, times their factor, are added and
+  // rounded again. The codes are read as unsigned, after an exclusive or with `flip`.
+  const std::uint8_t* addend = nullptr;
+  std::uint8_t addend_flip = 0;
+  float addend_zero = 0;
+  float addend_factor = 0;
+  float own_factor = 0;
+  CodeRounding sum_rounding = {};
+};
+
+// Weights that have a scale for each block of a column. A packed panel has, for each block, the scales, any zero
+// points, and then a word of 32 bits for each column and each run of codes that fills one.
+struct BlockFormat {
+  enum class Zeros { uniform, bytes, reals };
+
+  int bits = 4;     // 2, 4, 8 or 16.
+  Index block = 0;  // A multiple of the codes in a word.
+  Index blocks = 0;
+  Zeros zeros = Zeros::uniform;
+  float zero = 0;                 // If it is uniform.
+  const float* values = nullptr;  // What each code stands for, or null if it stands for itself.
+
+  Index codes_per_word() const { return 32 / bits; }
+  Index zero_bytes() const { return zeros == Zeros::uniform ? 0 : zeros == Zeros::bytes ? 1 : 4; }
+  Index block_bytes(Index panel) const { return panel * (4 + zero_bytes() + block * bits / 8); }
+
+  // Where the code at this place of a run starts in its word. Four neighbours have one byte each.
+  static constexpr int shift_of(int bits, int place) {
+    return bits == 16 ? 16 * place : place % 4 * 8 + place / 4 * bits;
+  }
+};
+
+// Rows of activations in 8 bits, with a scale for each block.
+struct BlockRows {
+  std::int8_t* codes;
+  float* scales;
+  float* sums;  // Of a block's codes, times its scale.
+};
+
+struct QuantizedRoutines {
+  Index panel;  // The columns that are multiplied at once.
+
+  // `weights` holds, for each column of a panel, the codes of `steps` steps and then its zero point.
+  void (*pack_panel)(const std::int8_t* weights, Index steps, Index depth, std::byte* packed);
+  void (*multiply)(const CodeRows&, const std::byte* packed, std::int32_t* sums);
+
+  // For a depthwise convolution, whose `offsets` are those of its taps. Their number is even. `weights` holds, for each
+  // tap, a panel of weights less their zero points.
+  void (*pack_taps)(const std::int16_t* weights, Index taps, std::int16_t* packed);
+  void (*depthwise)(const CodeRows&, Index first_channel, const std::int16_t* packed, std::int32_t* sums);
+
+  void (*requantize)(const Requantization&);
+  std::int32_t (*sum_of_codes)(const std::uint8_t* codes, Index count);
+
+  // Widens the bounds to hold the reals. NaN makes the upper one NaN.
+  void (*widen_range)(const float* reals, Index count, float& low, float& high);
+  void (*quantize)(const float* reals, Index count, float scale, const CodeRounding&, std::uint8_t* codes);
+
+  // These take one packed panel. The first writes `depth` rows of it from `first`, each of `width` reals. The others
+  // give a panel of reals for each row, and their rows have whole blocks.
+  void (*dequantize_panel)(const BlockFormat&, const std::byte* packed, Index first, Index depth, Index width,
+                           float* to);
+  void (*multiply_real_row)(const BlockFormat&, const std::byte* packed, const float* row, float* to);
+  void (*multiply_block_rows)(const BlockFormat&, const std::byte* packed, const BlockRows&, Index rows, float* to);
+  void (*quantize_blocks)(const float* row, Index depth, Index block, const BlockRows&);
+
+  Index panel_bytes(Index steps) const {
+    return (sizeof(PanelHeader) + 2 * steps + 63) / 64 * 64 + steps * step_depth * panel;
+  }
+};
+
+// The best that this processor has among those whose vectors are like this target's of Highway.
+const QuantizedRoutines& quantized_routines_for(std::int64_t target);
+
+}  // namespace tandem::cpu::simd
