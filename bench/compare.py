@@ -12,6 +12,7 @@ from bench.models import DECODER, MODELS
 from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
+from bench.quantized import measure_errors, measure_quantized
 from bench.serving import measure_serving
 from bench.shapes import measure_growth, measure_shapes
 from bench.sharing import measure_sharing
@@ -59,7 +60,9 @@ def main() -> None:
                 missed += measure(threads, args.rounds, Path(folder))
         missed += measure_tvm(threads, args.rounds, args.seconds)
         missed += measure_shapes(threads, args.rounds)
+        missed += measure_quantized(threads, args.rounds, args.seconds)
     if not args.no_overheads:
+        missed += measure_errors()
         missed += measure_growth(max(args.threads))
         missed += measure_serving(args.rounds)
         missed += measure_sharing(MAIN_MODELS, args.rounds)

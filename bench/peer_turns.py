@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,17 @@ from numpy.typing import NDArray
 Inputs = dict[str, NDArray[Any]]
 
 
-def load_onnxruntime(model: str, threads: int, inputs: Inputs) -> Callable[[], object]:
+def load_onnxruntime(
+    model: str, threads: int, inputs: Inputs, exact: bool = False, optimised: bool = True
+) -> Callable[[], Any]:
+    """With `exact`, its sums of 8-bit products do not saturate."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     providers = ["CPUExecutionProvider"]
     for declared in onnxruntime.InferenceSession(model, options, providers=providers).get_inputs():
         for axis, size in zip(declared.shape, inputs[declared.name].shape, strict=True):
@@ -25,7 +32,7 @@ def load_onnxruntime(model: str, threads: int, inputs: Inputs) -> Callable[[], o
     return lambda: session.run(None, inputs)
 
 
-def load_openvino(model: str, threads: int, inputs: Inputs) -> Callable[[], object]:
+def load_openvino(model: str, threads: int, inputs: Inputs) -> Callable[[], Any]:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It then sends no usage statistics.
     import openvino
 
@@ -37,6 +44,14 @@ def load_openvino(model: str, threads: int, inputs: Inputs) -> Callable[[], obje
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
 
 
+LOADERS: dict[str, Callable[[str, int, Inputs], Callable[[], Any]]] = {
+    "onnxruntime": load_onnxruntime,
+    "exact": partial(load_onnxruntime, exact=True),
+    "unoptimised": partial(load_onnxruntime, exact=True, optimised=False),
+    "openvino": load_openvino,
+}
+
+
 def milliseconds_of(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     run()
@@ -46,7 +61,7 @@ def milliseconds_of(run: Callable[[], object]) -> float:
 def main() -> None:
     engine, model, threads, *words = sys.argv[1:]
     inputs = {name: np.load(file) for name, file in zip(words[::2], words[1::2], strict=True)}
-    run = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}[engine](model, int(threads), inputs)
+    run = LOADERS[engine](model, int(threads), inputs)
     for count in sys.stdin:
         print(*[milliseconds_of(run) for _ in range(int(count))], flush=True)
 

@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
+#include "cli/tolerance.h"
 #include "formats/model_file.h"
 #include "report/format.h"
 #include "runtime/execute/executor.h"
@@ -14,18 +15,12 @@
 namespace tandem {
 namespace {
 
-// Both reduced precisions round to 11 bits, 5e-4, in each of a network's layers.
-double tolerance_of(Precision precision) { return precision == Precision::fp32 ? 1e-4 : 2e-2; }
-
-// For all that follows a value that was stored in this type. float16 has 11 bits too, and bfloat16 has 8.
-double tolerance_after(DType dtype) { return dtype == DType::float16 ? 2e-2 : dtype == DType::bfloat16 ? 1e-1 : 0; }
-
 // A value as the placed run wrote it.
 struct Observation {
   Tensor tensor;
   std::string kernel;
   std::vector<int> nodes;
-  double tolerance;
+  Allowance allowance;
   std::optional<double> error = {};  // Set once the reference run has written it too.
 };
 using Observations = std::map<std::string, Observation>;
@@ -85,13 +80,13 @@ void judge_nodes(const Compiler& compiler, const Observations& observations, Ver
     for (const ValueId value : node.outputs) {
       const auto found = value == no_value ? observations.end() : observations.find(graph.values[value].name);
       if (found == observations.end() || !found->second.error ||
-          !verdict.add(*found->second.error, found->second.tolerance))
+          !verdict.add(*found->second.error, found->second.allowance.relative_error))
         continue;
       verdict.first_difference = concat("The first node that differs is ", quote(node.name), " (", node.op->name,
                                         ") on ", describe(compiler.placement().nodes[index].device),
                                         ".\n  kernel: ", describe_kernel(graph, found->second),
                                         "\n  relative error: ", describe_error(*found->second.error),
-                                        "\n  allowed: ", describe_error(found->second.tolerance));
+                                        "\n  allowed: ", describe_error(found->second.allowance.relative_error));
     }
   }
 }
@@ -123,14 +118,22 @@ Status check_command(const Request& request) {
   run(placed, inputs, [&](const PlannedKernel& kernel, const std::string& value, const Tensor& tensor) {
     tolerance = std::max(tolerance, tolerance_after(tensor.dtype()));
     if (!value.empty())
-      observations.try_emplace(value, Observation{duplicate(tensor), kernel.name, kernel.nodes, tolerance});
+      observations.try_emplace(
+          value, Observation{
+                     duplicate(tensor), kernel.name, kernel.nodes, {compiler.graph(), kernel.nodes, value, tolerance}});
   });
   note_all(placed->fallbacks());
   const auto reference = std::make_shared<const Program>(graph, reference_options(graph, request.options));
+  // The reference run goes on from the placed one's values, so that each layer is compared on the same inputs.
+  const bool follows = rounds_to_codes(graph);
   const auto expected =
       run(reference, inputs, [&](const PlannedKernel&, const std::string& value, const Tensor& tensor) {
         const auto found = observations.find(value);
-        if (found != observations.end()) found->second.error = relative_error(found->second.tensor, tensor);
+        if (found == observations.end()) return;
+        Observation& seen = found->second;
+        seen.error = seen.allowance.error_between(seen.tensor, tensor);
+        if (follows && seen.tensor.type() == tensor.type())
+          std::copy_n(seen.tensor.data(), tensor.bytes(), tensor.data());
       });
 
   Verdict verdict{tolerance};

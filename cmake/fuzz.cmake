@@ -2,7 +2,7 @@
 
 tandem_glob(fuzz_sources tests/fuzz)
 list(FILTER fuzz_sources EXCLUDE REGEX "(_test|/fuzzer|/small_memory)\\.cpp$")
-add_library(tandem_fuzzing OBJECT ${fuzz_sources} tests/conformance/operator_cases.cpp)
+add_library(tandem_fuzzing OBJECT ${fuzz_sources} tests/conformance/operator_cases.cpp tests/conformance/quantized_cases.cpp)
 tandem_compile_by_folder(tandem_fuzzing)
 target_link_libraries(tandem_fuzzing PUBLIC tandem_test_support PRIVATE tandem_libonnx)
 target_compile_definitions(tandem_fuzzing PRIVATE TANDEM_ONNX_TESTS="${TANDEM_ONNX_TESTS}")

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/narrow_types.h"
 #include "graph/flops.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/nn/window.h"
@@ -18,7 +19,7 @@ namespace {
 constexpr std::int64_t least_channels = 8;  // Fewer do not fill the vectors.
 constexpr std::int64_t channel_block = 32;  // Their totals stay in registers.
 
-// The elements of one window along one axis. Places count floats.
+// The elements of one window along one axis. Places count elements.
 struct Taps {
   std::int64_t first = 0;
   std::int64_t step = 0;
@@ -34,15 +35,19 @@ struct Pool {
   int threads = 1;
 };
 
+template <class T>
 struct Maximum {
-  using Total = float;
-  static constexpr Total start = -std::numeric_limits<float>::infinity();
-  static Total add(Total total, float x) { return portable::maximum(x, total); }
-  static float finish(Total total, double /*count*/) { return total; }
+  using Element = T;
+  using Total = T;
+  static constexpr Total start =
+      std::is_integral_v<T> ? std::numeric_limits<T>::lowest() : -std::numeric_limits<T>::infinity();
+  static Total add(Total total, T x) { return portable::maximum(x, total); }
+  static T finish(Total total, double /*count*/) { return total; }
 };
 
 // For a window so small that a float's rounding does no harm. The scale keeps the sum from overflowing.
 struct SmallMean {
+  using Element = float;
   using Total = float;
   static constexpr int most_taps = 64;
   static constexpr Total start = 0;
@@ -51,21 +56,22 @@ struct SmallMean {
 };
 
 struct Mean {
+  using Element = float;
   using Total = double;
   static constexpr Total start = 0;
   static Total add(Total total, float x) { return total + x; }
   static float finish(Total total, double count) { return static_cast<float>(total / count); }
 };
 
-template <class Rule, class Count>
-void pool_window(const Taps& z, const Taps& y, const Taps& x, const float* corner, double divisor, float* output,
+template <class Rule, class T, class Count>
+void pool_window(const Taps& z, const Taps& y, const Taps& x, const T* corner, double divisor, T* output,
                  Count channels) {
   std::array<typename Rule::Total, channel_block> totals;
   totals.fill(Rule::start);
   for (std::int64_t k = 0; k < z.count; ++k) {
     for (std::int64_t i = 0; i < y.count; ++i) {
       for (std::int64_t j = 0; j < x.count; ++j) {
-        const float* pixel = corner + k * z.step + i * y.step + j * x.step;
+        const T* pixel = corner + k * z.step + i * y.step + j * x.step;
 #pragma omp simd
         for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
       }
@@ -76,15 +82,15 @@ void pool_window(const Taps& z, const Taps& y, const Taps& x, const float* corne
 }
 
 // The range counts the output's pixels.
-template <class Rule>
-void pool_pixels(const Pool& pool, const float* input, float* output, std::int64_t begin, std::int64_t end) {
+template <class Rule, class T>
+void pool_pixels(const Pool& pool, const T* input, T* output, std::int64_t begin, std::int64_t end) {
   const auto& [planes, rows, columns] = pool.windows;
   for (std::int64_t pixel = begin; pixel < end;) {
     const std::int64_t row = pixel / std::ssize(columns);
     const std::int64_t plane = row / std::ssize(rows);
     const Taps& z = planes[plane % planes.size()];
     const Taps& y = rows[row % rows.size()];
-    const float* line = input + plane / std::ssize(planes) * pool.image_stride + z.first + y.first;
+    const T* line = input + plane / std::ssize(planes) * pool.image_stride + z.first + y.first;
     for (std::size_t column = pixel % columns.size(); column < columns.size() && pixel < end; ++column, ++pixel) {
       const Taps& x = columns[column];
       const double divisor =
@@ -103,7 +109,9 @@ void pool_pixels(const Pool& pool, const float* input, float* output, std::int64
 }
 
 template <class Rule>
-void run(const Pool& pool, const float* input, float* output) {
+void run(const Pool& pool, Addresses addresses) {
+  const auto* const input = reinterpret_cast<const Rule::Element*>(addresses[0]);
+  auto* const output = reinterpret_cast<Rule::Element*>(addresses[1]);
   std::int64_t pixels = pool.images;
   for (const std::vector<Taps>& axis : pool.windows) pixels *= std::ssize(axis);
   const int threads = pool.images * pool.image_stride > 32768 ? pool.threads : 1;
@@ -168,7 +176,9 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
   if (group.size() != 1 || !call.has_input(0) || call.has_output(1)) return std::nullopt;
   const Operand& input = call.inputs[0];
   const Shape& shape = input.shape();
-  if (input.dtype() != DType::float32 || input.rank() < 3 || input.rank() > 5 || shape[1] < least_channels)
+  const bool pools_codes = is_8_bit_integer(input.dtype()) && call.is("MaxPool");
+  if ((input.dtype() != DType::float32 && !pools_codes) || input.rank() < 3 || input.rank() > 5 ||
+      shape[1] < least_channels)
     return std::nullopt;
   const Strides strides = channels_last(shape);
   // Along one axis, the portable kernel's runs are long enough.
@@ -186,13 +196,14 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
 
   const double taps = std::accumulate(window->kernel.begin(), window->kernel.end(), 1.0, std::multiplies());
   const auto mean = taps <= SmallMean::most_taps ? run<SmallMean> : run<Mean>;
-  const auto function = call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum> : mean;
+  const auto of_codes = input.dtype() == DType::int8 ? run<Maximum<std::int8_t>> : run<Maximum<std::uint8_t>>;
+  const auto function = pools_codes                                  ? of_codes
+                        : call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum<float>>
+                                                                     : mean;
   const auto kernel = [shape, strides, axes, threads, function](Queue& /*queue*/) -> Launch {
     Pool pool{.images = shape[0], .channels = shape[1], .image_stride = strides[0], .threads = threads};
     std::ranges::transform(axes, pool.windows.end() - std::ssize(axes), &PoolAxis::all);
-    return [pool = std::move(pool), function](Addresses addresses) {
-      function(pool, reinterpret_cast<const float*>(addresses[0]), reinterpret_cast<float*>(addresses[1]));
-    };
+    return [pool = std::move(pool), function](Addresses addresses) { function(pool, addresses); };
   };
   KernelChoice choice{.name = "cpu:pool",
                       .operands = {Read{.value = input.value, .strides = strides}},

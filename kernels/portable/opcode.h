@@ -111,7 +111,7 @@ template <class T>
     case Opcode::to_minifloat:
     case Opcode::quantize_minifloat: {
       const auto dtype = static_cast<DType>(as_int(alpha));
-      const auto value = static_cast<float>(opcode == Opcode::to_minifloat ? a : c == 0 ? a / b : a / b + c);
+      const auto value = static_cast<float>(opcode == Opcode::to_minifloat ? a : a / b + c);
       const bool saturates = as_int(beta) % 2 != 0;
       return static_cast<T>(dtype == DType::float8_e8m0fnu
                                 ? to_exponent(value, saturates, static_cast<Rounding>(as_int(beta) / 2))

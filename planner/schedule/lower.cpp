@@ -37,10 +37,12 @@ void note_layouts(Group& group, DeviceId device, TaskBuilder& builder) {
   }
 }
 
-PlannedKernel describe_work(const TypedNode& node) {
+PlannedKernel describe_work(const TypedNode& node, const Graph& file) {
   std::set<int> members(node.origins.begin(), node.origins.end());
   members.insert(node.absorbed.begin(), node.absorbed.end());
   PlannedKernel kernel{.nodes = {members.begin(), members.end()}};
+  // The first node lends the kernel its name.
+  std::ranges::stable_partition(kernel.nodes, [&](int member) { return !file.nodes[member].dequantizes(); });
   std::vector<std::string> ops;
   for (const Call& call : node.calls) {
     kernel.operations += flops_of(call);
@@ -57,7 +59,7 @@ void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskB
   fallbacks.add(std::visit([](const auto& answer) { return answer.note; }, support), node.origins.front());
   if (auto* choice = std::get_if<KernelChoice>(&support)) {
     if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
-    builder.launch(std::move(*choice), variables, node.device, node.calls.back().outputs, describe_work(node));
+    builder.launch(std::move(*choice), variables, node.device, node.calls.back().outputs, describe_work(node, file));
     return;
   }
   if (node.calls.size() == 1) {

@@ -173,6 +173,12 @@ void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variabl
                              PlannedKernel kernel) {
   task.queue = {device, QueueRole::compute};
   task.index = static_cast<int>(plan_.kernels.size());
+  // A device would otherwise dequantise all its weights while it waits for its first input.
+  const auto is_weight = [&](const Use& read) { return tasks_.buffers[read.buffer].space == Space::weight; };
+  const auto [latest, is_first] = latest_launches_.try_emplace(device);
+  if (!is_first && kernel.ops.find("Dequantize") != std::string::npos && std::ranges::all_of(task.reads, is_weight))
+    task.after.push_back(latest->second);
+  latest->second = static_cast<int>(tasks_.tasks.size());
   if (choice.workspace_bytes > 0) {
     task.workspace =
         whole(add_buffer({.device = device, .bytes = choice.workspace_bytes, .extent = variables.workspace}));

@@ -71,6 +71,7 @@ class TaskBuilder {
   TaskGraph tasks_;
   std::vector<std::vector<Instance>> instances_;  // For each value.
   std::vector<int> writers_;                      // For each buffer, its task, or none.
+  std::map<DeviceId, int> latest_launches_;
   std::map<std::tuple<std::vector<SourceKey>, std::string, DeviceId, Variable>, int> weights_;
   std::vector<bool> is_input_;
   bool returning_outputs_ = false;

@@ -189,14 +189,16 @@ std::span<const Variable> SizeTracer::add_rule(const Fingerprint& key, std::vect
       spacing_variable(spacing->shape, spacing->strides);
   }
   const int rule = rules_[key.bytes()] = static_cast<int>(program_.rules.size());
+  std::erase_if(inputs, [&](Variable input) { return input == no_variable || program_.definers[input] == no_rule; });
+  // Only the first rule gives what may change, and has no inputs.
+  const int definer = rule > 0 && inputs.empty() ? no_rule : rule;
   std::vector<Variable> outputs;
   for (Fact& fact : answer) {
     const std::optional<Fingerprint> identity = identity_of(fact);
     const auto shared = identity ? by_value_.find(identity->bytes()) : by_value_.end();
-    outputs.push_back(shared != by_value_.end() ? shared->second : add_variable(std::move(fact), rule));
+    outputs.push_back(shared != by_value_.end() ? shared->second : add_variable(std::move(fact), definer));
     if (identity) by_value_[identity->bytes()] = outputs.back();
   }
-  std::erase_if(inputs, [&](Variable input) { return input == no_variable || program_.definers[input] == no_rule; });
   std::ranges::sort(inputs);
   inputs.erase(std::unique(inputs.begin(), inputs.end()), inputs.end());
   if (inputs.empty()) derive = nullptr;

@@ -132,6 +132,8 @@ void BoundPlan::observe(const Action& action, const Observer& observer) const {
     const Tensor in_order(result->type);
     copy_strided(result->type, as_written.data(), result->strides, in_order.data(), row_major(in_order.shape()));
     observer(kernel, result->name, in_order);
+    copy_strided(result->type, in_order.data(), row_major(in_order.shape()), as_written.data(), result->strides);
+    device.write(action.addresses[step.reads.size() + index], as_written.data(), as_written.bytes());
   }
 }
 

@@ -14,6 +14,7 @@
 namespace tandem {
 
 // Sees each value that a kernel writes, as a row-major host tensor. One that is not in the file has no name.
+// What it writes into the tensor takes the value's place.
 using Observer = std::function<void(const PlannedKernel& kernel, const std::string& value, const Tensor& tensor)>;
 
 // Is told how long each launch and copy took.

@@ -56,7 +56,7 @@ std::vector<OperatorCase> worked_cases() {
   const Tensor image = reals({1, 1, 3, 3}, {1, 2, 3, 4, 9, 6, 7, 8, -5});
   const Attributes window = {{"kernel_shape", Ints{2, 2}}};
   const Tensor logs = reals({2, 2}, {0, log(3.0F), 50, 50});
-  return {
+  std::vector<OperatorCase> cases{
       unary("Abs", [](float x) { return std::abs(x); }),
       unary("Cos", [](float x) { return std::cos(x); }),
       unary("Dropout", [](float x) { return x; }),
@@ -243,6 +243,8 @@ std::vector<OperatorCase> worked_cases() {
       {"Shape", {matrix}, {list({2, 3})}},
       {"Size", {matrix}, {Tensor::of<std::int64_t>({}, {6})}},
   };
+  std::ranges::move(quantized_cases(), std::back_inserter(cases));
+  return cases;
 }
 
 std::vector<OperatorCase> large_cases() {

@@ -17,6 +17,9 @@ struct OperatorCase {
 // At least one for each operator, with outputs that are worked out by hand or by the C library.
 std::vector<OperatorCase> worked_cases();
 
+// Those among them for the quantised operators.
+std::vector<OperatorCase> quantized_cases();
+
 // Large enough to reach a device's tuned kernels. They have no outputs: the CPU's are the ones to match.
 std::vector<OperatorCase> large_cases();
 

@@ -131,7 +131,7 @@ TEST_CASE("bad safetensors are refused") {
       {file("[0,4]", "[0]"), {"w.data_offsets", "not a start and an end", "again"}},
       {file("[1]", "[2]"), {"tensor \"w\"", "4 bytes of data, but float32[2] needs 8", "again"}},
       {file("[1]", "[-1]"), {"w.shape[0]", "it is -1", "0 or more"}},
-      {file("F32", "F8_E5M2"), {"tensor \"w\"", "F8_E5M2", "16 bits", ErrorCode::unsupported}},
+      {file("F32", "C64"), {"tensor \"w\"", "C64", "integer type", ErrorCode::unsupported}},
   };
   for (const auto& row : cases) {
     check_refusal([&] { SafetensorsFile(folder.put("w.st", row.first)).find("w"); }, row.second);

@@ -25,6 +25,8 @@ Each operator has the meaning, inputs and attributes of its newest version in
 In detail:
 
 - Element types are float16, bfloat16, float32, float64, bool, and signed and unsigned integers of 8 to 64 bits.
+  [Narrower ones](quantization.md#element-types) only hold quantised numbers.
+- The operators of `com.microsoft` have the meaning that ONNX Runtime gives them.
 - Convolutions and pools have 1 to 3 spatial axes. Training modes are refused.
 - Integers wrap on overflow, and an integer divided by zero is 0, as is its `Mod`. A `Cast` from a real to an integer
   drops the fraction, saturates at 64 bits and then wraps; NaN becomes 0.

@@ -23,7 +23,7 @@ Group then(Group group, std::string_view op, std::vector<Operand> others = {}, c
 TEST_CASE("Every operator that can reach a device has a portable kernel", "[portable]") {
   for (const Operator& op : operators()) {
     CAPTURE(op.name);
-    const bool host_only = op.name == "TopK" || op.name.starts_with("Padded");
+    const bool host_only = op.name == "TopK" || op.name == "DequantizedMatMul" || op.name.starts_with("Padded");
     CHECK(portable::implements(op) == (op.infer && !op.view && !op.decompose && op.name != "Sum" && !host_only));
   }
 }

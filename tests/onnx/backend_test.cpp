@@ -21,8 +21,8 @@
 namespace tandem::test {
 namespace {
 
-constexpr std::size_t selected_count = 1138;
-constexpr int fewest_passes = 1100;
+constexpr std::size_t selected_count = 1331;
+constexpr int fewest_passes = 1300;
 constexpr const char* wrong_answer = "WRONG ANSWER in ";
 
 // Written out, so that an operator that Tandem loses fails its tests and does not hide them.
@@ -35,14 +35,13 @@ constexpr const char* promised_operators = R"(
     Not Or PRelu Pad Pow RMSNormalization Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
     ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize RotaryEmbedding Round ScatterElements
     ScatterND Selu Shape Sigmoid Sign Sin Size Slice Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh
-    Tile TopK Transpose Trilu Unsqueeze Where Xor)";
+    Tile TopK Transpose Trilu Unsqueeze Where Xor
+    ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul QuantizeLinear)";
 
 bool has_promised_type(const onnx::ValueInfoProto& value) {
   using Type = onnx::TensorProto;
-  static const std::set<int> types{Type::FLOAT,  Type::FLOAT16, Type::BFLOAT16, Type::DOUBLE, Type::BOOL,
-                                   Type::INT8,   Type::INT16,   Type::INT32,    Type::INT64,  Type::UINT8,
-                                   Type::UINT16, Type::UINT32,  Type::UINT64};
-  return types.contains(value.type().tensor_type().elem_type());
+  static const std::set<int> others{Type::UNDEFINED, Type::STRING, Type::COMPLEX64, Type::COMPLEX128};
+  return !others.contains(value.type().tensor_type().elem_type());
 }
 
 bool is_promised_node(const onnx::NodeProto& node) {

@@ -210,6 +210,7 @@ TEST_CASE("what goes wrong with a custom operator is an Error that names its nod
   CHECK_THAT(refusal({}), ContainsSubstring("test.Scale") && ContainsSubstring("custom operators"));
   CHECK_THAT(refusal({scale, scale}), ContainsSubstring("twice"));
   CHECK_THAT(refusal({{"Relu", scale.infer, scale.run}}), ContainsSubstring("built-in"));
+  CHECK_THAT(refusal({{"QuantizeLinear", scale.infer, scale.run}}), !ContainsSubstring("built-in"));
   CHECK_THAT(refusal({{scale.name, scale.infer, {}}}), ContainsSubstring("lacks a function"));
   const auto inferring = [&](const std::vector<TensorType>& types) {
     return refusal({{scale.name, [types](auto, auto&) { return types; }, scale.run}});

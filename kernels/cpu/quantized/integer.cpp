@@ -2,6 +2,7 @@
 // window is then the same offsets from its first pixel, so no matrix of windows is ever made.
 
 #include <cstring>
+#include <utility>
 
 #include "graph/ops/nn/window.h"
 #include "kernels/cpu/quantized/integer_weights.h"
@@ -100,29 +101,27 @@ class IntegerKernel {
         offsets_.push_back(static_cast<std::int32_t>(run + step * simd::step_depth));
     }
     if (filters.is_depthwise() && offsets_.size() % 2 != 0) offsets_.push_back(offsets_.back());
-    const auto stays_inside = [&](int axis) {
+    const auto is_plain = [&](int axis) {
       return geometry_.axes[axis].pad == 0 &&
-             geometry_.reach(axis, geometry_.outputs[axis]) <= geometry_.axes[axis].size;
+             geometry_.reach(axis, geometry_.outputs[axis]) == geometry_.axes[axis].size;
     };
-    reads_in_place_ = flip_ == 0 && filters.taps == 1 && filters.channels % simd::step_depth == 0 && stays_inside(0) &&
-                      stays_inside(1) && stays_inside(2);
+    reads_in_place_ = flip_ == 0 && filters.taps == 1 && filters.channels % simd::step_depth == 0 && is_plain(0) &&
+                      is_plain(1) && is_plain(2);
     band_lines_ = std::clamp<Index>(
         (band_bytes / geometry_.plane_bytes() - geometry_.axes[0].span()) / geometry_.axes[0].stride + 1,
         std::min(geometry_.outputs[0], divide_up(simd::most_summed_rows, geometry_.pixels_in_line())),
         geometry_.outputs[0]);
-    if (reads_in_place_) band_lines_ = geometry_.outputs[0];
-    // A step or a panel may reach past the last pixel.
-    scratch_bytes_ =
-        reads_in_place_
-            ? 0
-            : simd::round_up(geometry_.reach(0, band_lines_) * geometry_.plane_bytes() + simd::widest_panel, 64);
+    // A step, a panel or a vector may reach past the last pixel.
+    copy_bytes_ =
+        simd::round_up(geometry_.reach(0, band_lines_) * geometry_.plane_bytes() + simd::widest_panel, 64) | 64;
+    copies_ = (reads_in_place_ ? 0 : 1) + (filters.is_depthwise() ? 0 : 2);
 
     const auto order = call.is("ConvInteger") ? channels_last : row_major;
     choice.name = filters.is_depthwise()   ? "quantized:depthwise"
                   : call.is("ConvInteger") ? "quantized:conv"
                                            : "quantized:product";
     choice.outputs = {order(call.outputs[0].shape())};
-    choice.workspace_bytes = scratch_bytes_ * grid_.parts();
+    choice.workspace_bytes = copies_ * copy_bytes_ * grid_.parts();
     choice.slowdown = integer_slowdown;
     tiled::add_read(choice, call.inputs[0], order(call.inputs[0].shape()));
     choice.operands.emplace_back(
@@ -189,34 +188,45 @@ class IntegerKernel {
     }
   }
 
+  // The input of some lines.
+  struct Band {
+    const std::uint8_t* codes;
+    Index bytes;
+    std::uint8_t* scratch;
+    bool is_centred = false;
+  };
+
   void run_band(Addresses addresses, int part, Index image, Range lines) const {
     const auto& [first, middle, last] = geometry_.axes;
-    const Index row_bytes = reads_in_place_ ? last.size * geometry_.channels : geometry_.row_bytes();
-    const Index plane_bytes = reads_in_place_ ? middle.size * row_bytes : geometry_.plane_bytes();
-    const auto* band = reinterpret_cast<const std::uint8_t*>(addresses[input_slot]) +
-                       image * first.size * middle.size * last.size * geometry_.channels;
-    if (reads_in_place_) {
-      band += lines.begin * first.stride * plane_bytes;
-    } else {
-      auto* const scratch = reinterpret_cast<std::uint8_t*>(tiled::workspace_of(addresses)) + part * scratch_bytes_;
-      copy_band(band, lines, input_zero(addresses), scratch);
-      band = scratch;
-    }
+    const Index plane_bytes = geometry_.plane_bytes();
+    const auto* const codes = reinterpret_cast<const std::uint8_t*>(addresses[input_slot]) +
+                              image * first.size * middle.size * last.size * geometry_.channels;
+    auto* const scratch =
+        reinterpret_cast<std::uint8_t*>(tiled::workspace_of(addresses)) + part * copies_ * copy_bytes_;
+    std::uint8_t* const padded = scratch + (copies_ - 1) * copy_bytes_;
+    if (!reads_in_place_) copy_band(codes, lines, input_zero(addresses), padded);
+    Band band{reads_in_place_ ? codes + lines.begin * first.stride * plane_bytes : padded,
+              geometry_.reach(0, lines.size()) * plane_bytes, scratch};
+
     const Index pixels = lines.size() * geometry_.pixels_in_line();
     const Index first_pixel = (image * geometry_.outputs[0] + lines.begin) * geometry_.pixels_in_line();
     const Index blocks = divide_up(pixels, simd::most_summed_rows);
+    const std::array steps{first.stride * plane_bytes, middle.stride * geometry_.row_bytes(),
+                           last.stride * geometry_.channels};
+    const std::array outputs = geometry_.outputs;
     std::array<Index, 3> at = {};
     for (Index block = 0; block < blocks; ++block) {
       const Range own = tiled::share_of(pixels, block, blocks, 4);
       std::array<const std::uint8_t*, simd::most_summed_rows> windows;
-      for (Index i = 0; i < own.size(); ++i) {
-        windows[i] = band + at[0] * first.stride * plane_bytes + at[1] * middle.stride * row_bytes +
-                     at[2] * last.stride * geometry_.channels;
-        if (++at[2] < geometry_.outputs[2]) continue;
-        at = at[1] + 1 < geometry_.outputs[1] ? std::array<Index, 3>{at[0], at[1] + 1, 0}
-                                              : std::array<Index, 3>{at[0] + 1, 0, 0};
+      for (const std::uint8_t*& window : std::span(windows).first(own.size())) {
+        window = band.codes + at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2];
+        if (++at[2] < outputs[2]) continue;
+        at[2] = 0;
+        if (++at[1] < outputs[1]) continue;
+        at[1] = 0;
+        ++at[0];
       }
-      run_block(addresses, std::span(windows).first(own.size()), first_pixel + own.begin, grid_.columns(part));
+      run_block(addresses, band, std::span(windows).first(own.size()), first_pixel + own.begin, grid_.columns(part));
     }
   }
 
@@ -234,7 +244,8 @@ class IntegerKernel {
     has_totals = true;
   }
 
-  void run_block(Addresses addresses, std::span<const std::uint8_t*> windows, Index first_pixel, Range panels) const {
+  void run_block(Addresses addresses, Band& band, std::span<const std::uint8_t*> windows, Index first_pixel,
+                 Range panels) const {
     const Filters& filters = geometry_.filters;
     const Index in_group = filters.panels_in_group(routines_.panel);
     const Index columns_in_group = filters.columns_in_group();
@@ -242,22 +253,24 @@ class IntegerKernel {
     alignas(64) std::int32_t sums[simd::most_summed_rows * simd::widest_panel];
     std::uint32_t totals[simd::most_summed_rows];
     bool has_totals = false;
-    simd::Requantization work{
-        .sums = sums, .rows = std::ssize(windows), .input_zero = input_zero(addresses), .stride = filters.count};
+    const auto to_centred = static_cast<std::intptr_t>(reinterpret_cast<std::uintptr_t>(band.scratch) -
+                                                       reinterpret_cast<std::uintptr_t>(band.codes));
+    const simd::CodeRows rows{windows, offsets_, input_zero(addresses), to_centred, to_centred + copy_bytes_};
+    simd::Requantization work{.sums = sums, .rows = std::ssize(windows), .stride = filters.count};
     for (Index panel = panels.begin, group = 0; panel < panels.end; ++panel) {
       for (; panel >= (group + 1) * in_group; ++group, has_totals = false) {
         for (const std::uint8_t*& window : windows) window += filters.channels;
       }
       const Index column = (panel - group * in_group) * routines_.panel;
       const std::byte* const packed = addresses[weights_slot] + panel * panel_bytes;
-      work.column_sums = reinterpret_cast<const std::int32_t*>(packed);
       work.columns = std::min(routines_.panel, columns_in_group - column);
       if (filters.is_depthwise()) {
-        routines_.depthwise({windows, offsets_}, column,
-                            reinterpret_cast<const std::int16_t*>(work.column_sums + routines_.panel), sums);
+        routines_.depthwise(rows, column, packed, sums);
       } else {
-        routines_.multiply({windows, offsets_}, packed, sums);
         const auto& header = *reinterpret_cast<const simd::PanelHeader*>(packed);
+        if (header.centred_steps > 0 && !std::exchange(band.is_centred, true))
+          routines_.centre(band.codes, band.bytes, band.scratch, band.scratch + copy_bytes_);
+        routines_.multiply(rows, packed, sums);
         if (header.has_zeros) subtract_zeros(windows, header, has_totals, totals, sums);
       }
       const Index filter = group * columns_in_group + column;
@@ -274,7 +287,8 @@ class IntegerKernel {
   std::vector<std::int32_t> offsets_;  // Of each step or, if it is depthwise, each tap.
   bool reads_in_place_ = false;
   Index band_lines_ = 0;
-  Index scratch_bytes_ = 0;  // For each thread.
+  Index copy_bytes_ = 0;
+  Index copies_ = 0;  // Of a band, for each thread: the two of `centre`, and last the padded one.
   Slot zero_slot_ = tiled::no_slot;
 };
 

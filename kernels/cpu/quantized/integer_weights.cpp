@@ -48,17 +48,13 @@ void pack_dense(const SignedCodes codes, const Filters filters, const simd::Quan
 void pack_depthwise(const SignedCodes& codes, const Filters& filters, const simd::QuantizedRoutines& routines,
                     Index first, Index count, std::byte* packed) {
   std::vector<std::int16_t> taps(simd::round_up(filters.taps, 2) * routines.panel);
-  auto* const sums = reinterpret_cast<std::int32_t*>(packed);
-  std::fill_n(sums, routines.panel, 0);
   for (Index column = 0; column < count; ++column) {
     for (Index tap = 0; tap < filters.taps; ++tap) {
       const int weight = codes.weight((first + column) * filters.taps + tap) - codes.zero(first + column);
       taps[tap * routines.panel + column] = static_cast<std::int16_t>(weight);
-      sums[column] += weight;
     }
   }
-  routines.pack_taps(taps.data(), simd::round_up(filters.taps, 2),
-                     reinterpret_cast<std::int16_t*>(sums + routines.panel));
+  routines.pack_taps(taps.data(), simd::round_up(filters.taps, 2), packed);
 }
 
 }  // namespace

@@ -29,7 +29,6 @@ struct Filters {
   Index panels_in_group(Index panel) const { return simd::divide_up(columns_in_group(), panel); }
   Index panels(Index panel) const { return count / columns_in_group() * panels_in_group(panel); }
 
-  // A depthwise panel has its column sums, and then its weights.
   Index panel_bytes(const simd::QuantizedRoutines& routines) const {
     return is_depthwise() ? routines.panel * (4 + 2 * simd::round_up(taps, 2))
                           : routines.panel_bytes(runs() * steps_in_run());

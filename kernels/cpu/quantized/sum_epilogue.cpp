@@ -33,7 +33,8 @@ struct Uniform {
     const float low = static_cast<float>(range_of(dtype).lowest) - zero;
     const float high = static_cast<float>(range_of(dtype).highest) - zero;
     return {clip ? std::clamp(clip->alpha / scale, low, high) : low,
-            clip ? std::clamp(clip->beta / scale, low, high) : high, static_cast<std::int32_t>(zero)};
+            clip ? std::clamp(clip->beta / scale, low, high) : high, static_cast<std::int32_t>(zero),
+            dtype == DType::int8};
   }
 };
 
@@ -149,8 +150,6 @@ void SumEpilogue::apply(Addresses addresses, const simd::Requantization& block, 
   work.sums = block.sums;
   work.rows = block.rows;
   work.columns = block.columns;
-  work.column_sums = block.column_sums;
-  work.input_zero = block.input_zero;
   work.stride = block.stride;
   work.to = reinterpret_cast<std::byte*>(tiled::output_of(addresses)) + offset * (work.output == Output::codes ? 1 : 4);
 

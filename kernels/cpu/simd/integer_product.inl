@@ -43,48 +43,86 @@ struct Loads {
   }
 };
 
-void pack_panel(const std::int8_t* weights, Index steps, Index depth, std::byte* packed) {
+struct StepRun {
+  Loads loads;
+  std::array<std::uint16_t, longest_run> steps;
+  int length = 1;
+};
+
+// Puts the step into the first of the latest runs that has room for it, or else into a new one.
+void add_to_run(std::vector<StepRun>& runs, std::uint16_t step, const Loads& loads) {
   constexpr std::size_t most_tried = 16;
+  for (StepRun& run : std::span(runs).last(std::min(runs.size(), most_tried))) {
+    if (run.length == longest_run || !loads.fit_with(run.loads)) continue;
+    for (std::size_t i = 0; i < loads.totals.size(); ++i)
+      run.loads.totals[i] = static_cast<std::int16_t>(run.loads.totals[i] + loads.totals[i]);
+    run.steps[run.length++] = step;
+    return;
+  }
+  runs.push_back({loads, {step}});
+}
+
+// Fills in the header's counts. `weights` has those of each step.
+std::vector<std::uint16_t> sort_steps(const std::int8_t* weights, PanelHeader& header) {
+  std::vector<StepRun> runs;
+  std::vector<std::uint16_t> centred;
+  std::vector<std::uint16_t> wide;
+  for (int step = 0; step < header.steps; ++step, weights += step_bytes) {
+    const Loads loads(weights);
+    if (has_fast_short_sums && loads.fit_with({})) {
+      add_to_run(runs, step, loads);
+    } else if (has_fast_short_sums &&
+               std::count(weights, weights + step_bytes, -128) == 0) {  // That cannot be negated.
+      centred.push_back(step);
+      for (Index i = 0; i < step_bytes; ++i) header.centring[i / step_depth] += 128 * weights[i];
+    } else {
+      wide.push_back(step);
+    }
+  }
+  std::vector<std::uint16_t> order;
+  for (int length = 1; length <= longest_run; ++length) {
+    for (const StepRun& run : runs) {
+      if (run.length != length) continue;
+      order.insert(order.end(), run.steps.begin(), run.steps.begin() + length);
+      header.steps_in_runs[length - 1] += length;
+    }
+  }
+  header.centred_steps = static_cast<std::int32_t>(centred.size());
+  centred.insert(centred.end(), wide.begin(), wide.end());
+  order.insert(order.begin() + header.steps_in_runs[0], centred.begin(), centred.end());
+  return order;
+}
+
+void pack_panel(const std::int8_t* weights, Index steps, Index depth, std::byte* packed) {
   PanelHeader header{.steps = static_cast<std::int32_t>(steps)};
   std::vector<std::int8_t> by_step(steps * step_bytes);
   for (Index column = 0; column < panel; ++column, weights += steps * step_depth + 1) {
-    std::uint32_t sum = 0;
-    for (Index k = 0; k < steps * step_depth; ++k) sum += weights[k];
     for (Index step = 0; step < steps; ++step)
       std::memcpy(&by_step[step * step_bytes + column * step_depth], weights + step * step_depth, step_depth);
     header.zeros[column] = weights[steps * step_depth];  // NOLINT(bugprone-signed-char-misuse)
-    header.column_sums[column] = static_cast<std::int32_t>(sum - depth * header.zeros[column]);
     header.has_zeros |= header.zeros[column] != 0;
+    std::int32_t sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (Index k = 0; k < steps * step_depth; ++k) sum += weights[k];
+    header.column_sums[column] = static_cast<std::int32_t>(sum - depth * header.zeros[column]);
   }
-  std::vector<std::uint16_t> order;
-  std::vector<std::uint16_t> wide;
-  std::vector<std::pair<std::uint16_t, Loads>> single;
-  for (Index step = 0; step < steps; ++step) {
-    const Loads loads(&by_step[step * step_bytes]);
-    if (!has_fast_short_sums || !loads.fit_with({})) {
-      wide.push_back(step);
-      continue;
-    }
-    const auto first = single.end() - static_cast<std::ptrdiff_t>(std::min(single.size(), most_tried));
-    const auto partner =
-        std::find_if(first, single.end(), [&](const auto& other) HWY_ATTR { return loads.fit_with(other.second); });
-    if (partner == single.end()) {
-      single.emplace_back(step, loads);
-    } else {
-      order.insert(order.end(), {partner->first, static_cast<std::uint16_t>(step)});
-      single.erase(partner);
-    }
-  }
-  header.paired_steps = static_cast<std::int32_t>(order.size());
-  header.single_steps = static_cast<std::int32_t>(single.size());
-  for (const auto& [step, loads] : single) order.push_back(step);
-  order.insert(order.end(), wide.begin(), wide.end());
+  const std::vector<std::uint16_t> order = sort_steps(by_step.data(), header);
   std::memset(packed, 0, weights_offset(steps));
   std::memcpy(packed, &header, sizeof header);
   std::memcpy(packed + sizeof header, order.data(), 2 * steps);
   std::byte* to = packed + weights_offset(steps);
   for (const Index step : order)
     to = std::copy_n(reinterpret_cast<const std::byte*>(&by_step[step * step_bytes]), step_bytes, to);
+}
+
+// A code less 128 is at most 128 in magnitude. So two of them times weights that have taken their signs fit in 16 bits.
+void centre(const std::uint8_t* codes, Index count, std::uint8_t* centred, std::uint8_t* magnitudes) {
+  for (Index i = 0; i < count; i += 4 * lanes) {
+    const auto given = i + 4 * lanes <= count ? hn::LoadU(bytes, codes + i) : hn::LoadN(bytes, codes + i, count - i);
+    const auto less = hn::Xor(given, hn::Set(bytes, 0x80));
+    hn::StoreU(less, bytes, centred + i);
+    hn::StoreU(hn::BitCast(bytes, hn::Abs(hn::BitCast(signed_bytes, less))), bytes, magnitudes + i);
+  }
 }
 
 // Four codes, in every lane.
@@ -94,14 +132,24 @@ HWY_INLINE hn::Vec<Bytes> repeated_step(const void* codes) {
   return hn::BitCast(bytes, all(bits));
 }
 
-HWY_INLINE Sums plus_pairs(Sums sums, hn::Vec<Shorts> pairs) {
-  return hn::Add(sums, hn::WidenMulPairwiseAdd(integers, pairs, hn::Set(shorts, 1)));
+HWY_INLINE Sums total_of_pairs(hn::Vec<Shorts> pairs) {
+  return hn::WidenMulPairwiseAdd(integers, pairs, hn::Set(shorts, 1));
+}
+
+// GCC would copy each sum to another register and back, in every step.
+HWY_INLINE void accumulate(Sums& sums, Sums more) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(more.raw));
+#else
+  sums = hn::Add(sums, more);
+#endif
 }
 
 // Keeps the compiler from reordering a tile's sums, for which it would run out of registers.
-HWY_INLINE void settle([[maybe_unused]] Sums& sums) {
+template <class V>
+HWY_INLINE void settle([[maybe_unused]] V& sums) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  asm("" : "+v"(sums.raw));
+  asm volatile("" : "+v"(sums.raw));
 #endif
 }
 
@@ -112,72 +160,131 @@ HWY_INLINE void store_sums(const Sums (&sums)[Rows][tile_vectors], std::int32_t*
     hn::StoreU(sums[i / tile_vectors][i % tile_vectors], integers, to + i * lanes);
 }
 
+// A few rows on their way through the steps of a panel.
 template <int Rows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const std::uint8_t* const* rows, Index tiles, const std::int32_t* offsets,
-                                             const std::byte* packed, std::int32_t* to) {
-  const auto& header = *reinterpret_cast<const PanelHeader*>(packed);
-  const auto* const order = reinterpret_cast<const std::uint16_t*>(packed + sizeof header);
-  const auto* const first = reinterpret_cast<const std::int8_t*>(packed + weights_offset(header.steps));
-  // The next panel, a part for each tile. One tile alone waits for its own weights, so it looks less far.
-  const Index panel_bytes = header.steps * step_bytes;
-  const Index share = (panel_bytes + tiles - 1) / tiles;
-  for (Index tile = 0; tile < tiles; ++tile, rows += Rows, to += Rows * panel) {
-    for (Index i = 0; i < share && tiles > 1; i += 64) __builtin_prefetch(first + panel_bytes + tile * share + i, 0, 2);
-    Sums sums[Rows][tile_vectors];
-    const std::uint8_t* a[Rows];
-    TANDEM_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      a[r] = rows[r];
-      sums[r][0] = sums[r][1] = hn::Zero(integers);
+struct Tile {
+  std::array<std::uintptr_t, Rows> rows;  // Numbers, since an offset may lead to another buffer.
+  const std::int32_t* offsets;
+  const std::uint16_t* step;
+  const std::int8_t* weights;
+
+  HWY_INLINE hn::Vec<Bytes> codes_at(int row, Index offset) const {
+    return repeated_step(reinterpret_cast<const void*>(rows[row] + offset));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  HWY_INLINE hn::Vec<SignedBytes> weights_at(int steps, int v) const {
+    const std::int8_t* const first = weights + steps * step_bytes + v * step_bytes / tile_vectors;
+    if (Rows < tile_rows && v == 0) __builtin_prefetch(first + 2048);
+    return hn::LoadU(signed_bytes, first);
+  }
+
+  // Calls add(sum, row, offset, weights) for each vector of each row.
+  template <class Add>
+  HWY_INLINE void take_steps(std::int32_t count, Sums (&sums)[Rows][tile_vectors], const Add& add) {
+    for (const std::uint16_t* const end = step + count; step != end; ++step, weights += step_bytes) {
+      const Index offset = offsets[*step];
+      const hn::Vec<SignedBytes> w[] = {weights_at(0, 0), weights_at(0, 1)};
+      TANDEM_UNROLLED
+      for (int i = 0; i < Rows * tile_vectors; ++i)
+        add(sums[i / tile_vectors][i % tile_vectors], i / tile_vectors, offset, w[i % tile_vectors]);
     }
-    const std::uint16_t* step = order;
-    const std::int8_t* b = first;
-    const auto weights = [&](int v) HWY_ATTR { return hn::LoadU(signed_bytes, b + v * step_depth * lanes); };
-    const auto pairs = [](hn::Vec<Bytes> x, hn::Vec<SignedBytes> w)
-                           HWY_ATTR { return hn::SatWidenMulPairwiseAdd(shorts, x, w); };
-    const auto each_row = [&](const auto& work) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (Rows < tile_rows) __builtin_prefetch(b + 2048);
+  }
+
+  HWY_INLINE void take_pairs(std::int32_t count, Sums (&sums)[Rows][tile_vectors]) {
+    for (const std::uint16_t* const end = step + count; step != end; step += 2, weights += 2 * step_bytes) {
+      const Index at[] = {offsets[step[0]], offsets[step[1]]};
+      const hn::Vec<SignedBytes> w[] = {weights_at(0, 0), weights_at(0, 1), weights_at(1, 0), weights_at(1, 1)};
       TANDEM_UNROLLED
       for (int r = 0; r < Rows; ++r) {
-        work(r);
-        settle(sums[r][0]);
-        settle(sums[r][1]);
+        const hn::Vec<Bytes> x[] = {codes_at(r, at[0]), codes_at(r, at[1])};
+        TANDEM_UNROLLED
+        for (int v = 0; v < tile_vectors; ++v) {
+          accumulate(sums[r][v], total_of_pairs(hn::Add(hn::SatWidenMulPairwiseAdd(shorts, x[0], w[v]),
+                                                        hn::SatWidenMulPairwiseAdd(shorts, x[1], w[2 + v]))));
+        }
       }
-    };
+    }
+  }
+
+  // In a longer run the sums of 16 bits need the registers, so those of 32 stay in memory.
+  template <int Length>
+  HWY_INLINE void take_runs(std::int32_t count, std::int32_t* sums) {
+    for (const std::uint16_t* const end = step + count; step != end; step += Length, weights += Length * step_bytes) {
+      hn::Vec<Shorts> pairs[Rows * tile_vectors];
+      asm volatile("" : "+r"(sums));  // Or GCC keeps a second copy of them.
+      TANDEM_UNROLLED
+      for (int i = 0; i < Length; ++i) {
+        const Index offset = offsets[step[i]];
+        const hn::Vec<SignedBytes> w[] = {weights_at(i, 0), weights_at(i, 1)};
+        TANDEM_UNROLLED
+        for (int j = 0; j < Rows * tile_vectors; ++j) {
+          const auto products =
+              hn::SatWidenMulPairwiseAdd(shorts, codes_at(j / tile_vectors, offset), w[j % tile_vectors]);
+          pairs[j] = i == 0 ? products : hn::Add(pairs[j], products);
+          settle(pairs[j]);
+        }
+      }
+      TANDEM_UNROLLED
+      for (int j = 0; j < Rows * tile_vectors; ++j)
+        hn::Store(hn::Add(hn::Load(integers, sums + j * lanes), total_of_pairs(pairs[j])), integers, sums + j * lanes);
+    }
+  }
+};
+
+template <int Rows>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const CodeRows& a, Index first_row, Index tiles, const std::byte* packed,
+                                             std::int32_t* to) {
+  using Weights = hn::Vec<SignedBytes>;
+  const auto& header = *reinterpret_cast<const PanelHeader*>(packed);
+  const auto* const order = reinterpret_cast<const std::uint16_t*>(packed + sizeof header);
+  const auto* const weights = reinterpret_cast<const std::int8_t*>(packed + weights_offset(header.steps));
+  const auto [singles, in_twos, in_threes, in_fours] = header.steps_in_runs;
+  const std::int32_t centred = header.centred_steps;
+  const std::int32_t wide = header.steps - singles - in_twos - in_threes - in_fours - centred;
+  alignas(64) std::int32_t starts[panel];
+  for (Index i = 0; i < panel; i += lanes) {
+    hn::Store(hn::NegMulAdd(hn::LoadU(integers, header.column_sums + i), hn::Set(integers, a.zero),
+                            hn::LoadU(integers, header.centring + i)),
+              integers, starts + i);
+  }
+  // Each tile fetches its share of the next panel.
+  const std::int8_t* ahead = weights + header.steps * step_bytes;
+  const Index share = tiles > 1 ? header.steps * step_bytes / tiles : 0;
+  to += first_row * panel;
+  for (Index row = first_row; row < first_row + tiles * Rows; row += Rows, to += Rows * panel) {
+    for (const std::int8_t* const end = ahead + share; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
+    Tile<Rows> tile{{}, a.offsets.data(), order, weights};
+    Sums sums[Rows][tile_vectors];
+    TANDEM_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      tile.rows[r] = reinterpret_cast<std::uintptr_t>(a.rows[row + r]);
+      for (int v = 0; v < tile_vectors; ++v) sums[r][v] = hn::Load(integers, starts + v * lanes);
+    }
     if constexpr (has_fast_short_sums) {
-      for (const std::uint16_t* const end = step + header.paired_steps; step != end; step += 2, b += 2 * step_bytes) {
-        const Index one = offsets[step[0]];
-        const Index other = offsets[step[1]];
-        const hn::Vec<SignedBytes> w[] = {weights(0), weights(1), weights(2), weights(3)};
-        if constexpr (Rows < tile_rows) __builtin_prefetch(b + 2048 + step_bytes);
-        each_row([&](int r) HWY_ATTR {
-          const auto x = repeated_step(a[r] + one);
-          const hn::Vec<Shorts> halves[] = {pairs(x, w[0]), pairs(x, w[1])};
-          const auto y = repeated_step(a[r] + other);
-          sums[r][0] = plus_pairs(sums[r][0], hn::Add(halves[0], pairs(y, w[2])));
-          sums[r][1] = plus_pairs(sums[r][1], hn::Add(halves[1], pairs(y, w[3])));
-        });
-      }
-      for (const std::uint16_t* const end = step + header.single_steps; step != end; ++step, b += step_bytes) {
-        const Index offset = offsets[*step];
-        const hn::Vec<SignedBytes> w[] = {weights(0), weights(1)};
-        each_row([&](int r) HWY_ATTR {
-          const auto x = repeated_step(a[r] + offset);
-          sums[r][0] = plus_pairs(sums[r][0], pairs(x, w[0]));
-          sums[r][1] = plus_pairs(sums[r][1], pairs(x, w[1]));
-        });
-      }
-    }
-    for (const std::uint16_t* const end = order + header.steps; step != end; ++step, b += step_bytes) {
-      const Index offset = offsets[*step];
-      const hn::Vec<SignedBytes> w[] = {weights(0), weights(1)};
-      each_row([&](int r) HWY_ATTR {
-        const auto x = repeated_step(a[r] + offset);
-        sums[r][0] = hn::SumOfMulQuadAccumulate(integers, x, w[0], sums[r][0]);
-        sums[r][1] = hn::SumOfMulQuadAccumulate(integers, x, w[1], sums[r][1]);
+      tile.take_steps(singles, sums, [&](Sums& sum, int r, Index offset, Weights w) HWY_ATTR {
+        accumulate(sum, total_of_pairs(hn::SatWidenMulPairwiseAdd(shorts, tile.codes_at(r, offset), w)));
       });
+      tile.take_steps(
+          centred, sums,
+          [&, signs = a.to_centred, sizes = a.to_magnitudes](Sums& sum, int r, Index offset, Weights w) HWY_ATTR {
+            std::array places{offset + signs, offset + sizes};
+            asm("" : "+r"(places[0]), "+r"(places[1]));  // Once for all rows.
+            const auto signed_weights =
+                hn::IfNegativeThenNegOrUndefIfZero(hn::BitCast(signed_bytes, tile.codes_at(r, places[0])), w);
+            accumulate(sum,
+                       total_of_pairs(hn::SatWidenMulPairwiseAdd(shorts, tile.codes_at(r, places[1]), signed_weights)));
+          });
     }
+    tile.take_steps(wide, sums, [&](Sums& sum, int r, Index offset, Weights w) HWY_ATTR {
+      sum = hn::SumOfMulQuadAccumulate(integers, tile.codes_at(r, offset), w, sum);
+      settle(sum);
+    });
+    if constexpr (has_fast_short_sums) tile.take_pairs(in_twos, sums);
     store_sums(sums, to);
+    if constexpr (has_fast_short_sums) {
+      tile.template take_runs<3>(in_threes, to);
+      tile.template take_runs<4>(in_fours, to);
+    }
   }
 }
 
@@ -185,18 +292,21 @@ void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
   constexpr std::array low_tiles{multiply_tiles<1>, multiply_tiles<2>, multiply_tiles<3>};
   const Index tiles = std::ssize(a.rows) / tile_rows;
   const Index left = std::ssize(a.rows) % tile_rows;
-  if (tiles > 0) multiply_tiles<tile_rows>(a.rows.data(), tiles, a.offsets.data(), packed, sums);
-  if (left > 0)
-    low_tiles[left - 1](&a.rows[tiles * tile_rows], 1, a.offsets.data(), packed, sums + tiles * tile_rows * panel);
+  if (tiles > 0) multiply_tiles<tile_rows>(a, 0, tiles, packed, sums);
+  if (left > 0) low_tiles[left - 1](a, tiles * tile_rows, 1, packed, sums);
 }
 
 // Two taps are multiplied at once, so their weights are interleaved as their activations will be.
-void pack_taps(const std::int16_t* weights, Index taps, std::int16_t* packed) {
-  for (Index tap = 0; tap < taps; tap += 2, weights += 2 * panel, packed += 2 * panel) {
+void pack_taps(const std::int16_t* weights, Index taps, std::byte* packed) {
+  auto* const sums = reinterpret_cast<std::int32_t*>(packed);
+  std::fill_n(sums, panel, 0);
+  for (Index i = 0; i < taps * panel; ++i) sums[i % panel] += weights[i];
+  auto* to = reinterpret_cast<std::int16_t*>(sums + panel);
+  for (Index tap = 0; tap < taps; tap += 2, weights += 2 * panel, to += 2 * panel) {
     const auto one = hn::LoadU(shorts, weights);
     const auto other = hn::LoadU(shorts, weights + panel);
-    hn::StoreU(hn::InterleaveLower(shorts, one, other), shorts, packed);
-    hn::StoreU(hn::InterleaveUpper(shorts, one, other), shorts, packed + panel);
+    hn::StoreU(hn::InterleaveLower(shorts, one, other), shorts, to);
+    hn::StoreU(hn::InterleaveUpper(shorts, one, other), shorts, to + panel);
   }
 }
 
@@ -220,7 +330,7 @@ HWY_INLINE void restore_channel_order(Sums (&sums)[tile_vectors]) {
 
 template <int Rows>
 HWY_INLINE void depthwise_tile(const std::uint8_t* const* rows, std::span<const std::int32_t> taps, Index first_channel,
-                               const std::int16_t* packed, std::int32_t* to) {
+                               const std::int16_t* packed, const Sums (&starts)[tile_vectors], std::int32_t* to) {
   Sums sums[Rows][tile_vectors];
   const std::uint8_t* a[Rows];
   TANDEM_UNROLLED
@@ -237,25 +347,30 @@ HWY_INLINE void depthwise_tile(const std::uint8_t* const* rows, std::span<const 
                           HWY_ATTR { return hn::PromoteTo(shorts, hn::LoadU(hn::Half<Bytes>(), a[r] + offsets[i])); };
       const auto one = at(0);
       const auto other = at(1);
-      sums[r][0] =
-          hn::Add(sums[r][0], hn::WidenMulPairwiseAdd(integers, hn::InterleaveLower(shorts, one, other), w[0]));
-      sums[r][1] =
-          hn::Add(sums[r][1], hn::WidenMulPairwiseAdd(integers, hn::InterleaveUpper(shorts, one, other), w[1]));
-      settle(sums[r][0]);
-      settle(sums[r][1]);
+      accumulate(sums[r][0], hn::WidenMulPairwiseAdd(integers, hn::InterleaveLower(shorts, one, other), w[0]));
+      accumulate(sums[r][1], hn::WidenMulPairwiseAdd(integers, hn::InterleaveUpper(shorts, one, other), w[1]));
     }
   }
   TANDEM_UNROLLED
-  for (auto& row : sums) restore_channel_order(row);
+  for (auto& row : sums) {
+    restore_channel_order(row);
+    for (int v = 0; v < tile_vectors; ++v) row[v] = hn::Add(row[v], starts[v]);
+  }
   store_sums(sums, to);
 }
 
-HWY_FLATTEN void depthwise(const CodeRows& a, Index first_channel, const std::int16_t* packed, std::int32_t* sums) {
+HWY_FLATTEN void depthwise(const CodeRows& a, Index first_channel, const std::byte* packed, std::int32_t* sums) {
+  const auto* const column_sums = reinterpret_cast<const std::int32_t*>(packed);
+  const auto* const weights = reinterpret_cast<const std::int16_t*>(column_sums + panel);
+  const auto start = [&](int v) HWY_ATTR {
+    return hn::Mul(hn::LoadU(integers, column_sums + v * lanes), hn::Set(integers, -a.zero));
+  };
+  const Sums starts[] = {start(0), start(1)};
   Index row = 0;
   for (; row + tile_rows <= std::ssize(a.rows); row += tile_rows)
-    depthwise_tile<tile_rows>(&a.rows[row], a.offsets, first_channel, packed, sums + row * panel);
+    depthwise_tile<tile_rows>(&a.rows[row], a.offsets, first_channel, weights, starts, sums + row * panel);
   for (; row < std::ssize(a.rows); ++row)
-    depthwise_tile<1>(&a.rows[row], a.offsets, first_channel, packed, sums + row * panel);
+    depthwise_tile<1>(&a.rows[row], a.offsets, first_channel, weights, starts, sums + row * panel);
 }
 
 std::int32_t sum_of_codes(const std::uint8_t* codes, Index count) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -30,6 +31,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr QuantizedRoutines routines{.panel = panel,
                                      .pack_panel = pack_panel,
+                                     .centre = centre,
                                      .multiply = multiply,
                                      .pack_taps = pack_taps,
                                      .depthwise = depthwise,

@@ -1,6 +1,7 @@
 // The innermost loops for quantised tensors. Every sum of integers is exact.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -16,16 +17,20 @@ inline constexpr Index widest_panel = 32;
 // Integer products take four neighbouring codes of a row in each step.
 inline constexpr Index step_depth = 4;
 inline constexpr Index most_steps = 1 << 16;
+inline constexpr int longest_run = 4;
 
 // What a packed panel of integer weights starts with. Unsigned weights and their zero points are stored less 128.
 struct PanelHeader {
   std::int32_t column_sums[widest_panel];  // Of the weights less their zero points.
   std::int16_t zeros[widest_panel];
-  // x86 multiplies bytes fastest into sums of 16 bits, which saturate. So the steps are sorted by how many of them such
-  // a sum is sure to hold, whatever the activations are: two, one, or none.
-  std::int32_t paired_steps;
-  std::int32_t single_steps;
+  // Without an instruction for dot products, x86 multiplies bytes fastest into sums of 16 bits, which saturate. So the
+  // steps are sorted by what their weights allow, whatever the activations are. First come those that such a sum holds
+  // alone, then those that need centred activations, then those that need wider ones, and last runs of 2, 3 and 4 that
+  // it holds together.
+  std::array<std::int32_t, longest_run> steps_in_runs;
+  std::int32_t centred_steps;
   std::int32_t steps;
+  std::int32_t centring[widest_panel];  // What centring takes from each sum.
   bool has_zeros;
 };
 
@@ -33,6 +38,10 @@ struct PanelHeader {
 struct CodeRows {
   std::span<const std::uint8_t* const> rows;
   std::span<const std::int32_t> offsets;
+  std::int32_t zero = 0;
+  // For centred steps: how far from each code the two results of `centre` lie.
+  std::intptr_t to_centred = 0;
+  std::intptr_t to_magnitudes = 0;
 };
 
 // Turns reals into 8-bit codes: they are rounded, kept within the bounds, and `zero` is added.
@@ -40,6 +49,7 @@ struct CodeRounding {
   float low = 0;
   float high = 0;
   std::int32_t zero = 0;
+  bool is_signed = false;
 };
 
 // What becomes of a block of sums. Pointers for each column have a whole panel of elements.
@@ -49,8 +59,6 @@ struct Requantization {
   const std::int32_t* sums = nullptr;
   Index rows = 0;
   Index columns = 0;
-  const std::int32_t* column_sums = nullptr;  // They are taken off, times `input_zero`.
-  std::int32_t input_zero = 0;
 
   Output output = Output::integers;
   std::byte* to = nullptr;
@@ -106,12 +114,14 @@ struct QuantizedRoutines {
 
   // `weights` holds, for each column of a panel, the codes of `steps` steps and then its zero point.
   void (*pack_panel)(const std::int8_t* weights, Index steps, Index depth, std::byte* packed);
+  void (*centre)(const std::uint8_t* codes, Index count, std::uint8_t* centred, std::uint8_t* magnitudes);
+  // The sums of the codes less their zero point, times the weights as they are stored.
   void (*multiply)(const CodeRows&, const std::byte* packed, std::int32_t* sums);
 
   // For a depthwise convolution, whose `offsets` are those of its taps. Their number is even. `weights` holds, for each
-  // tap, a panel of weights less their zero points.
-  void (*pack_taps)(const std::int16_t* weights, Index taps, std::int16_t* packed);
-  void (*depthwise)(const CodeRows&, Index first_channel, const std::int16_t* packed, std::int32_t* sums);
+  // tap, a panel of weights less their zero points. A packed panel has its column sums, and then its weights.
+  void (*pack_taps)(const std::int16_t* weights, Index taps, std::byte* packed);
+  void (*depthwise)(const CodeRows&, Index first_channel, const std::byte* packed, std::int32_t* sums);
 
   void (*requantize)(const Requantization&);
   std::int32_t (*sum_of_codes)(const std::uint8_t* codes, Index count);

@@ -3,25 +3,51 @@
 // Adding it rounds a small number to a whole one, ties to even, and leaves that in the lowest bits.
 constexpr float rounder = 0x1.8p23F;
 
-// NaN becomes the lower bound.
-HWY_INLINE Vector within(Vector x, const CodeRounding& rounding) {
+// NaN becomes the bound.
+HWY_INLINE Vector no_lower(Vector x, Vector low) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  return hn::Min(hn::Max(x, all(rounding.low)), all(rounding.high));
+  return hn::Max(x, low);
 #else
-  return hn::IfThenElse(hn::Gt(x, all(rounding.low)), hn::Min(x, all(rounding.high)), all(rounding.low));
+  return hn::IfThenElse(hn::Gt(x, low), x, low);
 #endif
 }
 
-// The codes of a panel of reals. Only the lowest byte of each counts, so they may be signed or not.
-HWY_INLINE hn::Vec<hn::Half<Bytes>> codes_of(const Vector (&reals)[tile_vectors], const CodeRounding& rounding) {
-  const auto rounded = [&](int v) HWY_ATTR {
-    return hn::BitCast(integers, hn::Add(within(reals[v], rounding), all(rounder)));
-  };
-  const auto low_byte = [&](int v) HWY_ATTR { return hn::And(rounded(v), hn::Set(integers, 0xff)); };
-  const hn::Half<Bytes> half;
-  return hn::Add(hn::DemoteTo(half, hn::OrderedDemote2To(shorts, low_byte(0), low_byte(1))),
-                 hn::Set(half, static_cast<std::uint8_t>(rounding.zero)));
-}
+// Turns four vectors of reals into one of codes. They are unsigned until the last step, so that packing saturates.
+class Coder {
+ public:
+  explicit Coder(const CodeRounding& rounding)
+      : low_(all(rounding.low)),
+        offset_(hn::Set(integers, rounding.zero + flip_of(rounding) - std::bit_cast<std::int32_t>(rounder))),
+        highest_(hn::Set(bytes, static_cast<std::uint8_t>(static_cast<int>(rounder + rounding.high - rounder) +
+                                                          rounding.zero + flip_of(rounding)))),
+        flip_(hn::Set(bytes, flip_of(rounding))) {}
+
+  HWY_INLINE hn::Vec<Bytes> operator()(Vector a, Vector b, Vector c, Vector d) const {
+    // Packing works within each 128 bits.
+    static constexpr auto places = [] {
+      std::array<std::int32_t, lanes> from{};
+      for (int i = 0; i < lanes; ++i) from[i] = static_cast<std::int32_t>(i % (lanes / 4) * 4 + i / (lanes / 4));
+      return from;
+    }();
+    const auto code = [&](Vector x) HWY_ATTR {
+      return hn::Add(hn::BitCast(integers, hn::Add(no_lower(x, low_), all(rounder))), offset_);
+    };
+    auto codes = hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(shorts, code(a), code(b)),
+                                      hn::ReorderDemote2To(shorts, code(c), code(d)));
+    if constexpr (lanes > 4)
+      codes = hn::BitCast(
+          bytes, hn::TableLookupLanes(hn::BitCast(integers, codes), hn::SetTableIndices(integers, places.data())));
+    return hn::Xor(hn::Min(codes, highest_), flip_);
+  }
+
+ private:
+  static std::uint8_t flip_of(const CodeRounding& rounding) { return rounding.is_signed ? 0x80 : 0; }
+
+  Vector low_;
+  Sums offset_;
+  hn::Vec<Bytes> highest_;
+  hn::Vec<Bytes> flip_;
+};
 
 template <bool Whole, class Tag>
 HWY_INLINE hn::Vec<Tag> load_first(Tag tag, const hn::TFromD<Tag>* from, Index count) {
@@ -38,12 +64,8 @@ template <bool Whole>
 HWY_INLINE void requantize_rows(const Requantization work) {
   using Output = Requantization::Output;
   const hn::Half<Bytes> half;
-  Sums offsets[tile_vectors];
-  for (int v = 0; v < tile_vectors; ++v)
-    offsets[v] = hn::Mul(hn::LoadU(integers, work.column_sums + v * lanes), hn::Set(integers, work.input_zero));
-  const auto sum_at = [&](Index row, int v) HWY_ATTR {
-    return hn::Sub(hn::LoadU(integers, work.sums + row * panel + v * lanes), offsets[v]);
-  };
+  const auto sum_at = [&](Index row, int v)
+                          HWY_ATTR { return hn::LoadU(integers, work.sums + row * panel + v * lanes); };
   const auto wide_at = [&](Index row, int v) { return work.to + (row * work.stride + v * lanes) * 4; };
   if (work.output == Output::integers) {
     for (Index row = 0; row < work.rows; ++row) {
@@ -56,8 +78,14 @@ HWY_INLINE void requantize_rows(const Requantization work) {
   const Vector shifts[] = {load(work.shifts), load(work.shifts + lanes)};
   const auto real_at = [&](Index row, int v)
                            HWY_ATTR { return hn::MulAdd(hn::ConvertTo(floats, sum_at(row, v)), scales[v], shifts[v]); };
-  const auto store_codes = [&](Index row, const Vector(&reals)[tile_vectors], const CodeRounding& rounding) HWY_ATTR {
-    store_first<Whole>(codes_of(reals, rounding), half, work.to + row * work.stride, work.columns);
+  const auto store_codes = [&](const CodeRounding& rounding, const auto& at) HWY_ATTR {
+    const Coder coder(rounding);
+    for (Index row = 0; row < work.rows; row += 2) {
+      const Index next = std::min(row + 1, work.rows - 1);
+      const auto codes = coder(at(row, 0), at(row, 1), at(next, 0), at(next, 1));
+      store_first<Whole>(hn::LowerHalf(half, codes), half, work.to + row * work.stride, work.columns);
+      store_first<Whole>(hn::UpperHalf(half, codes), half, work.to + next * work.stride, work.columns);
+    }
   };
   if (work.output == Output::reals) {
     for (Index row = 0; row < work.rows; ++row) {
@@ -70,21 +98,18 @@ HWY_INLINE void requantize_rows(const Requantization work) {
       }
     }
   } else if (work.addend == nullptr) {
-    for (Index row = 0; row < work.rows; ++row) store_codes(row, {real_at(row, 0), real_at(row, 1)}, work.rounding);
+    store_codes(work.rounding, real_at);
   } else {
     const hn::Rebind<std::uint8_t, Floats> quarter;
-    for (Index row = 0; row < work.rows; ++row) {
-      const auto total = [&](int v) HWY_ATTR {
-        const auto codes =
-            load_first<Whole>(quarter, work.addend + row * work.stride + v * lanes, work.columns - v * lanes);
-        const Vector other =
-            hn::ConvertTo(floats, hn::PromoteTo(integers, hn::Xor(codes, hn::Set(quarter, work.addend_flip))));
-        const Vector own = hn::Round(within(real_at(row, v), work.rounding));
-        return hn::MulAdd(own, all(work.own_factor),
-                          hn::Mul(hn::Sub(other, all(work.addend_zero)), all(work.addend_factor)));
-      };
-      store_codes(row, {total(0), total(1)}, work.sum_rounding);
-    }
+    const Vector start = all(-work.addend_zero * work.addend_factor);
+    store_codes(work.sum_rounding, [&](Index row, int v) HWY_ATTR {
+      const auto codes =
+          load_first<Whole>(quarter, work.addend + row * work.stride + v * lanes, work.columns - v * lanes);
+      const Vector other =
+          hn::ConvertTo(floats, hn::PromoteTo(integers, hn::Xor(codes, hn::Set(quarter, work.addend_flip))));
+      const Vector own = hn::Round(hn::Min(no_lower(real_at(row, v), all(work.rounding.low)), all(work.rounding.high)));
+      return hn::MulAdd(own, all(work.own_factor), hn::MulAdd(other, all(work.addend_factor), start));
+    });
   }
 }
 
@@ -114,16 +139,16 @@ HWY_FLATTEN void widen_range(const float* reals, Index count, float& low, float&
              : NAN;
 }
 
-HWY_FLATTEN void quantize(const float* reals, Index count, float scale, const CodeRounding& given,
+HWY_FLATTEN void quantize(const float* reals, Index count, float scale, const CodeRounding& rounding,
                           std::uint8_t* codes) {
-  const CodeRounding rounding = given;
+  const Coder coder(rounding);
   const auto take = [&]<bool Whole>(Index i) HWY_ATTR {
     const auto at = [&](int v) HWY_ATTR {
       return hn::Div(load_first<Whole>(floats, reals + i + v * lanes, count - i - v * lanes), all(scale));
     };
-    store_first<Whole>(codes_of({at(0), at(1)}, rounding), hn::Half<Bytes>(), codes + i, count - i);
+    store_first<Whole>(coder(at(0), at(1), at(2), at(3)), bytes, codes + i, count - i);
   };
   Index i = 0;
-  for (; i + panel <= count; i += panel) take.template operator()<true>(i);
+  for (; i + 4 * lanes <= count; i += 4 * lanes) take.template operator()<true>(i);
   if (i < count) take.template operator()<false>(i);
 }

@@ -1,0 +1,56 @@
+"""Quantised networks agree with ONNX Runtime as closely as it agrees with itself.
+
+One rounding that falls the other way changes every later layer, so whole networks can be compared only statistically.
+"""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tandem
+from bench.program import TANDEM, output_of
+from bench.quantized_models import QUANTIZED, quantized_file
+
+
+def exact_onnxruntime(file, optimised):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(file, options)
+    return lambda inputs: session.run(None, inputs)
+
+
+def inputs_for(model, seed):
+    random, length = np.random.default_rng(seed), 8 + 3 * seed
+    known = {"attention_mask": np.ones((1, length), np.int64), "position_ids": np.arange(length)[None]}
+    known |= {"input_ids": random.integers(1000, 20000, (1, length)), "token_type_ids": np.zeros((1, length), np.int64)}
+
+    def reals(spec):
+        return random.standard_normal([{"batch": 1, "past": 0}.get(size, size) for size in spec.shape], np.float32)
+
+    return {spec.name: known[spec.name] if spec.name in known else reals(spec) for spec in model.inputs}
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_it_agrees_and_stays_small(name):
+    file = quantized_file(name)
+    model = tandem.load(file)
+    optimised, plain = exact_onnxruntime(file, True), exact_onnxruntime(file, False)
+    ours, theirs = [], []
+    for seed in range(12):
+        inputs = inputs_for(model, seed)
+        expected = optimised(inputs)[0]
+        for errors, engine in [(ours, model.run), (theirs, plain)]:
+            errors.append(np.linalg.norm(engine(inputs)[0] - expected) / np.linalg.norm(expected))
+    print(f"{name}: {np.mean(ours):.3g} from ONNX Runtime, which is {np.mean(theirs):.3g} from its unoptimised run")
+    chance = 3 * np.std(np.subtract(ours, theirs)) / np.sqrt(len(ours))
+    assert np.mean(ours) <= max(np.mean(theirs) + chance, 1e-4)
+    (cpu,) = model.plan({key: value.shape for key, value in inputs.items()}).devices
+    assert cpu.weight_bytes <= 1.15 * file.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_int8", "minilm_int8", "minilm_int4"])
+def test_check_agrees_on_a_split(name):
+    options = ["--place", "*.[1-3][./]*=sim", *QUANTIZED[name][0].shape_options()]
+    assert "agree" in output_of(TANDEM, "check", quantized_file(name), *options)
