@@ -14,10 +14,11 @@ namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
 constexpr std::array own_families = {
-    quantized::choose_integer, quantized::choose_blocks,   quantized::choose_dynamic_quantization,
-    tiled::choose_pipeline,    tiled::choose_winograd,     tiled::choose_product,
-    tiled::choose_gathered,    tiled::choose_affine,       tiled::choose_attention,
-    tiled::choose_rowwise,     tiled::choose_depthwise_1d, tiled::choose_rotation};
+    quantized::choose_integer, quantized::choose_blocks, quantized::choose_dynamic_quantization,
+    quantized::choose_lookup,  tiled::choose_pipeline,   tiled::choose_winograd,
+    tiled::choose_product,     tiled::choose_gathered,   tiled::choose_affine,
+    tiled::choose_attention,   tiled::choose_rowwise,    tiled::choose_depthwise_1d,
+    tiled::choose_rotation};
 constexpr std::array families = {choose_convolution, choose_matmul, choose_pooling, choose_selection};
 
 // The call as it will be once the planner has retyped it.
@@ -56,7 +57,7 @@ class HostTarget final : public Target {
     const Call call = in_single_precision(given);
     return (tuning_.routines != nullptr &&
             (tiled::keeps_attention(call) || tiled::keeps_rotation(call) || quantized::keeps_integer(call) ||
-             quantized::keeps_blocks(call) || call.is("DynamicQuantizeLinear"))) ||
+             quantized::keeps_blocks(call) || call.is("DynamicQuantizeLinear") || call.is("LookUp"))) ||
            choose_convolution({call}, tuning_.threads);
   }
 

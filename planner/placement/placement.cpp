@@ -27,10 +27,13 @@ class DisjointSets {
   std::vector<int> parent_;
 };
 
+bool converts_codes(const Node& node) { return (node.quantizes() || node.dequantizes()) && !node.op->custom; }
+
 // Applies the rules in order of precedence; each leaves alone the nodes that have a reason already.
 class Placer {
  public:
-  Placer(const Graph& graph, const Options& options) : graph_(graph), options_(options), nodes_(graph.nodes.size()) {}
+  Placer(const Graph& graph, const Options& options)
+      : graph_(graph), options_(options), nodes_(graph.nodes.size()), may_follow_(nodes_.size()) {}
 
   std::vector<bool> left_open() && {
     bind();
@@ -41,8 +44,7 @@ class Placer {
 
   std::vector<NodePlacement> decide(const AutoChoices& choices = {}) && {
     bind();
-    std::vector<bool> is_free;
-    for (int index = 0; index < count(); ++index) is_free.push_back(is_open(index));
+    for (int index = 0; index < count(); ++index) may_follow_[index] = may_follow_[index] || is_open(index);
     for (int index = 0; index < static_cast<int>(choices.size()); ++index) {
       if (!choices[index]) continue;
       if (is_open(index)) nodes_[index] = *choices[index];
@@ -50,7 +52,7 @@ class Placer {
     }
     const DeviceId fallback = options_.device.value_or(graph_.fallback_device.value_or(host_device));
     for (int index = 0; index < count(); ++index) settle(index, fallback, "fallback device", false);
-    keep_links_quantized(is_free);
+    keep_links_quantized();
     return std::move(nodes_);
   }
 
@@ -103,7 +105,13 @@ class Placer {
     for (std::size_t index = matches.size(); index-- > 0;) {
       const PlacementRule& rule = options_.place[index];
       const std::string reason = concat("--place ", rule.pattern, '=', rule.device);
-      for (const int node : matches[index]) settle(node, rule.device, reason, true);
+      // Tools name such a node after a neighbour, so a rule for a part of the model catches it by accident.
+      const auto converts = [&](int node) { return converts_codes(graph_.nodes[node]); };
+      const bool is_for_converters = std::ranges::all_of(matches[index], converts);
+      for (const int node : matches[index]) {
+        if (is_open(node) && converts(node) && !is_for_converters) may_follow_[node] = true;
+        settle(node, rule.device, reason, true);
+      }
     }
   }
 
@@ -118,14 +126,15 @@ class Placer {
       }
       if (served == by_name.end() || !is_open(index)) continue;
       nodes_[index] = {nodes_[served->second].device, concat("part of ", quote(served->first))};
+      may_follow_[index] = may_follow_[served->second];
     }
   }
 
   // Quantising happens where the reals are made, and dequantising where they are read, so that only codes are copied.
-  void keep_links_quantized(const std::vector<bool>& is_free) {
+  void keep_links_quantized() {
     const std::vector<int> producers = graph_.producers();
     const auto follow = [&](int index, DeviceId device, std::string_view role) {
-      if (is_free[index] && nodes_[index].device != device)
+      if (may_follow_[index] && nodes_[index].device != device)
         nodes_[index] = {device, concat("with its ", role, ", so that only codes are copied")};
     };
     for (int index = 0; index < count(); ++index) {
@@ -186,6 +195,7 @@ class Placer {
   const Graph& graph_;
   const Options& options_;
   std::vector<NodePlacement> nodes_;
+  std::vector<bool> may_follow_;  // See keep_links_quantized.
 };
 
 bool as_in_file(const Graph& graph, const Options& options, const AutoChoices& choices,

@@ -156,9 +156,16 @@ void use_float32(TypedGraph& graph, const Targets& targets) {
 void use_float16(TypedGraph& graph, const Targets& targets) {
   const auto prefers_float16 = [&](const TypedNode& node) { return targets(node.device).prefers_float16(); };
   if (std::ranges::none_of(graph.nodes, prefers_float16)) return;
+  std::set<ValueId> whole;  // Reals that become integers, of which float16 holds few.
+  for (const TypedNode& node : graph.nodes) {
+    const Call& call = node.calls.front();
+    if (call.is("Cast") && !is_floating(call.outputs[0].dtype()) && size_of(call.outputs[0].dtype()) > 1)
+      whole.insert(call.inputs[0].value);
+  }
   Retyper retyper(graph, DType::float16);
   for (TypedNode& node : retyper.nodes()) {
-    if (prefers_float16(node) && suits_half(node.calls.front(), retyper)) {
+    if (prefers_float16(node) && suits_half(node.calls.front(), retyper) &&
+        !whole.contains(node.calls.front().outputs[0].value)) {
       const auto changes = [mask = mask_of(node.calls.front())](const Operand& operand) {
         return is_activation(operand) && operand.value != mask;
       };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "base/elements.h"
@@ -17,6 +18,9 @@ constexpr std::int64_t most_integer_depth = 1 << 15;
 
 // More than any exporter writes between a weight and its product.
 constexpr std::size_t most_weight_views = 4;
+
+// More than any activation takes.
+constexpr std::size_t most_tabulated_nodes = 24;
 
 std::vector<double> numbers_of(const Operand& constant) {
   std::vector<double> numbers;
@@ -59,7 +63,7 @@ class QuantizedRewriter {
     if (call.is("Conv")) return convolve_codes(call);
     if (call.is("MatMul") || call.is("Gemm")) return multiply_codes(call);
     if (call.is("Add")) return add_codes(call);
-    if (call.is("Quantize")) return requantize(call);
+    if (call.is("Quantize")) return requantize(call) || tabulate(call);
     if (call.is("Gather") && gather_rows(call)) return true;
     return (call.op->view || call.is("MaxPool") || call.is("Gather")) && move_codes(call);
   }
@@ -92,12 +96,14 @@ class QuantizedRewriter {
     return scale > 0x1p-60 && scale < 0x1p60;
   }
 
-  // The node that makes this float32 value from 8-bit activations with one scale.
-  std::optional<TypedNode> dequantizer_of(const Operand& operand) const {
+  // The node that makes this float32 value from 8-bit activations, or else weights, with one scale.
+  std::optional<TypedNode> dequantizer_of(const Operand& operand, bool of_weights = false) const {
     std::optional<TypedNode> node = writer_of(operand);
     if (!node || !node->calls.front().is("Dequantize") || operand.dtype() != DType::float32) return std::nullopt;
     const Operand& codes = node->calls.front().inputs[0];
-    return is_8_bit_integer(codes.dtype()) && !codes.constant && is_uniform(node->calls.front()) ? node : std::nullopt;
+    return is_8_bit_integer(codes.dtype()) && bool(codes.constant) == of_weights && is_uniform(node->calls.front())
+               ? node
+               : std::nullopt;
   }
 
   Call call_of(std::string_view op, std::vector<Operand> inputs, const Attributes& attrs = {}) const {
@@ -244,7 +250,7 @@ class QuantizedRewriter {
                             {"block_size", matrix.block_size},
                             {"transB", matrix.is_transposed ? 1 : 0}});
     if (rows.constant || !has_kernel_for(product)) return std::nullopt;
-    const Operand result = add(std::move(product));
+    Operand result = add(std::move(product));
     graph_.nodes.back().absorbed = matrix.origins;
     return result;
   }
@@ -278,7 +284,8 @@ class QuantizedRewriter {
 
   // The call moves the codes, and they are dequantised afterwards.
   bool move_codes(Call call) {
-    const std::optional<TypedNode> input = dequantizer_of(call.inputs[0]);
+    std::optional<TypedNode> input = dequantizer_of(call.inputs[0]);
+    if (!input && call.is("Slice")) input = dequantizer_of(call.inputs[0], true);
     if (!input || (call.outputs[0].type.count() > call.inputs[0].type.count() && !call.is("MaxPool"))) return false;
     Call dequantize = input->calls.front();
     call.inputs[0] = dequantize.inputs[0];
@@ -292,8 +299,7 @@ class QuantizedRewriter {
     std::optional<TypedNode> table = writer_of(gather.inputs[0]);
     const bool has_blocks = table && table->calls.front().is("Reshape");
     if (has_blocks) table = writer_of(table->calls.front().inputs[0]);
-    if (!table || !table->calls.front().is("Dequantize") || axis_of(gather) != 0 || gather.inputs[1].constant)
-      return false;
+    if (!table || !table->calls.front().is("Dequantize") || axis_of(gather) != 0) return false;
     Call dequantize = table->calls.front();
     const Operand codes = dequantize.inputs[0];
     if (!is_fixed(codes) || codes.rank() < 2 || codes.shape()[0] != gather.inputs[0].shape()[0]) return false;
@@ -343,6 +349,59 @@ class QuantizedRewriter {
       part = codes ? codes : add("Quantize", {part, quantize.inputs[1], quantize.inputs[2]}, quantize.attrs);
     }
     add(std::move(concat), joined->origins.front());
+    return true;
+  }
+
+  // Elementwise nodes that compute a value from one tensor of 8-bit codes, and from fixed numbers.
+  struct CodeFunction {
+    Operand codes;
+    std::map<int, TypedNode> nodes;  // By their place in the graph.
+  };
+
+  bool collect(const Operand& value, CodeFunction& function) const {
+    if (!value || value.constant) return !value || (value.type.count() == 1 && is_fixed(value));
+    if (value.shape() != node_.calls.front().outputs[0].shape()) return false;
+    const std::optional<TypedNode> node = writer_of(value);
+    const bool is_looked_up = node && node->calls.front().is("LookUp");
+    if (is_8_bit_integer(value.dtype()) && !is_looked_up) {
+      if (!function.codes) function.codes = value;
+      return function.codes.value == value.value;
+    }
+    if (!node || node->landing_storage || !(is_looked_up || node->calls.front().op->elementwise) ||
+        (value.dtype() != DType::float32 && !is_looked_up) || function.nodes.size() == most_tabulated_nodes) {
+      return false;
+    }
+    if (!function.nodes.emplace(writers_[value.value], *node).second) return true;
+    const std::span inputs = node->calls.front().inputs;
+    return std::ranges::all_of(inputs.first(is_looked_up ? 1 : inputs.size()),
+                               [&](const Operand& in) { return collect(in, function); });
+  }
+
+  // A function from codes to codes, such as a quantised sigmoid, is worked out once for each code.
+  bool tabulate(const Call& quantize) {
+    CodeFunction function;
+    if (!is_8_bit_integer(quantize.outputs[0].dtype()) || !is_uniform(quantize) ||
+        !collect(quantize.inputs[0], function) || function.nodes.size() < 2) {
+      return false;
+    }
+    const Tensor all({function.codes.dtype(), {256}});
+    std::ranges::generate_n(all.data(), 256, [code = 0]() mutable { return static_cast<std::byte>(code++); });
+    std::map<ValueId, Operand> tables{{function.codes.value, expander_.add_constant(all)}};
+    if (!has_kernel_for(call_of("LookUp", {function.codes, tables.begin()->second}))) return false;
+    const auto table_of = [&](Call call) {
+      const bool is_looked_up = call.is("LookUp");
+      for (Operand& input : std::span(call.inputs).first(is_looked_up ? 1 : call.inputs.size()))
+        input = tables.contains(input.value) ? tables[input.value] : reshaped(input, {});
+      return add(std::move(call));
+    };
+    std::vector<int> absorbed;
+    for (const auto& [place, node] : function.nodes) {
+      tables[node.calls.front().outputs[0].value] = table_of(node.calls.front());
+      absorbed.push_back(node.origins.front());
+      absorbed.insert(absorbed.end(), node.absorbed.begin(), node.absorbed.end());
+    }
+    add("LookUp", {function.codes, table_of(quantize)});
+    graph_.nodes.back().absorbed = std::move(absorbed);
     return true;
   }
 

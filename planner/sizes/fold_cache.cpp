@@ -46,7 +46,8 @@ std::vector<Tensor> FoldCache::get(const Call& call, std::size_t output,
       sweep_at_ = 2 * entries_.size() + 1;
     }
     std::weak_ptr<const Entry>& held = entries_[key.bytes()];
-    if (!(entry = held.lock())) held = entry = made;
+    entry = held.lock();
+    if (!entry) held = entry = made;
   }
   std::vector<Tensor> results;
   for (const Tensor& result : entry->results) results.emplace_back(result.type(), result.data(), entry);

@@ -21,8 +21,8 @@ Operand unpacked(const Composer& make, const Operand& bytes, std::int64_t bits, 
   if (starts_high) std::ranges::reverse(shifts);
   Shape shape = bytes.shape();
   shape.push_back(1);
-  const Operand codes = make("BitField", {make.reshape(bytes, shape), make.constant(Tensor::of({8 / bits}, shifts))},
-                             {{"bits", bits}, {"to", static_cast<std::int64_t>(DType::float32)}});
+  Operand codes = make("BitField", {make.reshape(bytes, shape), make.constant(Tensor::of({8 / bits}, shifts))},
+                       {{"bits", bits}, {"to", static_cast<std::int64_t>(DType::float32)}});
   if (count < 0) return codes;
   shape.pop_back();
   shape.back() *= 8 / bits;
@@ -43,9 +43,12 @@ Operand dequantize_bytes(const Composer& make, const Operand& bytes, std::int64_
                      zero.rank() == 0 ? zero : make.reshape(zero, of_block));
 }
 
-void require_count(const Call& call, std::size_t input, std::string_view noun, const Shape& shape) {
+// A file may also give it flat, or as a matrix with the same first axis.
+void require_size(const Call& call, std::size_t input, std::string_view noun, const Shape& shape) {
+  if (!call.has_input(input)) return;
+  const Shape& given = call.inputs[input].shape();
   const std::int64_t count = TensorType{.shape = shape}.count();
-  if (!call.has_input(input) || call.inputs[input].type.count() == count) return;
+  if (given == shape || given == Shape{count} || given == Shape{shape[0], count / shape[0]}) return;
   throw Error({.cause = concat("the ", noun, " are ", call.inputs[input].type, ", but the attributes call for ", shape),
                .mend = "correct that input, or K, N, bits or block_size"});
 }
@@ -94,12 +97,12 @@ Types infer_n_bits(const Call& call) {
   const std::int64_t block = call.attrs.integer("block_size");
   const std::int64_t blocks = count_of_parts(call.attrs.integer("K"), block);
   require_bytes(call, 1);
-  require_count(call, 1, "weights", {columns, blocks, block * bits / 8});
-  require_count(call, 2, "scales", {columns, blocks});
+  require_size(call, 1, "weights", {columns, blocks, block * bits / 8});
+  require_size(call, 2, "scales", {columns, blocks});
   require_type_of_first(call, 2);
   const bool packs_zeros = call.has_input(3) && call.inputs[3].dtype() == DType::uint8;
   if (!packs_zeros) require_type_of_first(call, 3);
-  require_count(call, 3, "zero points", {columns, packs_zeros ? count_of_parts(blocks * bits, 8) : blocks});
+  require_size(call, 3, "zero points", {columns, packs_zeros ? count_of_parts(blocks * bits, 8) : blocks});
   require_shape(call, 5, {columns});
   require_type_of_first(call, 5);
   return types;
@@ -132,8 +135,8 @@ Types infer_bnb4(const Call& call) {
   const Types types =
       call.attrs.flag("transB") ? product_with(call, depth, columns) : product_with(call, columns, depth);
   require_bytes(call, 1);
-  require_count(call, 1, "weights", {count_of_parts(depth * columns, 2)});
-  require_count(call, 2, "scales", {count_of_parts(depth * columns, call.attrs.integer("block_size"))});
+  require_size(call, 1, "weights", {count_of_parts(depth * columns, 2)});
+  require_size(call, 2, "scales", {count_of_parts(depth * columns, call.attrs.integer("block_size"))});
   require_type_of_first(call, 2);
   return types;
 }
@@ -171,6 +174,10 @@ Types infer_gathered_blocks(const Call& call) {
   check_blocks(call);
   const Operand& data = call.inputs[0];
   if (!is_narrow_integer(data.dtype())) require_bytes(call, 0);
+  if (is_narrow_integer(data.dtype()) && call.attrs.integer("bits") != bits_of(data.dtype())) {
+    throw Error({.cause = concat("bits is ", call.attrs.integer("bits"), ", but the table is ", data.type),
+                 .mend = concat("make it ", bits_of(data.dtype()))});
+  }
   require_type(call, 1, TypeConstraint::index);
   require_type(call, 2, TypeConstraint::floating);
   require_zero_of(data, input_or_none(call, 3));

@@ -57,15 +57,32 @@ Operand centred(const Composer& make, const Call& call, std::size_t side, const 
               {{"to", static_cast<std::int64_t>(dtype)}});
 }
 
+// float32 holds a sum of this many products of codes exactly.
+constexpr std::int64_t exact_depth = 256;
+constexpr std::int64_t most_exact_parts = 32;
+
+// Libraries multiply reals fastest, so it is done in parts that are exact as reals.
 Operands decompose_integer_product(const Call& call, Expansion& expansion) {
   const Composer make(expansion);
   const bool is_transposed = call.attrs.flag("transB");
   const Shape of_left = call.has_input(2) ? parameter_shape(call.inputs[2], call.inputs[0].shape(), true, "") : Shape();
   Shape of_right = call.has_input(3) ? parameter_shape(call.inputs[3], right_matrix_of(call), false, "") : Shape();
   if (is_transposed && !of_right.empty()) of_right = {of_right.back(), 1};
-  const Operand right = centred(make, call, 1, of_right, DType::int32);
-  return {make("MatMul",
-               {centred(make, call, 0, of_left, DType::int32), is_transposed ? make.transpose(right, {1, 0}) : right})};
+  const std::int64_t depth = call.inputs[0].shape().back();
+  const DType dtype = depth <= exact_depth * most_exact_parts ? DType::float32 : DType::int32;
+  const Operand left = centred(make, call, 0, of_left, dtype);
+  Operand right = centred(make, call, 1, of_right, dtype);
+  if (is_transposed) right = make.transpose(right, {1, 0});
+  if (dtype == DType::int32 || depth <= exact_depth) return {make.cast(make("MatMul", {left, right}), DType::int32)};
+  Operand sums;
+  for (std::int64_t first = 0; first < depth; first += exact_depth) {
+    const std::int64_t end = std::min(depth, first + exact_depth);
+    const Operands parts{make.slice(left, left.rank() - 1, first, end),
+                         make.slice(right, std::max(right.rank() - 2, 0), first, end)};
+    const Operand more = make.cast(make("MatMul", parts), DType::int32);
+    sums = sums ? make("Add", {sums, more}) : more;
+  }
+  return {sums};
 }
 
 Types infer_integer_convolution(const Call& call) {
@@ -91,12 +108,15 @@ Operand scaled_product(const Composer& make, const Operand& a, const Quantizatio
   const auto scale_of = [&](const Quantization& with, const Operand& matrix, bool is_left) {
     if (!is_floating(with.scale.dtype()))
       throw Error({.cause = concat("a scale is ", with.scale.type), .mend = "give it a floating-point type"});
-    return make.cast(make.reshape(with.scale, parameter_shape(with.scale, matrix.shape(), is_left, "scale")),
-                     DType::float32);
+    // ONNX Runtime applies a list to the product's columns, also where it is the first matrix's.
+    const bool is_list = with.scale.rank() == 1;
+    Shape shape = parameter_shape(with.scale, is_list ? b.shape() : matrix.shape(), is_left && !is_list, "scale");
+    if (shape.size() > 1 && (is_left ? b : a).rank() == 1) shape.erase(shape.end() - (is_left ? 1 : 2));
+    return make.cast(make.reshape(with.scale, shape), DType::float32);
   };
   const Operand scale = make("Mul", {scale_of(of_a, a, true), scale_of(of_b, b, false)});
   const Operand sums = make("IntegerMatMul", {a, b, of_a.zero, of_b.zero});
-  const Operand product = make.cast(make("Mul", {make.cast(sums, DType::float32), scale}), of_b.scale.dtype());
+  Operand product = make.cast(make("Mul", {make.cast(sums, DType::float32), scale}), of_b.scale.dtype());
   if (!bias) return product;
   if (b.rank() < 2 || bias.shape() != Shape{b.shape().back()}) {
     throw Error({.cause = concat("the bias is ", bias.type, ", but the second matrix is ", b.type),
@@ -124,6 +144,8 @@ Replacement expand_quantized_product(const Call& call, Expansion& expansion) {
   const auto reals = [&](std::size_t input, bool is_left) {
     const Operand& codes = call.inputs[input];
     Quantization with = quantization_at(call, input + 1, is_left ? -2 : -1);
+    if (with.zero && with.zero.type.count() == 1 && with.scale.type.count() > 1)
+      with.zero = make("Expand", {with.zero, make.list(with.scale.shape())});
     // In a batch, each matrix may have its own. They are then blocks that span the other axis.
     if (parameter_shape(with.scale, codes.shape(), is_left, "scale") == with.scale.shape() && with.scale.rank() > 1) {
       with.axis = is_left ? -1 : -2;

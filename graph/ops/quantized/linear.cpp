@@ -1,6 +1,7 @@
 #include "graph/ops/quantized/linear.h"
 
 #include "base/narrow_types.h"
+#include "base/reals.h"
 #include "graph/ops/axes.h"
 
 namespace tandem::ops {
@@ -99,7 +100,7 @@ Replacement expand_quantize(const Call& call, Expansion& expansion) {
   const DType to = type_in(call, "output_dtype", call.has_input(2) ? call.inputs[2].dtype() : DType::uint8);
   if (call.inputs[0].dtype() != DType::int32) require_type(call, 0, TypeConstraint::floating);
   if (const DType precision = type_in(call, "precision", DType::float32);
-      !is_floating(precision) || precision == DType::float64) {
+      precision != DType::float32 && (precision != call.inputs[1].dtype() || !is_16_bit_real(precision))) {
     throw Error({.code = ErrorCode::unsupported,
                  .cause = concat("a precision of ", precision, " is not supported"),
                  .mend = "leave it out, to divide in float32"});
@@ -220,6 +221,11 @@ std::vector<Operator> linear_quantization_operators() {
        .elementwise = true,
        .internal = true,
        .widens_weights = true},
+      // For each 8-bit code of input 0, the one of input 1's 256 that its byte selects.
+      {.name = "LookUp",
+       .inputs = {2, 2},
+       .infer = [](const Call& call) { return Types{{call.inputs[1].dtype(), call.inputs[0].shape()}}; },
+       .internal = true},
       // The sum of two Dequantize calls of one shape. Their scales and zero points are single constants.
       {.name = "AddDequantized",
        .inputs = {6, 6},

@@ -28,21 +28,19 @@ class SignedCodes {
 
 void pack_dense(const SignedCodes codes, const Filters filters, const simd::QuantizedRoutines& routines, Index first,
                 Index count, std::byte* packed) {
-  const Index steps = filters.runs() * filters.steps_in_run();
-  const Index length = steps * simd::step_depth + 1;
+  const Index length = filters.depth() + 1;
   std::vector<std::int8_t> columns(routines.panel * length);
   for (Index column = 0; column < count; ++column) {
     std::int8_t* const to = &columns[column * length];
     for (Index tap = 0; tap < filters.taps; ++tap) {
-      std::int8_t* const of_tap = to + tap / filters.taps_in_run * filters.steps_in_run() * simd::step_depth +
-                                  tap % filters.taps_in_run * filters.channels;
+      std::int8_t* const of_tap = to + tap * filters.channels;
       const Index from = (first + column) * filters.filter_stride + tap;
       for (Index channel = 0; channel < filters.channels; ++channel)
         of_tap[channel] = codes.weight(from + channel * filters.channel_stride);
     }
     to[length - 1] = codes.zero(first + column);
   }
-  routines.pack_panel(columns.data(), steps, filters.taps * filters.channels, packed);
+  routines.pack_panel(columns.data(), filters.depth(), packed);
 }
 
 void pack_depthwise(const SignedCodes& codes, const Filters& filters, const simd::QuantizedRoutines& routines,
@@ -75,7 +73,7 @@ Packed pack_filters(const Operand& weights, const Operand& zeros, const Filters&
   };
   return {.sources = zeros ? std::vector{weights.value, zeros.value} : std::vector{weights.value},
           .form = concat(routines.instruction_set, " integer panels of ",
-                         Shape{filters.count, filters.groups, filters.taps_in_run, filters.filter_stride}),
+                         Shape{filters.count, filters.groups, filters.filter_stride}),
           .bytes = static_cast<std::size_t>(filters.panels(quantized.panel) * filters.panel_bytes(quantized)),
           .fill = fill};
 }

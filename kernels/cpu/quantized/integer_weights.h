@@ -14,15 +14,12 @@ struct Filters {
   Index groups = 1;
   Index channels = 0;  // Of one group.
   Index taps = 1;
-  Index taps_in_run = 1;  // Those whose codes lie end to end in the image.
   // Of the file's weights, whose taps lie together.
   Index filter_stride = channels * taps;
   Index channel_stride = taps;
 
   bool is_depthwise() const { return groups > 1 && channels == 1 && count == groups; }
-  Index runs() const { return taps / taps_in_run; }
-  Index run_length() const { return taps_in_run * channels; }
-  Index steps_in_run() const { return simd::divide_up(run_length(), simd::step_depth); }
+  Index depth() const { return taps * channels; }
 
   // For a depthwise convolution, all channels count as one group.
   Index columns_in_group() const { return is_depthwise() ? count : count / groups; }
@@ -30,8 +27,7 @@ struct Filters {
   Index panels(Index panel) const { return count / columns_in_group() * panels_in_group(panel); }
 
   Index panel_bytes(const simd::QuantizedRoutines& routines) const {
-    return is_depthwise() ? routines.panel * (4 + 2 * simd::round_up(taps, 2))
-                          : routines.panel_bytes(runs() * steps_in_run());
+    return is_depthwise() ? routines.panel * (4 + 2 * simd::round_up(taps, 2)) : routines.panel_bytes(depth());
   }
 };
 

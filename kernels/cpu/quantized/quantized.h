@@ -18,6 +18,7 @@ bool keeps_blocks(const Call& call);
 bool fuses_blocks(const Group& group);
 std::optional<KernelChoice> choose_blocks(const Group& group, const Tuning& tuning);
 
+std::optional<KernelChoice> choose_lookup(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_dynamic_quantization(const Group& group, const Tuning& tuning);
 
 }  // namespace tandem::cpu::quantized

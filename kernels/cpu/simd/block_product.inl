@@ -74,25 +74,32 @@ HWY_FLATTEN void dequantize_panel(const BlockFormat& given, const std::byte* pac
   });
 }
 
-HWY_FLATTEN void multiply_real_row(const BlockFormat& given, const std::byte* packed, const float* row, float* to) {
-  const BlockFormat format = given;
+template <bool ScalesFirst>
+HWY_INLINE bool multiply_row(const BlockFormat format, const std::byte* packed, const float* row, float* to) {
+  Vector totals[] = {all(0), all(0)};
   with_format(format, [&]<int Bits, bool LooksUp>() HWY_ATTR {
     constexpr Index run = 32 / Bits;
-    Vector totals[] = {all(0), all(0)};
     for (Index index = 0; index < format.blocks; ++index, packed += format.block_bytes(panel)) {
       const PackedBlock block(format, packed);
       Vector sums[2][tile_vectors] = {{all(0), all(0)}, {all(0), all(0)}};
       for (Index word = 0; word < format.block / run; ++word, row += run) {
         __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4);
         for_each_code<Bits, LooksUp>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
+          if (ScalesFirst) weights = hn::Mul(weights, block.scales[v]);
           sums[place % 2][v] = hn::MulAdd(all(row[place]), weights, sums[place % 2][v]);
         });
       }
       for (int v = 0; v < tile_vectors; ++v)
-        totals[v] = hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), block.scales[v], totals[v]);
+        totals[v] = hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), ScalesFirst ? all(1) : block.scales[v], totals[v]);
     }
-    for (int v = 0; v < tile_vectors; ++v) store(totals[v], to + v * lanes);
   });
+  for (int v = 0; v < tile_vectors; ++v) store(totals[v], to + v * lanes);
+  return hn::AllTrue(floats, hn::And(hn::IsFinite(totals[0]), hn::IsFinite(totals[1])));
+}
+
+// Scaling a block's sum is faster than scaling its weights, but that sum may overflow where the result does not.
+HWY_FLATTEN void multiply_real_row(const BlockFormat& format, const std::byte* packed, const float* row, float* to) {
+  if (!multiply_row<false>(format, packed, row, to)) multiply_row<true>(format, packed, row, to);
 }
 
 // A block with NaN or infinity gets a scale that spoils its whole row.

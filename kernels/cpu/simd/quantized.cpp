@@ -5,7 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <vector>
+#include <utility>
 
 // Those of routines.cpp, and the two that add dot products of bytes to them.
 #define HWY_DISABLED_TARGETS \
@@ -24,14 +24,20 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 #include "kernels/cpu/simd/vectors.inl"
+#include "kernels/cpu/simd/integer_vectors.inl"
+#include "kernels/cpu/simd/integer_bounds.inl"
 #include "kernels/cpu/simd/integer_product.inl"
+#include "kernels/cpu/simd/integer_depthwise.inl"
 #include "kernels/cpu/simd/requantize.inl"
 #include "kernels/cpu/simd/block_product.inl"
 // clang-format on
 
 constexpr QuantizedRoutines routines{.panel = panel,
+                                     .panel_bytes = panel_bytes,
+                                     .scratch_bytes = scratch_bytes,
                                      .pack_panel = pack_panel,
-                                     .centre = centre,
+                                     .measure = measure,
+
                                      .multiply = multiply,
                                      .pack_taps = pack_taps,
                                      .depthwise = depthwise,

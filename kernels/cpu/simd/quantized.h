@@ -1,7 +1,6 @@
 // The innermost loops for quantised tensors. Every sum of integers is exact.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,34 +13,25 @@ using Index = std::int64_t;
 inline constexpr Index most_summed_rows = 64;
 inline constexpr Index widest_panel = 32;
 
-// Integer products take four neighbouring codes of a row in each step.
+// Integer products take four neighbouring codes of a row in each step, and eight neighbouring steps make a run.
 inline constexpr Index step_depth = 4;
-inline constexpr Index most_steps = 1 << 16;
-inline constexpr int longest_run = 4;
+inline constexpr Index run_steps = 8;
+inline constexpr Index run_depth = run_steps * step_depth;
 
 // What a packed panel of integer weights starts with. Unsigned weights and their zero points are stored less 128.
 struct PanelHeader {
   std::int32_t column_sums[widest_panel];  // Of the weights less their zero points.
-  std::int16_t zeros[widest_panel];
-  // Without an instruction for dot products, x86 multiplies bytes fastest into sums of 16 bits, which saturate. So the
-  // steps are sorted by what their weights allow, whatever the activations are. First come those that such a sum holds
-  // alone, then those that need centred activations, then those that need wider ones, and last runs of 2, 3 and 4 that
-  // it holds together.
-  std::array<std::int32_t, longest_run> steps_in_runs;
-  std::int32_t centred_steps;
-  std::int32_t steps;
-  std::int32_t centring[widest_panel];  // What centring takes from each sum.
+  std::int8_t zeros[widest_panel];
+  std::int32_t depth;
   bool has_zeros;
 };
 
-// Rows of unsigned codes. Step i of a row starts `offsets[i]` bytes into it.
+// Rows of unsigned codes. Run or tap i of a row starts `offsets[i]` bytes into it. A last, partial run is read whole.
 struct CodeRows {
   std::span<const std::uint8_t* const> rows;
   std::span<const std::int32_t> offsets;
   std::int32_t zero = 0;
-  // For centred steps: how far from each code the two results of `centre` lie.
-  std::intptr_t to_centred = 0;
-  std::intptr_t to_magnitudes = 0;
+  std::byte* scratch = nullptr;  // Aligned to 64 bytes.
 };
 
 // Turns reals into 8-bit codes: they are rounded, kept within the bounds, and `zero` is added.
@@ -112,9 +102,12 @@ struct BlockRows {
 struct QuantizedRoutines {
   Index panel;  // The columns that are multiplied at once.
 
-  // `weights` holds, for each column of a panel, the codes of `steps` steps and then its zero point.
-  void (*pack_panel)(const std::int8_t* weights, Index steps, Index depth, std::byte* packed);
-  void (*centre)(const std::uint8_t* codes, Index count, std::uint8_t* centred, std::uint8_t* magnitudes);
+  Index (*panel_bytes)(Index depth);
+  Index (*scratch_bytes)(Index depth);
+  // `weights` holds, for each column of a panel, `depth` codes and then its zero point.
+  void (*pack_panel)(const std::int8_t* weights, Index depth, std::byte* packed);
+  // Fills the rows' scratch with what `multiply` must know of them, for any number of panels.
+  void (*measure)(const CodeRows&, Index depth);
   // The sums of the codes less their zero point, times the weights as they are stored.
   void (*multiply)(const CodeRows&, const std::byte* packed, std::int32_t* sums);
 
@@ -137,10 +130,6 @@ struct QuantizedRoutines {
   void (*multiply_real_row)(const BlockFormat&, const std::byte* packed, const float* row, float* to);
   void (*multiply_block_rows)(const BlockFormat&, const std::byte* packed, const BlockRows&, Index rows, float* to);
   void (*quantize_blocks)(const float* row, Index depth, Index block, const BlockRows&);
-
-  Index panel_bytes(Index steps) const {
-    return (sizeof(PanelHeader) + 2 * steps + 63) / 64 * 64 + steps * step_depth * panel;
-  }
 };
 
 // The best that this processor has among those whose vectors are like this target's of Highway.

@@ -1,6 +1,6 @@
 // From sums to reals, and from reals to 8-bit codes.
 
-// Adding it rounds a small number to a whole one, ties to even, and leaves that in the lowest bits.
+// Adding it rounds a small number to a whole one, ties to even.
 constexpr float rounder = 0x1.8p23F;
 
 // NaN becomes the bound.
@@ -12,14 +12,25 @@ HWY_INLINE Vector no_lower(Vector x, Vector low) {
 #endif
 }
 
-// Turns four vectors of reals into one of codes. They are unsigned until the last step, so that packing saturates.
+// Rounds ties to even. The real is below 2^31, or NaN, which becomes the lowest integer.
+HWY_INLINE Sums nearest_integer(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  Sums nearest;
+  asm("vcvtps2dq %1, %0" : "=v"(nearest.raw) : "v"(x.raw));
+  return nearest;
+#else
+  return hn::NearestInt(no_lower(x, all(-0x1p30F)));
+#endif
+}
+
+// Turns four vectors of reals below 2^31 into one of codes. They are unsigned until the last step, so that packing
+// saturates.
 class Coder {
  public:
   explicit Coder(const CodeRounding& rounding)
-      : low_(all(rounding.low)),
-        offset_(hn::Set(integers, rounding.zero + flip_of(rounding) - std::bit_cast<std::int32_t>(rounder))),
-        highest_(hn::Set(bytes, static_cast<std::uint8_t>(static_cast<int>(rounder + rounding.high - rounder) +
-                                                          rounding.zero + flip_of(rounding)))),
+      : zero_(hn::Set(shorts, rounding.zero + flip_of(rounding))),
+        lowest_(code_of(rounding.low, rounding)),
+        highest_(code_of(rounding.high, rounding)),
         flip_(hn::Set(bytes, flip_of(rounding))) {}
 
   HWY_INLINE hn::Vec<Bytes> operator()(Vector a, Vector b, Vector c, Vector d) const {
@@ -29,22 +40,24 @@ class Coder {
       for (int i = 0; i < lanes; ++i) from[i] = static_cast<std::int32_t>(i % (lanes / 4) * 4 + i / (lanes / 4));
       return from;
     }();
-    const auto code = [&](Vector x) HWY_ATTR {
-      return hn::Add(hn::BitCast(integers, hn::Add(no_lower(x, low_), all(rounder))), offset_);
+    const auto narrowed = [&](Vector one, Vector other) HWY_ATTR {
+      return hn::SaturatedAdd(hn::ReorderDemote2To(shorts, nearest_integer(one), nearest_integer(other)), zero_);
     };
-    auto codes = hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(shorts, code(a), code(b)),
-                                      hn::ReorderDemote2To(shorts, code(c), code(d)));
+    auto codes = hn::ReorderDemote2To(bytes, narrowed(a, b), narrowed(c, d));
     if constexpr (lanes > 4)
       codes = hn::BitCast(
           bytes, hn::TableLookupLanes(hn::BitCast(integers, codes), hn::SetTableIndices(integers, places.data())));
-    return hn::Xor(hn::Min(codes, highest_), flip_);
+    return hn::Xor(hn::Min(hn::Max(codes, lowest_), highest_), flip_);
   }
 
  private:
   static std::uint8_t flip_of(const CodeRounding& rounding) { return rounding.is_signed ? 0x80 : 0; }
+  static hn::Vec<Bytes> code_of(float bound, const CodeRounding& rounding) {
+    return hn::Set(bytes, static_cast<int>(rounder + bound - rounder) + rounding.zero + flip_of(rounding));
+  }
 
-  Vector low_;
-  Sums offset_;
+  hn::Vec<Shorts> zero_;
+  hn::Vec<Bytes> lowest_;
   hn::Vec<Bytes> highest_;
   hn::Vec<Bytes> flip_;
 };
@@ -82,6 +95,8 @@ HWY_INLINE void requantize_rows(const Requantization work) {
     const Coder coder(rounding);
     for (Index row = 0; row < work.rows; row += 2) {
       const Index next = std::min(row + 1, work.rows - 1);
+      __builtin_prefetch(work.to + row * work.stride + 64, 1);  // For later panels.
+      __builtin_prefetch(work.to + next * work.stride + 64, 1);
       const auto codes = coder(at(row, 0), at(row, 1), at(next, 0), at(next, 1));
       store_first<Whole>(hn::LowerHalf(half, codes), half, work.to + row * work.stride, work.columns);
       store_first<Whole>(hn::UpperHalf(half, codes), half, work.to + next * work.stride, work.columns);
@@ -98,7 +113,11 @@ HWY_INLINE void requantize_rows(const Requantization work) {
       }
     }
   } else if (work.addend == nullptr) {
-    store_codes(work.rounding, real_at);
+    const auto is_moderate = [&](int v) HWY_ATTR {
+      return hn::Lt(hn::MulAdd(hn::Abs(scales[v]), all(0x1p31F), shifts[v]), all(0x1p30F));
+    };
+    if (hn::AllTrue(floats, hn::And(is_moderate(0), is_moderate(1)))) return store_codes(work.rounding, real_at);
+    store_codes(work.rounding, [&](Index row, int v) HWY_ATTR { return at_most(real_at(row, v), 512); });
   } else {
     const hn::Rebind<std::uint8_t, Floats> quarter;
     const Vector start = all(-work.addend_zero * work.addend_factor);
@@ -108,7 +127,7 @@ HWY_INLINE void requantize_rows(const Requantization work) {
       const Vector other =
           hn::ConvertTo(floats, hn::PromoteTo(integers, hn::Xor(codes, hn::Set(quarter, work.addend_flip))));
       const Vector own = hn::Round(hn::Min(no_lower(real_at(row, v), all(work.rounding.low)), all(work.rounding.high)));
-      return hn::MulAdd(own, all(work.own_factor), hn::MulAdd(other, all(work.addend_factor), start));
+      return at_most(hn::MulAdd(own, all(work.own_factor), hn::MulAdd(other, all(work.addend_factor), start)), 512);
     });
   }
 }
@@ -144,7 +163,7 @@ HWY_FLATTEN void quantize(const float* reals, Index count, float scale, const Co
   const Coder coder(rounding);
   const auto take = [&]<bool Whole>(Index i) HWY_ATTR {
     const auto at = [&](int v) HWY_ATTR {
-      return hn::Div(load_first<Whole>(floats, reals + i + v * lanes, count - i - v * lanes), all(scale));
+      return at_most(hn::Div(load_first<Whole>(floats, reals + i + v * lanes, count - i - v * lanes), all(scale)), 512);
     };
     store_first<Whole>(coder(at(0), at(1), at(2), at(3)), bytes, codes + i, count - i);
   };

@@ -75,6 +75,20 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
   }
 }
 
+TEST_CASE("a huge activation does not overflow before its block's scale is applied", "[quantized]") {
+  std::vector<float> row(32);
+  row[5] = 1e38F;
+  const Tensor x = Tensor::of({1, 32}, row);
+  const GraphBuilder model{
+      .inputs = {input_like("x", x)},
+      .constants = {{"b", Tensor::of({1, 1, 16}, std::vector<std::uint8_t>(16, 0xff))},
+                    {"s", Tensor::of<float>({1}, {0.01F})}},
+      .nodes = {{"y", "com.microsoft.MatMulNBits", {"x", "b", "s"}, {{"K", 32}, {"N", 1}, {"block_size", 32}}}},
+      .outputs = {"y"}};
+  for (const Outcome& outcome : run_everywhere(model, {x}, 1))
+    CHECK(error_between(outcome.output, Tensor::of<float>({1, 1}, {7e36F})) <= 1e-6);
+}
+
 TEST_CASE("a product with a dequantised weight of any type is one kernel", "[quantized]") {
   using enum DType;
   for (unsigned seed = 0; seed < std::stoul(setting("TANDEM_TEST_SEEDS", "80")); ++seed) {

@@ -1,6 +1,7 @@
 // Integer products and convolutions, against plain loops.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
 #include "tests/runtime/quantized/support.h"
@@ -27,6 +28,7 @@ struct RandomConvolution {
     }
     x = draw.codes(draw.byte_type(), image);
     x_zero = draw.codes(x.dtype(), {});
+    if (draw.flip()) gather_around_zero(draw);
     w = draw.codes(draw.byte_type(), filters, draw.one_of({10, 30, 64, 80, 127, 128}));
     w_zeros = draw.codes(w.dtype(), {filters[0]}, draw.one_of({0, 128}));
     shape = {image[0], filters[0]};
@@ -36,6 +38,16 @@ struct RandomConvolution {
               strides[axis] +
           1);
     }
+  }
+
+  // As real activations lie, which lets the kernel keep its sums short.
+  void gather_around_zero(Draw& draw) const {
+    const auto [lowest, highest] = range_of(x.dtype());
+    if (draw.flip()) portable::store(x.dtype(), x_zero.data(), 0, lowest);
+    const int zero = static_cast<int>(numbers_in(x_zero)[0]);
+    const int reach = draw.one_of({10, 40, 80, 160});
+    for (std::int64_t i = 0, count = x.count(); i < count; ++i)
+      portable::store(x.dtype(), x.data(), i, std::clamp(zero + draw.between(-reach, reach), lowest, highest));
   }
 
   Attributes attrs() const {
@@ -125,8 +137,7 @@ TEST_CASE("an integer convolution is exact", "[quantized]") {
 }
 
 TEST_CASE("the largest codes do not saturate, whatever the weights", "[quantized]") {
-  // On either side of what a sum of 16 bits holds for 2, 4, 6 and 8 of them.
-  for (const int weight : {127, -128, -127, 65, 64, -64, -65, 33, 32, -33, 22, 21, 17, 16, -17}) {
+  for (const int weight : {127, -128, -127, 65, 64, -64, -65}) {
     for (const int code : {255, 0}) {
       CAPTURE(weight, code);
       constexpr std::int64_t depth = 516;
@@ -143,6 +154,51 @@ TEST_CASE("the largest codes do not saturate, whatever the weights", "[quantized
       }
     }
   }
+}
+
+// The bound on a short sum is tight where the codes are a multiple of the weights. Each four rows have one multiple.
+TEST_CASE("sums are exact on both sides of every bound that lets them stay short", "[quantized]") {
+  constexpr std::int64_t rows = std::int64_t{4} * 511;
+  constexpr std::int64_t depth = 56;
+  for (unsigned seed = 0; seed < integer_seeds(); ++seed) {
+    CAPTURE(seed);
+    Draw draw(seed);
+    const int zero = draw.one_of({0, 0, 40, 128, 200});
+    const int largest = draw.one_of({20, 64, 65, 100, 127}) * (draw.flip() ? 1 : -1);
+    const int busy = draw.one_of({2, 4, 16, 32});  // Of each 32 places.
+    const bool has_one_sign = draw.flip();
+    std::vector<std::int8_t> w(depth);
+    for (std::int64_t k = 0; k < depth; ++k) {
+      if (k % 32 < busy)
+        w[k] = static_cast<std::int8_t>(largest * draw.between(7, 8) / (has_one_sign || draw.flip() ? 8 : -8));
+    }
+    std::vector<std::uint8_t> x(rows * depth);
+    std::vector<double> expected(rows);
+    for (std::int64_t i = 0; i < rows * depth; ++i) {
+      x[i] = std::clamp<std::int64_t>(zero + (i / depth / 4 - 255) * w[i % depth] / largest, 0, 255);
+      expected[i / depth] += (x[i] - zero) * w[i % depth];
+    }
+    const Tensor input = Tensor::of({rows, depth}, x);
+    const GraphBuilder model{.inputs = {input_like("x", input)},
+                             .constants = {{"w", Tensor::of({depth, 1}, w)},
+                                           {"zero", Tensor::of<std::uint8_t>({}, {static_cast<std::uint8_t>(zero)})}},
+                             .nodes = {{"y", "MatMulInteger", {"x", "w", "zero"}}},
+                             .outputs = {"y"}};
+    for (const Outcome& outcome : run_everywhere(model, {input}, 1)) REQUIRE((numbers_in(outcome.output) == expected));
+  }
+}
+
+TEST_CASE("a product of two activations is exact, and is not made float16", "[quantized]") {
+  constexpr std::int64_t depth = 601;
+  const Tensor x = Tensor::of({2, 3, depth}, std::vector<std::uint8_t>(6 * depth, 255));
+  const Tensor y = Tensor::of({depth}, std::vector<std::int8_t>(depth, -128));
+  const GraphBuilder model{.inputs = {input_like("x", x), input_like("y", y)},
+                           .constants = {{"zero", Tensor::of<std::int8_t>({}, {127})}},
+                           .nodes = {{"product", "MatMulInteger", {"x", "y", "", "zero"}}},
+                           .outputs = {"product"}};
+  CHECK(numbers_in(run_once(model.build(), {}, {x, y}).at(0)) == std::vector<double>(6, -255 * 255 * depth));
+  const Plan plan = Compiler(model.build(), {.device = cuda0, .precision = Precision::fp16}).plan_from_host();
+  for (const PlannedKernel& kernel : plan.kernels) CHECK(kernel.results.at(0)->type.dtype != DType::float16);
 }
 
 TEST_CASE("a QDQ convolution with a residual is one kernel, and within one step", "[quantized]") {
@@ -246,6 +302,51 @@ TEST_CASE("a product with a dynamic scale has its bias, residual and activation 
       CHECK(kernels.back() == "quantized:product");
       CHECK(error_between(output, Tensor::of({rows, columns}, expected)) <= 1e-5);
     }
+  }
+}
+
+TEST_CASE("a list of scales is for the product's columns, and a vector times a batch loses its row", "[quantized]") {
+  const Tensor x = Tensor::of<std::uint8_t>({2, 1}, {1, 2});
+  GraphBuilder model{.inputs = {input_like("x", x)},
+                     .constants = {{"w", Tensor::of<std::uint8_t>({1, 2}, {3, 4})},
+                                   {"list", Tensor::of<float>({2}, {1, 10})},
+                                   {"one", Tensor::of<float>({}, {1})}},
+                     .nodes = {{"y", "com.microsoft.MatMulIntegerToFloat", {"x", "w", "list", "one"}}},
+                     .outputs = {"y"}};
+  CHECK(floats_of(run_once(model.build(), {}, {x}).at(0)) == std::vector<float>{3, 40, 6, 80});
+
+  const Tensor vector = Tensor::of<std::uint8_t>({1}, {2});
+  model.inputs = {input_like("x", vector)};
+  model.constants[0].second = Tensor::of<std::uint8_t>({2, 1, 2}, {1, 2, 3, 4});
+  model.constants[1].second = Tensor::of<float>({2, 1, 2}, {1, 10, 100, 1000});
+  model.nodes[0].inputs = {"x", "w", "one", "list"};
+  CHECK(floats_of(run_once(model.build(), {}, {vector}).at(0)) == std::vector<float>{2, 40, 600, 8000});
+}
+
+TEST_CASE("a quantised activation is one table", "[quantized]") {
+  Draw draw(0);
+  const Tensor x = draw.codes(GENERATE(DType::int8, DType::uint8), {3, 999});
+  const GraphBuilder model{.inputs = {input_like("x", x)},
+                           .constants = {{"s", Tensor::of<float>({}, {0.0431F})},
+                                         {"z", draw.codes(x.dtype(), {}, 9)},
+                                         {"gs", Tensor::of<float>({1}, {1 / 255.F})},
+                                         {"yz", Tensor::of<std::int8_t>({}, {-100})}},
+                           .nodes = {{"real", "DequantizeLinear", {"x", "s", "z"}},
+                                     {"sigmoid", "Sigmoid", {"real"}},
+                                     {"codes", "QuantizeLinear", {"sigmoid", "gs"}},
+                                     {"gate", "DequantizeLinear", {"codes", "gs"}},
+                                     {"swish", "Mul", {"real", "gate"}},
+                                     {"y", "QuantizeLinear", {"swish", "s", "yz"}}},
+                           .outputs = {"y"}};
+  std::vector<double> expected;
+  for (const double code : numbers_in(x)) {
+    const double real = (code - numbers_in(model.constants[1].second)[0]) * 0.0431F;
+    expected.push_back(
+        code_of(real * std::nearbyint(255 / (1 + std::exp(-real))) / 255, 0.0431F, model.constants[3].second));
+  }
+  for (const auto& [output, kernels] : run_everywhere(model, {x}, 2)) {
+    CHECK(kernels == std::vector<std::string>{"quantized:lookup"});
+    check_codes(output, expected);
   }
 }
 

@@ -40,7 +40,9 @@ GraphBuilder quantized_layers(Draw& draw) {
 TEST_CASE("only codes cross a link, and weights are never stored wide", "[quantized]") {
   Draw draw(0);
   const DeviceId device = GENERATE(sim0, cuda0);
-  const Compiler compiler(quantized_layers(draw).build(), {.place = {{"conv[2-5]", device}}});
+  // The second also matches the nodes that quantise and dequantise, but not those that belong to these layers.
+  const std::string pattern = GENERATE("conv[2-5]", "[cqr]*[2-5]");
+  const Compiler compiler(quantized_layers(draw).build(), {.place = {{pattern, device}}});
   const Plan plan = compiler.plan_from_host({{"batch", {2}}});
   for (const Step& step : plan.steps) {
     if (step.kind == Step::Kind::copy) CHECK(step.reads.front().bytes == 4 * layer_width);
@@ -50,6 +52,13 @@ TEST_CASE("only codes cross a link, and weights are never stored wide", "[quanti
   for (const Weight& weight : plan.weights) stored += weight.packing.bytes;
   CHECK(stored < 1.25 * layer_count * layer_width * layer_width);
   CHECK(plan.arenas.back().bytes < 2 * sizeof(float) * layer_width * layer_width);
+}
+
+TEST_CASE("a rule for the nodes that dequantise binds them", "[quantized]") {
+  Draw draw(0);
+  const Plan plan =
+      Compiler(quantized_layers(draw).build(), {.place = {{"real3", sim0}}}).plan_from_host({{"batch", {2}}});
+  CHECK(plan.transfers.size() == 2);
 }
 
 TEST_CASE("a quantised model gives the same answers when it is streamed, placed by auto, or resized", "[quantized]") {
@@ -129,6 +138,7 @@ TEST_CASE("malformed scales, zero points and blocks are refused by name", "[quan
   const auto refusal = [&](const std::string& op, std::vector<std::string> inputs, const Attributes& attrs) {
     const GraphBuilder model{.inputs = {float_input("x", {2, 32})},
                              .constants = {{"codes", draw.codes(DType::uint8, {4, 16})},
+                                           {"turned", draw.codes(DType::uint8, {16, 4})},
                                            {"three", random_floats({3}, draw.random)},
                                            {"four", random_floats({4}, draw.random)},
                                            {"signed", draw.codes(DType::int8, {4})},
@@ -150,8 +160,11 @@ TEST_CASE("malformed scales, zero points and blocks are refused by name", "[quan
   CHECK_THAT(refusal("DequantizeLinear", {"codes", "four", "signed"}, {{"axis", 0}}),
              ContainsSubstring("int8[4], but the quantised values are uint8"));
   CHECK_THAT(refusal("QuantizeLinear", {"x", "three", "signed"}, {}), ContainsSubstring("but the scale is float32[3]"));
+  CHECK_THAT(refusal("QuantizeLinear", {"x", "three"}, {{"precision", 10}}),
+             ContainsSubstring("a precision of float16"));
   CHECK_THAT(refusal("Abs", {"nibbles"}, {}), ContainsSubstring("cannot compute with int4"));
   CHECK_THAT(n_bits({"x", "codes", "three"}, "bits", 4), ContainsSubstring("the scales are float32[3]"));
+  CHECK_THAT(n_bits({"x", "turned", "four"}, "bits", 4), ContainsSubstring("the weights are uint8[16,4]"));
   CHECK_THAT(n_bits({"x", "codes", "four"}, "bits", 3), ContainsSubstring("bits is 3"));
   CHECK_THAT(n_bits({"x", "codes", "four"}, "block_size", 24), ContainsSubstring("power of two"));
   CHECK_THAT(n_bits({"x", "codes", "four"}, "weight_prepacked", 1), ContainsSubstring("GPU kernels"));

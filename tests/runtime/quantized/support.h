@@ -63,7 +63,7 @@ inline std::vector<Outcome> run_everywhere(const GraphBuilder& model, const std:
     const auto program =
         std::make_shared<const Program>(Compiler(model.build(), {.threads = threads}, {},
                                                  [device](DeviceId) -> const Target& { return device->target(); }),
-                                        [&](DeviceId, const Options&) { return device; });
+                                        [&](DeviceId, const Options&) -> std::shared_ptr<Device> { return {device}; });
     Outcome& outcome = outcomes.emplace_back();
     Executor(program).run(inputs, std::span(&outcome.output, 1));
     for (const PlannedKernel& kernel : program->fixed_plan()->plan->kernels) {
