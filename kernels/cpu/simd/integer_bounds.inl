@@ -23,7 +23,7 @@ Energy energy_for(int squares) {
 struct RunLimits {
   ByLength<Energy> one_sided;  // For codes whose zero point is 0, since weights of different signs then cancel.
   ByLength<Energy> two_sided;  // For any others.
-  std::int16_t highest_code;   // At which no two neighbouring weights saturate their pair.
+  std::int16_t pair_load;      // The largest magnitude of two neighbouring weights of one sign.
 
   RunLimits(const std::int8_t* weights, Index steps) {
     std::array<std::array<int, 2 * panel>, 2> positive{};
@@ -53,32 +53,33 @@ struct RunLimits {
     }
     one_sided = {energy_for(one.of_run), energy_for(one.of_halves)};
     two_sided = {energy_for(both.of_run), energy_for(both.of_halves)};
-    highest_code = static_cast<std::int16_t>(most_short / std::max(load, 1));
+    pair_load = static_cast<std::int16_t>(load);
   }
 
-  bool may_saturate() const { return highest_code < 255; }
+  bool may_saturate() const { return pair_load > most_short / 255; }
 };
 
 #if TANDEM_HAS_FAST_SHORT_SUMS
 
 constexpr hn::FixedTag<std::uint8_t, run_depth> run_codes;
+constexpr hn::FixedTag<std::int8_t, run_depth> run_weights;
+constexpr hn::FixedTag<std::int16_t, run_depth / 2> run_products;
+constexpr hn::FixedTag<Energy, run_depth / 2> run_totals;
 using RunCodes = std::array<hn::Vec<decltype(run_codes)>, tile_rows>;
 
 // Of the codes' distances from their zero point.
 HWY_INLINE ByLength<Energy> energies_of(const RunCodes& distances) {
-  const hn::FixedTag<std::int8_t, run_depth> small;
-  const hn::FixedTag<std::int16_t, run_depth / 2> products;
-  const hn::FixedTag<Energy, run_depth / 2> totals;
   const hn::FixedTag<std::uint32_t, run_steps> steps;
   const auto squares = [&](int row) HWY_ATTR {
     const auto quarter = hn::AverageRound(hn::AverageRound(distances[row], hn::Zero(run_codes)), hn::Zero(run_codes));
-    return hn::BitCast(steps, hn::SatWidenMulPairwiseAdd(products, distances[row], hn::BitCast(small, quarter)));
+    return hn::BitCast(steps,
+                       hn::SatWidenMulPairwiseAdd(run_products, distances[row], hn::BitCast(run_weights, quarter)));
   };
   const auto fold = [&](auto a, auto b) HWY_ATTR {
-    return hn::BitCast(steps, hn::SaturatedAdd(hn::BitCast(totals, hn::InterleaveLower(steps, a, b)),
-                                               hn::BitCast(totals, hn::InterleaveUpper(steps, a, b))));
+    return hn::BitCast(steps, hn::SaturatedAdd(hn::BitCast(run_totals, hn::InterleaveLower(steps, a, b)),
+                                               hn::BitCast(run_totals, hn::InterleaveUpper(steps, a, b))));
   };
-  const auto halves = hn::BitCast(totals, fold(fold(squares(0), squares(1)), fold(squares(2), squares(3))));
+  const auto halves = hn::BitCast(run_totals, fold(fold(squares(0), squares(1)), fold(squares(2), squares(3))));
   const hn::Full128<Energy> half;
   const auto lower = hn::LowerHalf(half, halves);
   const auto upper = hn::UpperHalf(half, halves);
@@ -92,23 +93,31 @@ using LoweredRun = std::uint8_t[tile_rows][run_depth];
 // What is known of one run of a tile.
 struct MeasuredRun {
   ByLength<Energy> energy;
-  std::int16_t highest_code;  // These two are of the codes as they are multiplied.
-  std::int16_t minus_zero = 0;
+  std::int16_t most_pair_load;  // At which no pair saturates.
+  std::int16_t minus_zero = 0;  // Of the codes as they are multiplied.
 
   HWY_INLINE MeasuredRun(RunCodes codes, int zero, LoweredRun& lowered) {
-    highest_code = hn::ReduceMax(run_codes, hn::Max(hn::Max(codes[0], codes[1]), hn::Max(codes[2], codes[3])));
+    const auto highest_of = [&](auto tag, const auto& at) HWY_ATTR {
+      return static_cast<int>(hn::ReduceMax(tag, hn::Max(hn::Max(at(0), at(1)), hn::Max(at(2), at(3)))));
+    };
+    const int highest = highest_of(run_codes, [&](int r) HWY_ATTR { return codes[r]; });
+    const int highest_pair = highest_of(run_totals, [&](int r) HWY_ATTR {
+      return hn::BitCast(run_totals, hn::SatWidenMulPairwiseAdd(run_products, codes[r], hn::Set(run_weights, 1)));
+    });
+    int low = 0;
     if (zero != 0) {
-      const std::uint8_t low =
-          hn::ReduceMin(run_codes, hn::Min(hn::Min(codes[0], codes[1]), hn::Min(codes[2], codes[3])));
+      low = hn::ReduceMin(run_codes, hn::Min(hn::Min(codes[0], codes[1]), hn::Min(codes[2], codes[3])));
       TANDEM_UNROLLED
       for (int r = 0; r < tile_rows; ++r) {
         hn::Store(hn::Sub(codes[r], hn::Set(run_codes, low)), run_codes, lowered[r]);
         codes[r] = hn::AbsDiff(codes[r], hn::Set(run_codes, zero));
       }
-      highest_code = static_cast<std::int16_t>(highest_code - low);
       minus_zero = static_cast<std::int16_t>(low - zero);
     }
     energy = energies_of(codes);
+    // At worst, the highest code meets a weight of 128, and its neighbour the rest of the load.
+    const int neighbour = std::max(highest_pair - highest - low, 1);
+    most_pair_load = static_cast<std::int16_t>(128 + std::min((most_short - 128 * (highest - low)) / neighbour, 128));
   }
 };
 

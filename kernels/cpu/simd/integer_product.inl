@@ -288,7 +288,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_measured(const CodeRows& a, const Panel b
       const LoweredRun& low = *lowered++;
       const TileRows tile = HasZero ? TileRows{low[0], low[1], low[2], low[3]} : given;
       const int minus_zero = HasZero ? measured.minus_zero : 0;
-      const bool pairs_fit = measured.highest_code <= b.limits[run].highest_code;
+      const bool pairs_fit = b.limits[run].pair_load <= measured.most_pair_load;
       const bool may_stay_short = pairs_fit || !HasZero;  // Without a zero point, the bound covers the pairs too.
       PreparedRun& prepared = scratch.runs[run];
       const std::int8_t* weights = b.weights_of(run);

@@ -170,7 +170,7 @@ TEST_CASE("sums are exact on both sides of every bound that lets them stay short
     std::vector<std::int8_t> w(depth);
     for (std::int64_t k = 0; k < depth; ++k) {
       if (k % 32 < busy)
-        w[k] = static_cast<std::int8_t>(largest * draw.between(7, 8) / (has_one_sign || draw.flip() ? 8 : -8));
+        w[k] = static_cast<std::int8_t>(largest * draw.one_of({2, 7, 8, 8}) / (has_one_sign || draw.flip() ? 8 : -8));
     }
     std::vector<std::uint8_t> x(rows * depth);
     std::vector<double> expected(rows);
