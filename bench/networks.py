@@ -104,7 +104,7 @@ def export(
     """`symbols` names the free axes of each input."""
     if not options["dynamo"]:
         # Without folding, BatchNorm is left for each engine to fold.
-        options |= {"dynamic_axes": symbols, "do_constant_folding": False}
+        options = {"dynamic_axes": symbols, "do_constant_folding": False} | options
     elif any(symbols.values()):
         options |= {"dynamic_shapes": (tuple(symbols.values()),)}  # As Wrapped takes them.
     tensors = tuple(map(torch.from_numpy, inputs.values()))
@@ -137,4 +137,6 @@ def export_decoder(name: str, path: Path) -> None:
     for part in parts:
         inputs[f"past_key_values.{part}"], symbols[f"past_key_values.{part}"] = cached.copy(), {0: "batch", 2: "past"}
     outputs = ["logits", *(f"present.{part}" for part in parts)]
-    export(Wrapped(network, step).eval(), inputs, symbols, path, output_names=outputs, dynamo=False, opset_version=17)
+    # Folding makes the weights initializers of their products, where quantisers look for them.
+    options = {"output_names": outputs, "dynamo": False, "opset_version": 17, "do_constant_folding": True}
+    export(Wrapped(network, step).eval(), inputs, symbols, path, **options)

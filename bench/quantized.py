@@ -4,6 +4,7 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,9 +51,8 @@ def measure_quantized(threads: int, rounds: int, seconds: float) -> list[str]:
     return missed
 
 
-def errors_of(name: str) -> dict[str, float]:
+def errors_on(file: Path, inputs: dict[str, Any]) -> list[float]:
     """The root mean square of the first output's error, over that of the output."""
-    file, inputs = quantized_file(name), QUANTIZED[name][0].sample_inputs()
     with tempfile.TemporaryDirectory() as folder:
         words = input_words(inputs, Path(folder))
         given = [
@@ -62,7 +62,15 @@ def errors_of(name: str) -> dict[str, float]:
         outputs = {"tandem": np.load(next(Path(folder, "out").iterdir()))}
     outputs |= {peer: LOADERS[peer](str(file), 2, inputs)()[0].copy() for peer in PEERS}
     expected = LOADERS["unoptimised"](str(file), 2, inputs)()[0]
-    return {engine: float(np.linalg.norm(it - expected) / np.linalg.norm(expected)) for engine, it in outputs.items()}
+    return [float(np.linalg.norm(output - expected) / np.linalg.norm(expected)) for output in outputs.values()]
+
+
+def mean_errors(name: str) -> list[float]:
+    """Chance decides how early a rounding first falls the other way, so one input says little."""
+    sample = QUANTIZED[name][0].sample_inputs()
+    turned = ({key: np.roll(value, shift, -1) for key, value in sample.items()} for shift in range(8))
+    rows = [errors_on(quantized_file(name), inputs) for inputs in turned]
+    return [statistics.mean(column) for column in zip(*rows, strict=True)]
 
 
 def measure_errors() -> list[str]:
@@ -74,11 +82,11 @@ def measure_errors() -> list[str]:
         (cpu,) = plan(file, *QUANTIZED[name][0].shape_options())["devices"]
         weights = cpu["weight_bytes"] / file.stat().st_size
         print(
-            f"{name:<18}", *(f"{error:>11.2g}" for error in errors_of(name).values()), f"{weights:>11.2f}", flush=True
+            f"{name:<18}", *(f"{error:>11.2g}" for error in mean_errors(name)), f"{weights:>11.2f}", flush=True
         )
         missed += [f"{name}: its weights take {weights:.2f} times its file"] * (weights > MOST_WEIGHTS_OVER_FILE)
     return missed
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join([*measure_quantized(1, 3, 1), *measure_quantized(2, 3, 1), *measure_errors()]) or None)
+    sys.exit("\n".join([*measure_quantized(1, 3, 2), *measure_quantized(2, 3, 2), *measure_errors()]) or None)

@@ -1,6 +1,8 @@
 """Quantised networks agree with ONNX Runtime as closely as it agrees with itself.
 
 One rounding that falls the other way changes every later layer, so whole networks can be compared only statistically.
+Whether any does is chance: ONNX Runtime's two runs share their float kernels, and are often the same to the bit. So this
+compares the runs in which one did.
 """
 
 import numpy as np
@@ -22,7 +24,7 @@ def exact_onnxruntime(file, optimised):
 
 
 def inputs_for(model, seed):
-    random, length = np.random.default_rng(seed), 8 + 3 * seed
+    random, length = np.random.default_rng(seed), 8 + 2 * seed
     known = {"attention_mask": np.ones((1, length), np.int64), "position_ids": np.arange(length)[None]}
     known |= {"input_ids": random.integers(1000, 20000, (1, length)), "token_type_ids": np.zeros((1, length), np.int64)}
 
@@ -38,14 +40,17 @@ def test_it_agrees_and_stays_small(name):
     model = tandem.load(file)
     optimised, plain = exact_onnxruntime(file, True), exact_onnxruntime(file, False)
     ours, theirs = [], []
-    for seed in range(12):
+    for seed in range(24):
         inputs = inputs_for(model, seed)
         expected = optimised(inputs)[0]
         for errors, engine in [(ours, model.run), (theirs, plain)]:
             errors.append(np.linalg.norm(engine(inputs)[0] - expected) / np.linalg.norm(expected))
     print(f"{name}: {np.mean(ours):.3g} from ONNX Runtime, which is {np.mean(theirs):.3g} from its unoptimised run")
-    chance = 3 * np.std(np.subtract(ours, theirs)) / np.sqrt(len(ours))
-    assert np.mean(ours) <= max(np.mean(theirs) + chance, 1e-4)
+    ours, theirs = ([error for error in errors if error > 1e-4] for errors in (ours, theirs))
+    if ours:
+        assert theirs
+        print(f"  where they differ: {np.mean(ours):.3g} in {len(ours)} runs, and {np.mean(theirs):.3g} in {len(theirs)}")
+        assert np.mean(ours) <= np.mean(theirs) + 3 * np.std(ours) * np.sqrt(1 / len(ours) + 1 / len(theirs))
     (cpu,) = model.plan({key: value.shape for key, value in inputs.items()}).devices
     assert cpu.weight_bytes <= 1.15 * file.stat().st_size
 

@@ -67,6 +67,17 @@ constexpr hn::FixedTag<std::int16_t, run_depth / 2> run_products;
 constexpr hn::FixedTag<Energy, run_depth / 2> run_totals;
 using RunCodes = std::array<hn::Vec<decltype(run_codes)>, tile_rows>;
 
+// x86 has one instruction for this, but only for 128 bits of such numbers.
+HWY_INLINE int highest_total(hn::Vec<decltype(run_totals)> totals) {
+  const hn::Full128<Energy> half;
+  return hn::ReduceMax(half, hn::Max(hn::LowerHalf(half, totals), hn::UpperHalf(half, totals)));
+}
+
+HWY_INLINE int highest_code(hn::Vec<decltype(run_codes)> codes) {
+  const auto pairs = hn::BitCast(run_totals, codes);
+  return highest_total(hn::Max(pairs, hn::ShiftLeft<8>(pairs))) >> 8;
+}
+
 // Of the codes' distances from their zero point.
 HWY_INLINE ByLength<Energy> energies_of(const RunCodes& distances) {
   const hn::FixedTag<std::uint32_t, run_steps> steps;
@@ -81,9 +92,8 @@ HWY_INLINE ByLength<Energy> energies_of(const RunCodes& distances) {
   };
   const auto halves = hn::BitCast(run_totals, fold(fold(squares(0), squares(1)), fold(squares(2), squares(3))));
   const hn::Full128<Energy> half;
-  const auto lower = hn::LowerHalf(half, halves);
-  const auto upper = hn::UpperHalf(half, halves);
-  return {hn::ReduceMax(half, hn::SaturatedAdd(lower, upper)), hn::ReduceMax(half, hn::Max(lower, upper))};
+  return {hn::ReduceMax(half, hn::SaturatedAdd(hn::LowerHalf(half, halves), hn::UpperHalf(half, halves))),
+ static_cast<Energy>(highest_total(halves))};
 }
 
 // A pair is multiplied before its zero point is taken off, and must not saturate then. So codes that have one are
@@ -97,16 +107,14 @@ struct MeasuredRun {
   std::int16_t minus_zero = 0;  // Of the codes as they are multiplied.
 
   HWY_INLINE MeasuredRun(RunCodes codes, int zero, LoweredRun& lowered) {
-    const auto highest_of = [&](auto tag, const auto& at) HWY_ATTR {
-      return static_cast<int>(hn::ReduceMax(tag, hn::Max(hn::Max(at(0), at(1)), hn::Max(at(2), at(3)))));
-    };
-    const int highest = highest_of(run_codes, [&](int r) HWY_ATTR { return codes[r]; });
-    const int highest_pair = highest_of(run_totals, [&](int r) HWY_ATTR {
+    const auto most_of = [&](const auto& at) HWY_ATTR { return hn::Max(hn::Max(at(0), at(1)), hn::Max(at(2), at(3))); };
+    const int highest = highest_code(most_of([&](int r) HWY_ATTR { return codes[r]; }));
+    const int highest_pair = highest_total(most_of([&](int r) HWY_ATTR {
       return hn::BitCast(run_totals, hn::SatWidenMulPairwiseAdd(run_products, codes[r], hn::Set(run_weights, 1)));
-    });
+    }));
     int low = 0;
     if (zero != 0) {
-      low = hn::ReduceMin(run_codes, hn::Min(hn::Min(codes[0], codes[1]), hn::Min(codes[2], codes[3])));
+      low = 255 - highest_code(hn::Not(hn::Min(hn::Min(codes[0], codes[1]), hn::Min(codes[2], codes[3]))));
       TANDEM_UNROLLED
       for (int r = 0; r < tile_rows; ++r) {
         hn::Store(hn::Sub(codes[r], hn::Set(run_codes, low)), run_codes, lowered[r]);
