@@ -81,9 +81,7 @@ def measure_errors() -> list[str]:
         file = quantized_file(name)
         (cpu,) = plan(file, *QUANTIZED[name][0].shape_options())["devices"]
         weights = cpu["weight_bytes"] / file.stat().st_size
-        print(
-            f"{name:<18}", *(f"{error:>11.2g}" for error in mean_errors(name)), f"{weights:>11.2f}", flush=True
-        )
+        print(f"{name:<18}", *(f"{error:>11.2g}" for error in mean_errors(name)), f"{weights:>11.2f}", flush=True)
         missed += [f"{name}: its weights take {weights:.2f} times its file"] * (weights > MOST_WEIGHTS_OVER_FILE)
     return missed
 

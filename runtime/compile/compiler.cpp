@@ -14,7 +14,7 @@
 #include "planner/rewrite/attention_padding.h"
 #include "planner/rewrite/fuse.h"
 #include "planner/rewrite/precision.h"
-#include "planner/rewrite/quantized.h"
+#include "planner/rewrite/quantized/quantized.h"
 #include "planner/rewrite/recognize.h"
 #include "planner/rewrite/specialize.h"
 #include "planner/schedule/lower.h"

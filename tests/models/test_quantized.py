@@ -49,7 +49,9 @@ def test_it_agrees_and_stays_small(name):
     ours, theirs = ([error for error in errors if error > 1e-4] for errors in (ours, theirs))
     if ours:
         assert theirs
-        print(f"  where they differ: {np.mean(ours):.3g} in {len(ours)} runs, and {np.mean(theirs):.3g} in {len(theirs)}")
+        print(
+            f"  where they differ: {np.mean(ours):.3g} in {len(ours)} runs, and {np.mean(theirs):.3g} in {len(theirs)}"
+        )
         assert np.mean(ours) <= np.mean(theirs) + 3 * np.std(ours) * np.sqrt(1 / len(ours) + 1 / len(theirs))
     (cpu,) = model.plan({key: value.shape for key, value in inputs.items()}).devices
     assert cpu.weight_bytes <= 1.15 * file.stat().st_size

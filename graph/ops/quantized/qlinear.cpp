@@ -1,5 +1,5 @@
 // The QLinear operators. Each dequantises its inputs, applies a plain operator and quantises the result, which is how a
-// QDQ file spells it. planner/rewrite/quantized.cpp then finds both spellings.
+// QDQ file spells it. planner/rewrite/quantized/ then finds both spellings.
 
 #include "graph/ops/axes.h"
 #include "graph/ops/quantized/linear.h"

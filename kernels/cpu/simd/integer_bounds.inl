@@ -93,7 +93,7 @@ HWY_INLINE ByLength<Energy> energies_of(const RunCodes& distances) {
   const auto halves = hn::BitCast(run_totals, fold(fold(squares(0), squares(1)), fold(squares(2), squares(3))));
   const hn::Full128<Energy> half;
   return {hn::ReduceMax(half, hn::SaturatedAdd(hn::LowerHalf(half, halves), hn::UpperHalf(half, halves))),
- static_cast<Energy>(highest_total(halves))};
+          static_cast<Energy>(highest_total(halves))};
 }
 
 // A pair is multiplied before its zero point is taken off, and must not saturate then. So codes that have one are

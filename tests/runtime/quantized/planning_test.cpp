@@ -118,11 +118,42 @@ TEST_CASE("tied embeddings are stored once", "[quantized]") {
   CHECK(stored < codes.bytes() + sizeof(float) * 512 * 2 + 100);
 }
 
+TEST_CASE("weights of 2 and 4 bits stay packed on every device, for all shapes", "[quantized]") {
+  Draw draw(6);
+  const DType dtype = GENERATE(DType::int4, DType::uint4, DType::int2);
+  const GraphBuilder model{.inputs = {{"ids", DType::int64, {{-1, "n"}}}},
+                           .constants = {{"table", draw.codes(dtype, {512, 64})},
+                                         {"filters", draw.codes(dtype, {32, 64, 8})},
+                                         {"s", Tensor::of<float>({}, {0.25F})},
+                                         {"image", Tensor::of({3}, Ints{-1, 64, 1})}},
+                           .nodes = {{"reals", "DequantizeLinear", {"table", "s"}},
+                                     {"rows", "Gather", {"reals", "ids"}},
+                                     {"x", "Reshape", {"rows", "image"}},
+                                     {"w", "DequantizeLinear", {"filters", "s"}},
+                                     {"y", "Conv", {"x", "w"}, {{"pads", Ints{4, 4}}}}},
+                           .outputs = {"y"}};
+  for (const DeviceId device : {host_device, cuda0}) {
+    std::size_t stored = 0;
+    for (const Weight& weight : Compiler(model.build(), {.device = device}).plan_from_host({{"n", {3}}}).weights)
+      stored += weight.packing.bytes;
+    CHECK(stored < (512 + 32 * 8) * 64 * bits_of(dtype) / 8 + 100U);
+  }
+  const auto program = std::make_shared<const Program>(model.build(), Options());
+  Executor session(program);
+  for (const Ints& ids : {Ints{511, 7}, Ints{1, 2, 3}, Ints{9}}) {
+    const std::vector inputs{Tensor::of({std::ssize(ids)}, ids)};
+    Tensor output;
+    session.run(inputs, std::span(&output, 1));
+    CHECK(floats_of(output) == floats_of(run_once(model.build(), {.fuse = false}, inputs).at(0)));
+  }
+}
+
 TEST_CASE("only the rows that are looked up are dequantised, also after compiling", "[quantized]") {
   Draw draw(4);
   const GraphBuilder model{
       .inputs = {{"ids", DType::int64, {{1}, {2}}}},
-      .constants = {{"b", draw.codes(DType::int4, {999, 32})}, {"s", random_floats({999, 2}, draw.random)}},
+      .constants = {{"b", draw.codes(DType::int4, {999, GENERATE(32, 27)})},
+                    {"s", random_floats({999, 2}, draw.random)}},
       .nodes = {{"table", "DequantizeLinear", {"b", "s"}, {{"block_size", 16}}}, {"y", "Gather", {"table", "ids"}}},
       .outputs = {"y"}};
   const Scratch scratch;

@@ -5,8 +5,7 @@
 
 namespace tandem {
 
-// Products and convolutions of dequantised values become ones of their codes, where the device has a kernel for that.
-// Pools, gathers, concatenations and views move codes, not reals.
+// Nodes read codes wherever they can, and weights of 2 or 4 bits are stored packed.
 void recognize_quantized(TypedGraph& graph, const Folding& folding);
 
 // Puts the nodes that dequantise a weight just before its first reader, so that one weight at a time is wide.
