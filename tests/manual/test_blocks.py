@@ -30,6 +30,7 @@ ELSEWHERE = [
     ("docs/installing.md", "test-package", "tests/package/test_installed.py", ["cmake CMakeLists.txt", "sh cmake"]),
     ("docs/python.md", "test-python", "tests/python/test_load.py", ["python"] * 5),
     ("docs/python.md", "test-models", "tests/models/test_pytorch.py", ["python"]),
+    ("docs/quantization.md", "test-models", "tests/models/test_quantized.py", ["python"]),
     ("docs/server.md", "test-server", "tests/server/test_manual.py", ["sh", "console", "python"]),
     ("docs/tvm.md", "test-python", "tests/python/test_graph_executor.py", ["python"]),
     ("examples/ray_serve/README.md", "test-ray", "tests/ray_serve/test_replicas.py", ["sh", "python"]),

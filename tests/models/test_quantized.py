@@ -8,10 +8,12 @@ compares the runs in which one did.
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import tandem
 from bench.program import TANDEM, output_of
 from bench.quantized_models import QUANTIZED, quantized_file
+from tests.python.support import ROOT, code_blocks
 
 
 def exact_onnxruntime(file, optimised):
@@ -61,3 +63,19 @@ def test_it_agrees_and_stays_small(name):
 def test_check_agrees_on_a_split(name):
     options = ["--place", "*.[1-3][./]*=sim", *QUANTIZED[name][0].shape_options()]
     assert "agree" in output_of(TANDEM, "check", quantized_file(name), *options)
+
+
+def test_the_manual_quantises_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), torch.nn.ReLU(), torch.nn.Linear(64, 16)).eval()
+    x = torch.randn(1, 3, 4, 64)
+    torch.onnx.export(network, (x,), "model.onnx", input_names=["x"], external_data=False)
+    np.save("x.npy", x.numpy())
+    (block,) = code_blocks(ROOT / "docs" / "quantization.md")
+    names = {}
+    exec(block, names)
+    for file, output in zip(("static.onnx", "dynamic.onnx", "blocks.onnx"), names["outputs"], strict=True):
+        assert "quantized:" in str(tandem.plan(file))
+        expected = network(x).detach().numpy()
+        assert np.linalg.norm(output - expected) < 0.15 * np.linalg.norm(expected)  # What 4 bits lose.

@@ -129,6 +129,11 @@ Operands decompose_dynamic(const Call& call, Expansion& expansion) {
   return {quantize(make, x, {scale, zero}, DType::uint8), scale, zero};
 }
 
+Operands decompose_lookup(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  return {make("Gather", {call.inputs[1], make.cast(make.cast(call.inputs[0], DType::uint8), DType::int32)})};
+}
+
 Types infer_broadcast_to_type(const Call& call) {
   return {{static_cast<DType>(call.attrs.integer("to")), broadcast(call.inputs[0].shape(), call.inputs[1].shape())}};
 }
@@ -225,6 +230,7 @@ std::vector<Operator> linear_quantization_operators() {
       {.name = "LookUp",
        .inputs = {2, 2},
        .infer = [](const Call& call) { return Types{{call.inputs[1].dtype(), call.inputs[0].shape()}}; },
+       .decompose = decompose_lookup,
        .internal = true},
       // The sum of two Dequantize calls of one shape. Their scales and zero points are single constants.
       {.name = "AddDequantized",
