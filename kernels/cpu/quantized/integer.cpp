@@ -123,7 +123,10 @@ class IntegerKernel {
     const Index windows = with_slack(simd::most_summed_rows * filters.depth());
     layout_.gathered = reads_in_place_ && filters.channels % simd::run_depth == 0 ? 0 : band;
     layout_.product = layout_.gathered + (gathers_ ? windows : 0);
-    layout_.bytes = layout_.product + (filters.is_depthwise() ? 0 : routines_.scratch_bytes(filters.depth()));
+    layout_.bytes =
+        layout_.product + (filters.is_depthwise()
+                               ? 0
+                               : routines_.scratch_bytes(band_lines_ * geometry_.pixels_in_line(), filters.depth()));
 
     const auto order = call.is("ConvInteger") ? channels_last : row_major;
     choice.name = filters.is_depthwise()   ? "quantized:depthwise"

@@ -1,17 +1,22 @@
-// Products of unsigned activations and signed weights. After its header, a packed panel has the limits of each run,
-// and then the weights of each step, four for each column.
+// Products of unsigned activations and signed weights. After its header, a packed panel has any limits of its runs, and
+// then the weights of each step, four for each column.
+
+struct WholeHeader : PanelHeader {
+  std::int32_t column_sums[panel];  // Of the weights less their zero points.
+};
 
 Index steps_in(Index depth) { return (depth + step_depth - 1) / step_depth; }
 Index runs_in(Index depth) { return (depth + run_depth - 1) / run_depth; }
 Index in_lines(Index bytes) { return (bytes + 63) / 64 * 64; }
 Index weights_offset(Index depth) {
-  return in_lines(static_cast<Index>(sizeof(PanelHeader) + runs_in(depth) * sizeof(RunLimits)));
+  return in_lines(
+      static_cast<Index>(sizeof(WholeHeader) + (has_fast_short_sums ? runs_in(depth) : 0) * sizeof(RunLimits)));
 }
 Index panel_bytes(Index depth) { return weights_offset(depth) + steps_in(depth) * step_bytes; }
 
 void pack_panel(const std::int8_t* weights, Index depth, std::byte* packed) {
   std::memset(packed, 0, panel_bytes(depth));
-  auto& header = *reinterpret_cast<PanelHeader*>(packed);
+  auto& header = *reinterpret_cast<WholeHeader*>(packed);
   auto* const limits = reinterpret_cast<RunLimits*>(packed + sizeof header);
   auto* const by_step = reinterpret_cast<std::int8_t*>(packed + weights_offset(depth));
   header.depth = static_cast<std::int32_t>(depth);
@@ -33,7 +38,7 @@ void pack_panel(const std::int8_t* weights, Index depth, std::byte* packed) {
 
 struct Panel {
   explicit Panel(const std::byte* packed)
-      : header(*reinterpret_cast<const PanelHeader*>(packed)),
+      : header(*reinterpret_cast<const WholeHeader*>(packed)),
         limits(reinterpret_cast<const RunLimits*>(packed + sizeof header)),
         weights(reinterpret_cast<const std::int8_t*>(packed + weights_offset(header.depth))),
         steps(steps_in(header.depth)),
@@ -48,7 +53,7 @@ struct Panel {
     for (Index i = 0; i < share; i += 64) __builtin_prefetch(weights + steps * step_bytes + tile * share + i, 0, 2);
   }
 
-  const PanelHeader& header;
+  const WholeHeader& header;
   const RunLimits* limits;
   const std::int8_t* weights;
   Index steps;
@@ -135,12 +140,13 @@ struct Scratch {
   bool* is_widened;
 };
 
-Index scratch_bytes(Index depth) {
+Index scratch_bytes(Index rows, Index depth) {
   constexpr Index of_run = sizeof(PreparedRun) + Scratch::tiles * (sizeof(LoweredRun) + sizeof(MeasuredRun)) + 1;
-  return in_lines(runs_in(depth) * of_run);
+  return rows < tile_rows ? 0 : in_lines(runs_in(depth) * of_run);
 }
 
 HWY_FLATTEN void measure(const CodeRows& a, Index depth) {
+  if (std::ssize(a.rows) < tile_rows) return;
   const Index whole = depth / run_depth;
   const int zero = a.zero;
   const auto zeros = hn::Set(run_codes, zero);
@@ -317,7 +323,7 @@ void multiply_tiles(const CodeRows& a, const Panel& b, std::int32_t* sums) {
 
 #else
 
-Index scratch_bytes(Index) { return 0; }
+Index scratch_bytes(Index, Index) { return 0; }
 void measure(const CodeRows&, Index) {}
 
 void multiply_tiles(const CodeRows& a, const Panel& b, std::int32_t* sums) {

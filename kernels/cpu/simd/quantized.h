@@ -20,7 +20,6 @@ inline constexpr Index run_depth = run_steps * step_depth;
 
 // What a packed panel of integer weights starts with. Unsigned weights and their zero points are stored less 128.
 struct PanelHeader {
-  std::int32_t column_sums[widest_panel];  // Of the weights less their zero points.
   std::int8_t zeros[widest_panel];
   std::int32_t depth;
   bool has_zeros;
@@ -103,7 +102,7 @@ struct QuantizedRoutines {
   Index panel;  // The columns that are multiplied at once.
 
   Index (*panel_bytes)(Index depth);
-  Index (*scratch_bytes)(Index depth);
+  Index (*scratch_bytes)(Index rows, Index depth);
   // `weights` holds, for each column of a panel, `depth` codes and then its zero point.
   void (*pack_panel)(const std::int8_t* weights, Index depth, std::byte* packed);
   // Fills the rows' scratch with what `multiply` must know of them, for any number of panels.

@@ -75,7 +75,7 @@ TEST_CASE("a quantised model gives the same answers when it is streamed, placed 
     // Its scales are powers of two, so even reals are exact.
     CHECK(floats_of(output) == floats_of(run_once(graph, {.threads = 1, .fuse = false}, inputs).at(0)));
   }
-  CHECK(program->plans_made <= 2);
+  CHECK(program->plans_made < 4);  // How many shapes a plan serves under the budget depends on the processor's kernels.
 }
 
 TEST_CASE("pools, views and concatenations move codes", "[quantized]") {
