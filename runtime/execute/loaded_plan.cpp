@@ -37,6 +37,7 @@ void LoadedPlan::evict() const {
     const ForkWindow window;
     const std::scoped_lock until_unused(eviction_lock->runs);
   }
+  const std::scoped_lock lock(eviction_lock->freeing);
   weights.clear();
 }
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <shared_mutex>
 #include <span>
@@ -23,6 +24,7 @@ struct LoadedPlan {
   struct EvictionLock {
     std::shared_mutex runs;
     std::atomic<bool> evicted = false;
+    std::mutex freeing;  // Several threads may evict it at once.
     AfterFork after_fork{[this] { std::construct_at(&runs); }};
   };
   using Hold = std::shared_lock<std::shared_mutex>;

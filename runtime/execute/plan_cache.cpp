@@ -36,28 +36,33 @@ void PlanCache::add(std::size_t stage, Pointer plan, const LoadedPlan* base) {
     plans.push_front(std::move(plan));
     std::size_t count = 0;
     const auto extra = std::ranges::find_if(plans, [&](const Pointer& other) {
-      return other->resizing.has_value() == (base != nullptr) && ++count > most_cached_plans;
+      return !other->is_evicted() && other->resizing.has_value() == (base != nullptr) && ++count > most_cached_plans;
     });
     if (extra == plans.end()) return;
-    oldest = std::move(*extra);
-    plans.erase(extra);
+    oldest = *extra;
   }
-  oldest->evict();
+  evict({oldest});
 }
 
-// An eviction waits for runs, so it happens outside the lock.
 void PlanCache::evict_if(const std::function<bool(const Pointer&)>& is_unwanted) {
-  std::list<Pointer> unwanted;
+  std::vector<Pointer> unwanted;
   {
     const std::scoped_lock lock(mutex_);
-    for (std::list<Pointer>& plans : plans_) {
-      for (auto plan = plans.begin(); plan != plans.end();) {
-        const auto at = plan++;
-        if (is_unwanted(*at)) unwanted.splice(unwanted.end(), plans, at);
-      }
+    for (const std::list<Pointer>& plans : plans_) {
+      std::ranges::copy_if(plans, std::back_inserter(unwanted),
+                           [&](const Pointer& plan) { return plan->is_evicted() || is_unwanted(plan); });
     }
   }
+  evict(unwanted);
+}
+
+// An eviction waits for runs, so it happens outside the lock. A fork may come meanwhile, and leave this thread behind.
+// So a plan stays listed until its weights are free, and the child can finish the work.
+void PlanCache::evict(const std::vector<Pointer>& unwanted) {
   for (const Pointer& plan : unwanted) plan->evict();
+  const std::scoped_lock lock(mutex_);
+  for (std::list<Pointer>& plans : plans_)
+    plans.remove_if([&](const Pointer& plan) { return std::ranges::count(unwanted, plan) > 0; });
 }
 
 }  // namespace tandem

@@ -4,9 +4,9 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <vector>
 
-#include "base/threads/fork.h"
 #include "runtime/execute/loaded_plan.h"
 
 namespace tandem {
@@ -34,7 +34,9 @@ class PlanCache {
   void evict_if(const std::function<bool(const Pointer&)>& is_unwanted);
 
  private:
-  ForkSafeMutex mutex_;
+  void evict(const std::vector<Pointer>& unwanted);
+
+  std::mutex mutex_;
   std::vector<std::list<Pointer>> plans_;  // For each stage, the latest used first.
 };
 

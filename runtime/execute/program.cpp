@@ -213,7 +213,10 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
   if (auto resized = accepts_resized ? resized_plan(stage, bindings, output_devices, request) : nullptr) return resized;
 
   std::unique_lock lock(original_.budget_mutex_, std::defer_lock);
-  if (!compiler_.budgets().empty()) lock.lock();
+  if (!compiler_.budgets().empty()) {
+    lock.lock();
+    original_.still_needed_.clear();
+  }
   if (auto cached = request.eviction == Eviction::all ? nullptr : plans_.find(stage, inputs, output_devices, false)) {
     if (request.eviction == Eviction::others) evict_all_but(cached.get());
     return cached;
@@ -222,8 +225,10 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
   ++plans_made;
   std::vector<std::shared_ptr<void>> still_needed;
   if (request.eviction != Eviction::none) {
-    for (const Weight& weight : plan.weights) still_needed.push_back(weights_->find(weight, weight.streamed));
+    for (const Weight& weight : plan.weights)
+      original_.still_needed_.push_back(weights_->find(weight, weight.streamed));
     evict_all_but(nullptr);
+    still_needed.swap(original_.still_needed_);
   }
   const std::shared_ptr<const LoadedPlan> loaded = load(std::move(plan));
   plans_.add(stage, loaded);

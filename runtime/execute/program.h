@@ -136,6 +136,8 @@ class Program {
 
   // Under a budget, a plan depends on what is in use, so one caller plans at a time.
   mutable ForkSafeMutex budget_mutex_;
+  // Under that mutex: the weights that outlast an eviction. On a thread's stack, a fork could strand them.
+  mutable std::vector<std::shared_ptr<void>> still_needed_;
   std::shared_ptr<WeightStore> weights_;
   mutable PlanCache plans_;
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <exception>
 #include <functional>
 
@@ -17,7 +18,8 @@ inline bool holds_in_child(const std::function<bool()>& work) {
     alarm(120);
     try {
       _exit(work() ? 0 : 1);
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "In the child: %s\n", error.what());
       _exit(2);
     }
   }
