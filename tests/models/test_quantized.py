@@ -1,8 +1,8 @@
 """Quantised networks agree with ONNX Runtime as closely as it agrees with itself.
 
 One rounding that falls the other way changes every later layer, so whole networks can be compared only statistically.
-Whether any does is chance: ONNX Runtime's two runs share their float kernels, and are often the same to the bit. So this
-compares the runs in which one did.
+Whether any does is chance: ONNX Runtime's two runs share their float kernels, and are often the same to the bit. So
+this compares the runs in which one did.
 """
 
 import numpy as np

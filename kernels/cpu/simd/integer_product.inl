@@ -67,7 +67,7 @@ HWY_INLINE void take_steps(const std::array<const std::uint8_t*, Rows>& rows, In
                            auto steps, const auto& multiply, const auto& add) {
   TANDEM_UNROLLED
   for (int step = 0; step < run_steps; ++step, weights += step_bytes) {
-    if (step > 0 && step == steps) return;
+    if (step == std::max<Index>(steps, 1)) return;
     if (Rows < tile_rows) __builtin_prefetch(weights + 2048);
     const hn::Vec<SignedBytes> w[] = {hn::LoadU(signed_bytes, weights),
                                       hn::LoadU(signed_bytes, weights + step_bytes / 2)};

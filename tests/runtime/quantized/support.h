@@ -59,11 +59,11 @@ struct Outcome {
 inline std::vector<Outcome> run_everywhere(const GraphBuilder& model, const std::vector<Tensor>& inputs, int threads) {
   std::vector<Outcome> outcomes;
   for (const cpu::simd::Routines& routines : cpu::simd::supported_routines()) {
-    const std::shared_ptr<Device> device = cpu::make_device({.threads = threads, .routines = &routines});
+    std::shared_ptr<Device> device = cpu::make_device({.threads = threads, .routines = &routines});
     const auto program =
         std::make_shared<const Program>(Compiler(model.build(), {.threads = threads}, {},
                                                  [device](DeviceId) -> const Target& { return device->target(); }),
-                                        [&](DeviceId, const Options&) -> std::shared_ptr<Device> { return {device}; });
+                                        [&](DeviceId, const Options&) { return device; });
     Outcome& outcome = outcomes.emplace_back();
     Executor(program).run(inputs, std::span(&outcome.output, 1));
     for (const PlannedKernel& kernel : program->fixed_plan()->plan->kernels) {
