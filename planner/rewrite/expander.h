@@ -28,7 +28,7 @@ class Expander final : Expansion {
   struct Origin {
     int node = no_node;
     DeviceId device = {};
-    std::string_view name = {};
+    std::string name = {};
     bool defers = false;        // What it makes for each set of shapes is computed in each run. See at_run_time.
     bool defers_input = false;  // So is what it makes of its first input, if that is constant.
     bool is_folded = false;     // By its placement, so all of it must be.
