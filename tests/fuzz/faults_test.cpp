@@ -50,11 +50,17 @@ std::string graph_of(const std::string& op, const std::vector<Given>& operands, 
                 R"(", "inputs": [)", join(names), R"(], "attrs": {)", attrs, "}}]}");
 }
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool is_timed = false;  // The clock would measure the sanitizer.
+#else
+constexpr bool is_timed = true;
+#endif
+
 // Either is due within seconds of the processor's time.
 std::string outcome_of(const std::string& model, std::string_view parser = "graph") {
   const std::clock_t start = std::clock();
   const std::optional<std::string> refusal = refusal_of(parser_named(parser), model, option_sets().front());
-  CHECK(std::clock() - start < 5 * CLOCKS_PER_SEC);
+  if (is_timed) CHECK(std::clock() - start < 5 * CLOCKS_PER_SEC);
   return refusal.value_or("a plan");
 }
 

@@ -204,7 +204,7 @@ TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winogra
   Bench bench(each_tuning());
   for (const float no_data : {300.0F, -9999.0F, 1e20F, -1e38F, INFINITY, NAN}) {
     std::map<std::string, int> kernels;
-    for (const std::int64_t side : {4, 5, 6, 14, 16}) {
+    for (const std::int64_t side : {4, 5, 6, 14, 23}) {
       CAPTURE(no_data, side);
       Layers layers{bench, bench.variable({1, 19, side, side})};
       const std::span<float> values = bench.values(layers.last);
@@ -227,8 +227,8 @@ TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winogra
 TEST_CASE("Winograd treats weights that are zero or infinite as the direct sum does") {
   Bench bench(each_tuning());
   for (const float special : {0.0F, INFINITY}) {
-    Layers layers{bench, bench.variable({1, 16, 14, 14})};
-    if (special == 0) bench.values(layers.last)[6 * 14 + 6] = INFINITY;
+    Layers layers{bench, bench.variable({1, 16, 22, 22})};
+    if (special == 0) bench.values(layers.last)[6 * 22 + 6] = INFINITY;
     const Operand weights = bench.constant({16, 16, 3, 3}, -0.1F, 0.1F);
     for (std::int64_t tap = 0; tap < 9; ++tap) bench.values(weights)[tap * 16 * 9 + tap] = special;
     layers.then("Conv", {weights});
