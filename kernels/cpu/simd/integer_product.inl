@@ -47,10 +47,10 @@ struct Panel {
   Index steps_of(Index run) const { return std::min(run_steps, steps - run * run_steps); }
   const std::int8_t* weights_of(Index run) const { return weights + run * run_steps * step_bytes; }
 
-  // Each tile fetches its share of the next panel.
-  void fetch_next(Index tile, Index tiles) const {
+  // A tile's share of the next panel, which it fetches.
+  std::span<const std::int8_t> share_of_next(Index tile, Index tiles) const {
     const Index share = tiles > 1 ? steps * step_bytes / tiles : 0;
-    for (Index i = 0; i < share; i += 64) __builtin_prefetch(weights + steps * step_bytes + tile * share + i, 0, 2);
+    return {weights + steps * step_bytes + tile * share, static_cast<std::size_t>(share)};
   }
 
   const WholeHeader& header;
@@ -59,6 +59,10 @@ struct Panel {
   Index steps;
   Index runs;
 };
+
+HWY_INLINE void fetch(const std::int8_t* first, Index count) {
+  for (Index i = 0; i < count; i += 64) __builtin_prefetch(first + i, 0, 2);
+}
 
 // Calls add(step, index of the sum, multiply(index, codes, weights)) for each vector of each row, in each step of a
 // run. A row's products come before its additions, which keeps those off the processor's multipliers.
@@ -90,7 +94,7 @@ const auto short_products = [](int, auto x, auto w) HWY_ATTR { return hn::SatWid
 
 // Widens each step's products at once, and so needs no bound on the codes.
 template <std::size_t Rows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b, std::int32_t* to) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b, std::span<const std::int8_t> next, std::int32_t* to) {
   std::array<const std::uint8_t*, Rows> rows;
   std::copy_n(&a.rows[row], Rows, rows.begin());
   constexpr int count = Rows * tile_vectors;
@@ -98,7 +102,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const 
   TANDEM_UNROLLED
   for (int i = 0; i < count; ++i)
     sums[i] = hn::Mul(hn::LoadU(integers, b.header.column_sums + i % tile_vectors * lanes), hn::Set(integers, -a.zero));
+  const Index fetched = in_lines(static_cast<std::uint32_t>(next.size()) / static_cast<std::uint32_t>(b.runs));
   const auto add = [&](Index run, auto steps) HWY_ATTR {
+    fetch(next.data() + run * fetched, fetched);
     if (has_fast_short_sums && !b.limits[run].may_saturate()) {
       take_steps(rows, a.offsets[run], b.weights_of(run), steps, short_products,
                  [&](int, int i, auto products) HWY_ATTR { accumulate(sums[i], total_of_pairs(products)); });
@@ -114,6 +120,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const 
   TANDEM_UNROLLED
   for (int i = 0; i < count; ++i) hn::Store(sums[i], integers, to + row * panel + i * lanes);
 }
+
+template <std::size_t Most>
+constexpr std::array tiles_up_to = []<std::size_t... Less>(std::index_sequence<Less...>) {
+  return std::array{multiply_tile<Less + 1>...};
+}(std::make_index_sequence<Most>());
 
 #if TANDEM_HAS_FAST_SHORT_SUMS
 
@@ -284,7 +295,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_measured(const CodeRows& a, const Panel b
   const LoweredRun* lowered = scratch.lowered;
   const std::uint8_t* const* rows = a.rows.data();
   for (Index index = 0; index < tiles; ++index, rows += tile_rows, to += tile_rows * panel) {
-    b.fetch_next(index, tiles);
+    const std::span share = b.share_of_next(index, tiles);
+    fetch(share.data(), std::ssize(share));
     const TileRows given{rows[0], rows[1], rows[2], rows[3]};
     const std::int32_t* before = starts;
     const auto add = [&](Index run, auto steps) HWY_ATTR {
@@ -317,8 +329,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_measured(const CodeRows& a, const Panel b
   }
 }
 
-void multiply_tiles(const CodeRows& a, const Panel& b, std::int32_t* sums) {
-  (a.zero != 0 ? multiply_measured<true> : multiply_measured<false>)(a, b, sums);
+void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
+  const Panel b(packed);
+  const Index left = std::ssize(a.rows) % tile_rows;
+  if (std::ssize(a.rows) > left) (a.zero != 0 ? multiply_measured<true> : multiply_measured<false>)(a, b, sums);
+  if (left > 0) tiles_up_to<tile_rows - 1>[left - 1](a, std::ssize(a.rows) - left, b, {}, sums);
 }
 
 #else
@@ -326,22 +341,21 @@ void multiply_tiles(const CodeRows& a, const Panel& b, std::int32_t* sums) {
 Index scratch_bytes(Index, Index) { return 0; }
 void measure(const CodeRows&, Index) {}
 
-void multiply_tiles(const CodeRows& a, const Panel& b, std::int32_t* sums) {
-  for (Index index = 0, tiles = std::ssize(a.rows) / tile_rows; index < tiles; ++index) {
-    b.fetch_next(index, tiles);
-    multiply_tile<tile_rows>(a, index * tile_rows, b, sums);
+// A dot product takes several cycles, so a tile needs many sums to keep the multipliers busy.
+constexpr int highest_tile = HWY_REGISTERS >= 32 && lanes > 4 ? 8 : tile_rows;
+
+void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
+  const Panel b(packed);
+  const Index rows = std::ssize(a.rows);
+  const Index tiles = (rows + highest_tile - 1) / highest_tile;
+  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
+    const Index height = rows / tiles + (tile < rows % tiles ? 1 : 0);
+    tiles_up_to<highest_tile>[height - 1](a, row, b, b.share_of_next(tile, tiles), sums);
+    row += height;
   }
 }
 
 #endif
-
-void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
-  constexpr std::array low_tiles{multiply_tile<1>, multiply_tile<2>, multiply_tile<3>};
-  const Panel b(packed);
-  const Index left = std::ssize(a.rows) % tile_rows;
-  if (std::ssize(a.rows) > left) multiply_tiles(a, b, sums);
-  if (left > 0) low_tiles[left - 1](a, std::ssize(a.rows) - left, b, sums);
-}
 
 std::int32_t sum_of_codes(const std::uint8_t* codes, Index count) {
   const hn::Repartition<std::uint64_t, Floats> longs;
