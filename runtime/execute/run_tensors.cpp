@@ -14,6 +14,7 @@ RunTensors::RunTensors(const Program& program) : program_(program) {
 void RunTensors::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   inputs_ = inputs;
   outputs_ = outputs;
+  recyclers_.resize(outputs.size());
   lacks_buffer_.clear();
   for (const Tensor& output : outputs) lacks_buffer_.push_back(!output);
   charges_.clear();
@@ -112,6 +113,7 @@ RunTensors::Usage RunTensors::usage_on(DeviceId device) const {
 
 void RunTensors::free_all() {
   charges_.clear();
+  for (OutputRecycler& recycler : recyclers_) recycler.clear();
   for (Carried& carried : carried_) carried = {carried.device};
 }
 
@@ -154,7 +156,8 @@ void RunTensors::allocate_outputs(const Stage& stage, const PlanSizes& plan) {
       if (lacks_buffer(stage.outputs[index])) visit(stage.outputs[index], plan.outputs[index].type);
     }
   };
-  if (program_.compiler().budgets().contains(host_device)) {
+  const bool has_budget = program_.compiler().budgets().contains(host_device);
+  if (has_budget) {
     std::size_t bytes = 0;
     for_each_missing([&](std::size_t /*slot*/, const TensorType& type) { bytes += type.bytes(); });
     try {
@@ -164,7 +167,10 @@ void RunTensors::allocate_outputs(const Stage& stage, const PlanSizes& plan) {
       throw error.within(concat(program_.compiler().graph().source, ", the outputs"));
     }
   }
-  for_each_missing([&](std::size_t slot, const TensorType& type) { outputs_[slot - inputs_.size()] = Tensor(type); });
+  for_each_missing([&](std::size_t slot, const TensorType& type) {
+    const std::size_t index = slot - inputs_.size();
+    outputs_[index] = has_budget ? Tensor(type) : recyclers_[index].allocate(type);
+  });
 }
 
 void RunTensors::prepare_carried(Carried& carried, const Binding& binding) const {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/execute/output_recycler.h"
 #include "runtime/execute/program.h"
 
 namespace tandem {
@@ -87,6 +88,7 @@ class RunTensors {
   std::span<const Tensor> inputs_;
   std::span<Tensor> outputs_;
   std::vector<bool> lacks_buffer_;          // For each output.
+  std::vector<OutputRecycler> recyclers_;   // For each output. A budget on the host leaves them unused.
   std::map<const Stage*, Memory> charges_;  // Each counts a stage's outputs against the host's budget.
   bool was_refused_ = false;
   bool are_overlaps_checked_ = false;

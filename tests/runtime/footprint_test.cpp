@@ -5,6 +5,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <thread>
 
 #include "runtime/measure/explain.h"
 #include "runtime/serve/dispatcher.h"
@@ -66,6 +67,27 @@ TEST_CASE("the outputs of all stages share the budget, and a failed run keeps no
   CHECK_FALSE(outputs[0]);
   run_under(12'000);
   CHECK(floats_of(outputs[1]) == std::vector<float>(2000, 1));
+}
+
+TEST_CASE("a large output takes the memory of one that was dropped, and never of one that is held", "[executor]") {
+  const GraphBuilder model{.inputs = {float_input("x", {-1})}, .nodes = {{"y", "Neg", {"x"}}}, .outputs = {"y"}};
+  auto executor = std::make_unique<Executor>(std::make_shared<Program>(model.build(), Options{}));
+  const auto run = [&](std::int64_t count, float value) {
+    Tensor output;
+    executor->run(std::vector{Tensor::of({count}, std::vector(count, value))}, std::span(&output, 1));
+    return output;
+  };
+  const Tensor held = run(32'000, 1);
+  run(32'000, 2);
+  Tensor grown = run(32'001, 3);
+  const std::byte* const address = grown.data();
+  std::thread([dropped = std::exchange(grown, {})] {}).join();
+  const Tensor rival({DType::float32, {34'001}});  // It would take that memory if it were free.
+  const Tensor later = run(33'000, 4);
+  CHECK(later.data() == address);
+  executor.reset();
+  CHECK(floats_of(held) == std::vector<float>(32'000, -1));
+  CHECK(floats_of(later) == std::vector<float>(33'000, -4));
 }
 
 TEST_CASE("check_output can refuse an output before it is allocated", "[executor]") {

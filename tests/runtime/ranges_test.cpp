@@ -23,7 +23,11 @@ std::vector<Tensor> run_in(Executor& session, const std::vector<Tensor>& inputs)
 }
 
 TEST_CASE("random graphs on random sequences of shapes match plans that are made for each shape alone") {
+#ifdef __SANITIZE_ADDRESS__
+  const unsigned seeds = std::stoul(setting("TANDEM_TEST_SEEDS", "40"));  // Each takes seconds there.
+#else
   const unsigned seeds = std::stoul(setting("TANDEM_TEST_SEEDS", "150"));
+#endif
   double planned = 0;
   for (unsigned seed = 0; seed < seeds; ++seed) planned += check_random_shapes(seed, {host_device, sim0, sim1}) / seeds;
   CHECK(planned < 0.4);
