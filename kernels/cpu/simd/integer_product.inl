@@ -94,7 +94,8 @@ const auto short_products = [](int, auto x, auto w) HWY_ATTR { return hn::SatWid
 
 // Widens each step's products at once, and so needs no bound on the codes.
 template <std::size_t Rows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b, std::span<const std::int8_t> next, std::int32_t* to) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b,
+                                            std::span<const std::int8_t> next, std::int32_t* to) {
   std::array<const std::uint8_t*, Rows> rows;
   std::copy_n(&a.rows[row], Rows, rows.begin());
   constexpr int count = Rows * tile_vectors;

@@ -36,19 +36,21 @@ HWY_INLINE void for_each_panel(Index whole_depth, Index columns, Index first_col
   }
 }
 
-// Writes four rows of a whole panel from a matrix whose columns are contiguous.
-HWY_INLINE void transpose_four_rows(const float* from, Index column_stride, float* to) {
+// Writes four rows of a panel from `count` contiguous columns, and zeros up to its width.
+HWY_INLINE void transpose_four_rows(const float* from, Index column_stride, Index count, Index width, float* to) {
   const hn::Full128<float> four;
-  for (Index j = 0; j < panel; j += 4, from += 4 * column_stride, to += 4) {
-    const auto column = [&](Index i) HWY_ATTR { return hn::LoadU(four, from + i * column_stride); };
+  for (Index j = 0; j < width; j += 4, to += 4) {
+    const auto column = [&](Index i) HWY_ATTR {
+      return j + i < count ? hn::LoadU(four, from + (j + i) * column_stride) : hn::Zero(four);
+    };
     const auto left_top = hn::InterleaveLower(four, column(0), column(1));
     const auto left_bottom = hn::InterleaveUpper(four, column(0), column(1));
     const auto right_top = hn::InterleaveLower(four, column(2), column(3));
     const auto right_bottom = hn::InterleaveUpper(four, column(2), column(3));
     hn::StoreU(hn::ConcatLowerLower(four, right_top, left_top), four, to);
-    hn::StoreU(hn::ConcatUpperUpper(four, right_top, left_top), four, to + panel);
-    hn::StoreU(hn::ConcatLowerLower(four, right_bottom, left_bottom), four, to + 2 * panel);
-    hn::StoreU(hn::ConcatUpperUpper(four, right_bottom, left_bottom), four, to + 3 * panel);
+    hn::StoreU(hn::ConcatUpperUpper(four, right_top, left_top), four, to + width);
+    hn::StoreU(hn::ConcatLowerLower(four, right_bottom, left_bottom), four, to + 2 * width);
+    hn::StoreU(hn::ConcatUpperUpper(four, right_bottom, left_bottom), four, to + 3 * width);
   }
 }
 
@@ -60,8 +62,12 @@ void pack(const Matrix<T>& weights, T* packed) {
     T* to = packed + offset;
     Index k = 0;
     if constexpr (std::is_same_v<T, float>) {
-      for (; weights.depth_stride == 1 && count == panel && k + 4 <= depth; k += 4, from += 4, to += 4 * panel) {
-        transpose_four_rows(from, weights.column_stride, to);
+      for (; weights.depth_stride == 1 && k + 4 <= depth; k += 4, from += 4, to += 4 * width) {
+        count == panel ? transpose_four_rows(from, weights.column_stride, panel, panel, to)
+                       : transpose_four_rows(from, weights.column_stride, count, width, to);
+      }
+      for (; weights.column_stride == 1 && k < depth; ++k, from += weights.depth_stride, to += width) {
+        for (Index j = 0; j < count; j += lanes) store(load(from + j, count - j), to + j);
       }
     }
     for (; k < depth; ++k, from += weights.depth_stride, to += width) {

@@ -57,16 +57,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tandem::cpu::simd {
 
-const QuantizedRoutines& quantized_routines_for(std::int64_t target) {
-  const std::int64_t with_dot_products = target == HWY_AVX3               ? HWY_AVX3_DL
-                                         : target == HWY_NEON_WITHOUT_AES ? HWY_NEON_BF16
-                                                                          : 0;
-  if ((hwy::SupportedTargets() & HWY_TARGETS & with_dot_products) != 0) target = with_dot_products;
-  const QuantizedRoutines* found = &HWY_STATIC_DISPATCH(routines);
+const QuantizedRoutines* quantized_routines_for(std::int64_t target) {
+  const QuantizedRoutines* found = nullptr;
 #define TANDEM_FIND(TARGET, NAMESPACE) found = target == (TARGET) ? &NAMESPACE::routines : found;
   HWY_VISIT_TARGETS(TANDEM_FIND)
 #undef TANDEM_FIND
-  return *found;
+  return found;
 }
 
 }  // namespace tandem::cpu::simd

@@ -131,7 +131,7 @@ struct QuantizedRoutines {
   void (*quantize_blocks)(const float* row, Index depth, Index block, const BlockRows&);
 };
 
-// The best that this processor has among those whose vectors are like this target's of Highway.
-const QuantizedRoutines& quantized_routines_for(std::int64_t target);
+// Null unless they are built for this target of Highway.
+const QuantizedRoutines* quantized_routines_for(std::int64_t target);
 
 }  // namespace tandem::cpu::simd

@@ -71,9 +71,16 @@ const std::vector<Routines>& supported_routines() {
     std::ranges::sort(compiled, {}, [](const auto& entry) { return entry.first; });  // Better targets have lower bits.
     std::vector<Routines> all;
     for (const auto& [target, routines] : compiled) {
-      if ((hwy::SupportedTargets() & target) == 0) continue;
-      all.emplace_back(routines).instruction_set = hwy::TargetName(target);
-      all.back().quantized = &quantized_routines_for(target);
+      // Dot products of bytes change only the quantised routines.
+      const std::int64_t with_dot_products = target == HWY_AVX3               ? HWY_AVX3_DL
+                                             : target == HWY_NEON_WITHOUT_AES ? HWY_NEON_BF16
+                                                                              : 0;
+      for (const std::int64_t variant : {with_dot_products, target}) {
+        const QuantizedRoutines* const quantized = quantized_routines_for(variant);
+        if ((hwy::SupportedTargets() & variant) == 0 || quantized == nullptr) continue;
+        all.emplace_back(routines).instruction_set = hwy::TargetName(variant);
+        all.back().quantized = quantized;
+      }
     }
     return all;
   }();
