@@ -32,6 +32,14 @@ HWY_INLINE void restore_channel_order(Sums (&sums)[tile_vectors]) {
   }
 }
 
+HWY_INLINE void accumulate_pairs(Sums& sums, hn::Vec<Shorts> x, hn::Vec<Shorts> w) {
+#if HWY_TARGET == HWY_AVX3_DL
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(x.raw), "v"(w.raw));
+#else
+  accumulate(sums, hn::WidenMulPairwiseAdd(integers, x, w));
+#endif
+}
+
 template <int Rows>
 HWY_INLINE void depthwise_tile(const std::uint8_t* const* rows, std::span<const std::int32_t> taps, Index first_channel,
                                const std::int16_t* packed, const Sums (&starts)[tile_vectors], std::int32_t* to) {
@@ -51,8 +59,8 @@ HWY_INLINE void depthwise_tile(const std::uint8_t* const* rows, std::span<const 
                           HWY_ATTR { return hn::PromoteTo(shorts, hn::LoadU(hn::Half<Bytes>(), a[r] + offsets[i])); };
       const auto one = at(0);
       const auto other = at(1);
-      accumulate(sums[r][0], hn::WidenMulPairwiseAdd(integers, hn::InterleaveLower(shorts, one, other), w[0]));
-      accumulate(sums[r][1], hn::WidenMulPairwiseAdd(integers, hn::InterleaveUpper(shorts, one, other), w[1]));
+      accumulate_pairs(sums[r][0], hn::InterleaveLower(shorts, one, other), w[0]);
+      accumulate_pairs(sums[r][1], hn::InterleaveUpper(shorts, one, other), w[1]);
     }
   }
   TANDEM_UNROLLED

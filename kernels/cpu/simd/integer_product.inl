@@ -46,12 +46,7 @@ struct Panel {
 
   Index steps_of(Index run) const { return std::min(run_steps, steps - run * run_steps); }
   const std::int8_t* weights_of(Index run) const { return weights + run * run_steps * step_bytes; }
-
-  // A tile's share of the next panel, which it fetches.
-  std::span<const std::int8_t> share_of_next(Index tile, Index tiles) const {
-    const Index share = tiles > 1 ? steps * step_bytes / tiles : 0;
-    return {weights + steps * step_bytes + tile * share, static_cast<std::size_t>(share)};
-  }
+  const std::int8_t* end() const { return weights + steps * step_bytes; }
 
   const WholeHeader& header;
   const RunLimits* limits;
@@ -60,6 +55,7 @@ struct Panel {
   Index runs;
 };
 
+// Each tile fetches its share of the next panel.
 HWY_INLINE void fetch(const std::int8_t* first, Index count) {
   for (Index i = 0; i < count; i += 64) __builtin_prefetch(first + i, 0, 2);
 }
@@ -92,10 +88,10 @@ constexpr std::integral_constant<Index, run_steps> whole_run;
 constexpr std::integral_constant<Index, run_steps / 2> half_run;
 const auto short_products = [](int, auto x, auto w) HWY_ATTR { return hn::SatWidenMulPairwiseAdd(shorts, x, w); };
 
-// Widens each step's products at once, and so needs no bound on the codes.
+// Widens each step's products at once, and so needs no bound on the codes. Each run fetches some bytes of `next`.
 template <std::size_t Rows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b,
-                                            std::span<const std::int8_t> next, std::int32_t* to) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b, const std::int8_t* next,
+                                            Index fetched, std::int32_t* to) {
   std::array<const std::uint8_t*, Rows> rows;
   std::copy_n(&a.rows[row], Rows, rows.begin());
   constexpr int count = Rows * tile_vectors;
@@ -103,9 +99,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const 
   TANDEM_UNROLLED
   for (int i = 0; i < count; ++i)
     sums[i] = hn::Mul(hn::LoadU(integers, b.header.column_sums + i % tile_vectors * lanes), hn::Set(integers, -a.zero));
-  const Index fetched = in_lines(static_cast<std::uint32_t>(next.size()) / static_cast<std::uint32_t>(b.runs));
   const auto add = [&](Index run, auto steps) HWY_ATTR {
-    fetch(next.data() + run * fetched, fetched);
+    fetch(next + run * fetched, fetched);
     if (has_fast_short_sums && !b.limits[run].may_saturate()) {
       take_steps(rows, a.offsets[run], b.weights_of(run), steps, short_products,
                  [&](int, int i, auto products) HWY_ATTR { accumulate(sums[i], total_of_pairs(products)); });
@@ -290,14 +285,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_measured(const CodeRows& a, const Panel b
               starts + i * lanes);
   }
   const Index tiles = std::ssize(a.rows) / tile_rows;
+  const Index fetched = tiles > 1 ? b.steps * step_bytes / tiles : 0;
   const Index whole = b.steps / run_steps;
   const std::int32_t* const offsets = a.offsets.data();
   const MeasuredRun* next = scratch.measured;
   const LoweredRun* lowered = scratch.lowered;
   const std::uint8_t* const* rows = a.rows.data();
   for (Index index = 0; index < tiles; ++index, rows += tile_rows, to += tile_rows * panel) {
-    const std::span share = b.share_of_next(index, tiles);
-    fetch(share.data(), std::ssize(share));
+    fetch(b.end() + index * fetched, fetched);
     const TileRows given{rows[0], rows[1], rows[2], rows[3]};
     const std::int32_t* before = starts;
     const auto add = [&](Index run, auto steps) HWY_ATTR {
@@ -334,7 +329,7 @@ void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
   const Panel b(packed);
   const Index left = std::ssize(a.rows) % tile_rows;
   if (std::ssize(a.rows) > left) (a.zero != 0 ? multiply_measured<true> : multiply_measured<false>)(a, b, sums);
-  if (left > 0) tiles_up_to<tile_rows - 1>[left - 1](a, std::ssize(a.rows) - left, b, {}, sums);
+  if (left > 0) tiles_up_to<tile_rows - 1>[left - 1](a, std::ssize(a.rows) - left, b, nullptr, 0, sums);
 }
 
 #else
@@ -347,11 +342,12 @@ constexpr int highest_tile = HWY_REGISTERS >= 32 && lanes > 4 ? 8 : tile_rows;
 
 void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
   const Panel b(packed);
-  const Index rows = std::ssize(a.rows);
-  const Index tiles = (rows + highest_tile - 1) / highest_tile;
-  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
-    const Index height = rows / tiles + (tile < rows % tiles ? 1 : 0);
-    tiles_up_to<highest_tile>[height - 1](a, row, b, b.share_of_next(tile, tiles), sums);
+  const auto rows = static_cast<int>(a.rows.size());
+  const int tiles = (rows + highest_tile - 1) / highest_tile;
+  const Index fetched = tiles > 1 ? in_lines(int{run_steps * step_bytes} / tiles) : 0;
+  for (int tile = 0, row = 0; tile < tiles; ++tile) {
+    const int height = rows / tiles + (tile < rows % tiles ? 1 : 0);
+    tiles_up_to<highest_tile>[height - 1](a, row, b, b.end() + tile * b.runs * fetched, fetched, sums);
     row += height;
   }
 }

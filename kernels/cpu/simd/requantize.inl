@@ -74,16 +74,23 @@ HWY_INLINE void store_first(hn::Vec<Tag> x, Tag tag, void* to, Index count) {
 }
 
 template <bool Whole>
-HWY_INLINE void requantize_rows(const Requantization work) {
+HWY_INLINE void requantize_rows(const Requantization& work) {
   using Output = Requantization::Output;
+  // Copies, since a store of bytes might change anything else.
+  const Index rows = work.rows;
+  const Index columns = work.columns;
+  const Index stride = work.stride;
+  const std::int32_t* const sums = work.sums;
+  const float* const residual = work.residual;
+  const std::uint8_t* const addend = work.addend;
+  std::byte* const to = work.to;
   const hn::Half<Bytes> half;
-  const auto sum_at = [&](Index row, int v)
-                          HWY_ATTR { return hn::LoadU(integers, work.sums + row * panel + v * lanes); };
-  const auto wide_at = [&](Index row, int v) { return work.to + (row * work.stride + v * lanes) * 4; };
+  const auto sum_at = [&](Index row, int v) HWY_ATTR { return hn::LoadU(integers, sums + row * panel + v * lanes); };
+  const auto wide_at = [&](Index row, int v) { return to + (row * stride + v * lanes) * 4; };
   if (work.output == Output::integers) {
-    for (Index row = 0; row < work.rows; ++row) {
+    for (Index row = 0; row < rows; ++row) {
       for (int v = 0; v < tile_vectors; ++v)
-        store_first<Whole>(sum_at(row, v), integers, wide_at(row, v), work.columns - v * lanes);
+        store_first<Whole>(sum_at(row, v), integers, wide_at(row, v), columns - v * lanes);
     }
     return;
   }
@@ -93,26 +100,26 @@ HWY_INLINE void requantize_rows(const Requantization work) {
                            HWY_ATTR { return hn::MulAdd(hn::ConvertTo(floats, sum_at(row, v)), scales[v], shifts[v]); };
   const auto store_codes = [&](const CodeRounding& rounding, const auto& at) HWY_ATTR {
     const Coder coder(rounding);
-    for (Index row = 0; row < work.rows; row += 2) {
-      const Index next = std::min(row + 1, work.rows - 1);
-      __builtin_prefetch(work.to + row * work.stride + 64, 1);  // For later panels.
-      __builtin_prefetch(work.to + next * work.stride + 64, 1);
+    for (Index row = 0; row < rows; row += 2) {
+      const Index next = std::min(row + 1, rows - 1);
+      __builtin_prefetch(to + row * stride + 64, 1);  // For later panels.
+      __builtin_prefetch(to + next * stride + 64, 1);
       const auto codes = coder(at(row, 0), at(row, 1), at(next, 0), at(next, 1));
-      store_first<Whole>(hn::LowerHalf(half, codes), half, work.to + row * work.stride, work.columns);
-      store_first<Whole>(hn::UpperHalf(half, codes), half, work.to + next * work.stride, work.columns);
+      store_first<Whole>(hn::LowerHalf(half, codes), half, to + row * stride, columns);
+      store_first<Whole>(hn::UpperHalf(half, codes), half, to + next * stride, columns);
     }
   };
   if (work.output == Output::reals) {
-    for (Index row = 0; row < work.rows; ++row) {
+    for (Index row = 0; row < rows; ++row) {
       for (int v = 0; v < tile_vectors; ++v) {
-        const Index count = work.columns - v * lanes;
+        const Index count = columns - v * lanes;
         Vector real = real_at(row, v);
-        if (work.residual != nullptr)
-          real = hn::Add(real, load_first<Whole>(floats, work.residual + row * work.stride + v * lanes, count));
+        if (residual != nullptr)
+          real = hn::Add(real, load_first<Whole>(floats, residual + row * stride + v * lanes, count));
         store_first<Whole>(real, floats, wide_at(row, v), count);
       }
     }
-  } else if (work.addend == nullptr) {
+  } else if (addend == nullptr) {
     const auto is_moderate = [&](int v) HWY_ATTR {
       return hn::Lt(hn::MulAdd(hn::Abs(scales[v]), all(0x1p31F), shifts[v]), all(0x1p30F));
     };
@@ -120,14 +127,17 @@ HWY_INLINE void requantize_rows(const Requantization work) {
     store_codes(work.rounding, [&](Index row, int v) HWY_ATTR { return at_most(real_at(row, v), 512); });
   } else {
     const hn::Rebind<std::uint8_t, Floats> quarter;
+    const auto flip = hn::Set(quarter, work.addend_flip);
+    const Vector low = all(work.rounding.low);
+    const Vector high = all(work.rounding.high);
+    const Vector own_factor = all(work.own_factor);
+    const Vector addend_factor = all(work.addend_factor);
     const Vector start = all(-work.addend_zero * work.addend_factor);
     store_codes(work.sum_rounding, [&](Index row, int v) HWY_ATTR {
-      const auto codes =
-          load_first<Whole>(quarter, work.addend + row * work.stride + v * lanes, work.columns - v * lanes);
-      const Vector other =
-          hn::ConvertTo(floats, hn::PromoteTo(integers, hn::Xor(codes, hn::Set(quarter, work.addend_flip))));
-      const Vector own = hn::Round(hn::Min(no_lower(real_at(row, v), all(work.rounding.low)), all(work.rounding.high)));
-      return at_most(hn::MulAdd(own, all(work.own_factor), hn::MulAdd(other, all(work.addend_factor), start)), 512);
+      const auto codes = load_first<Whole>(quarter, addend + row * stride + v * lanes, columns - v * lanes);
+      const Vector other = hn::ConvertTo(floats, hn::PromoteTo(integers, hn::Xor(codes, flip)));
+      const Vector own = hn::Round(hn::Min(no_lower(real_at(row, v), low), high));
+      return at_most(hn::MulAdd(own, own_factor, hn::MulAdd(other, addend_factor, start)), 512);
     });
   }
 }
