@@ -32,6 +32,7 @@ HWY_INLINE void restore_channel_order(Sums (&sums)[tile_vectors]) {
   }
 }
 
+// Adds the products of each adjacent pair to its sum. VNNI has one instruction for that.
 HWY_INLINE void accumulate_pairs(Sums& sums, hn::Vec<Shorts> x, hn::Vec<Shorts> w) {
 #if HWY_TARGET == HWY_AVX3_DL
   asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(x.raw), "v"(w.raw));

@@ -55,9 +55,9 @@ struct Panel {
   Index runs;
 };
 
-// Each tile fetches its share of the next panel.
-HWY_INLINE void fetch(const std::int8_t* first, Index count) {
-  for (Index i = 0; i < count; i += 64) __builtin_prefetch(first + i, 0, 2);
+// Brings weights into the L2 cache. Each tile prefetches its share of the next panel.
+HWY_INLINE void prefetch(const std::int8_t* first, Index bytes) {
+  for (Index i = 0; i < bytes; i += 64) __builtin_prefetch(first + i, 0, 2);
 }
 
 // Calls add(step, index of the sum, multiply(index, codes, weights)) for each vector of each row, in each step of a
@@ -88,10 +88,10 @@ constexpr std::integral_constant<Index, run_steps> whole_run;
 constexpr std::integral_constant<Index, run_steps / 2> half_run;
 const auto short_products = [](int, auto x, auto w) HWY_ATTR { return hn::SatWidenMulPairwiseAdd(shorts, x, w); };
 
-// Widens each step's products at once, and so needs no bound on the codes. Each run fetches some bytes of `next`.
+// Widens each step's products at once, and so needs no bound on the codes. Each run prefetches a part of `next`.
 template <std::size_t Rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const Panel& b, const std::int8_t* next,
-                                            Index fetched, std::int32_t* to) {
+                                            Index prefetch_bytes, std::int32_t* to) {
   std::array<const std::uint8_t*, Rows> rows;
   std::copy_n(&a.rows[row], Rows, rows.begin());
   constexpr int count = Rows * tile_vectors;
@@ -100,7 +100,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const 
   for (int i = 0; i < count; ++i)
     sums[i] = hn::Mul(hn::LoadU(integers, b.header.column_sums + i % tile_vectors * lanes), hn::Set(integers, -a.zero));
   const auto add = [&](Index run, auto steps) HWY_ATTR {
-    fetch(next + run * fetched, fetched);
+    prefetch(next + run * prefetch_bytes, prefetch_bytes);
     if (has_fast_short_sums && !b.limits[run].may_saturate()) {
       take_steps(rows, a.offsets[run], b.weights_of(run), steps, short_products,
                  [&](int, int i, auto products) HWY_ATTR { accumulate(sums[i], total_of_pairs(products)); });
@@ -117,6 +117,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const CodeRows& a, Index row, const 
   for (int i = 0; i < count; ++i) hn::Store(sums[i], integers, to + row * panel + i * lanes);
 }
 
+// Element i multiplies a tile of i + 1 rows.
 template <std::size_t Most>
 constexpr std::array tiles_up_to = []<std::size_t... Less>(std::index_sequence<Less...>) {
   return std::array{multiply_tile<Less + 1>...};
@@ -285,14 +286,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_measured(const CodeRows& a, const Panel b
               starts + i * lanes);
   }
   const Index tiles = std::ssize(a.rows) / tile_rows;
-  const Index fetched = tiles > 1 ? b.steps * step_bytes / tiles : 0;
+  const Index prefetch_bytes = tiles > 1 ? b.steps * step_bytes / tiles : 0;
   const Index whole = b.steps / run_steps;
   const std::int32_t* const offsets = a.offsets.data();
   const MeasuredRun* next = scratch.measured;
   const LoweredRun* lowered = scratch.lowered;
   const std::uint8_t* const* rows = a.rows.data();
   for (Index index = 0; index < tiles; ++index, rows += tile_rows, to += tile_rows * panel) {
-    fetch(b.end() + index * fetched, fetched);
+    prefetch(b.end() + index * prefetch_bytes, prefetch_bytes);
     const TileRows given{rows[0], rows[1], rows[2], rows[3]};
     const std::int32_t* before = starts;
     const auto add = [&](Index run, auto steps) HWY_ATTR {
@@ -338,16 +339,16 @@ Index scratch_bytes(Index, Index) { return 0; }
 void measure(const CodeRows&, Index) {}
 
 // A dot product takes several cycles, so a tile needs many sums to keep the multipliers busy.
-constexpr int highest_tile = HWY_REGISTERS >= 32 && lanes > 4 ? 8 : tile_rows;
+constexpr int max_tile_rows = HWY_REGISTERS >= 32 && lanes > 4 ? 8 : tile_rows;
 
 void multiply(const CodeRows& a, const std::byte* packed, std::int32_t* sums) {
   const Panel b(packed);
   const auto rows = static_cast<int>(a.rows.size());
-  const int tiles = (rows + highest_tile - 1) / highest_tile;
-  const Index fetched = tiles > 1 ? in_lines(int{run_steps * step_bytes} / tiles) : 0;
+  const int tiles = (rows + max_tile_rows - 1) / max_tile_rows;
+  const Index prefetch_bytes = tiles > 1 ? in_lines(int{run_steps * step_bytes} / tiles) : 0;
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
     const int height = rows / tiles + (tile < rows % tiles ? 1 : 0);
-    tiles_up_to<highest_tile>[height - 1](a, row, b, b.end() + tile * b.runs * fetched, fetched, sums);
+    tiles_up_to<max_tile_rows>[height - 1](a, row, b, b.end() + tile * b.runs * prefetch_bytes, prefetch_bytes, sums);
     row += height;
   }
 }

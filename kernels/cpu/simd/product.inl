@@ -63,6 +63,7 @@ void pack(const Matrix<T>& weights, T* packed) {
     Index k = 0;
     if constexpr (std::is_same_v<T, float>) {
       for (; weights.depth_stride == 1 && k + 4 <= depth; k += 4, from += 4, to += 4 * width) {
+        // With constant sizes, a whole panel's loop has no bounds to check.
         count == panel ? transpose_four_rows(from, weights.column_stride, panel, panel, to)
                        : transpose_four_rows(from, weights.column_stride, count, width, to);
       }
