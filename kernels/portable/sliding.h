@@ -124,12 +124,16 @@ struct OverlapAdd : Arrays {
   Walk planes;  // From an output to the patches of its image and channel,
   Walk biases;  // and to its bias.
 
+  // Calls visit(place) for each row of the patches that falls on an output's row.
+  template <class Visit>
+  TANDEM_PORTABLE void for_each_row(Index index, const Visit& visit) const {
+    axes[0].for_each_tap(index, planes(index), [&](Index layer) { axes[1].for_each_tap(index, layer, visit); });
+  }
+
   // Calls visit(place) for each element of the patches that falls on an output.
   template <class Visit>
   TANDEM_PORTABLE void for_each_term(Index index, const Visit& visit) const {
-    axes[0].for_each_tap(index, planes(index), [&](Index layer) {
-      axes[1].for_each_tap(index, layer, [&](Index row) { axes[2].for_each_tap(index, row, visit); });
-    });
+    for_each_row(index, [&](Index row) { axes[2].for_each_tap(index, row, visit); });
   }
 
   TANDEM_PORTABLE void operator()(Index index) const {

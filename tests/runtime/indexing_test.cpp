@@ -234,5 +234,35 @@ TEST_CASE("ConvTranspose and what is fused into it match the definition") {
   CHECK(error_between(run_once(graph, {.threads = 2}, {x})[0], expected) < 1e-5);
 }
 
+TEST_CASE("a ConvTranspose with small groups matches the definition along rows of several blocks") {
+  const std::int64_t kernel = GENERATE(1, 5, 19);
+  const std::int64_t stride = GENERATE(1, 3, 7);
+  const std::int64_t dilation = GENERATE(1, 4);
+  const std::int64_t pad = GENERATE(0, 9);
+  CAPTURE(kernel, stride, dilation, pad);
+  constexpr std::int64_t points = 600;
+  std::mt19937 random;
+  const Tensor x = random_floats({2, 2, points}, random);
+  const Tensor w = random_floats({2, 1, kernel}, random);
+  const Tensor bias = random_floats({2}, random);
+  const Attributes attrs{
+      {"group", 2}, {"strides", Ints{stride}}, {"dilations", Ints{dilation}}, {"pads", Ints{pad, pad}}};
+
+  const std::int64_t length = (points - 1) * stride + (kernel - 1) * dilation + 1 - 2 * pad;
+  const Tensor expected = zeros({2, 2, length});
+  for (std::int64_t plane = 0; plane < 4; ++plane) {
+    const std::span<float> row = expected.values<float>().subspan(plane * length, length);
+    std::ranges::fill(row, bias.values<float>()[plane % 2]);
+    for (std::int64_t point = 0; point < points; ++point) {
+      for (std::int64_t tap = 0; tap < kernel; ++tap) {
+        const std::int64_t to = point * stride + tap * dilation - pad;
+        if (to >= 0 && to < length)
+          row[to] += x.values<float>()[plane * points + point] * w.values<float>()[plane % 2 * kernel + tap];
+      }
+    }
+  }
+  CHECK(error_between(result_of("ConvTranspose", {x, w, bias}, attrs), expected) < 1e-5);
+}
+
 }  // namespace
 }  // namespace tandem::test

@@ -150,7 +150,12 @@ Operands decompose_conv_transpose(const Call& call, Expansion& expansion) {
   const Composer compose(expansion);
   const Operand image = compose.reshape(call.inputs[0], {x[0], groups, x[1] / groups, points});
   const Operand weights = compose.reshape(call.inputs[1], {groups, w[0] / groups, patch});
-  const Operand patches = compose("MatMul", {compose.transpose(image, {0, 1, 3, 2}), weights});
+  // Patches this small would leave the product's vectors nearly empty, so the points make its columns.
+  constexpr std::int64_t least_columns = 16;
+  const Operand patches =
+      patch < least_columns
+          ? compose.transpose(compose("MatMul", {compose.transpose(weights, {0, 2, 1}), image}), {0, 1, 3, 2})
+          : compose("MatMul", {compose.transpose(image, {0, 1, 3, 2}), weights});
   Shape shape = x;
   shape[1] = groups;
   shape.insert(shape.end(), w.begin() + 1, w.end());

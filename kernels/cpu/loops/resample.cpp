@@ -85,14 +85,59 @@ void overlap_channels(const OverlapAdd& sum, Index index, Index end) {
   }
 }
 
+// The points or the taps of an axis. Element i lands `i * step` further along the output's row.
+struct Progression {
+  Index count;
+  Divisor step;
+  Index stride;  // In the patches.
+
+  // How many elements land before a position.
+  Index before(Index position) const { return position > 0 ? std::min(count, step.divide(position - 1) + 1) : 0; }
+};
+
+// Adds the patches to a part of an output's row at a time. The inner loop is over the points if they are
+// contiguous, and otherwise takes the shorter steps.
+template <class T>
+void overlap_rows(const OverlapAdd& sum, Index index, Index end) {
+  const OverlapAdd::Axis& axis = sum.axes[spatial_axes - 1];
+  const Array& bias = sum.arrays[OverlapAdd::bias];
+  Progression outer{axis.points, axis.stride, axis.point_stride};
+  Progression inner{axis.kernel, Divisor(axis.dilation), axis.tap_stride};
+  if (outer.stride == 1 || inner.step.value >= outer.step.value) std::swap(outer, inner);
+  const Index step = inner.step.value;
+  T buffer[resampled_per_block];
+  T sums[resampled_per_block];
+  for (Index length = 0; index < end; index += length) {
+    length = std::min({resampled_per_block, end - index, axis.position.run(index)});
+    const Index start = axis.position(index) + axis.pad_begin;
+    std::fill_n(sums, length, bias ? load<T>(bias, sum.biases(index)) : 0);
+    sum.for_each_row(index, [&](Index row) {
+      for (Index i = outer.before(start - (inner.count - 1) * step), last = outer.before(start + length); i < last;
+           ++i) {
+        const Index offset = i * outer.step.value - start;
+        const Index first = inner.before(-offset);
+        const Index count = inner.before(length - offset) - first;
+        if (count == 0) continue;
+        const Index place = row + i * outer.stride + first * inner.stride;
+        const T* terms = fetch_run(sum.arrays[OverlapAdd::patches], place, inner.stride, count, buffer);
+        T* const to = sums + (offset + first * step);
+        for (Index j = 0; j < count; ++j) to[j * step] += terms[j];
+      }
+    });
+    put_run(sum.arrays[OverlapAdd::output], index, 1, length, sums);
+  }
+}
+
 }  // namespace
 
 void run_on_host(const OverlapAdd& sum, Index count, int threads) {
   const auto moves = [](const OverlapAdd::Axis& axis) { return axis.position.strides[0] != 0; };
-  if (std::ranges::any_of(sum.axes, moves) || sum.planes.sizes[0].value < least_run / 2)
-    return run_each_index(sum, count, threads);
+  const bool by_rows = moves(sum.axes[spatial_axes - 1]);
+  const bool by_channels = std::ranges::none_of(sum.axes, moves) && sum.planes.sizes[0].value >= least_run / 2;
+  if (!by_rows && !by_channels) return run_each_index(sum, count, threads);
   const bool wide = sum.arrays[OverlapAdd::output].dtype == DType::float64;
-  const auto loop = wide ? overlap_channels<double> : overlap_channels<float>;
+  const auto loop = by_rows ? (wide ? overlap_rows<double> : overlap_rows<float>)
+                            : (wide ? overlap_channels<double> : overlap_channels<float>);
   share_out(count, threads, [&](Index begin, Index end) { loop(sum, begin, end); });
 }
 

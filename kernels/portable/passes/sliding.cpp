@@ -79,9 +79,13 @@ void build_convolution(PassBuilder& builder, const Call& call) {
 
 void build_overlap_add(PassBuilder& builder, const Call& call) {
   const View patches = builder.read(call.inputs[0]);
-  View output = builder.write(0, channels_last(call.outputs[0].shape()));
-  const std::size_t axes = output.shape.size() - 2;
+  const Shape& shape = call.outputs[0].shape();
+  const std::size_t axes = shape.size() - 2;
   const std::size_t channel_axis = axes + 2;
+  // The patches of different groups lie far apart, so small groups are summed along rows, and not across channels.
+  constexpr Index least_run = 8;
+  const bool by_rows = patches.shape[channel_axis] < least_run && shape.back() >= least_run;
+  View output = builder.write(0, by_rows ? row_major(shape) : channels_last(shape));
   OverlapAdd sum{{{output.array, patches.array}}};
   OverlapAdd::Axis* axis = std::end(sum.axes) - axes;
   for (std::size_t i = 0; i < axes; ++i) {
