@@ -417,11 +417,38 @@ def convolutions() -> Iterator[Row]:
         "1-D": ((1, 128, 200), weights(128, 64, 16), {"strides": [8], "pads": [4, 4]}),
         "inverse STFT": ((1, 514, 100), weights(514, 1, 1024), {"strides": [256]}),
         "1-D depthwise": ((1, 128, 2000), weights(128, 1, 12), {"strides": [2], "group": 128}),
+        "1-D grouped": ((1, 64, 500), weights(64, 4, 8), {"strides": [4], "group": 16}),
+        "1-D dilated depthwise": ((1, 128, 1000), weights(128, 1, 5), {"dilations": [2], "group": 128}),
+        "to two channels": ((1, 32, 64, 64), weights(32, 2, 4, 4), {"strides": [2, 2], "pads": [1] * 4}),
         "1-D to one channel": ((1, 512, 500), weights(512, 1, 16), {"strides": [8]}),
         "3-D": ((1, 32, 8, 16, 16), weights(32, 16, 2, 2, 2), {"strides": [2, 2, 2]}),
     }
     for variant, (shape, filters, attributes) in layers.items():
         yield from rows("ConvTranspose", REALS, variant, Random(shape), filters, **attributes)
+
+
+def quantized() -> Iterator[Row]:
+    """The row's type is that of the activations. Weights have 7 bits, with which ONNX Runtime's sums never saturate."""
+    scale, zero, signed_zero = Given(0.03, "float32"), Given(5, OWN), Given(0, "int8")
+    reals = Random(TOKENS, dtype="float32")
+    per_channel = Random((768,), 0.02, 0.04, "float32", constant=True), Random((768,), 0, 10, constant=True)
+    for variant, parameters in {"": (scale, zero), "per channel": per_channel}.items():
+        yield from rows("QuantizeLinear", BYTES, variant, reals, *parameters, axis=2)
+        yield from rows("DequantizeLinear", BYTES, variant, Random(TOKENS), *parameters, axis=2)
+    yield from rows("DynamicQuantizeLinear", SINGLE, "", reals, outputs=3)
+    layers: list[tuple[str, str, tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
+        ("MatMul", "", (1, 128, 768), (768, 768), {}),
+        ("MatMul", "one row", (1, 2048), (2048, 1000), {}),
+        ("Conv", "3x3", (1, 64, 40, 40), (64, 64, 3, 3), {"pads": [1] * 4}),
+        ("Conv", "1x1", (1, 256, 28, 28), (128, 256, 1, 1), {}),
+        ("Conv", "depthwise", IMAGE, (64, 1, 3, 3), {"pads": [1] * 4, "group": 64}),
+    ]
+    for op, variant, shape, weights_shape, attributes in layers:
+        x, w = Random(shape), Random(weights_shape, -63, 64, "int8", constant=True)
+        yield from rows(f"{op}Integer", BYTES, variant, x, w, zero, **attributes)
+        operands = x, scale, zero, w, scale, signed_zero, Given(0.9, "float32"), zero
+        for row in rows(f"QLinear{op}", BYTES, variant, *operands, **attributes):
+            yield replace(row, rounds_integers=True)
 
 
 def constant(_inputs: list[str], outputs: list[str], dtype: str) -> list[Any]:
@@ -467,4 +494,4 @@ def values() -> Iterator[Row]:
 
 def all_rows() -> list[Row]:
     families = (unary, binary, casts, reductions, normalizations, pools, resizes, movement, indexing, selection)
-    return [row for family in (*families, products, convolutions, values) for row in family()]
+    return [row for family in (*families, products, convolutions, quantized, values) for row in family()]
