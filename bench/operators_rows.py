@@ -432,7 +432,8 @@ def quantized() -> Iterator[Row]:
     scale, zero, signed_zero = Given(0.03, "float32"), Given(5, OWN), Given(0, "int8")
     reals = Random(TOKENS, dtype="float32")
     per_channel = Random((768,), 0.02, 0.04, "float32", constant=True), Random((768,), 0, 10, constant=True)
-    for variant, parameters in {"": (scale, zero), "per channel": per_channel}.items():
+    variants: dict[str, tuple[Operand, Operand]] = {"": (scale, zero), "per channel": per_channel}
+    for variant, parameters in variants.items():
         yield from rows("QuantizeLinear", BYTES, variant, reals, *parameters, axis=2)
         yield from rows("DequantizeLinear", BYTES, variant, Random(TOKENS), *parameters, axis=2)
     yield from rows("DynamicQuantizeLinear", SINGLE, "", reals, outputs=3)
