@@ -119,8 +119,10 @@ def make_model(row: Row, for_peer: bool) -> tuple[bytes, dict[str, NDArray[Any]]
     if spelled := (row.peer_nodes if for_peer else None) or row.nodes:
         nodes = spelled(names, results, seen(row.dtype))
     else:
-        nodes = [onnx.helper.make_node(row.op, names, results, **attributes)]
+        domain, _, op = row.op.rpartition(".")
+        nodes = [onnx.helper.make_node(op, names, results, domain=domain, **attributes)]
     outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in results]
     graph = onnx.helper.make_graph(nodes, row.op, inputs, outputs, constants)
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=11)
+    opsets = [onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid("com.microsoft", 1)]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=11)
     return model.SerializeToString(), feeds

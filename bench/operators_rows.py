@@ -452,6 +452,17 @@ def quantized() -> Iterator[Row]:
             yield replace(row, rounds_integers=True)
 
 
+def transformers() -> Iterator[Row]:
+    """The operators that ONNX Runtime adds for them."""
+    types = ("float32", "float16")
+    x, scale = Random(TOKENS), Random((768,), 0.5, 2, constant=True)
+    yield from rows("SimplifiedLayerNormalization", types, "", x, scale)
+    yield from rows("com.microsoft.SkipLayerNormalization", types, "", x, x, scale, scale, scale)
+    yield from rows("com.microsoft.SkipSimplifiedLayerNormalization", types, "", x, x, scale)
+    angles = Random((512, 32), -1, 1, constant=True)
+    yield from rows("com.microsoft.RotaryEmbedding", types, "", x, indices((4, 128), 512), angles, angles)
+
+
 def constant(_inputs: list[str], outputs: list[str], dtype: str) -> list[Any]:
     value = constant_of("", values_of(Random(TOKENS), dtype, 0), dtype)
     return [onnx.helper.make_node("Constant", [], outputs, value=value)]
@@ -495,4 +506,4 @@ def values() -> Iterator[Row]:
 
 def all_rows() -> list[Row]:
     families = (unary, binary, casts, reductions, normalizations, pools, resizes, movement, indexing, selection)
-    return [row for family in (*families, products, convolutions, quantized, values) for row in family()]
+    return [row for family in (*families, products, convolutions, quantized, transformers, values) for row in family()]

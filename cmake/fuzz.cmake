@@ -2,7 +2,9 @@
 
 tandem_glob(fuzz_sources tests/fuzz)
 list(FILTER fuzz_sources EXCLUDE REGEX "(_test|/fuzzer|/small_memory)\\.cpp$")
-add_library(tandem_fuzzing OBJECT ${fuzz_sources} tests/conformance/operator_cases.cpp tests/conformance/quantized_cases.cpp)
+tandem_glob(worked_cases tests/conformance)
+list(FILTER worked_cases INCLUDE REGEX "_cases\\.cpp$")
+add_library(tandem_fuzzing OBJECT ${fuzz_sources} ${worked_cases})
 tandem_compile_by_folder(tandem_fuzzing)
 target_link_libraries(tandem_fuzzing PUBLIC tandem_test_support PRIVATE tandem_libonnx)
 target_compile_definitions(tandem_fuzzing PRIVATE TANDEM_ONNX_TESTS="${TANDEM_ONNX_TESTS}")

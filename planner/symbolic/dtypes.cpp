@@ -39,10 +39,22 @@ std::optional<DType> dtype_of_quantized(const InferenceContext& context) {
   return is_floating(context.dtype(1)) ? context.dtype(1) : DType::float32;
 }
 
+// Nothing for any other operator, or for an output that has the type of input 0.
+std::optional<DType> dtype_of_normalization(const InferenceContext& context) {
+  const bool is_simplified = context.is("SimplifiedLayerNormalization");
+  if ((is_simplified || context.is("LayerNormalization")) && context.output > 0)
+    return dtype_with_code(context.attrs().integer("stash_type"));
+  if (is_simplified || context.is("RMSNormalization")) return context.dtype(1);
+  if (context.node.op->name.starts_with("com.microsoft.Skip") && (context.output == 1 || context.output == 2))
+    return DType::float32;
+  return std::nullopt;
+}
+
 }  // namespace
 
 DType dtype_of_output(const InferenceContext& context) {
   if (const std::optional<DType> quantized = dtype_of_quantized(context)) return *quantized;
+  if (const std::optional<DType> normalized = dtype_of_normalization(context)) return *normalized;
   static const std::set<std::string_view> predicates{"Equal", "Greater", "GreaterOrEqual", "IsInf",
                                                      "IsNaN", "Less",    "LessOrEqual"};
   static const std::set<std::string_view> counting{"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"};
@@ -51,8 +63,7 @@ DType dtype_of_output(const InferenceContext& context) {
   if (counting.contains(context.node.op->name)) return DType::int64;
   if ((context.is("MaxPool") || context.is("TopK")) && !is_first) return DType::int64;
   if (context.is("Cast")) return dtype_with_code(context.attrs().integer("to"));
-  if (context.is("LayerNormalization") && !is_first) return dtype_with_code(context.attrs().integer("stash_type"));
-  if (context.is("CastLike") || context.is("RMSNormalization") || context.is("Where")) return context.dtype(1);
+  if (context.is("CastLike") || context.is("Where")) return context.dtype(1);
   if (context.is("Attention") && context.output == 2) return context.dtype(2);
   if (context.is("ConstantOfShape")) {
     return context.attrs().has("value") ? context.attrs().tensor("value").dtype() : DType::float32;

@@ -156,6 +156,12 @@ Sizes layer_normalization(const InferenceContext& context) {
   return result;
 }
 
+// Outputs 1 and 2 are statistics of the last axis.
+Sizes skip_normalization(const InferenceContext& context) {
+  if (context.output == 1 || context.output == 2) return collapsed(context, {context.rank(0) - 1}, true);
+  return context.shape(0);
+}
+
 Sizes transpose(const InferenceContext& context) {
   if (!context.attrs().has("perm")) return {context.shape(0).rbegin(), context.shape(0).rend()};
   const Ints& order = context.attrs().integers("perm");
@@ -434,6 +440,7 @@ std::map<std::string_view, Rule> shape_rules() {
       {"Reshape", reshape},
       {"Resize", resize},
       {"Shape", shape_list},
+      {"SimplifiedLayerNormalization", layer_normalization},
       {"Size", [](const InferenceContext& /*context*/) { return Sizes(); }},
       {"Slice", slice},
       {"SpaceToDepth", move_blocks},
@@ -451,6 +458,8 @@ std::map<std::string_view, Rule> shape_rules() {
       {"com.microsoft.QLinearAdd", without_scales<broadcast_inputs>},
       {"com.microsoft.QLinearGlobalAveragePool", without_scales<global_pool>},
       {"com.microsoft.QLinearMul", without_scales<broadcast_inputs>},
+      {"com.microsoft.SkipLayerNormalization", skip_normalization},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization},
   };
   for (const char* name : {"BatchNormalization",
                            "CastLike",
@@ -473,7 +482,8 @@ std::map<std::string_view, Rule> shape_rules() {
                            "com.microsoft.QuantizeLinear",
                            "com.microsoft.QLinearLeakyRelu",
                            "com.microsoft.QLinearSigmoid",
-                           "com.microsoft.QLinearSoftmax"}) {
+                           "com.microsoft.QLinearSoftmax",
+                           "com.microsoft.RotaryEmbedding"}) {
     rules.emplace(name, as_first_input);
   }
   for (const Operator& op : operators()) {

@@ -244,6 +244,7 @@ std::vector<OperatorCase> worked_cases() {
       {"Size", {matrix}, {Tensor::of<std::int64_t>({}, {6})}},
   };
   std::ranges::move(quantized_cases(), std::back_inserter(cases));
+  std::ranges::move(transformer_cases(), std::back_inserter(cases));
   return cases;
 }
 

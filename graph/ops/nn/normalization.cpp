@@ -41,19 +41,23 @@ Types infer_layer_normalization(const Call& call) {
   return {call.inputs[0].type};
 }
 
+// One over the root of the mean square of `x`, from `axis` on.
+Operand inverse_root_mean_square(const Composer& make, const Operand& x, int axis, float epsilon) {
+  const Operand mean = make("ReduceMean", {make("Mul", {x, x}), make.list(axis_range(axis, x.rank()))});
+  return make("Reciprocal", {make("Sqrt", {make("Add", {mean, make.scalar(epsilon, x.dtype())})})});
+}
+
 // The kernels give only the first output.
 Replacement split_off_statistics(const Call& call, Expansion& expansion) {
   if (call.outputs.size() == 1) return std::nullopt;
   const Composer make(expansion);
   const Operand y = make(call.op->name, call.inputs, call.attrs);
   const Operand x = make.cast(call.inputs[0], accumulation_type(y.dtype()));
-  const Operand axes = make.list(axis_range(axis_of(call), x.rank()));
-  const Operand mean = make("ReduceMean", {x, axes});
-  const Operand centred = make("Sub", {x, mean});
-  const Operand variance = make("ReduceMean", {make("Mul", {centred, centred}), axes});
-  const Operand deviation = make("Sqrt", {make("Add", {variance, make.scalar(call.attrs.real("epsilon"), x.dtype())})});
+  const Operand mean = make("ReduceMean", {x, make.list(axis_range(axis_of(call), x.rank()))});
+  const Operand inverse =
+      inverse_root_mean_square(make, make("Sub", {x, mean}), axis_of(call), call.attrs.real("epsilon"));
   const DType stash = real_type_of(call, "stash_type");
-  return Operands{y, make.cast(mean, stash), make.cast(make("Reciprocal", {deviation}), stash)};
+  return Operands{y, make.cast(mean, stash), make.cast(inverse, stash)};
 }
 
 Types infer_rms_normalization(const Call& call) {
@@ -63,6 +67,60 @@ Types infer_rms_normalization(const Call& call) {
   real_type_of(call, "stash_type");
   require_broadcasts_to(call, 1, call.inputs[0].shape());
   return {{call.inputs[1].dtype(), call.inputs[0].shape()}};
+}
+
+Replacement expand_simplified_normalization(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Operand y = make("RMSNormalization", call.inputs, call.attrs);
+  if (!call.has_output(1)) return Operands{y};
+  const Operand x = make.cast(call.inputs[0], accumulation_type(call.inputs[0].dtype()));
+  const Operand inverse = inverse_root_mean_square(make, x, axis_of(call), call.attrs.real("epsilon"));
+  return Operands{y, make.cast(inverse, real_type_of(call, "stash_type"))};
+}
+
+// Input, skip and bias, added by nodes of their own, which can join the epilogue of the product before them.
+Operand sum_with_skip(const Call& call, const Composer& make, std::size_t bias_input) {
+  const Operand& x = call.inputs[0];
+  require_type(call, 0, TypeConstraint::floating);
+  require_rank(call, 0, 2, 3);
+  require_type_of_first(call, 1);
+  require_broadcasts_to(call, 1, x.shape());
+  for (std::size_t input = 2; input < call.inputs.size(); ++input) {
+    if (call.has_input(input)) require_type(call, input, TypeConstraint::floating);
+    require_shape(call, input, {x.shape().back()});
+  }
+  const Operand sum = make("Add", {x, call.inputs[1]});
+  return call.has_input(bias_input) ? make("Add", {sum, make.cast(call.inputs[bias_input], x.dtype())}) : sum;
+}
+
+// The outputs are the result, the mean, the inverse deviation and the sum. The statistics are float32.
+Replacement expand_skip_normalization(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Operand sum = sum_with_skip(call, make, 4);
+  const DType dtype = size_of(sum.dtype()) < size_of(call.inputs[2].dtype()) ? call.inputs[2].dtype() : sum.dtype();
+  Operands inputs{make.cast(sum, dtype), make.cast(call.inputs[2], dtype)};
+  if (call.has_input(3)) inputs.push_back(make.cast(call.inputs[3], dtype));
+  Operands results =
+      expansion.add("LayerNormalization", inputs, call.attrs, call.has_output(1) || call.has_output(2) ? 3 : 1);
+  results[0] = make.cast(results[0], sum.dtype());
+  results.resize(3);
+  results.push_back(sum);
+  return results;
+}
+
+// The same outputs, with a mean of 0.
+Replacement expand_skip_simplified_normalization(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Operand sum = sum_with_skip(call, make, 3);
+  const Operands normalized =
+      expansion.add("SimplifiedLayerNormalization", {sum, call.inputs[2]}, call.attrs, call.has_output(2) ? 2 : 1);
+  Operand mean;
+  if (call.has_output(1)) {
+    Shape shape = sum.shape();
+    shape.back() = 1;
+    mean = make("Expand", {make.at_run_time(make.scalar(0, DType::float32)), make.list(shape)});
+  }
+  return Operands{make.cast(normalized[0], sum.dtype()), mean, call.has_output(2) ? normalized[1] : Operand(), sum};
 }
 
 // Normalises `x` from axis 2 on. The call's scale and bias, one for each channel, take the shape `channels` at axis 1.
@@ -128,6 +186,21 @@ std::vector<Operator> normalization_operators() {
        .inputs = {2, 2},
        .attributes = {integer("axis", -1), epsilon, stash_type},
        .infer = infer_rms_normalization},
+      {.name = "SimplifiedLayerNormalization",
+       .inputs = {2, 2},
+       .outputs = {1, 2},
+       .attributes = {integer("axis", -1), epsilon, stash_type},
+       .expand = expand_simplified_normalization},
+      {.name = "com.microsoft.SkipLayerNormalization",
+       .inputs = {3, 5},
+       .outputs = {1, 4},
+       .attributes = {real("epsilon", 1e-12F)},
+       .expand = expand_skip_normalization},
+      {.name = "com.microsoft.SkipSimplifiedLayerNormalization",
+       .inputs = {3, 4},
+       .outputs = {1, 4},
+       .attributes = {real("epsilon", 1e-12F)},
+       .expand = expand_skip_simplified_normalization},
       {.name = "GroupNormalization",
        .inputs = {3, 3},
        .attributes = {required("num_groups", AttributeKind::integer), epsilon, stash_type},

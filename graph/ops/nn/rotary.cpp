@@ -1,6 +1,8 @@
 // Rotary position embeddings: pairs of a head's features turn through angles that depend on their place in the
 // sequence.
 
+#include <algorithm>
+
 #include "graph/ops/composer.h"
 
 namespace tandem::ops {
@@ -57,6 +59,49 @@ Replacement expand_rotary_embedding(const Call& call, Expansion& expansion) {
   return Operands{make.reshape(y, call.inputs[0].shape())};
 }
 
+// ONNX Runtime's positions, as [batch or 1, sequence]. A single number is that of the first token.
+Operand token_positions(const Call& call, const Composer& make) {
+  const Operand& given = call.inputs[1];
+  const Shape& shape = call.inputs[0].shape();
+  const std::int64_t tokens = shape[shape.size() - 2];
+  require_type(call, 1, TypeConstraint::index);
+  if (given.rank() > 1) {
+    require_shape(call, 1, {given.shape()[0] == 1 ? 1 : shape[0], tokens});
+    return given;
+  }
+  require_one_element(call, 1);
+  const auto number = [&](std::int64_t value) { return make.scalar(static_cast<double>(value), given.dtype()); };
+  return make("Add", {make.reshape(given, {1, 1}), make("Range", {number(0), number(tokens), number(1)})});
+}
+
+// It takes x, positions, cosines and sines. Without num_heads, a head is as wide as the tables turn.
+Replacement expand_microsoft_rotary_embedding(const Call& call, Expansion& expansion) {
+  require_type(call, 0, TypeConstraint::floating);
+  require_rank(call, 0, 3, 4);
+  for (const std::size_t table : {2, 3}) {
+    require_type_of_first(call, table);
+    require_rank(call, table, 2, 2);
+  }
+  require_shape(call, 3, call.inputs[2].shape());
+  const Operand& x = call.inputs[0];
+  const std::int64_t turned = 2 * call.inputs[2].shape()[1];
+  const std::int64_t given = call.attrs.integer("rotary_embedding_dim");
+  std::int64_t heads = x.rank() == 4 ? 1 : call.attrs.integer("num_heads");
+  if (heads == 0 && given != 0)
+    throw Error({.cause = "it has rotary_embedding_dim alone", .mend = "give num_heads too"});
+  if (heads == 0) heads = std::max<std::int64_t>(x.shape().back() / std::max<std::int64_t>(turned, 1), 1);
+  require_within("num_heads", {heads}, 1, largest_size);
+  if (given != 0 ? given != turned : x.shape().back() / heads != turned) {
+    throw Error({.cause = concat("the tables turn ", turned, " features, but each head has ",
+                                 given != 0 ? given : x.shape().back() / heads, " to turn"),
+                 .mend = "give the tables a column for each pair, or correct rotary_embedding_dim and num_heads"});
+  }
+  const Composer make(expansion);
+  return Operands{make(
+      "RotaryEmbedding", {x, call.inputs[2], call.inputs[3], token_positions(call, make)},
+      {{"interleaved", call.attrs.integer("interleaved")}, {"rotary_embedding_dim", given}, {"num_heads", heads}})};
+}
+
 // A pair (a, b) becomes (a, b) * (cos, cos) + (b, a) * (-sin, sin). Its two members get an axis of their own.
 Operands decompose_rotation(const Call& call, Expansion& expansion) {
   const Composer make(expansion);
@@ -89,6 +134,12 @@ std::vector<Operator> rotary_operators() {
            .attributes = {integer("interleaved", 0), integer("rotary_embedding_dim", 0),
                           optional("num_heads", AttributeKind::integer)},
            .expand = expand_rotary_embedding},
+          // As in ONNX Runtime, scale and is_packed_batching change no result.
+          {.name = "com.microsoft.RotaryEmbedding",
+           .inputs = {4, 4},
+           .attributes = {integer("interleaved", 0), integer("rotary_embedding_dim", 0), integer("num_heads", 0),
+                          real("scale", 1), integer("is_packed_batching", 0)},
+           .expand = expand_microsoft_rotary_embedding},
           // Turns the first pairs of the last of four axes. The cosines and sines have one element for each pair there,
           // and broadcast along the other axes.
           {.name = "RotatePairs",
