@@ -4,6 +4,7 @@
 #   make build         build only TARGET, such as test_planner
 #   make run           run the example classifier, split between two devices
 #   make classify      name what PHOTO shows, with pretrained ResNet-50 (downloads it)
+#   make chat          chat with SmolLM2, or with MODEL, a name on Hugging Face or a folder (ARGS=--help lists options)
 #   make install       install the library, its headers and the program under PREFIX (default /usr/local)
 #   make wheel         build the Python package into dist, for PYTHON
 #   make test          run the tests
@@ -23,7 +24,8 @@
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
 #   make test-families the same for one network of each family
-#   make bench         time them beside ONNX Runtime and OpenVINO (ARGS go to bench/compare.py)
+#   make bench         time them beside ONNX Runtime, OpenVINO and llama.cpp (ARGS go to bench/compare.py)
+#   make bench-decoding time only a language model, beside ONNX Runtime and llama.cpp (ARGS go to bench/decoding.py)
 #   make bench-operators time every operator beside ONNX Runtime (ARGS go to bench/operators.py)
 #   make bench-planner check predictions and overlap by the clock; with TANDEM_CORPUS, also the packer and the search
 #   make bench-scaling time the program on graphs of 10,000 and 100,000 nodes (ARGS go to bench/scaling.py)
@@ -39,6 +41,7 @@ CMAKE_FLAGS ?=
 ARGS ?=
 TARGET ?= all
 PHOTO ?=
+MODEL ?=
 PREFIX ?= /usr/local
 
 comma := ,
@@ -46,6 +49,7 @@ deps := $(abspath $(DEPS))
 export CCACHE_DIR ?= $(deps)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export TANDEM_MODELS ?= $(deps)/models
+export TANDEM_LLAMA_PYTHON := $(deps)/llama/bin/python
 ifeq ($(THIRD_PARTY_TVM),1)
 export TANDEM_TVM_PYTHON := $(deps)/tvm/bin/python
 tvm_stamp := $(DEPS)/tvm.stamp
@@ -70,7 +74,7 @@ shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
 .PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle rehearse test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
-.PHONY: test-families test-install install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
+.PHONY: chat bench-decoding test-families test-install install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
 .NOTPARALLEL:
 .SILENT:
 
@@ -88,6 +92,9 @@ classify: configured $(DEPS)/reference.stamp
 	$(call compile,build,classify)
 	$(reference_python) -m examples.classify.prepare build/photo $(if $(PHOTO),"$(PHOTO)")
 	build/bin/classify build/photo/model.onnx build/photo/labels.txt build/photo/photo.ppm
+
+chat: python-site $(DEPS)/reference.stamp
+	PYTHONPATH=build/site exec "$(deps)/reference/bin/python" -s -m examples.chat $(if $(MODEL),"$(MODEL)") $(ARGS)
 
 install: program
 	$(call compile,build,tandem_shared)
@@ -178,8 +185,11 @@ test-package: $(DEPS)/neighbours.stamp
 	DEPS="$(deps)" JOBS=$(JOBS) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) PYTHONPATH="$(deps)/neighbours" \
 		"$(PYTHON)" -m pytest tests/package $(ARGS)
 
-bench: python-site $(DEPS)/reference.stamp $(tvm_stamp)
+bench: python-site $(DEPS)/reference.stamp $(DEPS)/llama.stamp $(tvm_stamp)
 	$(reference_python) -m bench.compare $(ARGS)
+
+bench-decoding: python-site $(DEPS)/reference.stamp $(DEPS)/llama.stamp
+	$(reference_python) -m bench.decoding $(ARGS)
 
 bench-operators: python-site $(DEPS)/reference.stamp
 	PYTHONPATH=build/site "$(deps)/reference/bin/python" -s -m bench.operators $(ARGS)
@@ -218,6 +228,10 @@ build/.toolchain: $(toolchain_stamps)
 # For tools/wheel_backend.py, which gives each line to CMake.
 wheel-toolchain: $(toolchain_stamps) $(DEPS)/baseline.stamp $(DEPS)/headers.stamp
 	printf '%s\n' $(toolchain) $(CMAKE_FLAGS) $(shipped)
+
+$(DEPS)/llama.stamp: $(DEPS)/build.stamp FORCE
+	$(with_build) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) CMAKE_ARGS=-DLLAVA_BUILD=OFF \
+		"$(PYTHON)" tools/setup --into "$(deps)" llama >&2
 
 $(DEPS)/%.stamp: FORCE
 	"$(PYTHON)" tools/setup --into "$(deps)" $* >&2

@@ -8,6 +8,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
+from bench.decoding import measure_decoding
 from bench.models import DECODER, MODELS
 from bench.overheads import measure_nodes, measure_start
 from bench.plot import plot_speeds
@@ -61,6 +62,7 @@ def main() -> None:
         missed += measure_tvm(threads, args.rounds, args.seconds)
         missed += measure_shapes(threads, args.rounds)
         missed += measure_quantized(threads, args.rounds, args.seconds)
+        missed += measure_decoding(threads, args.rounds)
     if not args.no_overheads:
         missed += measure_errors()
         missed += measure_growth(max(args.threads))

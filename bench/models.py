@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,19 @@ from bench.program import ROOT
 
 FOLDER = Path(os.environ.get("TANDEM_MODELS", ROOT / ".deps" / "models"))
 USUAL_SIZES = {"batch": 1, "sequence": 128}
+
+
+def made_once(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder among the models, which appears only when it is complete."""
+    folder = FOLDER / name
+    if not folder.exists():
+        print(f"Putting {name} in {FOLDER}", file=sys.stderr)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+            Path(scratch, name).mkdir()
+            fill(Path(scratch, name))
+            Path(scratch, name).replace(folder)
+    return folder
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,14 @@ def randomise(network: nn.Module, run: Callable[[torch.Tensor], Any], size: int)
     return network
 
 
+def sharpen(network: nn.Module) -> nn.Module:
+    """Gives a small transformer seeded weights, so large that every token and position tells."""
+    torch.manual_seed(0)
+    for name, weight in network.named_parameters():
+        nn.init.normal_(weight, mean=float(name.endswith("norm.weight")), std=1.0 if "embed" in name else 0.15)
+    return network.eval().requires_grad_(False)
+
+
 def timm_pretrained(name: str) -> nn.Module:
     return timm.create_model(name, pretrained=True)
 

@@ -11,7 +11,7 @@ from bench.rounds import run_rounds
 
 ENGINES = {
     "tandem": (TANDEM, "bench", "--json"),
-    "onnxruntime": (sys.executable, Path(__file__).with_name("peer.py")),
+    "onnxruntime": (sys.executable, "-m", "bench.peer"),
 }
 MOST_MEMORY_RATIO = 1.25
 MOST_NODE_RATIO = 0.5

@@ -3,15 +3,11 @@
 import argparse
 import json
 import time
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
-
-def resident_bytes(figure: str) -> int:
-    words = Path("/proc/self/status").read_text().split()
-    return 1024 * int(words[words.index(f"{figure}:") + 1])
+from bench.program import resident_bytes
 
 
 def main() -> None:

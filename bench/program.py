@@ -26,6 +26,11 @@ def output_and_cpu_seconds(*command: object) -> tuple[str, float]:
     return output_of(*command), cpu_seconds_of_children() - before
 
 
+def resident_bytes(figure: str) -> int:
+    words = Path("/proc/self/status").read_text().split()
+    return 1024 * int(words[words.index(f"{figure}:") + 1])
+
+
 def corpus_folder(name: str) -> Path:
     """Where other people's problems are kept, which are not in this repository."""
     return Path(os.environ.get("TANDEM_CORPUS", "corpus"), name)

@@ -13,8 +13,7 @@ import onnx
 import onnxruntime
 
 from bench.models import MODELS
-from bench.peer import resident_bytes
-from bench.program import ROOT
+from bench.program import ROOT, resident_bytes
 
 sys.path.insert(0, str(ROOT / "build" / "site"))
 import tandem

@@ -1,0 +1,81 @@
+"""Language models choose PyTorch's tokens in every form of export, however they are split."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tandem
+from bench.decoders import decoder_file
+from bench.program import TANDEM
+from tests.models import twins
+from tests.models.comparison import HALF_TOLERANCE
+from tests.models.generation import extend, with_onnxruntime, with_state, without_state
+from tests.python.support import ROOT
+
+BUILD = TANDEM.parents[1]
+TOYS = [pytest.param(*toy, marks=pytest.mark.family) for toy in twins.TOYS]
+DECODERS = [*TOYS, *(("smollm2", form) for form in twins.FLOAT_FORMS)]
+PLACES = {"cpu": None, "layers": "*layers.1*=sim", "products": "op:MatMul=sim"}
+
+
+@pytest.mark.parametrize("name, form", DECODERS)
+def test_the_export_itself(name, form):
+    file = decoder_file(name, form)
+    twins.check_greedy(name, file, with_onnxruntime(file, twins.twin(name).config.head_dim), count=20)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("name, form", DECODERS)
+def test_greedy_tokens(name, form, place):
+    file = decoder_file(name, form)
+    twins.check_greedy(name, file, with_state(file, place=PLACES[place]))
+
+
+@pytest.mark.parametrize("name, form", DECODERS)
+def test_without_state(name, form):
+    file = decoder_file(name, form)
+    twins.check_greedy(name, file, without_state(file, twins.twin(name).config.head_dim), count=20)
+
+
+@pytest.mark.parametrize("place", ["cpu", "layers"])
+@pytest.mark.parametrize("name, form", DECODERS)
+def test_rows_of_different_lengths(name, form, place):
+    twins.check_ragged_batch(name, form, with_state(decoder_file(name, form), place=PLACES[place]))
+
+
+@pytest.mark.parametrize("name, form", [toy for toy in TOYS if "scatter" not in toy.values])
+def test_a_copy_shares_a_prompt_and_goes_its_own_way(name, form):
+    file, first, second = decoder_file(name, form), list(range(10, 70)), [*range(10, 40), *range(100, 120)]
+    state = with_state(file, place=PLACES["layers"])
+    extend(file, state, first[:45], 0)
+    other = state.copy()
+    other.truncate(30)
+    twins.check_logits(extend(file, other, second[30:], 30), twins.expected_logits(name, second)[-1])
+    twins.check_logits(extend(file, state, first[45:], 45), twins.expected_logits(name, first)[-1])
+    assert (state.length, other.length) == (len(first), len(second))
+
+
+@pytest.mark.parametrize("name", [pytest.param("tiny", marks=pytest.mark.family), "smollm2"])
+def test_a_cache_in_float16(name):
+    file, tokens = decoder_file(name, "fp32"), twins.tokens_of(name, twins.STORY)
+    state = with_state(file, cache_precision="fp16")
+    logits = [extend(file, state, [token], start) for start, token in enumerate(tokens)]
+    twins.check_logits(logits, twins.expected_logits(name, tokens), HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("name, form", [*twins.QUANTIZED_TOYS, ("smollm2", "int8"), ("smollm2", "int4")])
+def test_quantised_weights_cost_no_more_than_in_onnxruntime(name, form):
+    file = decoder_file(name, form)
+    twins.check_divergence(name, file, with_state(file))
+
+
+@pytest.mark.skipif(not (BUILD / "standins/libcudart.so.13").exists(), reason="this build has no CUDA back end")
+def test_on_the_standins():
+    """They must be on the library path from the start, so the cases get a process."""
+    variables = {"LD_LIBRARY_PATH": f"{BUILD}/standins", "TANDEM_STANDIN_GPUS": "1"}
+    packages = f"pythonpath=. '{Path(tandem.__file__).parents[1]}'"
+    command = [sys.executable, "-E", "-s", "-m", "pytest", "-s", "-o", packages, "tests/models/on_standins.py"]
+    subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=True, timeout=1800)
