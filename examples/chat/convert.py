@@ -1,11 +1,11 @@
 """Converts a language model of Hugging Face to ONNX, with onnxruntime-genai's builder."""
 
-import contextlib
 import hashlib
 import io
 import logging
 import sys
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 PRECISIONS = ("fp32", "int8", "int4")
@@ -17,6 +17,8 @@ def checkpoint_of(model: str) -> Path:
 
     if Path(model).is_dir():
         return Path(model)
+    if model.startswith(("/", ".", "~")) or model.count("/") > 1:
+        raise FileNotFoundError("there is no such folder")
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]))
 
 
@@ -28,7 +30,7 @@ def convert(checkpoint: Path, precision: str, folder: Path, *more_options: str) 
     options = ["hf_token=false", "prune_lm_head=true", "windowed_kv_cache=false", *more_options]
     options += ["accuracy_level=4"] * (precision != "fp32")
     logging.disable(logging.ERROR)  # At 8 bits it calls it an error that the embeddings stay in float32.
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         arguments = (None, str(checkpoint), str(folder), precision, "cpu", f"{scratch}/cache")
         builder.create_model(*arguments, **builder.parse_extra_options(*arguments, options))
 

@@ -50,10 +50,10 @@ def test_it_remembers_earlier_turns():
 
 
 def test_characters_that_span_tokens():
-    question = "Repeat this exactly: 猫と犬 🦊"
+    question = 'Translate "cat" into Chinese.'
     output = finish(start(), question)
     assert output == replies_of_pytorch(question)
-    assert "猫" in output
+    assert max(map(len, AutoTokenizer.from_pretrained(checkpoint("smollm2"))(list(output))["input_ids"])) > 1
 
 
 def test_it_goes_on_after_the_state_is_full():
