@@ -3,11 +3,9 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstdint>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -34,44 +32,57 @@ void relax() {
 
 }  // namespace
 
+// Each member of a team has a task of its own, so that its part of the data stays in its cache from loop to loop.
 struct ParallelLoop {
-  int count;
-  const void* callable;
-  void (*call)(const void*, int);
-  std::array<std::atomic<std::uint64_t>, most_threads / 64> begun = {};  // A bit for each task.
+  const void* callable = nullptr;
+  void (*call)(const void*, int) = nullptr;
+  int count = 0;
+  std::atomic<int>* next_spare = nullptr;  // The next task beyond the members' own. Null if there are none.
 
-  // Each member starts with a task of its own, so that its part of the data stays in its cache from loop to loop.
-  void work_from(int first) {
-    const bool was_in_task = std::exchange(is_in_task, true);
-    for (int step = 0; step < count; ++step) {
-      const int task = (first + step) % count;
-      std::atomic<std::uint64_t>& word = begun[task / 64];
-      const std::uint64_t bit = std::uint64_t{1} << task % 64;
-      if ((word.load(std::memory_order_relaxed) & bit) == 0 && (word.fetch_or(bit) & bit) == 0) call(callable, task);
-    }
-    is_in_task = was_in_task;
+  void run_spare_tasks() const {
+    if (next_spare == nullptr) return;
+    for (int task = (*next_spare)++; task < count; task = (*next_spare)++) call(callable, task);
   }
 };
 
 // Never destroyed, since a static Model may run at exit.
-struct alignas(64) PoolWorker {
-  // Only the worker moves from `offered` to `working` and on to `borrowed`. Its team makes every other move.
-  enum class State { idle, borrowed, offered, working };
+// A short loop's overhead is the trips of cache lines between cores. So one line holds all that the worker needs, and
+// what only its borrowers use lies in another.
+struct PoolWorker {
+  // A task goes to whoever moves the state away from `offered`. Only the worker moves it to `working` and back.
+  enum class State { resting, offered, working };
 
-  std::atomic<State> state = State::borrowed;
-  ParallelLoop* loop = nullptr;
-  int first_task = 0;
+  alignas(64) std::atomic<State> state = State::resting;
+  std::atomic<int> sleepers = 0;
+  ParallelLoop loop;
+  int task = 0;
+  PoolWorker* neighbour = nullptr;  // The one before it that has a task of this loop.
+
+  alignas(64) std::atomic<bool> is_borrowed = true;
   PoolWorker* next_in_team = nullptr;
   PoolWorker* next_in_pool = nullptr;
 
-  bool move(State from, State to) { return state == from && state.compare_exchange_strong(from, to); }
+  bool borrow() { return !is_borrowed && !is_borrowed.exchange(true); }
+
+  bool take_task(State then) {
+    State offered = State::offered;
+    return state == offered && state.compare_exchange_strong(offered, then);
+  }
+
+  // Runs this worker's task on the calling thread, unless it has been taken.
+  bool stand_in() {
+    if (!take_task(State::resting)) return false;
+    loop.call(loop.callable, task);
+    return true;
+  }
 
   void announce(State now) {
     state = now;
-    state.notify_all();
+    if (sleepers > 0) state.notify_all();
   }
 
-  void await(State wanted) const {
+  void await(State wanted) {
+    if (state == wanted) return;
     const auto start = std::chrono::steady_clock::now();
     for (State seen = state; seen != wanted; seen = state) {
       const auto waited = std::chrono::steady_clock::now() - start;
@@ -80,18 +91,23 @@ struct alignas(64) PoolWorker {
       } else if (waited < longest_yielding) {
         std::this_thread::yield();
       } else {
+        ++sleepers;
         state.wait(seen);
+        --sleepers;
       }
     }
   }
 
   [[noreturn]] void serve() {
     pthread_setname_np(pthread_self(), "tandem");
+    is_in_task = true;
     while (true) {
       await(State::offered);
-      if (!move(State::offered, State::working)) continue;
-      loop->work_from(first_task);
-      announce(State::borrowed);
+      if (!take_task(State::working)) continue;
+      loop.call(loop.callable, task);
+      loop.run_spare_tasks();
+      for (PoolWorker* late = neighbour; late != nullptr && late->stand_in();) late = late->neighbour;
+      announce(State::resting);
     }
   }
 };
@@ -145,32 +161,39 @@ PoolWorker* add_worker(int team_size) {
 }  // namespace
 
 ThreadTeam::ThreadTeam(int most) {
-  using enum PoolWorker::State;
   PoolWorker* candidate = newest_worker;
-  while (size_ < most && !is_in_task) {
-    while (candidate != nullptr && !candidate->move(idle, borrowed)) candidate = candidate->next_in_pool;
+  for (PoolWorker** end = &workers_; size_ < most && !is_in_task; ++size_) {
+    while (candidate != nullptr && !candidate->borrow()) candidate = candidate->next_in_pool;
     PoolWorker* worker = candidate != nullptr ? candidate : add_worker(most);
     if (worker == nullptr) return;
-    worker->first_task = size_++;
-    worker->next_in_team = std::exchange(workers_, worker);
+    *end = worker;
+    end = &worker->next_in_team;
+    *end = nullptr;
   }
 }
 
 ThreadTeam::~ThreadTeam() {
-  while (workers_ != nullptr) std::exchange(workers_, workers_->next_in_team)->state = PoolWorker::State::idle;
+  while (workers_ != nullptr) std::exchange(workers_, workers_->next_in_team)->is_borrowed = false;
 }
 
 void ThreadTeam::run(int count, const void* callable, void (*call)(const void*, int)) noexcept {
   using enum PoolWorker::State;
-  ParallelLoop loop{count, callable, call};
-  for (PoolWorker* worker = workers_; worker != nullptr; worker = worker->next_in_team) {
-    worker->loop = &loop;
+  std::atomic<int> next_spare = size_;
+  const ParallelLoop loop{callable, call, count, count > size_ ? &next_spare : nullptr};
+  PoolWorker* last = nullptr;
+  int task = 1;
+  for (PoolWorker* worker = workers_; worker != nullptr && task < count; worker = worker->next_in_team) {
+    worker->loop = loop;
+    worker->task = task++;
+    worker->neighbour = std::exchange(last, worker);
     worker->announce(offered);
   }
-  loop.work_from(0);
-  for (PoolWorker* worker = workers_; worker != nullptr; worker = worker->next_in_team) {
-    if (!worker->move(offered, borrowed)) worker->await(borrowed);
-  }
+  const bool was_in_task = std::exchange(is_in_task, true);
+  if (count > 0) call(callable, 0);
+  loop.run_spare_tasks();
+  for (PoolWorker* worker = workers_; worker != nullptr; worker = worker->next_in_team) worker->stand_in();
+  is_in_task = was_in_task;
+  for (PoolWorker* worker = workers_; worker != nullptr; worker = worker->next_in_team) worker->await(resting);
 }
 
 bool in_task() { return is_in_task; }

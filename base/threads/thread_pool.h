@@ -18,7 +18,7 @@ class ThreadTeam {
 
   int size() const { return size_; }
 
-  // Calls work(task) for each of `count` tasks, at most most_threads, and returns when all have ended. None may throw.
+  // Calls work(task) for each of `count` tasks, and returns when all have ended. None may throw.
   // They may wait for each other only if there are no more than size(). Allocates nothing.
   template <class Work>
   void run(int count, const Work& work) {

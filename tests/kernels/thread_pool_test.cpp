@@ -38,6 +38,15 @@ TEST_CASE("each task of a parallel loop runs once, whoever else uses the pool") 
   CHECK(miscounted == 0);
 }
 
+TEST_CASE("a team runs fewer tasks than it has members, or more") {
+  ThreadTeam team(4);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<int> runs(round % 10);
+    team.run(round % 10, [&](int task) { ++runs.at(task); });
+    REQUIRE(runs == std::vector<int>(round % 10, 1));
+  }
+}
+
 TEST_CASE("a loop needs no worker, and one within a task stays on its thread") {
   const ThreadTeam all_workers(64);
   std::vector<std::thread::id> threads(130);
