@@ -1,6 +1,8 @@
 #include "runtime/execute/program.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "base/bad_argument.h"
 #include "base/text.h"
@@ -308,8 +310,12 @@ std::shared_ptr<LoadedPlan::EvictionLock> Program::eviction_lock() const {
 }
 
 std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
-  std::vector<Memory> weights;
-  for (const Weight& weight : plan.weights) weights.push_back(load(weight));
+  // A weight is in memory twice while it is packed, so the largest go first.
+  std::vector<std::size_t> order(plan.weights.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) { return plan.weights[index].packing.bytes; });
+  std::vector<Memory> weights(order.size());
+  for (const std::size_t index : order) weights[index] = load(plan.weights[index]);
   for (const std::string& note : plan.notes) note_fallback(note);
   return std::make_shared<LoadedPlan>(std::make_shared<Plan>(std::move(plan)), std::move(weights), eviction_lock(),
                                       revision());
