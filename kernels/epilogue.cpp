@@ -41,7 +41,7 @@ bool adds_constant(const Call& call) { return call.is("Add") && (call.inputs[0].
 
 class Matcher {
  public:
-  explicit Matcher(const Call& head) : head_(head), output_(head.outputs[0].type) {
+  Matcher(const Call& head, Factor factor) : head_(head), factor_(factor), output_(head.outputs[0].type) {
     if (is_convolution(head)) {
       axis_ = 1;
     } else if (head.inputs[1].rank() > 1) {
@@ -79,11 +79,13 @@ class Matcher {
   }
 
   bool take(const Call& call, ValueId previous) {
-    if (epilogue_.activation || call.outputs[0].type != output_ || call.has_output(1) || call.has_output(2) ||
+    if (epilogue_.factor || call.outputs[0].type != output_ || call.has_output(1) || call.has_output(2) ||
         std::ranges::count(call.inputs, previous, &Operand::value) != 1) {
       return false;
     }
     const bool first = call.inputs[0].value == previous;
+    if (call.is("Mul") && take_factor(call.inputs[first ? 1 : 0])) return true;
+    if (epilogue_.activation) return false;
     if (call.is("Add") || call.is("Mul")) {
       const Operand& other = call.inputs[first ? 1 : 0];
       if (per_channel(other) && fold({call.is("Add") ? Kind::shift : Kind::scale}, {&other, 1})) return true;
@@ -117,6 +119,12 @@ class Matcher {
     return true;
   }
 
+  bool take_factor(const Operand& factor) {
+    if (factor_ == Factor::refused || factor.constant || factor.type != output_) return false;
+    epilogue_.factor = factor;
+    return true;
+  }
+
   // Whether it varies along no axis of the output but the channels'.
   bool per_channel(const Operand& operand) const {
     for (int axis = 0; axis < operand.rank(); ++axis) {
@@ -126,6 +134,7 @@ class Matcher {
   }
 
   const Call& head_;
+  Factor factor_;
   const TensorType& output_;
   int axis_ = no_axis;
   Epilogue epilogue_;
@@ -229,13 +238,13 @@ Tensor ChannelAffine::scaled_weights(std::span<const Tensor> tensors, int channe
   return scaled;
 }
 
-std::optional<Epilogue> match_epilogue(const Group& group) {
+std::optional<Epilogue> match_epilogue(const Group& group, Factor factor) {
   const Call& head = group.front();
   if (!is_convolution(head) && !head.is("Gemm") && !head.is("MatMul")) return std::nullopt;
   const DType dtype = head.outputs[0].dtype();
   if (!is_floating(dtype) || dtype == DType::float64) return std::nullopt;
   if (!std::ranges::all_of(group, [&](const Call& call) { return has_type(call, dtype); })) return std::nullopt;
-  return Matcher(head).match(group);
+  return Matcher(head, factor).match(group);
 }
 
 }  // namespace tandem

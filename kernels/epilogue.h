@@ -53,17 +53,20 @@ struct ChannelAffine {
 
 std::optional<Activation> match_activation(const Call& call);
 
-// output = activation(affine(product) + bias + residual_scale * residual)
+// output = activation(affine(product) + bias + residual_scale * residual) * factor
 struct Epilogue {
   ChannelAffine affine = {};  // Beyond its alpha, it scales only if the weights are constant.
   Operand bias = {};          // One value per channel, known only at run time. With it, `affine` has no steps.
   Operand residual = {};      // Of the output's shape and, unless it is constant, its type.
   float residual_scale = 1;
   std::optional<Activation> activation = {};
+  Operand factor = {};  // Of the output's shape and type, and not constant: the other half of a gated pair.
 };
 
 // For a group of float32 or 16-bit reals that starts with a convolution, Gemm or MatMul: all that follows the bare
 // product, the first call's own bias included. Nothing if the group does not have that form.
-std::optional<Epilogue> match_epilogue(const Group& group);
+// It has a factor only for a kernel that can apply one.
+enum class Factor { refused, taken };
+std::optional<Epilogue> match_epilogue(const Group& group, Factor factor = Factor::refused);
 
 }  // namespace tandem

@@ -62,8 +62,10 @@ class BlockPacker {
 
   void pack_column(Index column, Index panel, std::byte* packed) const {
     const Index run = format_.codes_per_word();
+    const Index block_words = format_.block / run;
     const Index lane = column % panel;
-    std::vector<std::uint16_t> codes = codes_of(column);
+    const std::byte* whole_words = has_whole_words() ? sources_[0].data() + column * column_length_ : nullptr;
+    const std::vector<std::uint16_t> codes = has_whole_words() ? std::vector<std::uint16_t>() : codes_of(column);
     for (Index block = 0; block < format_.blocks; ++block, packed += format_.block_bytes(panel)) {
       reinterpret_cast<float*>(packed)[lane] = parameter(1, column, block);
       if (format_.zeros == BlockFormat::Zeros::bytes)
@@ -71,12 +73,35 @@ class BlockPacker {
       if (format_.zeros == BlockFormat::Zeros::reals)
         reinterpret_cast<float*>(packed)[panel + lane] = zero(column, block);
       auto* const words = reinterpret_cast<std::uint32_t*>(packed + panel * (4 + format_.zero_bytes())) + lane;
-      for (Index word = 0; word < format_.block / run; ++word)
-        words[word * panel] = word_of(&codes[block * format_.block + word * run]);
+      for (Index word = 0; word < block_words; ++word) {
+        const Index index = block * block_words + word;
+        words[word * panel] =
+            whole_words != nullptr ? reordered(whole_words + 4 * index) : word_of(&codes[index * run]);
+      }
     }
   }
 
  private:
+  // Whether each word is 32 bits of the file, whose codes need only be put in order.
+  bool has_whole_words() const {
+    return weights_.source == Source::packed && format_.bits >= 4 &&
+           8 * column_length_ == format_.blocks * format_.block * format_.bits;
+  }
+
+  std::uint32_t reordered(const std::byte* bytes) const {
+    std::uint32_t word = 0;
+    std::memcpy(&word, bytes, sizeof word);
+    const auto swap = [&](std::uint32_t mask, int distance) {
+      const std::uint32_t changes = (word ^ word >> distance) & mask;
+      word ^= changes | changes << distance;
+    };
+    if (format_.bits == 4) {
+      swap(0x0000ff00, 8);
+      swap(0x00f000f0, 4);
+    }
+    return word;
+  }
+
   template <int Bits>
   static std::uint32_t word_of(const std::uint16_t* codes) {
     std::uint32_t word = 0;
@@ -100,14 +125,9 @@ class BlockPacker {
   }
 
   std::vector<std::uint16_t> codes_of(Index column) const {
-    std::vector<std::uint16_t> codes(format_.blocks * format_.block + 1);
+    std::vector<std::uint16_t> codes(format_.blocks * format_.block);
     const std::byte* const bytes = sources_[0].data() + column * column_length_;
-    if (weights_.source == Source::packed && format_.bits == 4) {
-      for (Index i = 0, end = simd::divide_up(weights_.depth, 2); i < end; ++i) {
-        codes[2 * i] = static_cast<int>(bytes[i]) & 0xf;
-        codes[2 * i + 1] = static_cast<int>(bytes[i]) >> 4;
-      }
-    } else if (is_packed_) {
+    if (is_packed_) {
       for (Index k = 0; k < weights_.depth; ++k) codes[k] = field(bytes, k);
     } else {
       with_elements(sources_[0], [&]<class T>(std::span<T> elements) {

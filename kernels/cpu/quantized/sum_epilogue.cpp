@@ -51,12 +51,12 @@ std::optional<Uniform> quantization_of(const Call& call, const Call& before) {
 }  // namespace
 
 std::optional<Epilogue> match_real_epilogue(std::string_view op, const Operand& weights, const Operand& result,
-                                            std::span<const Call> rest) {
+                                            std::span<const Call> rest, Factor factor) {
   Operand matrix = weights;
   matrix.type = {DType::float32, Shape(2, 1)};
   Group group{{.op = find_operator(op), .inputs = {{}, matrix}, .outputs = {result}}};
   group.insert(group.end(), rest.begin(), rest.end());
-  return result.dtype() == DType::float32 ? match_epilogue(group) : std::nullopt;
+  return result.dtype() == DType::float32 ? match_epilogue(group, factor) : std::nullopt;
 }
 
 std::optional<SumEpilogue> SumEpilogue::match(const Group& group, bool may_grow) {

@@ -10,7 +10,7 @@ using tiled::Slot;
 
 // The epilogue of a product whose result is reals, as if its first call were `op` on constant float32 weights.
 std::optional<Epilogue> match_real_epilogue(std::string_view op, const Operand& weights, const Operand& result,
-                                            std::span<const Call> rest);
+                                            std::span<const Call> rest, Factor factor = Factor::refused);
 
 // In order, each optional but the first: a Cast to float32, a factor that is known only in a run, an Epilogue,
 // Quantize, AddDequantized, a clip, and Quantize again.

@@ -43,7 +43,8 @@ HWY_INLINE void map_rows(float* row, Index stride, Index rows, Index length, con
   }
 }
 
-HWY_FLATTEN void activate_rows(const Activation& activation, float* first, Index stride, Index rows, Index length) {
+HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float* first, Index stride, Index rows,
+                                            Index length) {
   const Vector alpha = all(activation.alpha);
   const Vector beta = all(activation.beta);
   const Vector one = all(1);
@@ -95,6 +96,27 @@ HWY_INLINE void along_row(Index length, const Work& work) {
   Index i = 0;
   for (; i + lanes <= length; i += lanes) work(i, lanes);
   if (i < length) work(i, length - i);
+}
+
+HWY_INLINE void scale_row(float* row, const float* factors, Index length) {
+  along_row(length, [&](Index i, Index count)
+                        HWY_ATTR { store(hn::Mul(load(row + i, count), load(factors + i, count)), row + i, count); });
+}
+
+HWY_FLATTEN void finish_rows(const Finish& given, const float* sums, Index sums_stride, float* result, Index stride,
+                             Index rows, Index length) {
+  const Finish finish = given;
+  for (Index row = 0; row < rows; ++row, sums += sums_stride, result += stride) {
+    along_row(length, [&](Index i, Index count) HWY_ATTR {
+      Vector sum = load(sums + i, count);
+      if (finish.bias != nullptr) sum = hn::Add(sum, load(finish.bias + i, count));
+      if (finish.residual != nullptr)
+        sum = hn::Add(sum, load(finish.residual + row * finish.residual_stride + i, count));
+      store(sum, result + i, count);
+    });
+    if (finish.activation != nullptr) activate_rows(*finish.activation, result, 0, 1, length);
+    if (finish.factor != nullptr) scale_row(result, finish.factor + row * stride, length);
+  }
 }
 
 // A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout. Each step goes through a few

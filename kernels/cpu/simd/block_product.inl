@@ -4,7 +4,7 @@ using Words = hn::RebindToUnsigned<Floats>;
 constexpr Words words;
 
 // How far ahead the weights of a product of few rows are fetched.
-constexpr Index bytes_ahead = 2048;
+constexpr Index bytes_ahead = 1024;
 
 // One block of a packed panel.
 struct PackedBlock {
@@ -27,46 +27,95 @@ struct PackedBlock {
   const std::uint32_t* codes;
 };
 
+// Calls visit(block, part, column) for each part of `depth` codes of each panel, with the block's codes moved on to it.
+// Memory serves several long streams faster than one, so the panels are cut into runs, which take turns.
+template <class Visit>
+HWY_INLINE void for_each_part(const BlockFormat& format, const std::byte* packed, Index panels, Index depth,
+                              const Visit& visit) {
+  constexpr Index streams = 4;
+  const Index block_bytes = format.block_bytes(panel);
+  const Index run = (panels + streams - 1) / streams;
+  const Index run_bytes = run * format.blocks * block_bytes;
+  for (Index first = 0; first < run; ++first) {
+    for (Index index = 0, part = 0; index < format.blocks; ++index, packed += block_bytes) {
+      for (Index k = 0; k < format.block; k += depth, ++part) {
+        const std::byte* from = packed;
+        for (Index column = first * panel; column < panels * panel; column += run * panel, from += run_bytes) {
+          PackedBlock block(format, from);
+          block.codes += k * format.bits / 32 * panel;
+          visit(block, part, column);
+        }
+      }
+    }
+  }
+}
+
+// How a code becomes a real, before its scale.
+enum class Decoding {
+  table,
+  converted,
+  masked,  // For whole zero points. One mask cuts a code out and gives it an exponent, so that it needs no conversion.
+};
+
 // Calls visit(place, v, weights) for the codes of one word of each column, less their zero points and not yet scaled.
-template <int Bits, bool LooksUp, class Visit>
+template <int Bits, Decoding How, class Visit>
 HWY_INLINE void for_each_code(const BlockFormat& format, const PackedBlock& block, Index word, const Visit& visit) {
+  constexpr std::uint32_t mask = (1U << Bits) - 1;
   const hn::Vec<Words> packed[] = {hn::LoadU(words, block.codes + word * panel),
                                    hn::LoadU(words, block.codes + word * panel + lanes)};
+  __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4);
+  if (panel > 16) __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4 + 16);
+  hn::Vec<Words> halves[tile_vectors][2];  // Each with all bits set above it.
+  TANDEM_UNROLLED
+  for (int i = 0; i < 2 * tile_vectors && How == Decoding::masked; ++i) {
+    halves[i / 2][i % 2] = hn::Or(hn::ShiftRightSame(packed[i / 2], i % 2 * 16), hn::Set(words, 0xffff0000));
+    settle(halves[i / 2][i % 2]);
+  }
   TANDEM_UNROLLED
   for (int i = 0; i < 32 / Bits * tile_vectors; ++i) {
     const int place = i / tile_vectors;
     const int v = i % tile_vectors;
-    const auto shifted = hn::ShiftRightSame(packed[v], BlockFormat::shift_of(Bits, place));
-    const Sums code = hn::BitCast(integers, hn::And(shifted, hn::Set(words, (1U << Bits) - 1)));
-    visit(
-        place, v,
-        LooksUp ? hn::GatherIndex(floats, format.values, code) : hn::Sub(hn::ConvertTo(floats, code), block.zeros[v]));
+    const int shift = BlockFormat::shift_of(Bits, place);
+    if constexpr (How == Decoding::masked) {
+      const auto power = static_cast<float>(1 << (23 - shift % 16));  // Makes the code's lowest bit worth 1.
+      const auto sum =
+          hn::And(halves[v][shift / 16], hn::Set(words, std::bit_cast<std::uint32_t>(power) | mask << shift % 16));
+      visit(place, v, hn::Sub(hn::BitCast(floats, sum), hn::Add(all(power), block.zeros[v])));
+    } else {
+      const Sums code = hn::BitCast(integers, hn::And(hn::ShiftRightSame(packed[v], shift), hn::Set(words, mask)));
+      visit(place, v,
+            How == Decoding::table ? hn::GatherIndex(floats, format.values, code)
+                                   : hn::Sub(hn::ConvertTo(floats, code), block.zeros[v]));
+    }
   }
 }
 
-// Calls work<Bits, LooksUp>().
+// Calls work<Bits, How>().
 template <class Work>
 HWY_INLINE void with_format(const BlockFormat& format, const Work& work) {
-  if (format.values != nullptr)
-    return format.bits == 4 ? work.template operator()<4, true>() : work.template operator()<8, true>();
-  if (format.bits == 2) return work.template operator()<2, false>();
-  if (format.bits == 4) return work.template operator()<4, false>();
-  return format.bits == 8 ? work.template operator()<8, false>() : work.template operator()<16, false>();
+  using enum Decoding;
+  if (format.bits == 2) return work.template operator()<2, converted>();
+  if (format.bits == 16) return work.template operator()<16, converted>();
+  const auto with_bits = [&]<int Bits>() HWY_ATTR {
+    if (format.values != nullptr) return work.template operator()<Bits, table>();
+    if (format.zeros == BlockFormat::Zeros::reals) return work.template operator()<Bits, converted>();
+    work.template operator()<Bits, masked>();
+  };
+  format.bits == 4 ? with_bits.template operator()<4>() : with_bits.template operator()<8>();
 }
 
 // `first` is a multiple of the codes in a word, and up to so many rows after the last are written too.
 HWY_FLATTEN void dequantize_panel(const BlockFormat& given, const std::byte* packed, Index first, Index depth,
                                   Index width, float* to) {
   const BlockFormat format = given;
-  with_format(format, [&]<int Bits, bool LooksUp>() HWY_ATTR {
+  with_format(format, [&]<int Bits, Decoding How>() HWY_ATTR {
     constexpr Index run = 32 / Bits;
     for (Index k = first; k < first + depth;) {
       const PackedBlock block(format, packed + k / format.block * format.block_bytes(panel));
       for (Index word = k % format.block / run; word < format.block / run && k < first + depth;
            ++word, k += run, to += run * width) {
-        __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4);
         // If a row has one vector, the next row takes the place of its second.
-        for_each_code<Bits, LooksUp>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
+        for_each_code<Bits, How>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
           store(hn::Mul(weights, block.scales[v]), to + place * width + v * lanes);
         });
       }
@@ -74,32 +123,222 @@ HWY_FLATTEN void dequantize_panel(const BlockFormat& given, const std::byte* pac
   });
 }
 
-template <bool ScalesFirst>
-HWY_INLINE bool multiply_row(const BlockFormat format, const std::byte* packed, const float* row, float* to) {
-  Vector totals[] = {all(0), all(0)};
-  with_format(format, [&]<int Bits, bool LooksUp>() HWY_ATTR {
-    constexpr Index run = 32 / Bits;
-    for (Index index = 0; index < format.blocks; ++index, packed += format.block_bytes(panel)) {
-      const PackedBlock block(format, packed);
-      Vector sums[2][tile_vectors] = {{all(0), all(0)}, {all(0), all(0)}};
-      for (Index word = 0; word < format.block / run; ++word, row += run) {
-        __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4);
-        for_each_code<Bits, LooksUp>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
-          if (ScalesFirst) weights = hn::Mul(weights, block.scales[v]);
-          sums[place % 2][v] = hn::MulAdd(all(row[place]), weights, sums[place % 2][v]);
-        });
-      }
-      for (int v = 0; v < tile_vectors; ++v)
-        totals[v] = hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), ScalesFirst ? all(1) : block.scales[v], totals[v]);
-    }
-  });
-  for (int v = 0; v < tile_vectors; ++v) store(totals[v], to + v * lanes);
-  return hn::AllTrue(floats, hn::And(hn::IsFinite(totals[0]), hn::IsFinite(totals[1])));
+template <int Bits, Decoding How, bool ScalesFirst>
+HWY_NOINLINE HWY_FLATTEN void multiply_reals(const BlockFormat format, const std::byte* packed, Index panels,
+                                             const float* row, float* totals) {
+  constexpr Index run = 32 / Bits;
+  std::fill_n(totals, panels * panel, 0);
+  for_each_part(
+      format, packed, panels, format.block, [&](const PackedBlock& block, Index index, Index column) HWY_ATTR {
+        constexpr int chains = 2;
+        Vector sums[chains][tile_vectors];
+        for (auto& chain : sums) chain[0] = chain[1] = all(0);
+        const float* x = row + index * format.block;
+        for (Index word = 0; word < format.block / run; ++word, x += run) {
+          for_each_code<Bits, How>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
+            if (ScalesFirst) weights = hn::Mul(weights, block.scales[v]);
+            sums[place % chains][v] = hn::MulAdd(all(x[place]), weights, sums[place % chains][v]);
+          });
+        }
+        for (int v = 0; v < tile_vectors; ++v) {
+          float* const total = totals + column + v * lanes;
+          store(hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), ScalesFirst ? all(1) : block.scales[v], load(total)),
+                total);
+        }
+      });
 }
 
 // Scaling a block's sum is faster than scaling its weights, but that sum may overflow where the result does not.
-HWY_FLATTEN void multiply_real_row(const BlockFormat& format, const std::byte* packed, const float* row, float* to) {
-  if (!multiply_row<false>(format, packed, row, to)) multiply_row<true>(format, packed, row, to);
+void multiply_by_real_row(const BlockFormat& format, const std::byte* packed, Index panels, const float* row,
+                          float* sums) {
+  with_format(format, [&]<int Bits, Decoding How>() HWY_ATTR {
+    multiply_reals<Bits, How, false>(format, packed, panels, row, sums);
+    auto is_finite = hn::IsFinite(load(sums));
+    for (Index i = lanes; i < panels * panel; i += lanes) is_finite = hn::And(is_finite, hn::IsFinite(load(sums + i)));
+    if (hn::AllTrue(floats, is_finite)) return;
+    multiply_reals<Bits, How == Decoding::table ? How : Decoding::converted, true>(format, packed, panels, row, sums);
+  });
+}
+
+// How codes are multiplied, so that no sum can saturate.
+enum class Method {
+  dots,        // Four bytes by four, into 32 bits.
+  short_sums,  // Two bytes by two, into 16 bits, which hold a chunk's sum of codes of up to 4 bits.
+  widened,     // Two 16-bit numbers by two, into 32 bits.
+};
+
+// `Count` neighbouring codes of a block, which are summed as integers. A step takes 32 bits of a row.
+template <int Bits, int Count>
+struct Chunk {
+  static constexpr Method method = HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_NEON_BF16 ? Method::dots
+                                   : has_fast_short_sums && Bits <= 4                       ? Method::short_sums
+                                                                                            : Method::widened;
+  static constexpr bool is_wide = method == Method::widened;
+  static constexpr int bits = Bits;
+  static constexpr int depth = Count;
+  static constexpr int steps = Count / (is_wide ? 2 : 4);
+  static constexpr int packed_words = Count * Bits / 32 * panel;
+
+  struct Row {
+    std::conditional_t<is_wide, std::int16_t, std::int8_t> codes[Count];  // If wide, each four go 0, 2, 1, 3.
+    float scale;
+    float offset;  // Minus the codes' sum, times the scale, and times the weights' zero point if that is uniform.
+  };
+
+  // One vector's columns, for one step.
+  static HWY_INLINE hn::Vec<Words> weights(const std::uint32_t* codes, int step) {
+    const int four = is_wide ? step / 2 : step;
+    const int shift = four * Bits % 8 + (is_wide ? step % 2 * 8 : 0);
+    const auto shifted = hn::ShiftRightSame(
+        hn::BitCast(hn::RebindToUnsigned<Shorts>(), hn::LoadU(words, codes + four * Bits / 8 * panel)), shift);
+    if (Bits == 8 && (!is_wide || shift == 8)) return hn::BitCast(words, shifted);
+    return hn::And(hn::BitCast(words, shifted), hn::Set(words, ((1U << Bits) - 1) * (is_wide ? 0x10001 : 0x1010101)));
+  }
+
+  static HWY_INLINE void add(Sums& sum, hn::Vec<Words> weights, const Row& row, int step) {
+    const auto x = repeated_step(row.codes + step * (Count / steps));
+    if constexpr (method == Method::dots) {
+      sum = hn::SumOfMulQuadAccumulate(integers, hn::BitCast(bytes, weights), hn::BitCast(signed_bytes, x),
+                                       step == 0 ? hn::Zero(integers) : sum);
+    } else if constexpr (method == Method::short_sums) {
+      const auto pairs = hn::SatWidenMulPairwiseAdd(shorts, hn::BitCast(bytes, weights), hn::BitCast(signed_bytes, x));
+      sum = hn::BitCast(integers, step == 0 ? pairs : hn::Add(hn::BitCast(shorts, sum), pairs));
+    } else {
+      const Sums pairs = hn::WidenMulPairwiseAdd(integers, hn::BitCast(shorts, weights), hn::BitCast(shorts, x));
+      sum = step == 0 ? pairs : hn::Add(sum, pairs);
+    }
+    settle(sum);
+  }
+
+  static HWY_INLINE Vector total(Sums sum) {
+    return hn::ConvertTo(floats, method == Method::short_sums ? total_of_pairs(hn::BitCast(shorts, sum)) : sum);
+  }
+};
+
+// Returns work<Chunk>().
+template <class Work>
+HWY_INLINE auto with_chunk(const BlockFormat& format, const Work& work) {
+  const auto with_bits = [&]<int Bits>() HWY_ATTR {
+    return format.block == 16 ? work.template operator()<Chunk<Bits, 16>>()
+                              : work.template operator()<Chunk<Bits, 32>>();
+  };
+  if (format.bits == 2) return work.template operator()<Chunk<2, 16>>();
+  return format.bits == 4 ? with_bits.template operator()<4>() : with_bits.template operator()<8>();
+}
+
+Index rounded_row_bytes(const BlockFormat& format) {
+  return with_chunk(
+      format, [&]<class C>() { return format.blocks * format.block / C::depth * Index{sizeof(typename C::Row)}; });
+}
+
+// A block with NaN or infinity gets a scale that spoils its whole row. `at` loads from the block.
+template <class C, class Load>
+HWY_INLINE void round_block(const Load& at, Index block, float zero, typename C::Row*& to, Index rows) {
+  Sums magnitudes = hn::Zero(integers);  // The bits of reals have their order, with NaN last.
+  for (Index first = 0; first < block; first += C::depth) {
+    for (Index i = 0; i < C::depth; i += lanes)
+      magnitudes = hn::Max(magnitudes, hn::BitCast(integers, hn::Abs(at(first + i))));
+  }
+  const float largest = hn::GetLane(hn::BitCast(floats, hn::MaxOfLanes(integers, magnitudes)));
+  const Vector factor = all(largest > 0x1p-120F ? 127 / largest : 0);
+  const float scale = std::isfinite(largest) ? largest / 127 : NAN;
+  const hn::Rebind<std::remove_extent_t<decltype(to->codes)>, Floats> narrow;
+  for (Index first = 0; first < block; first += C::depth, to += rows) {
+    Sums sum = hn::Zero(integers);
+    for (Index i = 0; i < C::depth; i += lanes) {
+      const Sums codes = hn::NearestInt(hn::Mul(at(first + i), factor));
+      sum = hn::Add(sum, codes);
+      hn::StoreU(hn::DemoteTo(narrow, C::is_wide ? hn::Per4LaneBlockShuffle<3, 1, 2, 0>(codes) : codes), narrow,
+                 to->codes + i);
+    }
+    to->scale = scale;
+    to->offset = -zero * static_cast<float>(hn::ReduceSum(integers, sum)) * scale;
+  }
+}
+
+HWY_FLATTEN void round_row(const BlockFormat& format, const float* row, Index depth, const RoundedRows& rows,
+                           Index index) {
+  const Index block = format.block;
+  const float zero = format.zeros == BlockFormat::Zeros::uniform ? format.zero : 1;
+  with_chunk(format, [&]<class C>() HWY_ATTR {
+    auto* to = reinterpret_cast<C::Row*>(rows.data) + index;
+    for (; depth >= block; depth -= block, row += block)
+      round_block<C>([&](Index i) HWY_ATTR { return load(row + i); }, block, zero, to, rows.count);
+    if (depth > 0)
+      round_block<C>([&](Index i) HWY_ATTR { return i < depth ? load(row + i, depth - i) : all(0); }, block, zero, to,
+                     rows.count);
+  });
+}
+
+// Adds one chunk's products to a panel's totals for some rows. weights(step, v) gives what Chunk::weights does.
+template <class C, bool HasZeros, int Rows, class Weights>
+HWY_INLINE void add_chunk_tile(const PackedBlock& block, const Weights& weights, const typename C::Row* rows,
+                               float* totals, Index stride) {
+  Sums sums[Rows][tile_vectors];
+  TANDEM_UNROLLED
+  for (int step = 0; step < C::steps; ++step) {
+    const hn::Vec<Words> own[] = {weights(step, 0), weights(step, 1)};
+    TANDEM_UNROLLED
+    for (int i = 0; i < Rows * tile_vectors; ++i)
+      C::add(sums[i / tile_vectors][i % tile_vectors], own[i % tile_vectors], rows[i / tile_vectors], step);
+  }
+  TANDEM_UNROLLED
+  for (int r = 0; r < Rows; ++r, totals += stride) {
+    const Vector scale = all(rows[r].scale);
+    const Vector offset = all(rows[r].offset);
+    TANDEM_UNROLLED
+    for (int v = 0; v < tile_vectors; ++v) {
+      const Vector sum = hn::MulAdd(C::total(sums[r][v]), scale, HasZeros ? hn::Mul(offset, block.zeros[v]) : offset);
+      store(hn::MulAdd(sum, block.scales[v], load(totals + v * lanes)), totals + v * lanes);
+    }
+  }
+}
+
+// A chunk of weights is unpacked once for all rows, or as it is needed if there is one row.
+template <class C, bool HasZeros, bool IsLone>
+HWY_NOINLINE HWY_FLATTEN void multiply_chunks(BlockFormat format, const std::byte* packed, Index panels,
+                                              const RoundedRows a, float* totals) {
+  format.bits = C::bits;
+  if (!HasZeros) format.zeros = BlockFormat::Zeros::uniform;
+  const Index count = IsLone ? 1 : a.count;
+  const Index stride = panels * panel;
+  std::fill_n(totals, count * stride, 0);
+  for_each_part(format, packed, panels, C::depth, [&](const PackedBlock& block, Index chunk, Index column) HWY_ATTR {
+    TANDEM_UNROLLED
+    for (int line = 0; line <= C::packed_words / 16; ++line)
+      __builtin_prefetch(block.codes + bytes_ahead / 4 + line * 16);
+    const auto* const rows = reinterpret_cast<const C::Row*>(a.data) + chunk * count;
+    const auto unpack = [&](int step, int v) HWY_ATTR { return C::weights(block.codes + v * lanes, step); };
+    float* const to = totals + column;
+    if constexpr (IsLone) {
+      add_chunk_tile<C, HasZeros, 1>(block, unpack, rows, to, stride);
+    } else {
+      hn::Vec<Words> unpacked[C::steps * tile_vectors];
+      TANDEM_UNROLLED
+      for (int i = 0; i < C::steps * tile_vectors; ++i) unpacked[i] = unpack(i / tile_vectors, i % tile_vectors);
+      const auto ready = [&](int step, int v) HWY_ATTR { return unpacked[step * tile_vectors + v]; };
+      Index row = 0;
+      for (; row + tile_rows <= count; row += tile_rows)
+        add_chunk_tile<C, HasZeros, tile_rows>(block, ready, rows + row, to + row * stride, stride);
+      for (; row < count; ++row) add_chunk_tile<C, HasZeros, 1>(block, ready, rows + row, to + row * stride, stride);
+    }
+  });
+}
+
+void multiply_by_rounded_rows(const BlockFormat& format, const std::byte* packed, Index panels, const RoundedRows& rows,
+                              float* sums) {
+  with_chunk(format, [&]<class C>() HWY_ATTR {
+    const bool is_lone = rows.count == 1;
+    const auto multiply = format.zeros == BlockFormat::Zeros::uniform
+                              ? is_lone ? multiply_chunks<C, false, true> : multiply_chunks<C, false, false>
+                          : is_lone ? multiply_chunks<C, true, true>
+                                    : multiply_chunks<C, true, false>;
+    multiply(format, packed, panels, rows, sums);
+  });
+}
+
+void multiply_real_row(const BlockFormat& format, const std::byte* packed, const float* row, float* to) {
+  multiply_by_real_row(format, packed, 1, row, to);
 }
 
 // A block with NaN or infinity gets a scale that spoils its whole row.

@@ -217,19 +217,25 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
 constexpr int row_panels = 4;
 
 // The row times `row_panels` whole panels, of which `first` is the first.
+template <class Weight>
 HWY_NOINLINE HWY_FLATTEN void multiply_row(Panel first, Index row, Index depth) {
   Vector sums[row_panels][1][tile_vectors];
   TANDEM_UNROLLED
   for (int i = 0; i < row_panels * tile_vectors; ++i) sums[i / tile_vectors][0][i % tile_vectors] = all(0);
-  const float* b = first.b;
+  Index at = 0;
   for (const Strip& strip : first.a) {
     for (const float x : std::span(strip.data + row * strip.stride, strip.depth)) {
       TANDEM_UNROLLED
       for (int i = 0; i < row_panels * tile_vectors; ++i) {
         Vector& sum = sums[i / tile_vectors][0][i % tile_vectors];
-        sum = hn::MulAdd(all(x), load(b + i / tile_vectors * panel * depth + i % tile_vectors * lanes), sum);
+        const Index own = at + i / tile_vectors * panel * depth + i % tile_vectors * lanes;
+        if constexpr (std::is_same_v<Weight, float>) {
+          sum = hn::MulAdd(all(x), load(first.b + own), sum);
+        } else {
+          sum = hn::MulAdd(all(x), load_widened<Weight>(first.halves + own), sum);
+        }
       }
-      b += panel;
+      at += panel;
     }
   }
   TANDEM_UNROLLED
@@ -305,6 +311,9 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
   const bool widens = product.b_type != DType::float32;
   const auto widen =
       product.b_type == DType::float16 ? widen_for_tiles<hwy::float16_t> : widen_for_tiles<hwy::bfloat16_t>;
+  const auto multiply_lone_row = !widens                            ? multiply_row<float>
+                                 : product.b_type == DType::float16 ? multiply_row<hwy::float16_t>
+                                                                    : multiply_row<hwy::bfloat16_t>;
   alignas(64) float widened[most_block_depth * panel];
   const Index element = widens ? sizeof(std::uint16_t) : sizeof(float);
   const auto* const b = static_cast<const std::byte*>(product.b);
@@ -335,8 +344,8 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
       work.addend = addend != nullptr ? addend + column : nullptr;
       work.ahead = reinterpret_cast<std::uintptr_t>(
           column + panel < product.end_column ? weights + panel * depth * element : next_block);
-      if (!widens && tiles.end - tiles.first == 1 && column + row_panels * panel <= product.end_column) {
-        multiply_row(work, tiles.first, depth);
+      if (tiles.end - tiles.first == 1 && column + row_panels * panel <= product.end_column) {
+        multiply_lone_row(work, tiles.first, depth);
         work.columns = row_panels * panel;
       } else {
         const auto& functions = tiles_for(work.columns);
@@ -344,9 +353,12 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
         if (tiles.first_low > row) functions[tiles.height](work, row, tiles.first_low);
         functions[tiles.height - 1](work, std::max(row, tiles.first_low), tiles.end);
       }
-      if (!last || clamp.other == nullptr) continue;
-      activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
-                    work.columns);
+      if (last && clamp.other != nullptr) {
+        activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
+                      work.columns);
+      }
+      for (Index row = tiles.first; last && finish.factor != nullptr && row < tiles.end; ++row)
+        scale_row(work.c + row * work.c_stride, finish.factor + row * work.c_stride + column, work.columns);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 // Those of routines.cpp, and the two that add dot products of bytes to them.
@@ -45,6 +46,10 @@ constexpr QuantizedRoutines routines{.panel = panel,
                                      .sum_of_codes = sum_of_codes,
                                      .widen_range = widen_range,
                                      .quantize = quantize,
+                                     .rounded_row_bytes = rounded_row_bytes,
+                                     .round_row = round_row,
+                                     .multiply_by_rounded_rows = multiply_by_rounded_rows,
+                                     .multiply_by_real_row = multiply_by_real_row,
                                      .dequantize_panel = dequantize_panel,
                                      .multiply_real_row = multiply_real_row,
                                      .multiply_block_rows = multiply_block_rows,

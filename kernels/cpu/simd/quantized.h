@@ -98,6 +98,12 @@ struct BlockRows {
   float* sums;  // Of a block's codes, times its scale.
 };
 
+// Rows of activations, rounded to 8 bits in the blocks of one BlockFormat, and interleaved.
+struct RoundedRows {
+  std::byte* data;  // Aligned to 4 bytes.
+  Index count;
+};
+
 struct QuantizedRoutines {
   Index panel;  // The columns that are multiplied at once.
 
@@ -121,6 +127,15 @@ struct QuantizedRoutines {
   // Widens the bounds to hold the reals. NaN makes the upper one NaN.
   void (*widen_range)(const float* reals, Index count, float& low, float& high);
   void (*quantize)(const float* reals, Index count, float scale, const CodeRounding&, std::uint8_t* codes);
+
+  // For blocks of 16 or more codes of up to 8 bits, which stand for themselves. The row has `depth` reals.
+  Index (*rounded_row_bytes)(const BlockFormat&);
+  void (*round_row)(const BlockFormat&, const float* row, Index depth, const RoundedRows&, Index index);
+  // These take neighbouring panels, and give for each row the sums of all their columns. A real row has whole blocks.
+  void (*multiply_by_rounded_rows)(const BlockFormat&, const std::byte* packed, Index panels, const RoundedRows&,
+                                   float* sums);
+  void (*multiply_by_real_row)(const BlockFormat&, const std::byte* packed, Index panels, const float* row,
+                               float* sums);
 
   // These take one packed panel. The first writes `depth` rows of it from `first`, each of `width` reals. The others
   // give a panel of reals for each row, and their rows have whole blocks.

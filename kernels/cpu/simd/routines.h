@@ -18,12 +18,14 @@ namespace tandem::cpu::simd {
 constexpr Index divide_up(Index count, Index unit) { return (count + unit - 1) / unit; }
 constexpr Index round_up(Index count, Index unit) { return divide_up(count, unit) * unit; }
 
-// result = activation(sum + bias + residual), where each may be null. The residual may be the result's own memory.
+// result = activation(sum + bias + residual) * factor, where each may be null. The residual may be the result's own
+// memory.
 struct Finish {
   const float* bias = nullptr;      // One for each column.
   const float* residual = nullptr;  // Indexed as the result is, but for its row stride.
   Index residual_stride = 0;
   const Activation* activation = nullptr;
+  const float* factor = nullptr;  // Indexed as the result is. Only `multiply` and `finish` apply it.
 };
 
 // A matrix of weights before it is packed.
@@ -173,6 +175,8 @@ struct Routines {
   // The least sum of the squares of any one of four pixels.
   float (*least_energy)(const std::array<const float*, 4>& pixels, Index channels);
 
+  void (*finish)(const Finish&, const float* sums, Index sums_stride, float* result, Index stride, Index rows,
+                 Index length);
   void (*activate)(const Activation&, float* first, Index stride, Index rows, Index length);
 
   // Each of these takes rows of `length` that lie end to end, and may work in place.

@@ -38,20 +38,28 @@ inline int threads_for(double work, Index pieces, int threads) {
   return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, std::min<double>(threads, pieces)));
 }
 
+// Into how many pieces each part is cut, for in_parallel_pieces.
+inline int pieces_for(double work, int parts) {
+  constexpr double least_piece_work = 1 << 20;
+  constexpr double most_pieces = 8;
+  return parts == 1 ? 1 : static_cast<int>(std::clamp(work / parts / least_piece_work, 1.0, most_pieces));
+}
+
 // Calls work(part, piece) for each piece of each part. A thread that has finished its own part helps with the others',
 // since cores that are shared with other work run at unequal speeds.
 template <class Work>
 void in_parallel_pieces(int parts, int pieces, const Work& work) {
   constexpr int most_helping = 16;
+  if (pieces == 1 || parts > most_helping) {
+    return parallel_for(parts, [pieces, &work](int part) {
+      for (int piece = 0; piece < pieces; ++piece) work(part, piece);
+    });
+  }
   struct alignas(64) Counter {
     std::atomic<int> taken = 0;
   };
   std::array<Counter, most_helping> counters;
   parallel_for(parts, [&](int own) {
-    if (parts > most_helping) {
-      for (int piece = 0; piece < pieces; ++piece) work(own, piece);
-      return;
-    }
     for (int offset = 0; offset < parts; ++offset) {
       const int part = (own + offset) % parts;
       for (int piece = counters[part].taken++; piece < pieces; piece = counters[part].taken++) work(part, piece);

@@ -100,13 +100,13 @@ Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const C
                      });
 }
 
-std::optional<Epilogue> own_epilogue(const Group& group) {
+std::optional<Epilogue> own_epilogue(const Group& group, Factor factor) {
   const Call& head = group.front();
   if (head.outputs[0].dtype() != DType::float32 || !head.has_input(1) || !head.inputs[1].constant ||
       head.inputs[0].type.count() == 0) {
     return std::nullopt;
   }
-  std::optional<Epilogue> epilogue = match_epilogue(group);
+  std::optional<Epilogue> epilogue = match_epilogue(group, factor);
   return epilogue && !epilogue->bias && epilogue->residual_scale == 1 ? epilogue : std::nullopt;
 }
 
@@ -114,6 +114,7 @@ EpilogueOperands::EpilogueOperands(KernelChoice& choice, const Epilogue& epilogu
                                    bool may_overwrite)
     : activation_(epilogue.activation) {
   if (epilogue.affine.shifts()) bias_ = add_operand(choice, epilogue.affine.bias());
+  if (epilogue.factor) factor_ = add_read(choice, epilogue.factor, strides);
   if (epilogue.residual) residual_ = add_read(choice, epilogue.residual, strides, may_overwrite);
 }
 

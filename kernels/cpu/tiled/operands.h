@@ -50,26 +50,27 @@ Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffi
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);
 
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.
-std::optional<Epilogue> own_epilogue(const Group& group);
+std::optional<Epilogue> own_epilogue(const Group& group, Factor factor = Factor::refused);
 
 // An epilogue's operands.
 class EpilogueOperands {
  public:
   EpilogueOperands() = default;
 
-  // The residual is read with the output's strides. Add it last: it is overwritten only if it is not read otherwise.
+  // They are read with the output's strides. Add them last: the residual is overwritten only if nothing else reads it.
   EpilogueOperands(KernelChoice& choice, const Epilogue& epilogue, const Strides& strides, bool may_overwrite);
 
   // For the part of the output that starts `offset` elements in.
   simd::Finish at(Addresses addresses, Index offset, Index row_stride) const {
-    const float* residual = floats_at(addresses, residual_);
-    return {floats_at(addresses, bias_), residual != nullptr ? residual + offset : nullptr, row_stride,
-            activation_ ? &*activation_ : nullptr};
+    const auto part_of = [&](Slot slot) { return slot == no_slot ? nullptr : floats_at(addresses, slot) + offset; };
+    return {floats_at(addresses, bias_), part_of(residual_), row_stride, activation_ ? &*activation_ : nullptr,
+            part_of(factor_)};
   }
 
  private:
   Slot bias_ = no_slot;
   Slot residual_ = no_slot;
+  Slot factor_ = no_slot;
   std::optional<Activation> activation_;
 };
 

@@ -10,10 +10,6 @@ namespace {
 // With fewer rows than this, fetching the weights takes as long as multiplying by them.
 constexpr Index least_product_rows = 48;
 
-// A part is cut into pieces that other threads may take, along its rows if each piece then has enough of them.
-constexpr double least_piece_work = 1 << 20;
-constexpr double most_pieces = 8;
-
 // Dense rows times constant weights.
 struct RowsByWeights {
   ConcatInput joined;
@@ -23,7 +19,9 @@ struct RowsByWeights {
 
 std::optional<RowsByWeights> as_product(const Group& group, const simd::Routines& routines) {
   std::optional<ConcatInput> joined = split_concat(group);
-  std::optional<Epilogue> epilogue = joined ? own_epilogue(joined->rest) : std::nullopt;
+  if (!joined) return std::nullopt;
+  std::optional<Epilogue> epilogue =
+      own_epilogue(joined->rest, joined->rest.front().is("Conv") ? Factor::refused : Factor::taken);
   if (!epilogue) return std::nullopt;
   RowsByWeights form{std::move(*joined), std::move(*epilogue)};
   const Call& call = form.joined.rest.front();
@@ -45,7 +43,7 @@ std::optional<RowsByWeights> as_product(const Group& group, const simd::Routines
 }  // namespace
 
 bool fuses_product(const Group& group, const Tuning& tuning) {
-  return group.front().is("Concat") && as_product(group, *tuning.routines);
+  return (group.front().is("Concat") || group.back().is("Mul")) && as_product(group, *tuning.routines);
 }
 
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning) {
@@ -73,8 +71,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
-  const int pieces =
-      grid.parts() == 1 ? 1 : static_cast<int>(std::clamp(work / grid.parts() / least_piece_work, 1.0, most_pieces));
+  const int pieces = pieces_for(work, grid.parts());
   const bool by_rows = grid.rows(0).size() >= pieces * least_product_rows;
   choice.kernel = stateless([=, &routines](Addresses addresses) {
     in_parallel_pieces(grid.parts(), pieces, [&](int part, int piece) {

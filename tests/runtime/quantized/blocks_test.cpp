@@ -28,12 +28,12 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
     const std::int64_t bits = draw.one_of({2, 4, 4, 8});
     const std::int64_t block = draw.one_of({16, 32, 128});
     const std::int64_t depth = draw.one_of({5, 64, 100, 530});
-    const std::int64_t columns = draw.one_of({3, 16, 25, 70});
+    const std::int64_t columns = draw.one_of({3, 16, 25, 70, 150});
     const std::int64_t level = draw.one_of({0, 3, 4});
     const std::int64_t blocks = (depth + block - 1) / block;
     const std::int64_t zero_bytes = (blocks * bits + 7) / 8;
     const int zero_kind = draw.between(0, 2);
-    const Tensor x = random_floats({draw.one_of({1, 2, 5, depth < 200 ? 70 : 9}), depth}, draw.random);
+    const Tensor x = random_floats({draw.one_of({1, 1, 2, 7, depth < 200 ? 70 : 9}), depth}, draw.random);
     const Tensor codes = draw.codes(DType::uint8, {columns, blocks, block * bits / 8});
     const Tensor scales = random_floats({columns * blocks}, draw.random);
     const Tensor zeros = zero_kind == 1 ? draw.codes(DType::uint8, {columns, zero_bytes})
@@ -71,6 +71,83 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
     for (const auto& [output, kernels] : run_everywhere(model, {x}, draw.between(1, 3))) {
       CHECK(kernels.at(0).starts_with("quantized:blocks"));
       CHECK(error_between(output, expected) <= 1e-5);
+    }
+  }
+}
+
+TEST_CASE("the largest codes times the largest activations do not saturate", "[quantized]") {
+  const std::int64_t bits = GENERATE(2, 4, 8);
+  const std::int64_t rows = GENERATE(1, 5);
+  constexpr std::int64_t depth = 256;
+  const Tensor x = Tensor::of({rows, depth}, std::vector<float>(rows * depth, -127));
+  const GraphBuilder model{
+      .inputs = {input_like("x", x)},
+      .constants = {{"b", Tensor::of({1, 1, depth * bits / 8}, std::vector<std::uint8_t>(depth * bits / 8, 0xff))},
+                    {"s", Tensor::of<float>({1}, {1})}},
+      .nodes = {{"y",
+                 "com.microsoft.MatMulNBits",
+                 {"x", "b", "s"},
+                 {{"K", depth}, {"N", 1}, {"bits", bits}, {"block_size", depth}, {"accuracy_level", 4}}}},
+      .outputs = {"y"}};
+  const auto sum = static_cast<float>(-127 * depth * ((1 << (bits - 1)) - 1));
+  for (const Outcome& outcome : run_everywhere(model, {x}, 1))
+    CHECK(floats_of(outcome.output) == std::vector<float>(rows, sum));
+}
+
+TEST_CASE("a gated pair with a residual is two kernels", "[quantized]") {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    Draw draw(seed);
+    constexpr std::int64_t depth = 544;
+    const std::int64_t columns = draw.one_of({21, 300});
+    const std::int64_t rows = draw.one_of({1, 2, columns < 100 ? 67 : 5});
+    const int kind = static_cast<int>(seed % 3);  // Level 0, level 4, or float32.
+
+    // Whole numbers up to 127 in each block, and so no rounding at level 4.
+    std::vector<float> reals(rows * depth);
+    for (std::size_t i = 0; i < reals.size(); ++i)
+      reals[i] = static_cast<float>(i % 32 == 0 ? 127 : draw.between(-127, 127)) / 128;
+    const Tensor x = Tensor::of({rows, depth}, reals);
+    const Tensor residual = random_floats({rows, columns}, draw.random);
+    GraphBuilder model{
+        .inputs = {input_like("x", x), input_like("r", residual)},
+        .constants = {{"s", Tensor::of({columns * depth / 32}, std::vector<float>(columns * depth / 32, 0x1p-9F))}},
+        .outputs = {"y"}};
+    const auto add_product = [&](const std::string& name) {
+      const Tensor codes = draw.codes(DType::uint8, {columns, depth / 32, 32});
+      const std::vector<double> numbers = numbers_in(codes);
+      std::vector<double> weights(depth * columns);
+      for (std::int64_t i = 0; i < depth * columns; ++i)
+        weights[i] = (numbers[i % columns * depth + i / columns] - 128) * 0x1p-9;
+      const Tensor matrix = Tensor::of({depth, columns}, std::vector<float>(weights.begin(), weights.end()));
+      model.constants.push_back({name + "_w", kind < 2 ? codes : matrix});
+      if (kind == 2) {
+        model.nodes.push_back({name, "MatMul", {"x", name + "_w"}});
+      } else {
+        model.nodes.push_back(
+            {name,
+             "com.microsoft.MatMulNBits",
+             {"x", name + "_w", "s"},
+             {{"K", depth}, {"N", columns}, {"bits", 8}, {"block_size", 32}, {"accuracy_level", 4 * kind}}});
+      }
+      return floats_of(product_of(x, weights, columns));
+    };
+    // The factor goes to whichever product comes last.
+    const bool is_up_first = draw.flip();
+    std::vector<float> expected = is_up_first ? add_product("up") : std::vector<float>();
+    const std::vector<float> gates = add_product("gate");
+    model.nodes.insert(
+        model.nodes.end(),
+        {{"sum", "Add", {"r", "gate"}}, {"share", "Sigmoid", {"sum"}}, {"swish", "Mul", {"sum", "share"}}});
+    if (!is_up_first) expected = add_product("up");
+    model.nodes.push_back({"y", "Mul", {"swish", "up"}});
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const float sum = gates[i] + residual.values<const float>()[i];
+      expected[i] *= sum / (1 + std::exp(-sum));
+    }
+    for (const auto& [output, kernels] : run_everywhere(model, {x, residual}, draw.between(1, 3))) {
+      CHECK(kernels.size() == 2);
+      CHECK(error_between(output, Tensor::of({rows, columns}, expected)) <= 1e-5);
     }
   }
 }
