@@ -4,6 +4,7 @@
 
 #include "base/minifloat.h"
 #include "base/narrow_types.h"
+#include "base/reals.h"
 #include "base/text.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/quantized/blocks.h"
@@ -43,6 +44,7 @@ std::optional<BlockWeights> describe(const Call& call, std::array<std::size_t, 3
   format.blocks = simd::divide_up(weights.depth, block);
   format.block = simd::round_up(block, format.codes_per_word());
   format.zero = static_cast<float>(bits > 0 ? 1 << (bits - 1) : bias_of(dtype));
+  if (is_16_bit_real(call.inputs[inputs[1]].dtype())) format.scales = call.inputs[inputs[1]].dtype();
   if (is_minifloat(dtype)) format.values = values_of(dtype);
   if (call.has_input(inputs[2]))
     format.zeros = size_of(call.inputs[inputs[2]].dtype()) == 1 ? BlockFormat::Zeros::bytes : BlockFormat::Zeros::reals;
@@ -67,12 +69,11 @@ class BlockPacker {
     const std::byte* whole_words = has_whole_words() ? sources_[0].data() + column * column_length_ : nullptr;
     const std::vector<std::uint16_t> codes = has_whole_words() ? std::vector<std::uint16_t>() : codes_of(column);
     for (Index block = 0; block < format_.blocks; ++block, packed += format_.block_bytes(panel)) {
-      reinterpret_cast<float*>(packed)[lane] = parameter(1, column, block);
-      if (format_.zeros == BlockFormat::Zeros::bytes)
-        packed[4 * panel + lane] = static_cast<std::byte>(zero(column, block));
-      if (format_.zeros == BlockFormat::Zeros::reals)
-        reinterpret_cast<float*>(packed)[panel + lane] = zero(column, block);
-      auto* const words = reinterpret_cast<std::uint32_t*>(packed + panel * (4 + format_.zero_bytes())) + lane;
+      portable::store(format_.scales, packed, lane, parameter(1, column, block));
+      std::byte* const zeros = packed + panel * format_.scale_bytes();
+      if (format_.zeros == BlockFormat::Zeros::bytes) zeros[lane] = static_cast<std::byte>(zero(column, block));
+      if (format_.zeros == BlockFormat::Zeros::reals) reinterpret_cast<float*>(zeros)[lane] = zero(column, block);
+      auto* const words = reinterpret_cast<std::uint32_t*>(zeros + panel * format_.zero_bytes()) + lane;
       for (Index word = 0; word < block_words; ++word) {
         const Index index = block * block_words + word;
         words[word * panel] =
@@ -214,15 +215,16 @@ void BlockWeights::dequantize_column(const std::byte* packed, Index panel, Index
   const Index run = format.codes_per_word();
   packed += column / panel * panel_bytes(panel);
   for (Index first = 0; first < depth; first += format.block, packed += format.block_bytes(panel)) {
-    const auto* const reals = reinterpret_cast<const float*>(packed);
+    const auto scale = portable::load<float>(format.scales, packed, lane);
+    const std::byte* const zeros = packed + panel * format.scale_bytes();
     const float zero = format.zeros == BlockFormat::Zeros::uniform ? format.zero
-                       : format.zeros == BlockFormat::Zeros::bytes ? static_cast<float>(packed[4 * panel + lane])
-                                                                   : reals[panel + lane];
-    const auto* word = reinterpret_cast<const std::uint32_t*>(packed + panel * (4 + format.zero_bytes())) + lane;
+                       : format.zeros == BlockFormat::Zeros::bytes ? static_cast<float>(zeros[lane])
+                                                                   : reinterpret_cast<const float*>(zeros)[lane];
+    const auto* word = reinterpret_cast<const std::uint32_t*>(zeros + panel * format.zero_bytes()) + lane;
     for (Index k = first, end = std::min(depth, first + format.block); k < end; word += panel) {
       for (int place = 0; place < run && k < end; ++place) {
         const std::uint32_t code = *word >> BlockFormat::shift_of(format.bits, place) & ((1U << format.bits) - 1);
-        to[k++] = (static_cast<float>(code) - zero) * reals[lane];
+        to[k++] = (static_cast<float>(code) - zero) * scale;
       }
     }
   }

@@ -9,15 +9,20 @@ constexpr Index bytes_ahead = 1024;
 // One block of a packed panel.
 struct PackedBlock {
   PackedBlock(const BlockFormat& format, const std::byte* packed)
-      : codes(reinterpret_cast<const std::uint32_t*>(packed + panel * (4 + format.zero_bytes()))) {
-    const auto* const reals = reinterpret_cast<const float*>(packed);
+      : codes(reinterpret_cast<const std::uint32_t*>(packed + panel * (format.scale_bytes() + format.zero_bytes()))) {
+    const std::byte* const zero_points = packed + panel * format.scale_bytes();
     for (int v = 0; v < tile_vectors; ++v) {
-      scales[v] = load(reals + v * lanes);
+      const auto* const halves = reinterpret_cast<const std::uint16_t*>(packed) + v * lanes;
+      scales[v] = format.scales == DType::float32   ? load(reinterpret_cast<const float*>(packed) + v * lanes)
+                  : format.scales == DType::float16 ? load_widened<hwy::float16_t>(halves)
+                                                    : load_widened<hwy::bfloat16_t>(halves);
       if (format.zeros == BlockFormat::Zeros::bytes) {
-        const auto* const small = reinterpret_cast<const std::uint8_t*>(reals + panel) + v * lanes;
+        const auto* const small = reinterpret_cast<const std::uint8_t*>(zero_points) + v * lanes;
         zeros[v] = hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), small)));
       } else {
-        zeros[v] = format.zeros == BlockFormat::Zeros::reals ? load(reals + panel + v * lanes) : all(format.zero);
+        zeros[v] = format.zeros == BlockFormat::Zeros::reals
+                       ? load(reinterpret_cast<const float*>(zero_points) + v * lanes)
+                       : all(format.zero);
       }
     }
   }
@@ -167,6 +172,11 @@ enum class Method {
   widened,     // Two 16-bit numbers by two, into 32 bits.
 };
 
+// The commonest weights have loops of their own.
+bool is_plain(const BlockFormat& format) {
+  return format.zeros == BlockFormat::Zeros::uniform && format.scales == DType::float32;
+}
+
 // `Count` neighbouring codes of a block, which are summed as integers. A step takes 32 bits of a row.
 template <int Bits, int Count>
 struct Chunk {
@@ -182,7 +192,7 @@ struct Chunk {
   struct Row {
     std::conditional_t<is_wide, std::int16_t, std::int8_t> codes[Count];  // If wide, each four go 0, 2, 1, 3.
     float scale;
-    float offset;  // Minus the codes' sum, times the scale, and times the weights' zero point if that is uniform.
+    float offset;  // Minus the codes' sum, times the scale, and times the weights' zero point if they are plain.
   };
 
   // One vector's columns, for one step.
@@ -259,7 +269,7 @@ HWY_INLINE void round_block(const Load& at, Index block, float zero, typename C:
 HWY_FLATTEN void round_row(const BlockFormat& format, const float* row, Index depth, const RoundedRows& rows,
                            Index index) {
   const Index block = format.block;
-  const float zero = format.zeros == BlockFormat::Zeros::uniform ? format.zero : 1;
+  const float zero = is_plain(format) ? format.zero : 1;
   with_chunk(format, [&]<class C>() HWY_ATTR {
     auto* to = reinterpret_cast<C::Row*>(rows.data) + index;
     for (; depth >= block; depth -= block, row += block)
@@ -271,7 +281,7 @@ HWY_FLATTEN void round_row(const BlockFormat& format, const float* row, Index de
 }
 
 // Adds one chunk's products to a panel's totals for some rows. weights(step, v) gives what Chunk::weights does.
-template <class C, bool HasZeros, int Rows, class Weights>
+template <class C, bool IsPlain, int Rows, class Weights>
 HWY_INLINE void add_chunk_tile(const PackedBlock& block, const Weights& weights, const typename C::Row* rows,
                                float* totals, Index stride) {
   Sums sums[Rows][tile_vectors];
@@ -288,53 +298,59 @@ HWY_INLINE void add_chunk_tile(const PackedBlock& block, const Weights& weights,
     const Vector offset = all(rows[r].offset);
     TANDEM_UNROLLED
     for (int v = 0; v < tile_vectors; ++v) {
-      const Vector sum = hn::MulAdd(C::total(sums[r][v]), scale, HasZeros ? hn::Mul(offset, block.zeros[v]) : offset);
+      const Vector sum = hn::MulAdd(C::total(sums[r][v]), scale, IsPlain ? offset : hn::Mul(offset, block.zeros[v]));
       store(hn::MulAdd(sum, block.scales[v], load(totals + v * lanes)), totals + v * lanes);
     }
   }
 }
 
-// A chunk of weights is unpacked once for all rows, or as it is needed if there is one row.
-template <class C, bool HasZeros, bool IsLone>
+// Takes `Rows` rows at a time. Low tiles unpack the weights as they go, and whole ones share what is unpacked once.
+template <class C, bool IsPlain, int Rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_chunks(BlockFormat format, const std::byte* packed, Index panels,
                                               const RoundedRows a, float* totals) {
-  format.bits = C::bits;
-  if (!HasZeros) format.zeros = BlockFormat::Zeros::uniform;
-  const Index count = IsLone ? 1 : a.count;
+  format.bits = C::bits;  // Now the compiler knows these.
+  if (IsPlain) format.zeros = BlockFormat::Zeros::uniform;
+  if (IsPlain) format.scales = DType::float32;
+  const Index count = Rows == 1 ? 1 : a.count;
   const Index stride = panels * panel;
   std::fill_n(totals, count * stride, 0);
   for_each_part(format, packed, panels, C::depth, [&](const PackedBlock& block, Index chunk, Index column) HWY_ATTR {
     TANDEM_UNROLLED
     for (int line = 0; line <= C::packed_words / 16; ++line)
       __builtin_prefetch(block.codes + bytes_ahead / 4 + line * 16);
-    const auto* const rows = reinterpret_cast<const C::Row*>(a.data) + chunk * count;
+    const auto add_rows = [&](const auto& weights) HWY_ATTR {
+      const auto* rows = reinterpret_cast<const C::Row*>(a.data) + chunk * count;
+      const auto* const end = rows + count;
+      float* to = totals + column;
+      for (; end - rows >= Rows; rows += Rows, to += Rows * stride)
+        add_chunk_tile<C, IsPlain, Rows>(block, weights, rows, to, stride);
+      for (; Rows > 1 && rows != end; ++rows, to += stride)
+        add_chunk_tile<C, IsPlain, 1>(block, weights, rows, to, stride);
+    };
     const auto unpack = [&](int step, int v) HWY_ATTR { return C::weights(block.codes + v * lanes, step); };
-    float* const to = totals + column;
-    if constexpr (IsLone) {
-      add_chunk_tile<C, HasZeros, 1>(block, unpack, rows, to, stride);
+    if constexpr (Rows < tile_rows) {
+      add_rows(unpack);
     } else {
       hn::Vec<Words> unpacked[C::steps * tile_vectors];
       TANDEM_UNROLLED
       for (int i = 0; i < C::steps * tile_vectors; ++i) unpacked[i] = unpack(i / tile_vectors, i % tile_vectors);
-      const auto ready = [&](int step, int v) HWY_ATTR { return unpacked[step * tile_vectors + v]; };
-      Index row = 0;
-      for (; row + tile_rows <= count; row += tile_rows)
-        add_chunk_tile<C, HasZeros, tile_rows>(block, ready, rows + row, to + row * stride, stride);
-      for (; row < count; ++row) add_chunk_tile<C, HasZeros, 1>(block, ready, rows + row, to + row * stride, stride);
+      add_rows([&](int step, int v) HWY_ATTR { return unpacked[step * tile_vectors + v]; });
     }
   });
 }
 
+template <class C, bool IsPlain>
+auto chunk_product_for(Index rows) {
+  if (rows == 1) return multiply_chunks<C, IsPlain, 1>;
+  return rows < 2 * tile_rows ? multiply_chunks<C, IsPlain, 2> : multiply_chunks<C, IsPlain, tile_rows>;
+}
+
 void multiply_by_rounded_rows(const BlockFormat& format, const std::byte* packed, Index panels, const RoundedRows& rows,
                               float* sums) {
-  with_chunk(format, [&]<class C>() HWY_ATTR {
-    const bool is_lone = rows.count == 1;
-    const auto multiply = format.zeros == BlockFormat::Zeros::uniform
-                              ? is_lone ? multiply_chunks<C, false, true> : multiply_chunks<C, false, false>
-                          : is_lone ? multiply_chunks<C, true, true>
-                                    : multiply_chunks<C, true, false>;
-    multiply(format, packed, panels, rows, sums);
+  const auto multiply = with_chunk(format, [&]<class C>() {
+    return is_plain(format) ? chunk_product_for<C, true>(rows.count) : chunk_product_for<C, false>(rows.count);
   });
+  multiply(format, packed, panels, rows, sums);
 }
 
 void multiply_real_row(const BlockFormat& format, const std::byte* packed, const float* row, float* to) {
@@ -410,7 +426,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block_tile(const BlockFormat& given, cons
   for (Index index = 0; index < format.blocks; ++index, packed += format.block_bytes(panel)) {
     for (Index first = 0; first < format.block; first += Count) {
       Sums sums[Rows][tile_vectors];
-      const auto* const codes = reinterpret_cast<const std::uint32_t*>(packed + panel * (4 + format.zero_bytes()));
+      const auto* const codes =
+          reinterpret_cast<const std::uint32_t*>(packed + panel * (format.scale_bytes() + format.zero_bytes()));
       add_code_products<Bits, Rows, Count>(codes + first * Bits / 32 * panel, a.codes + index * format.block + first,
                                            stride, sums);
       const PackedBlock block(format, packed);

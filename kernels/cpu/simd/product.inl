@@ -104,21 +104,6 @@ void combine_panel(std::span<const Term> terms, Index depth, Index columns, Inde
   });
 }
 
-constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
-
-template <class Half>
-HWY_INLINE Vector load_widened(const std::uint16_t* from) {
-  // Where Highway has no instruction for float16, it reads infinity and NaN as numbers.
-  if constexpr (std::is_same_v<Half, hwy::float16_t> && !converts_float16) {
-    float widened[lanes];
-    for (Index i = 0; i < lanes; ++i) widened[i] = from_float16(from[i]);
-    return load(widened);
-  } else {
-    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Floats>(), from);
-    return hn::PromoteTo(floats, hn::BitCast(hn::Rebind<Half, Floats>(), bits));
-  }
-}
-
 // `count` is whole vectors.
 template <class Half>
 void widen_panel(const std::uint16_t* from, Index count, float* to) {

@@ -8,6 +8,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/half.h"
+
 // Those of routines.cpp, and the two that add dot products of bytes to them.
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3_DL | HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_BF16 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))

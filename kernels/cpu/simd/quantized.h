@@ -1,6 +1,8 @@
 // The innermost loops for quantised tensors. Every sum of integers is exact.
 #pragma once
 
+#include <tandem/tensor.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -77,13 +79,15 @@ struct BlockFormat {
   int bits = 4;     // 2, 4, 8 or 16.
   Index block = 0;  // A multiple of the codes in a word.
   Index blocks = 0;
+  DType scales = DType::float32;  // Or a 16-bit real.
   Zeros zeros = Zeros::uniform;
   float zero = 0;                 // If it is uniform.
   const float* values = nullptr;  // What each code stands for, or null if it stands for itself.
 
   Index codes_per_word() const { return 32 / bits; }
+  Index scale_bytes() const { return scales == DType::float32 ? 4 : 2; }
   Index zero_bytes() const { return zeros == Zeros::uniform ? 0 : zeros == Zeros::bytes ? 1 : 4; }
-  Index block_bytes(Index panel) const { return panel * (4 + zero_bytes() + block * bits / 8); }
+  Index block_bytes(Index panel) const { return panel * (scale_bytes() + zero_bytes() + block * bits / 8); }
 
   // Where the code at this place of a run starts in its word. Four neighbours have one byte each.
   static constexpr int shift_of(int bits, int place) {

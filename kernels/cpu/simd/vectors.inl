@@ -17,6 +17,21 @@ HWY_INLINE void store(Vector x, float* to, Index count) {
   count >= lanes ? store(x, to) : hn::StoreN(x, floats, to, count);
 }
 
+constexpr bool converts_float16 = (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64;
+
+template <class Half>
+HWY_INLINE Vector load_widened(const std::uint16_t* from) {
+  // Where Highway has no instruction for float16, it reads infinity and NaN as numbers.
+  if constexpr (std::is_same_v<Half, hwy::float16_t> && !converts_float16) {
+    float widened[lanes];
+    for (Index i = 0; i < lanes; ++i) widened[i] = from_float16(from[i]);
+    return load(widened);
+  } else {
+    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Floats>(), from);
+    return hn::PromoteTo(floats, hn::BitCast(hn::Rebind<Half, Floats>(), bits));
+  }
+}
+
 // These keep a NaN in `x`. Only x86's own instructions do so, and only for their second operand.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
 HWY_INLINE Vector at_least(Vector x, float low) { return hn::Max(all(low), x); }

@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
+#include "base/reals.h"
 #include "tests/runtime/quantized/support.h"
 
 namespace tandem::test {
@@ -22,7 +23,7 @@ Tensor product_of(const Tensor& x, const std::vector<double>& weights, std::int6
 }
 
 TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the file allows", "[quantized]") {
-  for (unsigned seed = 0; seed < std::stoul(setting("TANDEM_TEST_SEEDS", "60")); ++seed) {
+  for (unsigned seed = 0; seed < std::stoul(setting("TANDEM_TEST_SEEDS", "80")); ++seed) {
     CAPTURE(seed);
     Draw draw(seed);
     const std::int64_t bits = draw.one_of({2, 4, 4, 8});
@@ -33,24 +34,27 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
     const std::int64_t blocks = (depth + block - 1) / block;
     const std::int64_t zero_bytes = (blocks * bits + 7) / 8;
     const int zero_kind = draw.between(0, 2);
-    const Tensor x = random_floats({draw.one_of({1, 1, 2, 7, depth < 200 ? 70 : 9}), depth}, draw.random);
+    const DType dtype = draw.one_of({DType::float32, DType::float32, DType::float16, DType::bfloat16});
+    const auto narrow = [&](const Tensor& reals) { return convert_reals(reals, dtype); };
+    const Tensor x = narrow(random_floats({draw.one_of({1, 1, 2, 7, depth < 200 ? 70 : 9}), depth}, draw.random));
     const Tensor codes = draw.codes(DType::uint8, {columns, blocks, block * bits / 8});
-    const Tensor scales = random_floats({columns * blocks}, draw.random);
+    const Tensor scales = narrow(random_floats({columns * blocks}, draw.random));
     const Tensor zeros = zero_kind == 1 ? draw.codes(DType::uint8, {columns, zero_bytes})
-                                        : random_floats({columns, blocks}, draw.random, 0, 3);
+                                        : narrow(random_floats({columns, blocks}, draw.random, 0, 3));
     const GraphBuilder model{
         .inputs = {input_like("x", x)},
         .constants = {{"b", codes}, {"s", scales}, {"z", zeros}},
         .nodes = {{"y",
                    "com.microsoft.MatMulNBits",
                    {"x", "b", "s", zero_kind == 0 ? "" : "z"},
-                   {{"K", depth}, {"N", columns}, {"bits", bits}, {"block_size", block}, {"accuracy_level", level}}}},
-        .outputs = {"y"}};
+                   {{"K", depth}, {"N", columns}, {"bits", bits}, {"block_size", block}, {"accuracy_level", level}}},
+                  {"wide", "Cast", {"y"}, {{"to", static_cast<std::int64_t>(DType::float32)}}}},
+        .outputs = {"wide"}};
     const auto field = [&](const Tensor& bytes, std::int64_t first, std::int64_t index) {
       return static_cast<int>(bytes.data()[first + index * bits / 8]) >> (index * bits % 8) & ((1 << bits) - 1);
     };
-    const std::vector<double> factors = numbers_in(scales);
-    const std::vector<double> offsets = numbers_in(zeros);
+    const std::vector<double> factors = numbers_in(convert_reals(scales, DType::float32));
+    const std::vector<double> offsets = numbers_in(zero_kind == 1 ? zeros : convert_reals(zeros, DType::float32));
     std::vector<double> weights;
     for (std::int64_t i = 0; i < depth * columns; ++i) {
       const auto [k, n] = std::div(i, columns);
@@ -60,7 +64,7 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
       weights.push_back((field(codes, n * blocks * block * bits / 8, k) - zero) * factors[n * blocks + k / block]);
     }
     // At level 4, the activations are rounded to a 127th of the largest in their block.
-    const Tensor rounded = Tensor::of(x.shape(), floats_of(x));
+    const Tensor rounded = Tensor::of(x.shape(), floats_of(convert_reals(x, DType::float32)));
     for (std::int64_t i = 0; level == 4 && i < x.shape()[0] * blocks; ++i) {
       const std::span part = rounded.values<float>().subspan(i / blocks * depth + i % blocks * block,
                                                              std::min(block, depth - i % blocks * block));
@@ -69,7 +73,7 @@ TEST_CASE("MatMulNBits follows its definition, and uses 8 bits only where the fi
     }
     const Tensor expected = product_of(rounded, weights, columns);
     for (const auto& [output, kernels] : run_everywhere(model, {x}, draw.between(1, 3))) {
-      CHECK(kernels.at(0).starts_with("quantized:blocks"));
+      CHECK(std::ranges::count(kernels, level == 4 ? "quantized:blocks_in_8_bits" : "quantized:blocks") == 1);
       CHECK(error_between(output, expected) <= 1e-5);
     }
   }
