@@ -461,6 +461,34 @@ def transformers() -> Iterator[Row]:
     yield from rows("com.microsoft.SkipSimplifiedLayerNormalization", types, "", x, x, scale)
     angles = Random((512, 32), -1, 1, constant=True)
     yield from rows("com.microsoft.RotaryEmbedding", types, "", x, indices((4, 128), 512), angles, angles)
+    for op in ("Gelu", "QuickGelu", "FastGelu"):
+        yield from rows(f"com.microsoft.{op}", SINGLE, "", x)
+    yield from rows("com.microsoft.BiasGelu", SINGLE, "", x, scale)
+    op, q, past = "com.microsoft.MultiHeadAttention", Random((1, 256, 768), -1, 1), Random(HEADS, -1, 1)
+    yield from rows(op, SINGLE, "", q, q, q, num_heads=12)
+    yield from rows(op, SINGLE, "padded", q, q, q, weights(3 * 768), Given([200], "int32", False), num_heads=12)
+    cached = (*[Random((1, 1, 768), -1, 1)] * 3, None, None, None, past, past)
+    yield from rows(op, SINGLE, "one query", *cached, num_heads=12, unidirectional=1, outputs=3)
+
+
+def mixtures() -> Iterator[Row]:
+    experts, width, inner = 16, 512, 256
+    gated = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+
+    def layer(columns: int, depth: int, bits: int) -> tuple[Operand, ...]:
+        if bits == 32:
+            return Random((experts, columns, depth), -0.05, 0.05, constant=True), None
+        codes = Random((experts, columns, depth * bits // 8), 0, 256, "uint8", constant=True)
+        return codes, Random((experts, columns, depth // 32), 0, 0.1 / 2**bits, constant=True), None
+
+    for tokens in (1, 128):
+        for bits in (32, 4):
+            layers = (*layer(2 * inner, width, bits), *layer(width, inner, bits))
+            operands = (Random((tokens, width)), Random((tokens, experts)), *layers)
+            if bits == 32:
+                yield from rows("com.microsoft.MoE", SINGLE, f"{tokens} tokens", *operands, **gated)
+            else:
+                yield from rows("com.microsoft.QMoE", SINGLE, f"{tokens} tokens", *operands, block_size=32, **gated)
 
 
 def constant(_inputs: list[str], outputs: list[str], dtype: str) -> list[Any]:
@@ -506,4 +534,8 @@ def values() -> Iterator[Row]:
 
 def all_rows() -> list[Row]:
     families = (unary, binary, casts, reductions, normalizations, pools, resizes, movement, indexing, selection)
-    return [row for family in (*families, products, convolutions, quantized, transformers, values) for row in family()]
+    return [
+        row
+        for family in (*families, products, convolutions, quantized, transformers, mixtures, values)
+        for row in family()
+    ]

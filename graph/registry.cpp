@@ -9,25 +9,17 @@ const std::vector<Operator>& operators() {
   static const std::vector<Operator> table = [] {
     using namespace ops;
     std::vector<Operator> all;
-    for (const auto family : {attention_operators,
-                              branch_operators,
-                              einsum_operators,
-                              elementwise_operators,
-                              gather_operators,
-                              indexing_operators,
-                              matrix_operators,
-                              normalization_operators,
-                              range_operators,
-                              reduction_operators,
-                              resize_operators,
-                              rotary_operators,
-                              selection_operators,
-                              value_operators,
-                              view_operators,
-                              window_operators,
-                              block_quantization_operators,
-                              integer_operators,
-                              linear_quantization_operators,
+    for (const auto family : {attention_operators,     branch_operators,
+                              einsum_operators,        elementwise_operators,
+                              gather_operators,        indexing_operators,
+                              matrix_operators,        multi_head_operators,
+                              normalization_operators, range_operators,
+                              reduction_operators,     resize_operators,
+                              rotary_operators,        selection_operators,
+                              value_operators,         view_operators,
+                              window_operators,        expert_operators,
+                              gelu_operators,          block_quantization_operators,
+                              integer_operators,       linear_quantization_operators,
                               qlinear_operators}) {
       std::ranges::move(family(), std::back_inserter(all));
     }

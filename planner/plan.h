@@ -100,6 +100,8 @@ struct PlannedKernel {
   std::string ops = "Reorder";  // The operators of its calls, as in "Conv+Relu".
   std::string engine = {};
   Variable choice = no_variable;
+  double share_of_experts =
+      1;  // How much a run can touch of all that it reads after its rows and their experts' indices.
 };
 
 struct Transfer {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/text.h"
+#include "graph/ops/nn/experts.h"
 
 namespace tandem {
 namespace {
@@ -40,8 +41,11 @@ Work work_of(const Plan& plan, const Step& step) {
   std::size_t bytes = 0;
   for (const ByteRange& region : step.writes) bytes += region.bytes;
   const std::size_t most_read = work.ops.starts_with("Gather") ? bytes : SIZE_MAX;  // Not its whole table.
-  for (const ByteRange& region : step.reads) bytes += std::min(region.bytes, most_read);
   work.bytes = static_cast<double>(bytes);
+  for (std::size_t index = 0; index < step.reads.size(); ++index) {
+    const double share = index < ops::expert::weights ? 1 : kernel.share_of_experts;
+    work.bytes += std::round(share * static_cast<double>(std::min(step.reads[index].bytes, most_read)));
+  }
   return work;
 }
 

@@ -19,7 +19,7 @@ double flops_per_cost_unit(const portable::Functor& functor) {
   using namespace portable;
   return std::visit(
       []<class F>(const F&) {
-        if constexpr (is_any_of<F, portable::MatrixProduct, Convolution>) return 200.0;
+        if constexpr (is_any_of<F, portable::MatrixProduct, Convolution, ExpertProduct>) return 200.0;
         return is_any_of<F, Chain, Reduce, Pool> ? 8.0 : 30.0;
       },
       functor);

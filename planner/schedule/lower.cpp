@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/flops.h"
+#include "graph/ops/nn/experts.h"
 #include "planner/schedule/task_builder.h"
 
 namespace tandem {
@@ -49,6 +50,7 @@ PlannedKernel describe_work(const TypedNode& node, const Graph& file) {
     ops.push_back(call.op->name);
   }
   kernel.ops = join(ops, "+");
+  kernel.share_of_experts = ops::share_of_experts(node.calls.front());
   return kernel;
 }
 

@@ -386,6 +386,22 @@ Sizes attention(const InferenceContext& context) {
   return context.rank(0) == 3 ? Sizes{q[0], q[2], q[1] * heads_of(2)[3]} : Sizes{q[0], q[1], q[2], heads_of(2)[3]};
 }
 
+Sizes multi_head_attention(const InferenceContext& context) {
+  // The keys or the values as [batch, heads, sequence, depth], from the last input that may hold them.
+  const auto heads_of = [&](std::size_t input) {
+    while (input > 0 && !context.has(input)) --input;
+    const Sizes& x = context.shape(input);
+    const Size heads = context.attrs().integer("num_heads");
+    if (x.size() == 4) return x;
+    return Sizes{x.at(0), heads, x.at(1), x.size() == 3 ? x[2] / heads : x.at(4)};
+  };
+  if (context.output == 3) throw Unproved();
+  if (context.output == 0) return {context.shape(0).at(0), context.shape(0).at(1), heads_of(2)[1] * heads_of(2)[3]};
+  Sizes present = heads_of(context.output);
+  if (context.has(context.output + 5)) present[2] = context.shape_of_rank(context.output + 5, 4)[2] + present[2];
+  return present;
+}
+
 using Rule = Sizes (*)(const InferenceContext&);
 
 // `rule` for the two tensors of a QLinear operator, the second of which follows the first's scale and zero point.
@@ -454,6 +470,7 @@ std::map<std::string_view, Rule> shape_rules() {
       {"com.microsoft.MatMulBnb4", product_with_blocks},
       {"com.microsoft.MatMulIntegerToFloat", matmul},
       {"com.microsoft.MatMulNBits", product_with_blocks},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.QGemm", without_scales<gemm>},
       {"com.microsoft.QLinearAdd", without_scales<broadcast_inputs>},
       {"com.microsoft.QLinearGlobalAveragePool", without_scales<global_pool>},
@@ -478,6 +495,12 @@ std::map<std::string_view, Rule> shape_rules() {
                            "Trilu",
                            "DequantizeLinear",
                            "QuantizeLinear",
+                           "com.microsoft.BiasGelu",
+                           "com.microsoft.FastGelu",
+                           "com.microsoft.Gelu",
+                           "com.microsoft.QuickGelu",
+                           "com.microsoft.MoE",
+                           "com.microsoft.QMoE",
                            "com.microsoft.DequantizeLinear",
                            "com.microsoft.QuantizeLinear",
                            "com.microsoft.QLinearLeakyRelu",

@@ -256,6 +256,11 @@ std::vector<OperatorCase> large_cases() {
   const auto halve = ints("strides", {2, 2});
   const auto window = ints("kernel_shape", {3, 3});
   const auto pads = ints("pads", {1, 0, 2, 1});
+  const auto codes = [&](const Shape& shape) {
+    const Tensor tensor({DType::uint8, shape});
+    for (std::uint8_t& code : tensor.values<std::uint8_t>()) code = static_cast<std::uint8_t>(random());
+    return tensor;
+  };
   return {
       {"Conv", {image, any({16, 8, 3, 3}), any({16})}, {}, {pads, halve}},
       {"Conv", {image, any({8, 1, 3, 3})}, {}, {{"group", 8}, ints("dilations", {2, 1})}},
@@ -285,6 +290,11 @@ std::vector<OperatorCase> large_cases() {
       {"LayerNormalization", {any({5, 1000}), any({1000}), any({1000})}},
       {"RMSNormalization", {any({3, 70, 4}), any({70, 4})}, {}, {{"axis", 1}}},
       {"Attention", {any({2, 4, 17, 16}), any({2, 2, 24, 16}), any({2, 2, 24, 8}), any({17, 24})}},
+      {"com.microsoft.MoE", {any({3, 70}), any({3, 5}), any({5, 6, 70}), any({5, 6}), any({5, 70, 6})}, {}, {{"k", 2}}},
+      {"com.microsoft.QMoE",
+       {any({2, 96}), any({2, 3}), codes({3, 32, 48}), any({3, 32, 3}), {}, codes({3, 96, 16}), any({3, 96, 1})},
+       {},
+       {{"block_size", 32}}},
       {"Gelu", {any({40, 100})}},
       {"ReduceSum", {any({300, 200})}},
       {"ReduceMax", {any({70, 50}), list({0})}},

@@ -45,6 +45,11 @@ In detail:
 - `Attention` follows the errata of ONNX 1.23: a query whose keys are all masked gives zeros, and with `is_causal` the
   last query belongs to the last key that `nonpad_kv_seqlen` counts. A mask with one column for several keys is refused,
   unless `nonpad_kv_seqlen` is given: ONNX says both to broadcast it and to pad it.
+- `MultiHeadAttention` refuses `past_sequence_length`, `cache_indirection` and the output `qk`. With `unidirectional`,
+  it needs one query, or one for each new key.
+- `MoE` and `QMoE` read only the experts that they choose, and among equal logits they choose the first. They follow
+  `normalize_routing_weights` and `use_sparse_mixer`, as ONNX Runtime does on a GPU but not always on a CPU. `gelu` is
+  the approximation by tanh. `QMoE` takes integers of 2, 4 and 8 bits, and refuses weights that are packed for a GPU.
 - `Squeeze` takes an empty list of axes as none given. A pool's `ceil_mode` applies under `auto_pad=VALID` too, as in
   ONNX's shape inference.
 - `Einsum` multiplies its inputs from left to right, so put first those whose product is small.

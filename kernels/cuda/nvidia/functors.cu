@@ -61,9 +61,8 @@ struct Threads<block_team> {
 };
 
 // A team's threads have one index, so they take every branch together.
-template <int Team>
-__global__ void __launch_bounds__(Threads<Team>::block)
-    reduce_in_teams(const __grid_constant__ portable::Reduce reduce, Index count) {
+template <int Team, class F>
+__global__ void __launch_bounds__(Threads<Team>::block) reduce_in_teams(const __grid_constant__ F reduce, Index count) {
   constexpr int teams = Threads<Team>::block / Team;
   const Index step = Index{gridDim.x} * teams;
   for (Index index = Index{blockIdx.x} * teams + threadIdx.x / Team; index < count; index += step) {
@@ -84,8 +83,12 @@ const void* each_index_kernel(std::size_t alternative) {
 const void* wide_chain_kernel() { return reinterpret_cast<const void*>(&each_index<WideChain>); }
 
 const void* reduce_in_teams_kernel(int team) {
-  return team == warp_team ? reinterpret_cast<const void*>(&reduce_in_teams<warp_team>)
-                           : reinterpret_cast<const void*>(&reduce_in_teams<block_team>);
+  return team == warp_team ? reinterpret_cast<const void*>(&reduce_in_teams<warp_team, portable::Reduce>)
+                           : reinterpret_cast<const void*>(&reduce_in_teams<block_team, portable::Reduce>);
+}
+
+const void* experts_in_warps_kernel() {
+  return reinterpret_cast<const void*>(&reduce_in_teams<warp_team, portable::ExpertProduct>);
 }
 
 }  // namespace tandem::cuda

@@ -52,6 +52,10 @@ void launch(const portable::Pass& pass, Addresses addresses, cudaStream_t stream
     if constexpr (std::is_same_v<F, portable::Reduce>) {
       const int team = team_for(bound, pass.count);
       if (team > 1) return start(reduce_in_teams_kernel(team), bound, pass.count, team, stream);
+    } else if constexpr (std::is_same_v<F, portable::ExpertProduct>) {
+      // A column's weights lie side by side, so a warp reads them together.
+      if (bound.depth > 2 * Index{warp_team})
+        return start(experts_in_warps_kernel(), bound, pass.count, warp_team, stream);
     } else if constexpr (std::is_same_v<F, portable::Chain>) {
       if (WideChain::suits(bound, pass.count)) {
         return start(wide_chain_kernel(), WideChain{bound}, pass.count / WideChain::lanes, 1, stream);

@@ -4,9 +4,9 @@
 //     For WideChain and every alternative of portable::Functor. Calls functor(index) once for each index below
 //     `count`. A block has `block_threads` threads.
 //
-//   template <int Team> __global__ void reduce_in_teams(portable::Reduce reduce, Index count);
-//     For Team = warp_team and block_team. The same, but Team threads share each index's terms.
-//     A block has max(Team, block_threads) threads.
+//   template <int Team, class F> __global__ void reduce_in_teams(F reduce, Index count);
+//     For portable::Reduce with Team = warp_team and block_team, and for portable::ExpertProduct with the former.
+//     The same, but Team threads share each index's terms. A block has max(Team, block_threads) threads.
 //
 // Both stride over a one-dimensional grid of any size, take no dynamic shared memory, touch only the functor's
 // `arrays`, and are started with cudaLaunchKernel.
@@ -26,6 +26,7 @@ inline constexpr int block_team = 512;
 const void* each_index_kernel(std::size_t alternative);
 const void* wide_chain_kernel();
 const void* reduce_in_teams_kernel(int team);
+const void* experts_in_warps_kernel();
 
 // Launches the passes in order.
 Kernel kernel_of(const std::vector<portable::Pass>& passes);

@@ -66,6 +66,8 @@ bool is_reduction(const Operator& op);
 void build_chain(PassBuilder& builder, const Group& group);
 void build_concat(PassBuilder& builder, const Call& call);
 void build_convolution(PassBuilder& builder, const Call& call);
+void build_expert_choice(PassBuilder& builder, const Call& call);
+void build_expert_product(PassBuilder& builder, const Call& call);
 void build_extremum(PassBuilder& builder, const Call& call);
 void build_gather(PassBuilder& builder, const Call& call);
 void build_gemm(PassBuilder& builder, const Call& call);

@@ -6,6 +6,7 @@
 
 #include "graph/target.h"
 #include "kernels/portable/chain.h"
+#include "kernels/portable/experts.h"
 #include "kernels/portable/indexed.h"
 #include "kernels/portable/lines.h"
 #include "kernels/portable/movement.h"
@@ -16,7 +17,7 @@ namespace tandem::portable {
 
 // Each is trivially copyable, fits in a GPU kernel's arguments, and lists the memory that it touches in `arrays`.
 using Functor = std::variant<Chain, Move, Pad, Triangle, Gather, Scatter, Resample, Reduce, Extremum, RunningSum,
-                             MatrixProduct, Convolution, OverlapAdd, Pool>;
+                             MatrixProduct, Convolution, OverlapAdd, Pool, ChooseExperts, ExpertProduct>;
 
 // Calls of a functor for every index below `count`, in any order or all at once.
 struct Pass {

@@ -40,15 +40,16 @@ std::vector<Touch> touches_of(const portable::Arrays& functor, portable::Index /
 template <class... F>
 std::map<std::string, HostKernel> list_kernels(const std::variant<F...>* /*functor*/) {
   std::map<std::string, HostKernel> kernels;
+  // `name` ends where the last template argument begins.
   const auto add = [&]<class Functor>(const std::string& name, void (*kernel)(Functor, portable::Index)) {
     const std::string functor = demangled(typeid(Functor).name());
-    const std::string instance = name.ends_with('>') ? name : name + '<' + functor + '>';
-    kernels["void tandem::cuda::" + instance + '(' + functor + ", long)"] = on_host(kernel, touches_of);
+    kernels["void tandem::cuda::" + name + functor + ">(" + functor + ", long)"] = on_host(kernel, touches_of);
   };
-  (add("each_index", cuda::each_index<F>), ...);
-  add("each_index", cuda::each_index<cuda::WideChain>);
-  add("reduce_in_teams<32>", cuda::reduce_in_teams<32>);
-  add("reduce_in_teams<512>", cuda::reduce_in_teams<512>);
+  (add("each_index<", cuda::each_index<F>), ...);
+  add("each_index<", cuda::each_index<cuda::WideChain>);
+  add("reduce_in_teams<32, ", cuda::reduce_in_teams<32, portable::Reduce>);
+  add("reduce_in_teams<32, ", cuda::reduce_in_teams<32, portable::ExpertProduct>);
+  add("reduce_in_teams<512, ", cuda::reduce_in_teams<512, portable::Reduce>);
 
   kernels["scale_kernel"] =
       on_host(scale_kernel, [](float* to, const float* from, float /*factor*/, std::size_t count) {
