@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "base/text.h"
+#include "planner/symbolic/infer.h"
 #include "tests/conformance/single_node.h"
 #include "tests/conformance/subjects.h"
 #include "tests/support/harness.h"
@@ -49,6 +50,17 @@ TEST_CASE("every operator has a worked case", "[conformance]") {
   for (const Operator& op : operators()) {
     INFO("add a row for " << op.name << " to tests/conformance/operator_cases.cpp");
     CHECK((op.internal || std::ranges::count(cases, op.name, &OperatorCase::op) > 0));
+  }
+}
+
+TEST_CASE("symbolic inference knows the outputs of each case for transformers", "[conformance]") {
+  subjects();
+  for (const OperatorCase& given : transformer_cases()) {
+    INFO(given.op);
+    const symbolic::Inference inference =
+        symbolic::infer_outputs(SingleNode(given, host_device, false).file.build(), {});
+    for (std::size_t index = 0; index < given.outputs.size(); ++index)
+      CHECK(inference.outputs.at(index).fixed_type() == given.outputs[index].type());
   }
 }
 

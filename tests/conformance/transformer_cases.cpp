@@ -144,7 +144,7 @@ std::vector<OperatorCase> mixture_cases() {
   const Tensor gate_and_up = each({3, 5, 0, 0, 1, 2});
   const std::string identity = "identity";
   return {
-      with({tens, {}, ones}, 3.5, 0, {{"k", 2}}),
+      with({tens, {}, ones}, 3.5, 0, {{"k", 2}, {"use_sparse_mixer", 0}}),
       with({tens, floats({3, 1}, {1, 2, 3}), ones, floats({3, 1}, {0, 0, 7})}, 5.75, -132 - 2 / 3.F,
            top(identity, {{"k", 2}})),
       with({tens, {}, ones}, 1, 0, top("relu2")),
@@ -161,11 +161,6 @@ std::vector<OperatorCase> mixture_cases() {
        {floats({2, 1}, {1, 1}), floats({2, 3}, {0, 0, 0, -INFINITY, 5, 5}), tens, {}, ones},
        {floats({2, 1}, {1, 10})},
        top(identity)},
-      // The first token's two best logits are near each other, so its first expert gets only a half.
-      {"com.microsoft.MoE",
-       {floats({2, 1}, {1, 1}), floats({2, 3}, {1, 1, 0, 0, 1, 2}), tens, {}, ones},
-       {floats({2, 1}, {10.5, 110})},
-       {{"k", 2}, {"use_sparse_mixer", 1}}},
   };
 }
 

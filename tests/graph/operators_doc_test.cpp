@@ -48,8 +48,8 @@ In detail:
 - `MultiHeadAttention` refuses `past_sequence_length`, `cache_indirection` and the output `qk`. With `unidirectional`,
   it needs one query, or one for each new key.
 - `MoE` and `QMoE` read only the experts that they choose, and among equal logits they choose the first. They follow
-  `normalize_routing_weights` and `use_sparse_mixer`, as ONNX Runtime does on a GPU but not always on a CPU. `gelu` is
-  the approximation by tanh. `QMoE` takes integers of 2, 4 and 8 bits, and refuses weights that are packed for a GPU.
+  `normalize_routing_weights`, which ONNX Runtime's `QMoE` takes as 1 on a CPU. `gelu` is the approximation by tanh.
+  `QMoE` takes integers of 2, 4 and 8 bits. `use_sparse_mixer` is refused, as are weights that are packed for a GPU.
 - `Squeeze` takes an empty list of axes as none given. A pool's `ceil_mode` applies under `auto_pad=VALID` too, as in
   ONNX's shape inference.
 - `Einsum` multiplies its inputs from left to right, so put first those whose product is small.

@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
+#include "graph/operator.h"
 #include "tests/support/tvm_files.h"
 
 // Models in memory, the weights and operators that a caller gives, and what a Model tells of itself.
@@ -171,6 +172,20 @@ TEST_CASE("a custom operator runs on the CPU, in every run, unfolded and unfused
   }
   options.place = {{"b", sim0}};
   CHECK_THAT(memory_refusal(graph, "", options), ContainsSubstring("custom operators run on the CPU"));
+}
+
+TEST_CASE("a custom operator wins over any built-in one that is made of others", "[embedding]") {
+  int runs = 0;
+  CustomOperator scale = scale_operator(runs);
+  for (const Operator& op : operators()) {
+    if (op.infer || (!op.name.starts_with("com.microsoft.") && op.name != "SimplifiedLayerNormalization")) continue;
+    scale.name = op.name;
+    CAPTURE(op.name);
+    const std::string graph = graph_with(
+        "[2]", concat(R"({"name": "y", "op": ")", op.name, R"(", "inputs": ["x"], "attrs": {"factor": 3}})"));
+    CHECK(answer_of(Model::from_memory(graph, {}, {.operators = {scale}}), {1, 2}) == Floats{3, 6});
+  }
+  CHECK(runs >= 11);
 }
 
 TEST_CASE("a custom operator gets dense operands and its attributes, and may give several outputs", "[embedding]") {

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "base/reals.h"
 #include "graph/ops/composer.h"
 
 namespace tandem::ops {
@@ -112,35 +111,11 @@ class ExpertLayer {
   std::size_t bias_;
 };
 
-// Phi-MoE's shares: each of two experts gets its softmax among those not yet chosen whose logits are nearly as high.
-Operand sparse_shares(const Composer& make, const Operand& logits, const Operand& chosen) {
-  constexpr double nearness = 0.02;
-  const Operand wide = make.cast(logits, accumulation_type(logits.dtype()));
-  const auto number = [&](double value) { return make.scalar(value, wide.dtype()); };
-  const auto index = [&](std::int64_t value) { return make.constant(Tensor::of({}, Ints{value})); };
-  const auto unsqueezed = [&](const Operand& x, int axis) { return make("Unsqueeze", {x, make.list({axis})}); };
-  const Operand all = unsqueezed(wide, 1);
-  const Operand own = unsqueezed(make("GatherElements", {wide, chosen}, {{"axis", 1}}), 2);
-  const Operand lead = make("Sub", {own, all});
-  const Operand far = make("Greater", {lead, make("Mul", {make("Max", {make("Abs", {all}), own}), number(nearness)})});
-  const Operand earlier = make("Pad", {make.slice(chosen, 1, 0, 1), make.list({1, 0}), index(-1), make.list({1})});
-  const Operand taken =
-      make("Equal", {unsqueezed(earlier, 2), make("Range", {index(0), index(logits.shape()[1]), index(1)})});
-  const Operand terms = make("Where", {make("Or", {far, taken}), number(0), make("Exp", {make("Neg", {lead})})});
-  return make.cast(make("Reciprocal", {make("ReduceSum", {terms, make.list({2})}, {{"keepdims", 0}})}), logits.dtype());
-}
-
 // What each chosen expert's result counts for, as [tokens, choices].
 Operand expert_shares(const Call& call, const Composer& make, const Operand& chosen) {
   const Operand& logits = call.inputs[router_input];
   const auto of_chosen = [&](const Operand& x) { return make("GatherElements", {x, chosen}, {{"axis", 1}}); };
   const bool normalizes = call.attrs.flag("normalize_routing_weights");
-  if (call.attrs.flag("use_sparse_mixer")) {
-    if (chosen.shape()[1] == 2 && !normalizes && !call.has_input(router_weights_input))
-      return sparse_shares(make, logits, chosen);
-    throw unsupported_mixture("use_sparse_mixer is supported only as Phi-MoE has it",
-                              "make k 2, and give neither normalize_routing_weights nor router_weights");
-  }
   if (!call.has_input(router_weights_input))
     return normalizes ? make("Softmax", {of_chosen(logits)}) : of_chosen(make("Softmax", {logits}));
   require_type_of_first(call, router_weights_input);
@@ -202,6 +177,9 @@ Operand expert_features(const Call& call, const Composer& make, const Operand& r
 }
 
 Replacement expand_mixture(const Call& call, Expansion& expansion) {
+  if (call.attrs.flag("use_sparse_mixer"))
+    throw unsupported_mixture("use_sparse_mixer is not supported",
+                              "compute the experts' shares in the graph, and give them to QMoE as router_weights");
   if (has_codes(call)) check_expert_codes(call);
   require_type(call, 0, TypeConstraint::floating);
   require_rank(call, 0, 2, 3);
