@@ -1,5 +1,7 @@
 #include "kernels/cpu/quantized/block_weights.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/minifloat.h"
@@ -60,7 +62,9 @@ class BlockPacker {
         sources_(sources),
         is_packed_(weights.source == Source::packed || weights.source == Source::packed_high_first),
         bias_(is_packed_ ? 0 : bias_of(sources[0].dtype())),
-        column_length_(sources[0].count() / weights.columns) {}
+        column_length_(sources[0].count() / weights.columns) {
+    std::ranges::transform(sources, is_single_.begin(), [](const Tensor& source) { return source.count() == 1; });
+  }
 
   void pack_column(Index column, Index panel, std::byte* packed) const {
     const Index run = format_.codes_per_word();
@@ -92,6 +96,7 @@ class BlockPacker {
   std::uint32_t reordered(const std::byte* bytes) const {
     std::uint32_t word = 0;
     std::memcpy(&word, bytes, sizeof word);
+    // Trades the bits under the mask for those `distance` above them.
     const auto swap = [&](std::uint32_t mask, int distance) {
       const std::uint32_t changes = (word ^ word >> distance) & mask;
       word ^= changes | changes << distance;
@@ -143,10 +148,10 @@ class BlockPacker {
   }
 
   float parameter(std::size_t source, Index column, Index block) const {
-    const Tensor& tensor = sources_[source];
     const Index index =
         weights_.source == Source::by_row ? block * weights_.columns + column : column * format_.blocks + block;
-    return portable::load<float>(tensor.dtype(), tensor.data(), tensor.count() == 1 ? 0 : index);
+    const Tensor& tensor = sources_[source];
+    return portable::load<float>(tensor.dtype(), tensor.data(), is_single_[source] ? 0 : index);
   }
 
   float zero(Index column, Index block) const {
@@ -161,7 +166,8 @@ class BlockPacker {
   std::span<const Tensor> sources_;
   bool is_packed_;
   int bias_;
-  Index column_length_;  // In elements of the file's tensor.
+  Index column_length_;                 // In elements of the file's tensor.
+  std::array<bool, 3> is_single_ = {};  // For each source.
 };
 
 }  // namespace

@@ -3,8 +3,14 @@
 using Words = hn::RebindToUnsigned<Floats>;
 constexpr Words words;
 
-// How far ahead the weights of a product of few rows are fetched.
-constexpr Index bytes_ahead = 1024;
+// Asks for the weights that will be needed some time after these words.
+template <Index Count>
+HWY_INLINE void fetch_ahead(const std::uint32_t* codes) {
+  constexpr Index words_ahead = 256;
+  constexpr Index line = 16;
+  TANDEM_UNROLLED
+  for (Index i = 0; i < Count; i += line) __builtin_prefetch(codes + words_ahead + i);
+}
 
 // One block of a packed panel.
 struct PackedBlock {
@@ -68,9 +74,8 @@ HWY_INLINE void for_each_code(const BlockFormat& format, const PackedBlock& bloc
   constexpr std::uint32_t mask = (1U << Bits) - 1;
   const hn::Vec<Words> packed[] = {hn::LoadU(words, block.codes + word * panel),
                                    hn::LoadU(words, block.codes + word * panel + lanes)};
-  __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4);
-  if (panel > 16) __builtin_prefetch(block.codes + word * panel + bytes_ahead / 4 + 16);
-  hn::Vec<Words> halves[tile_vectors][2];  // Each with all bits set above it.
+  fetch_ahead<panel>(block.codes + word * panel);
+  hn::Vec<Words> halves[tile_vectors][2];  // Of each word, with all bits set above them.
   TANDEM_UNROLLED
   for (int i = 0; i < 2 * tile_vectors && How == Decoding::masked; ++i) {
     halves[i / 2][i % 2] = hn::Or(hn::ShiftRightSame(packed[i / 2], i % 2 * 16), hn::Set(words, 0xffff0000));
@@ -133,24 +138,22 @@ HWY_NOINLINE HWY_FLATTEN void multiply_reals(const BlockFormat format, const std
                                              const float* row, float* totals) {
   constexpr Index run = 32 / Bits;
   std::fill_n(totals, panels * panel, 0);
-  for_each_part(
-      format, packed, panels, format.block, [&](const PackedBlock& block, Index index, Index column) HWY_ATTR {
-        constexpr int chains = 2;
-        Vector sums[chains][tile_vectors];
-        for (auto& chain : sums) chain[0] = chain[1] = all(0);
-        const float* x = row + index * format.block;
-        for (Index word = 0; word < format.block / run; ++word, x += run) {
-          for_each_code<Bits, How>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
-            if (ScalesFirst) weights = hn::Mul(weights, block.scales[v]);
-            sums[place % chains][v] = hn::MulAdd(all(x[place]), weights, sums[place % chains][v]);
-          });
-        }
-        for (int v = 0; v < tile_vectors; ++v) {
-          float* const total = totals + column + v * lanes;
-          store(hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), ScalesFirst ? all(1) : block.scales[v], load(total)),
-                total);
-        }
+  const auto add_block = [&](const PackedBlock& block, Index index, Index column) HWY_ATTR {
+    Vector sums[2][tile_vectors];
+    for (auto& chain : sums) chain[0] = chain[1] = all(0);
+    const float* x = row + index * format.block;
+    for (Index word = 0; word < format.block / run; ++word, x += run) {
+      for_each_code<Bits, How>(format, block, word, [&](int place, int v, Vector weights) HWY_ATTR {
+        if (ScalesFirst) weights = hn::Mul(weights, block.scales[v]);
+        sums[place % 2][v] = hn::MulAdd(all(x[place]), weights, sums[place % 2][v]);
       });
+    }
+    for (int v = 0; v < tile_vectors; ++v) {
+      float* const total = totals + column + v * lanes;
+      store(hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), ScalesFirst ? all(1) : block.scales[v], load(total)), total);
+    }
+  };
+  for_each_part(format, packed, panels, format.block, add_block);
 }
 
 // Scaling a block's sum is faster than scaling its weights, but that sum may overflow where the result does not.
@@ -308,16 +311,14 @@ HWY_INLINE void add_chunk_tile(const PackedBlock& block, const Weights& weights,
 template <class C, bool IsPlain, int Rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_chunks(BlockFormat format, const std::byte* packed, Index panels,
                                               const RoundedRows a, float* totals) {
-  format.bits = C::bits;  // Now the compiler knows these.
+  format.bits = C::bits;  // So that the compiler knows them.
   if (IsPlain) format.zeros = BlockFormat::Zeros::uniform;
   if (IsPlain) format.scales = DType::float32;
   const Index count = Rows == 1 ? 1 : a.count;
   const Index stride = panels * panel;
   std::fill_n(totals, count * stride, 0);
   for_each_part(format, packed, panels, C::depth, [&](const PackedBlock& block, Index chunk, Index column) HWY_ATTR {
-    TANDEM_UNROLLED
-    for (int line = 0; line <= C::packed_words / 16; ++line)
-      __builtin_prefetch(block.codes + bytes_ahead / 4 + line * 16);
+    fetch_ahead<C::packed_words + panel>(block.codes);  // With the scales.
     const auto add_rows = [&](const auto& weights) HWY_ATTR {
       const auto* rows = reinterpret_cast<const C::Row*>(a.data) + chunk * count;
       const auto* const end = rows + count;
@@ -351,113 +352,4 @@ void multiply_by_rounded_rows(const BlockFormat& format, const std::byte* packed
     return is_plain(format) ? chunk_product_for<C, true>(rows.count) : chunk_product_for<C, false>(rows.count);
   });
   multiply(format, packed, panels, rows, sums);
-}
-
-void multiply_real_row(const BlockFormat& format, const std::byte* packed, const float* row, float* to) {
-  multiply_by_real_row(format, packed, 1, row, to);
-}
-
-// A block with NaN or infinity gets a scale that spoils its whole row.
-HWY_FLATTEN void quantize_blocks(const float* row, Index depth, Index block, const BlockRows& to) {
-  const hn::Rebind<std::int8_t, Floats> quarter;
-  for (Index first = 0, index = 0; first < depth; first += block, ++index) {
-    const auto at = [&](Index i)
-                        HWY_ATTR { return first + i < depth ? load(row + first + i, depth - first - i) : all(0); };
-    Sums magnitudes = hn::Zero(integers);  // The bits of reals have their order, with NaN last.
-    for (Index i = 0; i < block; i += lanes) magnitudes = hn::Max(magnitudes, hn::BitCast(integers, hn::Abs(at(i))));
-    const float largest = hn::GetLane(hn::BitCast(floats, hn::MaxOfLanes(integers, magnitudes)));
-    const Vector factor = all(largest > 0x1p-120F ? 127 / largest : 0);
-    Sums sum = hn::Zero(integers);
-    for (Index i = 0; i < block; i += lanes) {
-      const Sums codes = hn::NearestInt(hn::Mul(at(i), factor));
-      sum = hn::Add(sum, codes);
-      hn::StoreU(hn::DemoteTo(quarter, codes), quarter, to.codes + first + i);
-    }
-    to.scales[index] = std::isfinite(largest) ? largest / 127 : NAN;
-    to.sums[index] = to.scales[index] * static_cast<float>(hn::ReduceSum(integers, sum));
-  }
-}
-
-// The sums of `Count` codes of each column. With at most 4 bits, and 32 codes, they stay within 16 bits.
-template <int Bits, int Rows, int Count>
-HWY_INLINE void add_code_products(const std::uint32_t* codes, const std::int8_t* a, Index stride,
-                                  Sums (&sums)[Rows][tile_vectors]) {
-  constexpr bool stays_short = has_fast_short_sums && Bits <= 4;
-  TANDEM_UNROLLED
-  for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = hn::Zero(integers);
-  TANDEM_UNROLLED
-  for (int step = 0; step < Count / step_depth; ++step) {
-    hn::Vec<Bytes> weights[tile_vectors];
-    if (Rows < tile_rows && step % (8 / Bits) == 0)
-      __builtin_prefetch(codes + step * Bits / 8 * panel + bytes_ahead / 4);
-    TANDEM_UNROLLED
-    for (int v = 0; v < tile_vectors; ++v) {
-      const auto shifted =
-          hn::ShiftRightSame(hn::LoadU(words, codes + step * Bits / 8 * panel + v * lanes), step * Bits % 8);
-      weights[v] = hn::And(hn::BitCast(bytes, shifted), hn::Set(bytes, (1 << Bits) - 1));
-    }
-    TANDEM_UNROLLED
-    for (int i = 0; i < Rows * tile_vectors; ++i) {
-      Sums& sum = sums[i / tile_vectors][i % tile_vectors];
-      const auto x = hn::BitCast(signed_bytes, repeated_step(a + i / tile_vectors * stride + step * step_depth));
-      if constexpr (stays_short) {
-        sum = hn::BitCast(integers, hn::Add(hn::BitCast(shorts, sum),
-                                            hn::SatWidenMulPairwiseAdd(shorts, weights[i % tile_vectors], x)));
-      } else {
-        sum = hn::SumOfMulQuadAccumulate(integers, weights[i % tile_vectors], x, sum);
-      }
-      settle(sum);
-    }
-  }
-  TANDEM_UNROLLED
-  for (int i = 0; i < Rows * tile_vectors && stays_short; ++i) {
-    Sums& sum = sums[i / tile_vectors][i % tile_vectors];
-    sum = hn::WidenMulPairwiseAdd(integers, hn::BitCast(shorts, sum), hn::Set(shorts, 1));
-  }
-}
-
-template <int Bits, int Rows, int Count>
-HWY_NOINLINE HWY_FLATTEN void multiply_block_tile(const BlockFormat& given, const std::byte* packed, BlockRows a,
-                                                  float* to) {
-  const BlockFormat format = given;
-  const Index stride = format.blocks * format.block;
-  Vector totals[Rows][tile_vectors];
-  for (auto& row : totals) row[0] = row[1] = all(0);
-  for (Index index = 0; index < format.blocks; ++index, packed += format.block_bytes(panel)) {
-    for (Index first = 0; first < format.block; first += Count) {
-      Sums sums[Rows][tile_vectors];
-      const auto* const codes =
-          reinterpret_cast<const std::uint32_t*>(packed + panel * (format.scale_bytes() + format.zero_bytes()));
-      add_code_products<Bits, Rows, Count>(codes + first * Bits / 32 * panel, a.codes + index * format.block + first,
-                                           stride, sums);
-      const PackedBlock block(format, packed);
-      TANDEM_UNROLLED
-      for (int i = 0; i < Rows * tile_vectors; ++i) {
-        const int r = i / tile_vectors;
-        const int v = i % tile_vectors;
-        Vector sum = hn::Mul(hn::ConvertTo(floats, sums[r][v]), all(a.scales[r * format.blocks + index]));
-        if (first == 0) sum = hn::NegMulAdd(block.zeros[v], all(a.sums[r * format.blocks + index]), sum);
-        totals[r][v] = hn::MulAdd(sum, block.scales[v], totals[r][v]);
-      }
-    }
-  }
-  for (int i = 0; i < Rows * tile_vectors; ++i) store(totals[i / tile_vectors][i % tile_vectors], to + i * lanes);
-}
-
-template <int Rows>
-auto block_tile_for(const BlockFormat& format) {
-  if (format.bits == 8) return multiply_block_tile<8, Rows, 16>;
-  if (format.bits == 2) return multiply_block_tile<2, Rows, 16>;
-  return format.block == 16 ? multiply_block_tile<4, Rows, 16> : multiply_block_tile<4, Rows, 32>;
-}
-
-void multiply_block_rows(const BlockFormat& format, const std::byte* packed, const BlockRows& a, Index rows,
-                         float* to) {
-  for (Index row = 0; row < rows;) {
-    const bool is_whole = row + tile_rows <= rows;
-    const Index first = row * format.blocks;
-    (is_whole ? block_tile_for<tile_rows>(format) : block_tile_for<1>(format))(
-        format, packed, {a.codes + first * format.block, a.scales + first, a.sums + first}, to + row * panel);
-    row += is_whole ? tile_rows : 1;
-  }
 }

@@ -52,10 +52,7 @@ constexpr QuantizedRoutines routines{.panel = panel,
                                      .round_row = round_row,
                                      .multiply_by_rounded_rows = multiply_by_rounded_rows,
                                      .multiply_by_real_row = multiply_by_real_row,
-                                     .dequantize_panel = dequantize_panel,
-                                     .multiply_real_row = multiply_real_row,
-                                     .multiply_block_rows = multiply_block_rows,
-                                     .quantize_blocks = quantize_blocks};
+                                     .dequantize_panel = dequantize_panel};
 
 }  // namespace
 }  // namespace tandem::cpu::simd::HWY_NAMESPACE

@@ -95,16 +95,9 @@ struct BlockFormat {
   }
 };
 
-// Rows of activations in 8 bits, with a scale for each block.
-struct BlockRows {
-  std::int8_t* codes;
-  float* scales;
-  float* sums;  // Of a block's codes, times its scale.
-};
-
 // Rows of activations, rounded to 8 bits in the blocks of one BlockFormat, and interleaved.
 struct RoundedRows {
-  std::byte* data;  // Aligned to 4 bytes.
+  std::byte* data;  // Aligned to 4 bytes, with rounded_row_bytes for each row.
   Index count;
 };
 
@@ -132,7 +125,7 @@ struct QuantizedRoutines {
   void (*widen_range)(const float* reals, Index count, float& low, float& high);
   void (*quantize)(const float* reals, Index count, float scale, const CodeRounding&, std::uint8_t* codes);
 
-  // For blocks of 16 or more codes of up to 8 bits, which stand for themselves. The row has `depth` reals.
+  // For blocks of 16 codes or a multiple of 32, of up to 8 bits, which stand for themselves. The row has `depth` reals.
   Index (*rounded_row_bytes)(const BlockFormat&);
   void (*round_row)(const BlockFormat&, const float* row, Index depth, const RoundedRows&, Index index);
   // These take neighbouring panels, and give for each row the sums of all their columns. A real row has whole blocks.
@@ -141,13 +134,9 @@ struct QuantizedRoutines {
   void (*multiply_by_real_row)(const BlockFormat&, const std::byte* packed, Index panels, const float* row,
                                float* sums);
 
-  // These take one packed panel. The first writes `depth` rows of it from `first`, each of `width` reals. The others
-  // give a panel of reals for each row, and their rows have whole blocks.
+  // Writes `depth` rows of one packed panel from `first`, each of `width` reals.
   void (*dequantize_panel)(const BlockFormat&, const std::byte* packed, Index first, Index depth, Index width,
                            float* to);
-  void (*multiply_real_row)(const BlockFormat&, const std::byte* packed, const float* row, float* to);
-  void (*multiply_block_rows)(const BlockFormat&, const std::byte* packed, const BlockRows&, Index rows, float* to);
-  void (*quantize_blocks)(const float* row, Index depth, Index block, const BlockRows&);
 };
 
 // Null unless they are built for this target of Highway.
