@@ -62,29 +62,36 @@ struct ExpertProduct : Arrays {
     return byte >> bit % 8 & ((1 << bits) - 1);
   }
 
+  // The terms of the run of codes that starts at `first`. `row` is where the row starts.
+  template <class T>
+  TANDEM_PORTABLE T run_of_codes(Index row, Index expert, Index column, Index first, int count) const {
+    const T scale = load<T>(arrays[scales], place(scales, expert, column, block.divide(first)));
+    const int zero = zero_of(expert, column, block.divide(first));
+    std::uint32_t word = 0;
+    for (int byte = 0; byte < run_bytes && 8 * byte < count * bits; ++byte)
+      word |= static_cast<std::uint32_t>(byte_at(weights, expert, column, first * bits / 8 + byte)) << 8 * byte;
+    T sum = 0;
+    Index at = row + first * strides[rows][2];
+    TANDEM_ROLLED
+    for (int i = 0; i < count; ++i, at += strides[rows][2], word >>= bits)
+      sum += load<T>(arrays[rows], at) * (static_cast<T>(static_cast<int>(word & ((1U << bits) - 1)) - zero) * scale);
+    return sum;
+  }
+
   template <class T, class Team>
   TANDEM_PORTABLE T dot(Index index, const Team& team) const {
     const Index pair = columns.divide(index);
     const Index column = columns.remainder(index);
     const Index token = choices.divide(pair);
-    const Index choice = choices.remainder(pair);
-    const Index expert = arrays[chosen].as<Index>()[place(chosen, token, choice, 0)];
-    const auto x = [&](Index k) { return load<T>(arrays[rows], place(rows, token, choice, k)); };
+    const Index expert = arrays[chosen].as<Index>()[place(chosen, token, choices.remainder(pair), 0)];
+    const Index row = place(rows, token, choices.remainder(pair), 0);
     const Index run = bits == 0 ? 1 : run_bytes * 8 / bits;
     T sum = 0;
     TANDEM_ROLLED
     for (Index first = team.member() * run; first < depth; first += Team::size * run) {
-      if (bits == 0) {
-        sum += x(first) * load<T>(arrays[weights], place(weights, expert, column, first));
-        continue;
-      }
-      const T scale = load<T>(arrays[scales], place(scales, expert, column, block.divide(first)));
-      const int zero = zero_of(expert, column, block.divide(first));
-      TANDEM_ROLLED
-      for (Index k = first; k < minimum(first + run, depth); ++k) {
-        const int code = byte_at(weights, expert, column, k * bits / 8) >> k * bits % 8 & ((1 << bits) - 1);
-        sum += x(k) * (static_cast<T>(code - zero) * scale);
-      }
+      sum += bits > 0 ? run_of_codes<T>(row, expert, column, first, static_cast<int>(minimum(run, depth - first)))
+                      : load<T>(arrays[rows], row + first * strides[rows][2]) *
+                            load<T>(arrays[weights], place(weights, expert, column, first));
     }
     return team.join(sum, [](T a, T b) { return a + b; });
   }

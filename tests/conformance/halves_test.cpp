@@ -133,5 +133,34 @@ TEST_CASE("16-bit constants can be joined to, padded with and picked beside comp
   CHECK(doubles_of(model.run(options_on(subject))[0]) == Row{-7, -9, -4});
 }
 
+TEST_CASE("a layer of ONNX Runtime's operators gives in 16 bits what it gives in float64", "[conformance]") {
+  const auto layer_in = [](DType dtype) {
+    TypedModel model(dtype);
+    const auto add = [&](const std::string& op, std::vector<std::string> inputs, Attributes attrs = {}) {
+      return model.add("com.microsoft." + op, std::move(inputs), std::move(attrs));
+    };
+    const std::string x = model.input({1, 3, 8}, model.draw({1, 3, 8}));
+    const std::string logits = model.input({3, 4}, model.draw({3, 4}));
+    const std::string normal = model.add("SimplifiedLayerNormalization", {x, model.weights({8}, 1)});
+    const std::string turned =
+        add("RotaryEmbedding", {normal, model.list({1}), model.weights({4, 2}, 1), model.weights({4, 2}, 1)});
+    const std::string seen =
+        add("MultiHeadAttention", {turned, turned, x, model.weights({24})}, {{"num_heads", 2}, {"unidirectional", 1}});
+    const std::string rows = add("SkipSimplifiedLayerNormalization", {x, seen, model.weights({8}, 1)});
+    model.file.nodes.back().outputs = {rows, "", "", "sum"};
+    const std::string mixed =
+        add("MoE", {rows, logits, model.weights({4, 12, 8}), model.weights({4, 12}), model.weights({4, 8, 6})},
+            {{"k", 2}, {"activation_type", std::string("swiglu")}, {"swiglu_fusion", 1}});
+    model.file.outputs = {mixed, add("SkipLayerNormalization", {"sum", mixed, model.weights({8}, 1)})};
+    return model;
+  };
+  const Subject subject = GENERATE(from_range(distinct_subjects()));
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16);
+  const std::vector<Tensor> expected = layer_in(DType::float64).run({});
+  const std::vector<Tensor> outputs = layer_in(dtype).run(options_on(subject));
+  for (const int index : {0, 1})
+    CHECK(worst_difference(outputs[index], doubles_of(expected[index])) <= tolerance_for(dtype));
+}
+
 }  // namespace
 }  // namespace tandem::test

@@ -191,7 +191,8 @@ std::vector<OperatorCase> quantized_mixture_cases() {
   shifted.attrs.set("k", std::int64_t{2});
   shifted.attrs.set("normalize_routing_weights", std::int64_t{1});
   shifted.outputs = {floats({1, 4}, {7, 4.5, 2.5, -1.5})};
-  // One expert of 16 ones. Each of fc1's rows sums to 32, of fc3's to 16, and of fc2's to their product.
+  // One expert of 16 ones. Each of fc1's rows sums to 32, which is limited to 20, of fc3's to 16, and of fc2's to their
+  // product.
   const auto filled = [&](std::int64_t length, std::uint8_t byte) {
     return bytes({1, 16, length}, std::vector<std::uint8_t>(16 * length, byte));
   };
@@ -211,9 +212,11 @@ std::vector<OperatorCase> quantized_mixture_cases() {
                             {},
                             {},
                             filled(1, 1)},
-                           {floats({1, 16}, Floats(16, 512))},
+                           {floats({1, 16}, Floats(16, 320))},
                            {{"block_size", 16},
                             {"accuracy_level", 4},
+                            {"activation_type", std::string("swiglu")},
+                            {"swiglu_limit", 20.0F},
                             {"fc1_expert_weight_bits", 4},
                             {"fc2_expert_weight_bits", 8},
                             {"fc3_expert_weight_bits", 2}}};
