@@ -335,7 +335,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_chunks(BlockFormat format, const std::byt
       hn::Vec<Words> unpacked[C::steps * tile_vectors];
       TANDEM_UNROLLED
       for (int i = 0; i < C::steps * tile_vectors; ++i) unpacked[i] = unpack(i / tile_vectors, i % tile_vectors);
-      add_rows([&](int step, int v) HWY_ATTR { return unpacked[step * tile_vectors + v]; });
+      add_rows([&](int step, int v) HWY_ATTR {
+        hn::Vec<Words>& own = unpacked[step * tile_vectors + v];
+        // Where they do not all fit in registers, GCC would copy them about, and load each again for each row.
+        if (HWY_REGISTERS < 32) asm volatile("" : "+m"(own));
+        return own;
+      });
     }
   });
 }
