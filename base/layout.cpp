@@ -38,6 +38,15 @@ Strides channels_last(const Shape& shape) {
   return dense_in_order(shape, axes);
 }
 
+Strides outermost(const Shape& shape, int axis) {
+  if (shape.empty()) return {};
+  Shape others = shape;
+  others[axis] = 1;
+  Strides strides = row_major(others);
+  strides[axis] = TensorType{.shape = others}.count();
+  return strides;
+}
+
 Strides dense_like(const Shape& shape, const Strides& strides) {
   // Axes that say nothing about order, being of size 1 or broadcast, keep their places.
   Axes order = all_axes(shape);

@@ -24,6 +24,9 @@ Strides row_major(const Shape& shape);
 // Axis 1 innermost, the others in order: NHWC for an NCHW shape. Row-major below rank 3.
 Strides channels_last(const Shape& shape);
 
+// One axis outermost, and the others in order.
+Strides outermost(const Shape& shape, int axis);
+
 // Dense strides with the axes in the same order in memory as `strides` has them.
 Strides dense_like(const Shape& shape, const Strides& strides);
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+
 #include "base/limits.h"
+#include "graph/state.h"
 
 namespace tandem {
 namespace {
@@ -74,6 +76,23 @@ void set_precision(Options& options, const std::string& word) {
   options.precision = choice_of<Precision>(word, "a precision", {{"fp32", fp32}, {"tf32", tf32}, {"fp16", fp16}});
 }
 
+void set_state(Options& options, const std::string& word) {
+  const std::size_t equals = word.find('=');
+  if (word == "auto") {
+    options.state_auto = true;
+  } else if (equals != std::string::npos && equals > 0 && equals + 1 < word.size()) {
+    options.state[word.substr(0, equals)] = word.substr(equals + 1);
+  } else {
+    throw bad_word(word, "a pair of an input and an output", "write INPUT=OUTPUT, as in h=hn, or auto");
+  }
+}
+
+void set_cache_precision(Options& options, const std::string& word) {
+  using enum CachePrecision;
+  options.cache_precision =
+      choice_of<CachePrecision>(word, "a precision for caches", {{"file", as_in_file}, {"fp16", fp16}});
+}
+
 void set_seed(Options& options, const std::string& word) {
   options.sim.awkward_seed = number_within<std::uint64_t>(word, 0, std::numeric_limits<std::uint64_t>::max());
 }
@@ -84,6 +103,8 @@ void set_option(Options& options, std::string_view name, const std::string& word
   using Setter = void (*)(Options&, const std::string&);
   static const std::map<std::string_view, Setter> setters{
       {"budget", [](auto& to, auto& text) { to.budgets.push_back(Budget::parse(text)); }},
+      {"cache-precision", set_cache_precision},
+      {"capacity", [](auto& to, auto& text) { to.capacity = number_within<std::int64_t>(text, 1, largest_capacity); }},
       {"compact-weights", [](auto& to, auto& text) { to.compact_weights = flag_of(text); }},
       {"cuda-graphs", [](auto& to, auto& text) { to.cuda_graphs = flag_of(text); }},
       {"costs", [](auto& to, auto& text) { to.costs = text; }},
@@ -99,6 +120,7 @@ void set_option(Options& options, std::string_view name, const std::string& word
       {"sim-bandwidth", [](auto& to, auto& text) { to.sim.link_gigabytes_per_s = number_within(text, 1e-6, 1e6); }},
       {"sim-latency", [](auto& to, auto& text) { to.sim.link_latency_us = number_within(text, 0.0, 1e7); }},
       {"sim-seed", set_seed},
+      {"state", set_state},
       {"storage", set_storage},
       {"threads", [](auto& to, auto& text) { to.threads = number_within(text, 0, 1024); }},
   };

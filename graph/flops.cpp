@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ops/nn/attention.h"
+
 namespace tandem {
 
 double flops_of(const Call& call) {
@@ -16,7 +18,14 @@ double flops_of(const Call& call) {
   if (call.is("ConvTranspose")) return 2 * count(call.inputs[0]) * count(call.inputs[1]) / std::max(1.0, size(1, 0));
   if (call.op->name.find("MatMul") != std::string::npos) return 2 * results * size(0, -1);
   if (call.is("Gemm")) return 2 * results * size(0, call.attrs.flag("transA") ? 0 : 1);
-  if (call.is("DotProductAttention")) return 2 * (count(call.inputs[0]) + results) * size(1, 2);
+  if (ops::is_attention_kernel(call)) {
+    // A cache is half full on average, and a causal query sees half of the keys that are new.
+    const double keys = call.has_input(ops::ranged::ends)        ? size(1, 2) / 2
+                        : ops::AttentionOptions::of(call).causal ? size(1, 2) - (size(0, 2) - 1) / 2
+                                                                 : size(1, 2);
+    return 2 * (count(call.inputs[0]) + results) * keys;
+  }
+  if (call.op->updates_state) return count(call.inputs[1]);
   return call.op->name.find("Gather") != std::string::npos ? results : std::max(results, count(call.inputs[0]));
 }
 

@@ -33,8 +33,11 @@ struct Node {
   std::optional<DeviceId> pin = {};
   // For a node that a loader added: the file's node whose device it takes unless it is pinned.
   std::string placed_with = {};
-  std::string module = {};  // See graph/modules.h.
+  std::string module = {};        // See graph/modules.h.
+  bool is_left_to_state = false;  // It is not planned: a StateSpec's prelude does its work, or nothing needs it.
 
+  bool is(std::string_view op_name) const { return op->name == op_name && !op->custom; }
+  bool hands_on() const { return is("Identity") || is("When") || is_copy(); }  // Its last input.
   bool is_copy() const { return op->name == "Copy"; }
   bool dequantizes() const { return op->name == "DequantizeLinear" || op->name == "com.microsoft.DequantizeLinear"; }
   bool quantizes() const { return op->name.ends_with("QuantizeLinear"); }
@@ -46,6 +49,8 @@ struct SampledValue {
   Tensor elements = {};  // If they decide shapes.
   bool absent = false;
 };
+
+struct StateSpec;
 
 // GraphBuilder checks it and puts it in order.
 struct Graph {
@@ -61,6 +66,7 @@ struct Graph {
   std::vector<OutputSpec> declared_outputs;                    // One for each output, if the file describes them.
   std::vector<InputSpec> optional_inputs = {};                 // Constants, by name, that a run may replace.
   std::map<std::pair<std::size_t, std::string>, SampledValue> sample = {};  // By stage and name. Usually empty.
+  std::shared_ptr<const StateSpec> state = {};                              // See graph/state.h.
 
   // The same with these of its optional inputs added to its inputs, and nothing folded from them. Throws for another
   // name.

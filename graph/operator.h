@@ -130,6 +130,7 @@ struct Operator {
 
   bool elementwise = false;       // Each output element depends only on the same element of each broadcast input.
   bool reads_only_types = false;  // Its expansion never reads an input's elements, as with Shape.
+  bool updates_state = false;     // Input 0 is a state, and the output takes its memory and keeps its other elements.
   bool takes_absent = false;  // Sees absent inputs as left out. With any other operator, they make the outputs absent.
   bool internal = false;      // Made by passes and expansions; not allowed in a file.
   bool custom = false;        // The caller's: its own_kernel is for the CPU, and it takes any attributes.

@@ -10,6 +10,7 @@ const std::vector<Operator>& operators() {
     using namespace ops;
     std::vector<Operator> all;
     for (const auto family : {attention_operators,     branch_operators,
+                              cache_operators,         group_query_operators,
                               einsum_operators,        elementwise_operators,
                               gather_operators,        indexing_operators,
                               matrix_operators,        multi_head_operators,

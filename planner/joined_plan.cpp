@@ -42,6 +42,7 @@ int content_count(const Plan& plan) {
 void append_stage(Plan& plan, Plan next) {
   const int contents = content_count(plan);
   const int inputs = append(plan.inputs, next.inputs);
+  for (Binding& output : next.outputs) output.updates += output.updates >= 0 ? inputs : 0;
   const int outputs = append(plan.outputs, next.outputs);
   const int kernels = append(plan.kernels, next.kernels);
   const int transfers = append(plan.transfers, next.transfers);

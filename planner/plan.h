@@ -146,9 +146,12 @@ struct Binding {
   DeviceId device;
   Tensor elements = {};  // Set for an input that decides shapes: the plan holds only for these.
   bool absent = false;   // It lies in a branch that is not taken. Its type has no elements.
+  // Its memory is a State's, with StateTensor::axis outermost. The kernels of an accelerator use it where it lies.
+  bool is_state = false;
+  int updates = -1;  // For such an output: the input whose memory it takes. The elements that it does not write stay.
 };
 
-// Consecutive launches of one accelerator queue that touch no binding, so that a Session may capture them.
+// Consecutive launches of one accelerator queue that touch no binding but a state, so that a Session may capture them.
 struct Segment {
   std::size_t first_step = 0;
   std::size_t step_count = 0;
@@ -193,7 +196,7 @@ struct RangeLayout {
 struct SizeProgram;
 
 // Everything about a run of one stage with concrete shapes. When the last step has been issued, the host has waited for
-// all of them, and each output has been written whole, once.
+// all of them, and each output has been written once: whole, unless it updates an input.
 struct Plan : PlanSizes {
   std::vector<QueueId> queues;  // The host's first.
   std::vector<Weight> weights;
@@ -211,6 +214,11 @@ struct Plan : PlanSizes {
   // Each kernel that has a fault has a flag, a uint32 that follows the host's arena.
   std::size_t fault_count() const {
     return std::ranges::count_if(kernels, [](const PlannedKernel& kernel) { return kernel.fault.has_value(); });
+  }
+
+  bool is_state(const ByteRange& region) const {
+    if (region.space != Space::input && region.space != Space::output) return false;
+    return (region.space == Space::input ? inputs : outputs)[region.index].is_state;
   }
 
   DeviceId device_of(const ByteRange& region) const {

@@ -21,6 +21,13 @@ std::string describe_basis(DeviceId id, const DeviceCosts& costs, std::size_t un
   return concat(id, ' ', costs.basis, remarks.empty() ? "" : concat(" (", join(remarks), ')'));
 }
 
+// Whether it is a cache that is seen at its capacity, of which half is filled on average.
+bool is_slotted(const Plan& plan, const ByteRange& region) {
+  if (region.space != Space::output) return false;
+  const Binding& output = plan.outputs[region.index];
+  return output.updates >= 0 && plan.inputs[output.updates].type == output.type;
+}
+
 // The launches of a segment are queued together with its first.
 std::vector<bool> issued_with_the_step_before(const Plan& plan) {
   std::vector<bool> together(plan.steps.size());
@@ -45,6 +52,10 @@ Work work_of(const Plan& plan, const Step& step) {
   for (std::size_t index = 0; index < step.reads.size(); ++index) {
     const double share = index < ops::expert::weights ? 1 : kernel.share_of_experts;
     work.bytes += std::round(share * static_cast<double>(std::min(step.reads[index].bytes, most_read)));
+  }
+  if (work.ops == "AppendRows" || work.ops == "UpdateRows") work.bytes = 2 * static_cast<double>(step.reads[1].bytes);
+  for (const ByteRange& region : step.reads) {
+    if (work.ops == "RangedAttention" && is_slotted(plan, region)) work.bytes -= static_cast<double>(region.bytes) / 2;
   }
   return work;
 }

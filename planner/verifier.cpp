@@ -249,9 +249,50 @@ void check_segments(const Plan& plan) {
       require(step.kind == Step::Kind::launch && step.queue != calling_thread && step.queue == plan.steps[first].queue,
               "step ", index, " is in a segment, but is no launch on that segment's accelerator queue");
       for_each_region(step, [&](const ByteRange& region) {
-        require(region.bytes == 0 || region.space == Space::arena || region.space == Space::weight, "step ", index,
-                " is in a segment, but touches the caller's memory");
+        require(
+            region.bytes == 0 || region.space == Space::arena || region.space == Space::weight || plan.is_state(region),
+            "step ", index, " is in a segment, but touches the caller's memory");
       });
+    }
+  }
+}
+
+// The sizes of each output that takes an input's memory.
+void check_updated_types(const PlanSizes& sizes) {
+  std::set<int> updated;
+  for (const Binding& output : sizes.outputs) {
+    if (output.updates < 0) continue;
+    require(is_index(output.updates, sizes.inputs) && updated.insert(output.updates).second, "input ", output.updates,
+            " is not there to be updated");
+    const Binding& input = sizes.inputs[output.updates];
+    require(output.is_state && input.device == output.device && input.type.dtype == output.type.dtype &&
+                input.type.bytes() <= output.type.bytes(),
+            "input ", output.updates, " is ", input.type, " on ", input.device, ", and cannot become ", output.type,
+            " on ", output.device);
+  }
+}
+
+// An input that is written to has no other reader than the step that does so.
+void check_updates(const Plan& plan) {
+  check_updated_types(plan);
+  std::map<int, const Step*> writers;  // By input.
+  for (const Step& step : plan.steps) {
+    for (const ByteRange& write : step.writes) {
+      if (write.space == Space::output && plan.outputs[write.index].updates >= 0)
+        writers[plan.outputs[write.index].updates] = &step;
+    }
+  }
+  for (const Binding& output : plan.outputs) {
+    if (output.updates < 0) continue;
+    require(plan.inputs[output.updates].is_state, "input ", output.updates, " is the caller's, but is updated");
+    require(writers.contains(output.updates) || plan.inputs[output.updates].type == output.type,
+            "nothing updates input ", output.updates);
+  }
+  for (const Step& step : plan.steps) {
+    for (const ByteRange& read : step.reads) {
+      const auto writer = read.space == Space::input ? writers.find(read.index) : writers.end();
+      require(writer == writers.end() || writer->second == &step, "input ", read.index,
+              " is updated while another step needs it");
     }
   }
 }
@@ -292,7 +333,9 @@ class Replay {
       require(last_work_[queue] <= ended_[calling_thread][queue], "the host never waits for step ", last_work_[queue]);
     }
     for (std::size_t output = 0; output < outputs_.size(); ++output) {
-      require(outputs_[output].written() || plan_.outputs[output].type.bytes() == 0, "nothing writes output ", output);
+      const Binding& binding = plan_.outputs[output];
+      require(outputs_[output].written() || binding.type.bytes() == 0 || binding.updates >= 0, "nothing writes output ",
+              output);
     }
   }
 
@@ -451,6 +494,7 @@ void replay_all(const Plan& plan) {
   });
   replay.finish();
   check_segments(plan);
+  check_updates(plan);
 }
 
 }  // namespace
@@ -472,6 +516,7 @@ void verify_range(const Plan& plan) {
 void verify(const Plan& plan, const Resizing& resizing, const DeviceBytes& budgets) {
   located([] { return "the plan is unsafe for these sizes"; },
           [&] {
+            check_updated_types(resizing);
             FitChecker checker(plan, resizing);
             for_each_step(plan, [&](int /*index*/, const Step& step) { checker.check(step); });
             for (const auto& [device, bytes] : budgets) check_budget(plan, resizing, resizing.weights, device, bytes);

@@ -47,6 +47,7 @@ Json entry(const PlanSummary::Device& device) {
             {"lower_bound_bytes", device.lower_bound_bytes}};
   if (device.replanned_arena_bytes) json["replanned_arena_bytes"] = *device.replanned_arena_bytes;
   if (device.output_bytes > 0) json["output_bytes"] = device.output_bytes;
+  if (device.state_bytes > 0) json["state_bytes"] = device.state_bytes;
   if (device.streamed_bytes > 0) json["streamed_bytes"] = device.streamed_bytes;
   if (device.budget_bytes) json["budget_bytes"] = *device.budget_bytes;
   if (device.estimated) json["estimated"] = true;

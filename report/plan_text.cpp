@@ -117,11 +117,14 @@ std::string describe_replanning(const PlanSummary::Device& device) {
 std::string memory_section(const PlanSummary& plan) {
   const bool budgeted = std::ranges::any_of(plan.devices, [](auto& device) { return device.budget_bytes.has_value(); });
   Rows rows{{"device", "weights", "arena", "lower bound"}};
+  const bool has_state = std::ranges::any_of(plan.devices, [](auto& device) { return device.state_bytes > 0; });
+  if (has_state) rows.front().emplace_back("each state");
   if (budgeted) rows.front().insert(rows.front().end(), {"budget", "streamed"});
   std::string remarks;
   for (const auto& device : plan.devices) {
     rows.push_back({describe(device.device), describe_bytes(device.weight_bytes), describe_bytes(device.arena_bytes),
                     describe_bytes(device.lower_bound_bytes)});
+    if (has_state) rows.back().push_back(describe_bytes(device.state_bytes));
     if (budgeted) {
       rows.back().push_back(device.budget_bytes ? describe_bytes(*device.budget_bytes) : "-");
       rows.back().push_back(describe_bytes(device.streamed_bytes));

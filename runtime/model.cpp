@@ -10,6 +10,8 @@
 #include "runtime/execute/program.h"
 #include "runtime/measure/explain.h"
 #include "runtime/serve/dispatcher.h"
+#include "runtime/state/run.h"
+#include "runtime/state/state_store.h"
 
 namespace tandem {
 namespace {
@@ -49,14 +51,14 @@ auto report_on(const Program& program, const Report& report) {
   return with_errors([&] { return for_given_shapes(report); });
 }
 
-// `runner` is an Executor or a Dispatcher.
+// `runner` is a Session or a SessionPool.
 template <class Runner>
-std::vector<Tensor> run_by_name(Runner& runner, const std::map<std::string, Tensor>& inputs,
+std::vector<Tensor> run_by_name(Runner& runner, const Program& program, const std::map<std::string, Tensor>& inputs,
                                 const RunOptions& options) {
   return with_errors([&] {
-    const Graph& graph = runner.program().compiler().graph();
-    std::vector<Tensor> in_order(graph.inputs.size());
-    const InputFinder finder(graph.input_specs);
+    const Graph& graph = program.compiler().graph();
+    std::vector<Tensor> in_order(program.inputs().size());
+    const InputFinder finder(program.inputs());
     std::optional<RunOptions> with_optional;
     located([&] { return graph.source; },
             [&] {
@@ -69,7 +71,7 @@ std::vector<Tensor> run_by_name(Runner& runner, const std::map<std::string, Tens
                 }
               }
             });
-    std::vector<Tensor> outputs(graph.outputs.size());
+    std::vector<Tensor> outputs(program.output_names().size());
     runner.run(in_order, outputs, with_optional ? *with_optional : options);
     return outputs;
   });
@@ -87,7 +89,7 @@ Model Model::from_memory(std::string_view model, std::string_view weights, const
   return Model(make_program(options, [&] { return load_from_memory({model, weights}, options); }));
 }
 
-const std::vector<InputSpec>& Model::inputs() const { return program_->compiler().graph().input_specs; }
+const std::vector<InputSpec>& Model::inputs() const { return program_->inputs(); }
 const std::vector<InputSpec>& Model::optional_inputs() const { return program_->compiler().graph().optional_inputs; }
 const std::vector<std::string>& Model::notes() const { return program_->load_notes(); }
 int Model::captured_graphs() const { return program_->captured_graphs; }
@@ -116,6 +118,26 @@ void Model::check_devices() const {
   with_errors([&] { program_->check_devices(); });
 }
 
+State Model::new_state() const {
+  return with_errors([&] { return State(std::make_unique<StateStore>(program_)); });
+}
+
+State::State(std::unique_ptr<StateStore> store) : store_(std::move(store)) {}
+State::State(State&&) noexcept = default;
+State& State::operator=(State&&) noexcept = default;
+State::~State() = default;
+
+std::int64_t State::length() const { return StateStore::of(*this).length(); }
+std::int64_t State::capacity() const { return StateStore::of(*this).spec().capacity; }
+
+void State::truncate(std::int64_t length) {
+  with_errors([&] { StateStore::of(*this).truncate(length); });
+}
+
+State State::copy() const {
+  return with_errors([&] { return State(StateStore::of(*this).copy()); });
+}
+
 Session::Session(const Model& model)
     : executor_(with_errors([&] { return std::make_unique<Executor>(model.program_); })) {}
 Session::Session(Session&&) noexcept = default;
@@ -123,11 +145,11 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 std::vector<Tensor> Session::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) {
-  return run_by_name(*executor_, inputs, options);
+  return run_by_name(*this, executor_->program(), inputs, options);
 }
 
 void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
-  with_errors([&] { executor_->run(inputs, outputs, options); });
+  with_errors([&] { run_model(*executor_, inputs, outputs, options); });
 }
 
 void Session::capture() {
@@ -144,7 +166,7 @@ SessionPool& SessionPool::operator=(SessionPool&&) noexcept = default;
 SessionPool::~SessionPool() = default;
 
 std::vector<Tensor> SessionPool::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) {
-  return run_by_name(*dispatcher_, inputs, options);
+  return run_by_name(*this, dispatcher_->program(), inputs, options);
 }
 
 void SessionPool::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {

@@ -10,11 +10,13 @@ namespace tandem::ops {
 std::vector<Operator> attention_operators();
 std::vector<Operator> block_quantization_operators();
 std::vector<Operator> branch_operators();
+std::vector<Operator> cache_operators();
 std::vector<Operator> einsum_operators();
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> expert_operators();
 std::vector<Operator> gather_operators();
 std::vector<Operator> gelu_operators();
+std::vector<Operator> group_query_operators();
 std::vector<Operator> indexing_operators();
 std::vector<Operator> integer_operators();
 std::vector<Operator> linear_quantization_operators();

@@ -136,6 +136,21 @@ TANDEM_API tandem_status tandem_cancellation_create(tandem_cancellation** out);
 TANDEM_API void tandem_cancellation_destroy(tandem_cancellation* cancellation);
 TANDEM_API tandem_status tandem_cancel(const tandem_cancellation* cancellation);
 
+// States: what a model with the option "state" keeps between runs. One serves one run at a time, on any session or pool
+
+typedef struct tandem_state tandem_state;
+
+// A new one is empty, or zeros. A call that fails, and a run that does, leave a state as it was.
+TANDEM_API tandem_status tandem_state_create(const tandem_model* model, tandem_state** out);
+TANDEM_API tandem_status tandem_state_copy(const tandem_state* state, tandem_state** out);
+TANDEM_API void tandem_state_destroy(tandem_state* state);
+
+// The positions that it holds, and the most that it can. Either pointer may be null.
+TANDEM_API tandem_status tandem_state_length(const tandem_state* state, int64_t* out_length, int64_t* out_capacity);
+
+// Forgets the positions from `length` on.
+TANDEM_API tandem_status tandem_state_truncate(tandem_state* state, int64_t length);
+
 // Requests: the tensors and limits of a run. One serves one caller at a time, and keeps its settings between runs
 
 typedef struct tandem_request tandem_request;
@@ -154,6 +169,9 @@ TANDEM_API tandem_status tandem_request_set_timeout(tandem_request* request, dou
 // Null, as at first, lets nothing cancel its runs.
 TANDEM_API tandem_status tandem_request_set_cancellation(tandem_request* request,
                                                          const tandem_cancellation* cancellation);
+
+// Its runs continue from this state, and change it. Null, as at first, gives none.
+TANDEM_API tandem_status tandem_request_set_state(tandem_request* request, tandem_state* state);
 
 // An output of the last run, which must have succeeded. Valid until the next.
 TANDEM_API tandem_status tandem_request_output(tandem_request* request, const char* name, DLTensor* out);

@@ -5,6 +5,7 @@
 #include <tandem/options.h>
 #include <tandem/plan_summary.h>
 #include <tandem/run_options.h>
+#include <tandem/state.h>
 #include <tandem/tensor.h>
 
 #include <map>
@@ -36,6 +37,9 @@ class TANDEM_API Model {
 
   // Inputs that have a value in the file, which a run may replace. They are not among `inputs`.
   const std::vector<InputSpec>& optional_inputs() const;
+
+  // Empty, or zeros. Needs Options::state or Options::state_auto. Its memory is taken here, and counts in the budgets.
+  State new_state() const;
 
   // Lines that the user should see, such as a node that the fallback device could not take.
   const std::vector<std::string>& notes() const;

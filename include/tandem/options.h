@@ -53,6 +53,12 @@ enum class Precision {
   fp16,  // They run in float16 with float32 sums, and the light operators between them stay in float16.
 };
 
+// The element type of a State's caches of keys and values.
+enum class CachePrecision {
+  as_in_file,
+  fp16,  // Float32 ones are rounded to float16, which halves their memory, and the time to read them.
+};
+
 // The simulated accelerator.
 struct SimOptions {
   double link_latency_us = 10;
@@ -90,6 +96,12 @@ struct Options {
   // The inputs of a typical run, on the host. `place_auto` takes their sizes. If shapes depend on data, the model is
   // run on them at load, on the CPU, so that `place_auto` and Model::plan know every stage. They are not kept.
   std::map<std::string, Tensor> sample_inputs = {};
+  // Inputs, each with the output that is its value in the next run. They are kept in a State, and the Model lists
+  // neither.
+  std::map<std::string, std::string> state = {};
+  bool state_auto = false;    // Also pairs those that are named as exporters do, such as past.0 and present.0.
+  std::int64_t capacity = 0;  // The positions that a State can hold. 0 takes the file's, or else 4,096.
+  CachePrecision cache_precision = CachePrecision::as_in_file;
 };
 
 }  // namespace tandem

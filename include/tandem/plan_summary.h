@@ -47,6 +47,7 @@ struct PlanSummary {
     std::size_t streamed_bytes = 0;  // Of weights that wait on the host, and are not among `weight_bytes`.
     std::optional<std::size_t> budget_bytes = {};
     std::size_t output_bytes = 0;  // For each run, unless the caller gives buffers. Only the host has any.
+    std::size_t state_bytes = 0;   // For each State.
   };
 
   std::vector<Node> nodes;  // Every node of the file, in dependency order.

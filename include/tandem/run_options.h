@@ -15,6 +15,7 @@
 namespace tandem {
 
 class CancellationState;
+class State;
 
 // Lets one thread end the runs of others. Copies share one flag, which stays set.
 class TANDEM_API Cancellation {
@@ -50,6 +51,9 @@ struct RunOptions {
 
   // Values for any of Model::optional_inputs. A run that takes its inputs by name takes these among them too.
   std::map<std::string, Tensor> optional_inputs = {};
+
+  // Needed if the Model has state. The run continues from it, and changes it only if it succeeds.
+  State* state = nullptr;
 };
 
 }  // namespace tandem

@@ -11,5 +11,6 @@
 #include <tandem/plan_summary.h>
 #include <tandem/run_options.h>
 #include <tandem/session_pool.h>
+#include <tandem/state.h>
 #include <tandem/tensor.h>
 #include <tandem/version.h>

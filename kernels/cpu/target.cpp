@@ -1,6 +1,7 @@
 #include <array>
 
 #include "base/reals.h"
+#include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/experts/experts.h"
 #include "kernels/cpu/families.h"

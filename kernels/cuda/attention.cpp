@@ -49,6 +49,8 @@ std::optional<std::string> obstacle(const Call& attention) {
   return "cuDNN takes no tensor that is empty, or has 2^31 elements";
 }
 
+bool has_grouped_heads(const Call& call) { return call.inputs[0].shape()[1] != call.inputs[1].shape()[1]; }
+
 enum class Operands { as_they_lie, rearranged };
 
 std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands operands, const Context& context) {
@@ -68,8 +70,10 @@ std::optional<KernelChoice> choose(const Call& attention, DType dtype, Operands 
 }  // namespace
 
 bool keeps_attention(const Call& call, const Context& context) {
-  if (!call.is("DotProductAttention") || call.inputs[0].shape()[1] != call.inputs[1].shape()[1]) return false;
+  if (!call.is("DotProductAttention")) return false;
   const DType dtype = call.outputs[0].dtype();
+  // cuDNN takes no grouped heads. For one query, the portable kernel does less work than repeating them would.
+  if (has_grouped_heads(call)) return call.inputs[0].shape()[2] == 1 && dtype != DType::float64;
   const bool retyped = dtype == DType::float32 && context.precision == Precision::fp16;
   if (retyped && std::ranges::any_of(std::span(call.inputs).first(mask_slot), overflows_float16, &Operand::constant)) {
     context.refuse("float16 cannot hold a constant of it");
@@ -80,7 +84,9 @@ bool keeps_attention(const Call& call, const Context& context) {
 
 std::optional<KernelChoice> choose_attention(const Group& group, const Context& context) {
   const Call& call = group.front();
-  if (group.size() != 1 || !call.is("DotProductAttention") || call.attrs.flag("zero_nan_rows")) return std::nullopt;
+  if (group.size() != 1 || !call.is("DotProductAttention") || call.attrs.flag("zero_nan_rows") ||
+      has_grouped_heads(call))
+    return std::nullopt;
   const DType dtype = call.outputs[0].dtype();
   if (auto choice = choose(call, dtype, Operands::as_they_lie, context)) return choice;
   std::optional<KernelChoice> choice =

@@ -24,6 +24,7 @@ struct MemoryInUse {
   DeviceBytes taken = {};             // Held by everything except the plan's arenas, carried values and outputs.
   DeviceBytes arenas = {};            // Those arenas, which the plan may grow but not shrink.
   std::vector<bool> has_buffer = {};  // For each output, whether the caller gives its memory. Empty if for none.
+  bool has_states = false;  // Those of a running model are among `taken`. Otherwise the plan leaves room for one.
   // Whether a weight is among `taken` already: in page-locked host memory if `streamed`, and otherwise on its device.
   std::function<bool(const Weight&, bool streamed)> has = [](const Weight&, bool) { return false; };
 };

@@ -89,6 +89,8 @@ class Placer {
     const std::vector<bool> folded = graph_.foldable_nodes();
     for (int index = 0; index < count(); ++index) {
       if (folded[index]) nodes_[index] = {.reason = "folded", .folded = true};
+      if (graph_.nodes[index].is_left_to_state)
+        nodes_[index].reason = "left to the state, which checks the lengths on the host";
     }
   }
 

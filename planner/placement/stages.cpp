@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -27,7 +28,7 @@ Stage work_of(const Graph& graph, const Placement& placement) {
       work.origins.push_back(index);
     };
     const Node& node = graph.nodes[index];
-    if (graph.is_evaluated(node)) continue;
+    if (graph.is_evaluated(node) || node.is_left_to_state) continue;
     if (!node.op->padded || placement.nodes[index].folded) {
       add_node(node);
       continue;
@@ -167,10 +168,35 @@ class StageSplitter {
   std::map<std::pair<ValueId, DeviceId>, int> slots_;
 };
 
+void add_state_ports(const Graph& graph, const Placement& placement, Staging& staging) {
+  const std::vector<int> holders = state_holders(graph);
+  for (std::size_t index = 0; index < holders.size(); ++index) {
+    const StateTensor& tensor = graph.state->tensors[index];
+    const int holder = holders[index];
+    staging.state_devices.push_back(holder == no_node ? host_device : placement.nodes[holder].device);
+    bool is_read_later = false;
+    for (Stage& stage : std::views::reverse(staging.stages)) {
+      const auto place = [](const auto& list, const auto& found) {
+        return found == list.end() ? -1 : static_cast<int>(found - list.begin());
+      };
+      const int input =
+          place(stage.inputs, std::ranges::find(stage.inputs, static_cast<int>(tensor.input), &Stage::Input::slot));
+      const int output =
+          place(stage.outputs, std::ranges::find(stage.outputs, static_cast<int>(graph.inputs.size() + tensor.output)));
+      const int node = std::max(0, place(stage.origins, std::ranges::find(stage.origins, holder)));
+      if (input >= 0 || output >= 0)
+        stage.states.push_back({tensor, staging.state_devices.back(), node, input, output, is_read_later});
+      is_read_later |= input >= 0;
+    }
+  }
+}
+
 }  // namespace
 
 Staging cut_into_stages(const Graph& graph, const Placement& placement) {
-  return StageSplitter(graph, placement).cut();
+  Staging staging = StageSplitter(graph, placement).cut();
+  if (graph.state) add_state_ports(graph, placement, staging);
+  return staging;
 }
 
 }  // namespace tandem

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/state.h"
 #include "planner/placement/placement.h"
 
 namespace tandem {
@@ -20,12 +21,14 @@ struct Stage {
   std::vector<int> origins;   // For each node, the one in the whole graph that it stands for.
   std::vector<Input> inputs;  // One for each of graph.inputs.
   std::vector<int> outputs;   // The slot of each of graph.outputs.
+  std::vector<StatePort> states = {};
 };
 
 // Slots number the tensors of a run: the whole graph's inputs, then its outputs, then those carried between stages.
 struct Staging {
   std::vector<Stage> stages;      // The first takes exactly the whole graph's inputs, and none of them decides shapes.
   std::vector<DeviceId> carried;  // Where each carried tensor waits.
+  std::vector<DeviceId> state_devices = {};  // For each StateTensor.
 };
 
 // Cuts wherever a shape depends on a value that is known only in a run. Each node goes to its earliest stage.

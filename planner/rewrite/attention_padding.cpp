@@ -10,7 +10,8 @@ namespace tandem {
 namespace {
 
 bool may_be_padded(const TypedGraph& graph, const Target& target, const Call& call) {
-  return graph.lengths_vary && call.is("DotProductAttention") && target.compiles_attention();
+  return graph.lengths_vary && call.is("DotProductAttention") && target.compiles_attention() &&
+         call.inputs[0].shape()[1] == call.inputs[1].shape()[1];
 }
 
 // Only the types change, which is enough for a Target to answer.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/reals.h"
+#include "graph/ops/nn/attention.h"
 #include "planner/rewrite/retyper.h"
 #include "planner/sizes/size_tracer.h"
 
@@ -27,7 +28,7 @@ constexpr auto magnifying_operators = std::to_array<std::string_view>(
 
 // Their inputs and outputs must have one type, as must those of a view.
 constexpr auto moving_operators = std::to_array<std::string_view>(
-    {"Concat", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Trilu"});
+    {"Concat", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "ScatterRows", "Trilu"});
 
 bool is_among(std::span<const std::string_view> names, const Call& call) {
   return std::ranges::find(names, call.op->name) != names.end();
@@ -56,7 +57,7 @@ bool suits_half(const Call& call, const Retyper& retyper) {
 
 bool has_half_outputs(const TypedNode& node) {
   const Call& call = node.calls.front();
-  return !node.landing_storage && !call.op->own_kernel && !call.is("Cast") &&
+  return !node.landing_storage && !call.op->own_kernel && !call.op->updates_state && !call.is("Cast") &&
          is_16_bit_real(call.outputs.front().dtype());
 }
 
@@ -87,7 +88,8 @@ class Widener {
     const bool moves = only_moves_elements(call);
     const bool squares = call.is("Mul") && call.inputs[0].value == call.inputs[1].value;
     const bool magnifies = squares || is_among(magnifying_operators, call) ||
-                           (!is_among(heavy_operators, call) && std::ranges::any_of(call.inputs, is_magnified));
+                           (!is_among(heavy_operators, call) && !ops::is_attention_kernel(call) &&
+                            std::ranges::any_of(call.inputs, is_magnified));
     const bool widens = moves ? mostly_moves_twins(call, reads_twin)
                               : magnifies || call.is("Cast") || targets_(node.device).prefers_float32();
     if (!widens) return retyper_.keep(std::move(node));
@@ -98,8 +100,15 @@ class Widener {
     for (Operand& input : call.inputs) {
       if (overflowed(input)) input = values_[values_[input.value].unrounded].operand;
     }
-    const auto changes = [moves](const Operand& operand) {
-      return is_16_bit_real(operand.dtype()) && (moves || !operand.constant);
+    std::set<ValueId> caches;  // They are read in 16 bits.
+    for (const std::size_t input : {ops::ranged::keys, ops::ranged::values}) {
+      if (call.is("RangedAttention") && !reads_twin(call.inputs[input])) caches.insert(call.inputs[input].value);
+    }
+    for (const std::size_t input : {ops::ranged::queries, ops::ranged::mask}) {
+      if (call.has_input(input)) caches.erase(call.inputs[input].value);
+    }
+    const auto changes = [&](const Operand& operand) {
+      return is_16_bit_real(operand.dtype()) && (moves || !operand.constant) && !caches.contains(operand.value);
     };
     retyper_.retype(std::move(node), changes, reads_twin);
   }

@@ -1,15 +1,6 @@
 #include "planner/rewrite/retyper.h"
 
 namespace tandem {
-namespace {
-
-TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& beside) {
-  const Operator* op = find_operator("Cast");
-  const Attributes attrs = complete_attributes(*op, {{"to", static_cast<std::int64_t>(to.dtype())}});
-  return {{{op, attrs, {from}, {to}}}, beside.origins, beside.device};
-}
-
-}  // namespace
 
 std::optional<DeviceId> Retyper::twin_device(const Operand& operand) const {
   const auto found = computed_.find(operand.value);

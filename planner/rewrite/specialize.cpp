@@ -39,6 +39,15 @@ class Specializer {
     typed_.tracer = std::make_shared<SizeTracer>(inputs, operands);
   }
 
+  // The nodes see float32 where a state is stored in float16.
+  void widen_states(std::span<const StatePort> ports) {
+    typed_.states.assign(ports.begin(), ports.end());
+    for (const StatePort& port : ports) {
+      if (port.tensor.is_narrowed && port.input >= 0)
+        name(graph_.inputs[port.input], cast(graph_.inputs[port.input], DType::float32, port));
+    }
+  }
+
   bool has_inputs_of(const Node& node) const {
     return std::ranges::all_of(node.inputs,
                                [&](ValueId id) { return id == no_value || typed_ids_[id] != not_visited; });
@@ -79,12 +88,24 @@ class Specializer {
 
   TypedGraph finish() && {
     for (const ValueId output : graph_.outputs) typed_.outputs.push_back(typed_ids_[output]);
+    for (const StatePort& port : typed_.states) {
+      if (port.tensor.is_narrowed && port.output >= 0)
+        typed_.outputs[port.output] = cast(graph_.outputs[port.output], DType::float16, port).value;
+    }
     typed_.constant_bytes = expander_.made_bytes();
     return std::move(typed_);
   }
 
  private:
   bool is_absent(ValueId id) const { return id != no_value && typed_ids_[id] == no_value; }
+
+  Operand cast(ValueId id, DType dtype, const StatePort& port) {
+    const Operand from = operand_of(id);
+    if (!from || graph_.nodes.empty()) return from;
+    const Operator* op = find_operator("Cast");
+    const Call call{op, complete_attributes(*op, {{"to", static_cast<std::int64_t>(dtype)}}), {from}, {{.value = 0}}};
+    return expander_.expand(call, {port.node, port.device, graph_.values[id].name}).front();
+  }
 
   bool resizes_first_input(const Node& node) const {
     return graph_.has_variable_shape_input(node) && std::ranges::count(node.op->shape_inputs, 0) == 0;
@@ -149,10 +170,12 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 }
 
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<Binding>& inputs, const Folding& folding, const FreeSizes& free_sizes) {
+                      const std::vector<Binding>& inputs, const Folding& folding, const FreeSizes& free_sizes,
+                      std::span<const StatePort> states) {
   Specializer specializer(graph, placement, folding, free_sizes);
   for (std::size_t index = 0; index < inputs.size(); ++index) specializer.set_input(index, inputs[index]);
   if (free_sizes.are_traced) specializer.start_tracing(inputs);
+  specializer.widen_states(states);
   for (const int index : order) specializer.visit(index);
   TypedGraph typed = std::move(specializer).finish();
   remove_unused_nodes(typed);

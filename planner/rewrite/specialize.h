@@ -20,6 +20,7 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
 
 // Infers, expands and folds the nodes of one stage in `order`, for these inputs.
 TypedGraph specialize(const Graph& graph, const Placement& placement, const std::vector<int>& order,
-                      const std::vector<Binding>& inputs, const Folding& folding, const FreeSizes& free_sizes = {});
+                      const std::vector<Binding>& inputs, const Folding& folding, const FreeSizes& free_sizes = {},
+                      std::span<const StatePort> states = {});
 
 }  // namespace tandem

@@ -6,6 +6,12 @@
 
 namespace tandem {
 
+TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& beside) {
+  const Operator* op = find_operator("Cast");
+  const Attributes attrs = complete_attributes(*op, {{"to", static_cast<std::int64_t>(to.dtype())}});
+  return {{{op, attrs, {from}, {to}}}, beside.origins, beside.device};
+}
+
 void remove_unused_nodes(TypedGraph& graph) {
   std::vector<bool> is_read(graph.values.size());
   std::set<std::pair<ValueId, DeviceId>> idle_landings;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/state.h"
 #include "graph/target.h"
 
 namespace tandem {
@@ -52,6 +53,7 @@ struct TypedGraph {
   std::vector<ValueId> outputs = {};
   std::size_t constant_bytes = 0;  // As in Plan.
   Fallbacks fallbacks = {};
+  std::vector<StatePort> states = {};
   // If the plan is to serve other shapes too. A pass tells it of each call that it makes, and of each decision that
   // rests on more than which shapes are equal and which sizes are 0 or 1.
   std::shared_ptr<SizeTracer> tracer = {};
@@ -63,6 +65,9 @@ struct TypedGraph {
     return id == no_value ? Operand() : values[id].operand;
   }
 };
+
+// Stands for the same node of the file as `beside`, on the same device.
+TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& beside);
 
 // Drops the nodes that no output needs. None may be fused yet.
 void remove_unused_nodes(TypedGraph& graph);

@@ -61,7 +61,7 @@ void lower_kernel(TypedNode node, const Graph& file, const Target& target, TaskB
   fallbacks.add(std::visit([](const auto& answer) { return answer.note; }, support), node.origins.front());
   if (auto* choice = std::get_if<KernelChoice>(&support)) {
     if (choice->fault) choice->fault->where = file.locate(file.nodes[node.origins.front()]);
-    builder.launch(std::move(*choice), variables, node.device, node.calls.back().outputs, describe_work(node, file));
+    builder.launch(std::move(*choice), variables, node.device, node.calls.back(), describe_work(node, file));
     return;
   }
   if (node.calls.size() == 1) {

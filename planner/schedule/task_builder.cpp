@@ -21,6 +21,10 @@ TaskBuilder::TaskBuilder(const TypedGraph& graph, const Targets& targets, Plan& 
       tracer_(graph.tracer.get()),
       instances_(graph.values.size()),
       is_input_(graph.values.size()) {
+  for (const StatePort& port : graph.states) {
+    if (port.input >= 0) input_ports_[port.input] = &port;
+    if (port.output >= 0) output_ports_[port.output] = &port;
+  }
   for (int index = 0; index < static_cast<int>(graph.inputs.size()); ++index) bind_input(index);
 }
 
@@ -53,8 +57,10 @@ Instance TaskBuilder::provide(const Read& read, DeviceId device) {
   return *found;
 }
 
-void TaskBuilder::launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device,
-                         const std::vector<Operand>& outputs, PlannedKernel kernel) {
+void TaskBuilder::launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, const Call& last,
+                         PlannedKernel kernel) {
+  const std::vector<Operand>& outputs = last.outputs;
+  const bool updates_state = last.op->updates_state;
   Task task;
   for (std::size_t index = 0; index < choice.operands.size(); ++index) {
     const Read* read = std::get_if<Read>(&choice.operands[index]);
@@ -74,7 +80,8 @@ void TaskBuilder::launch(KernelChoice choice, const ChoiceVariables& variables, 
     kernel.results.emplace_back();
     if (!outputs[i]) continue;
     const TypedValue& value = graph_.values[outputs[i].value];
-    const int buffer = add_arena_buffer(outputs[i].value, device, value.storage_id);
+    const int buffer = updates_state ? add_updated_state(task.reads.front())
+                                     : add_arena_buffer(outputs[i].value, device, value.storage_id);
     add_instance(outputs[i].value, {buffer, {choice.outputs.at(i)}});
     task.writes.push_back(whole(buffer));
     kernel.results.back() = {value.in_file ? value.name : "", outputs[i].type, choice.outputs[i]};
@@ -102,7 +109,10 @@ bool TaskBuilder::satisfies(const Instance& instance, const Read& read) const {
   if (!same_layout(type.shape, instance.layout.strides, read.strides)) return false;
   if (read.alignment <= 1) return true;
   const std::size_t offset = static_cast<std::size_t>(instance.layout.offset) * size_of(type.dtype);
-  return tasks_.buffers[instance.buffer].space == Space::arena && offset % read.alignment == 0;
+  // An accelerator's state is as good as its arena. The host's is not page-locked.
+  const Buffer& buffer = tasks_.buffers[instance.buffer];
+  return (buffer.space == Space::arena || (buffer.is_state && !buffer.device.is_host())) &&
+         offset % read.alignment == 0;
 }
 
 bool TaskBuilder::is_whole(ValueId value, const Instance& instance, const Strides& strides) const {
@@ -138,6 +148,20 @@ int TaskBuilder::add_arena_buffer(ValueId value, DeviceId device, std::optional<
   Buffer buffer = buffer_for(value, device);
   buffer.storage_id = storage_id;
   return add_buffer(buffer);
+}
+
+Buffer TaskBuilder::output_buffer(int index) const {
+  Buffer buffer = buffer_for(graph_.outputs[index], plan_.outputs[index].device);
+  buffer.space = Space::output;
+  buffer.index = index;
+  buffer.is_state = output_ports_.contains(index);
+  return buffer;
+}
+
+int TaskBuilder::add_updated_state(const Use& past) {
+  const StatePort& port = *input_ports_.at(tasks_.buffers[past.buffer].index);
+  plan_.outputs[port.output].updates = port.input;
+  return add_buffer(output_buffer(port.output));
 }
 
 int TaskBuilder::store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables) {
@@ -226,31 +250,36 @@ Instance TaskBuilder::copy(ValueId value, const Instance& from, int buffer) {
 // Kernels of an accelerator never see the caller's addresses, so that their launches can be captured.
 void TaskBuilder::bind_input(int index) {
   const ValueId value = graph_.inputs[index];
-  const auto& [type, device, elements, absent] = plan_.inputs[index];
-  if (type.count() == 0 || elements) return;
-  is_input_[value] = true;
-  Buffer binding = buffer_for(value, device);
+  Binding& input = plan_.inputs[index];
+  input.is_state = input_ports_.contains(index);
+  if (input.type.count() == 0 || input.elements) return;
+  is_input_[value] = !input.is_state;
+  Buffer binding = buffer_for(value, input.device);
   binding.space = Space::input;
   binding.index = index;
-  const Instance given{add_buffer(binding), {row_major(type.shape)}};
-  add_instance(value, device.is_host() ? given : copy(value, given, add_arena_buffer(value, device)));
+  binding.is_state = input.is_state;
+  const Instance given{add_buffer(binding),
+                       {outermost(input.type.shape, input.is_state ? input_ports_.at(index)->tensor.axis : 0)}};
+  const bool stays = input.device.is_host() || input.is_state;
+  add_instance(value, stays ? given : copy(value, given, add_arena_buffer(value, input.device)));
 }
 
 void TaskBuilder::bind_output(int index) {
   const ValueId value = graph_.outputs[index];
-  const TensorType& type = plan_.outputs[index].type;
-  const DeviceId device = plan_.outputs[index].device;
-  if (type.count() == 0) return;
-  const Strides strides = row_major(type.shape);
-  Buffer binding = buffer_for(value, device);
-  binding.space = Space::output;
-  binding.index = index;
-  if (!device.is_host()) {
-    const Instance ready = provide({value, strides}, device);
+  Binding& output = plan_.outputs[index];
+  const StatePort* const port = output_ports_.contains(index) ? output_ports_.at(index) : nullptr;
+  output.is_state = port != nullptr;
+  if (output.type.count() == 0) return;
+  if (port != nullptr && port->input >= 0 && graph_.inputs[port->input] == value) output.updates = port->input;
+  if (output.updates >= 0) return;
+  const Strides strides = outermost(output.type.shape, port != nullptr ? port->tensor.axis : 0);
+  const Buffer binding = output_buffer(index);
+  if (!output.device.is_host() && port == nullptr) {
+    const Instance ready = provide({value, strides}, output.device);
     copy(value, ready, add_buffer(binding));
     return;
   }
-  const Instance present = bring(value, device);
+  const Instance present = bring(value, output.device);
   Buffer& buffer = tasks_.buffers[present.buffer];
   if (is_whole(value, present, strides) && !buffer.storage_id && !buffer.stays_in_arena) {
     buffer = binding;

@@ -33,9 +33,9 @@ class TaskBuilder {
   // The value on a device as a kernel asks for it, after a copy and a reorder if need be. A constant comes row-major.
   Instance provide(const Read& read, DeviceId device);
 
-  // Computes `outputs`, whose instances are added. `kernel` has its nodes and operations.
-  void launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device,
-              const std::vector<Operand>& outputs, PlannedKernel kernel);
+  // Computes the outputs of a group's `last` call, whose instances are added. `kernel` has its nodes and operations.
+  void launch(KernelChoice choice, const ChoiceVariables& variables, DeviceId device, const Call& last,
+              PlannedKernel kernel);
 
   const TaskTracer& tracer() const { return tracer_; }
 
@@ -51,9 +51,11 @@ class TaskBuilder {
   Use use_of(ValueId value, const Instance& instance) const;
   Use whole(int buffer) const;
   Buffer buffer_for(ValueId value, DeviceId device) const;
+  Buffer output_buffer(int index) const;
 
   int add_buffer(const Buffer& buffer);
   int add_arena_buffer(ValueId value, DeviceId device, std::optional<std::int64_t> storage_id = {});
+  int add_updated_state(const Use& past);
   int store_weight(const Packed& packing, DeviceId device, const WeightVariables& variables);
   Instance store_constant(ValueId value, DeviceId device);
   void add_task(Task task);
@@ -73,6 +75,8 @@ class TaskBuilder {
   std::vector<int> writers_;                      // For each buffer, its task, or none.
   std::map<DeviceId, int> latest_launches_;
   std::map<std::tuple<std::vector<SourceKey>, std::string, DeviceId, Variable>, int> weights_;
+  std::map<int, const StatePort*> input_ports_;
+  std::map<int, const StatePort*> output_ports_;
   std::vector<bool> is_input_;
   bool returning_outputs_ = false;
 };

@@ -22,6 +22,7 @@ struct Buffer {
   std::optional<std::int64_t> storage_id = {};
   bool stays_in_arena = false;    // A copy or a kernel cannot take the caller's memory in its place.
   Variable extent = no_variable;  // Of all of it.
+  bool is_state = false;          // As in Binding.
 
   // The bytes that it takes in an arena.
   std::size_t footprint() const { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }

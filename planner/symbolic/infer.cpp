@@ -75,14 +75,16 @@ class Inferrer {
     }
     Inference inference{.names = set_inputs()};
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      const auto& [type, device, elements, absent] = inputs[index];
-      infos_[graph_.inputs[index]] =
-          absent ? ValueInfo{.absent = true} : completed(elements ? info_of(elements) : info_of(type));
+      const Binding& input = inputs[index];
+      infos_[graph_.inputs[index]] = input.absent
+                                         ? ValueInfo{.absent = true}
+                                         : completed(input.elements ? info_of(input.elements) : info_of(input.type));
     }
     for (const Node& node : graph_.nodes) {
       if (!graph_.is_evaluated(node)) visit(node);
     }
     for (const ValueId output : graph_.outputs) inference.outputs.push_back(infos_[output]);
+    inference.values = std::move(infos_);
     return inference;
   }
 

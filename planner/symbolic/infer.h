@@ -11,6 +11,7 @@ namespace tandem::symbolic {
 
 struct Inference {
   std::vector<ValueInfo> outputs;
+  std::vector<ValueInfo> values;  // One for each of Graph::values.
 
   // The name of each free size of the inputs, by its symbol. It may be empty. Later symbols are sizes within the graph.
   std::vector<std::string> names;

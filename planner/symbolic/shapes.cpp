@@ -402,6 +402,22 @@ Sizes multi_head_attention(const InferenceContext& context) {
   return present;
 }
 
+Sizes group_query_attention(const InferenceContext& context) {
+  const Sizes x = context.shape_of_rank(0, 3);
+  const std::int64_t heads = context.attrs().integer("num_heads");
+  const std::int64_t key_heads = context.attrs().integer("kv_num_heads");
+  const Size depth = x[2] / (context.has(1) ? Size(heads) : Size(key_heads) * 2 + heads);
+  return context.output == 0 ? Sizes{x[0], x[1], depth * heads} : Sizes{x[0], key_heads, Size(), depth};
+}
+
+// Bytes hold several codes along the last axis.
+Sizes gather_blocks(const InferenceContext& context) {
+  Sizes table = context.shape(0);
+  const int axis = normalize_axis(context.attrs().integer("gather_axis"), context.rank(0));
+  if (context.dtype(0) == DType::uint8) table.back() = table.back() * 8 / context.attrs().integer("bits");
+  return joined(joined(part_of(table, 0, axis), context.shape(1)), rest_of(table, axis + 1));
+}
+
 using Rule = Sizes (*)(const InferenceContext&);
 
 // `rule` for the two tensors of a QLinear operator, the second of which follows the first's scale and zero point.
@@ -467,6 +483,8 @@ std::map<std::string_view, Rule> shape_rules() {
       {"Transpose", transpose},
       {"Unsqueeze", unsqueeze},
       {"com.microsoft.DynamicQuantizeMatMul", matmul},
+      {"com.microsoft.GatherBlockQuantized", gather_blocks},
+      {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MatMulBnb4", product_with_blocks},
       {"com.microsoft.MatMulIntegerToFloat", matmul},
       {"com.microsoft.MatMulNBits", product_with_blocks},
@@ -492,6 +510,7 @@ std::map<std::string_view, Rule> shape_rules() {
                            "ScatterElements",
                            "ScatterND",
                            "Softmax",
+                           "TensorScatter",
                            "Trilu",
                            "DequantizeLinear",
                            "QuantizeLinear",

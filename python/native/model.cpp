@@ -57,8 +57,8 @@ std::vector<Tensor> bind_arrays(const nb::list& values, const std::vector<Spec>&
 }
 
 nb::list run(ServedModel& served, const nb::list& given, const nb::dict& optional, const nb::list& buffers,
-             std::optional<double> seconds, const Cancellation* cancellation) {
-  RunOptions options{.poll = signal_check()};
+             std::optional<double> seconds, const Cancellation* cancellation, State* state) {
+  RunOptions options{.poll = signal_check(), .state = state};
   if (cancellation != nullptr) options.cancellation = *cancellation;
   if (seconds) {
     options.deadline = RunOptions::Clock::now() +
@@ -114,11 +114,19 @@ void bind_model(nb::module_& module) {
       .def(nb::init<>())
       .def("cancel", &Cancellation::cancel, releasing)
       .def_prop_ro("cancelled", &Cancellation::is_cancelled);
+  nb::class_<State>(module, "State")
+      .def("length", &State::length)
+      .def("capacity", &State::capacity)
+      .def("truncate", &State::truncate, releasing)
+      .def("copy", &State::copy, releasing);
   nb::class_<ServedModel>(module, "Model")
       .def("describe", describe)
       .def("plan", plan_model)
       .def("captured_graphs", [](const ServedModel& served) { return served.model.captured_graphs(); })
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none() = nb::none())
+      .def(
+          "new_state", [](const ServedModel& served) { return served.model.new_state(); }, releasing)
       .def("release_memory", [](ServedModel& served) { served.pool.release_memory(); }, releasing);
   module.def("plan_file", plan_file);
   module.def("load_file", [](const std::filesystem::path& path, const Options& options, int sessions) {

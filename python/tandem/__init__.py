@@ -6,7 +6,7 @@ import numpy as _numpy  # noqa: F401
 from tandem import _native
 from tandem._devices import Device, devices
 from tandem._error import Error
-from tandem._model import Model, Outputs, TensorSpec, load
+from tandem._model import Model, Outputs, State, TensorSpec, load
 from tandem._native import Cancellation
 from tandem._options import Options
 from tandem._plan import Plan, plan
@@ -19,6 +19,7 @@ __all__ = [
     "Options",
     "Outputs",
     "Plan",
+    "State",
     "TensorSpec",
     "devices",
     "load",

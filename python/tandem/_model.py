@@ -1,4 +1,5 @@
 import math
+import operator
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = SupportsDLPack | np.generic
 Bytes: TypeAlias = bytes | bytearray | memoryview
+Buffers: TypeAlias = Mapping[str, SupportsDLPack] | Sequence[SupportsDLPack | None]
 
 _RUN_KEYWORDS = ("out", "timeout", "cancellation")
 _LONGEST_TIMEOUT = 1e9  # Seconds. The clock overflows not far beyond.
@@ -95,7 +97,7 @@ class Model:
         inputs: Mapping[str, Array] | None = None,
         /,
         *,
-        out: Mapping[str, SupportsDLPack] | Sequence[SupportsDLPack | None] | None = None,
+        out: Buffers | None = None,
         timeout: float | None = None,
         cancellation: _native.Cancellation | None = None,
         **named: Array,
@@ -106,12 +108,27 @@ class Model:
         other callers. After a run that failed, the model works as before, and `out` may hold anything.
         Ctrl-C ends a run on the main thread between two kernels.
         """
+        return self._run(None, inputs, named, out, timeout, cancellation)
+
+    def new_state(self) -> "State":
+        """Empty, or zeros. The model must have been loaded with `state`. Its memory counts in the budgets."""
+        return State(self, self._native.new_state())
+
+    def _run(
+        self,
+        state: _native.State | None,
+        inputs: Mapping[str, Array] | None,
+        named: dict[str, Array],
+        out: Buffers | None,
+        timeout: float | None,
+        cancellation: _native.Cancellation | None,
+    ) -> Outputs:
         arrays, optional = self._order_inputs(inputs, named)
         buffers = self._order_buffers(out)
         if cancellation is not None and not isinstance(cancellation, _native.Cancellation):
             raise bad_argument("cancellation", f"it cannot be {cancellation!r}", "give a tandem.Cancellation")
         targets = [None if it is None else writable(it, spec) for it, spec in zip(buffers, self.outputs, strict=True)]
-        results = self._native.run(arrays, optional, targets, _to_seconds(timeout), cancellation)
+        results = self._native.run(arrays, optional, targets, _to_seconds(timeout), cancellation, state)
         chosen = [result if buffer is None else buffer for result, buffer in zip(results, buffers, strict=True)]
         return Outputs(chosen, self._output_names, self._output_positions)
 
@@ -162,6 +179,54 @@ class Model:
             return out
         mend = f"give a mapping from names to arrays, or a list of {len(names)}"
         raise bad_argument("out", "it does not match the model's outputs", mend)
+
+
+class State:
+    """What a model keeps from one run to the next, from `Model.new_state`. It serves one run at a time.
+
+    A call that fails, is cancelled or times out leaves it as it was.
+    """
+
+    def __init__(self, model: Model, native: _native.State) -> None:
+        self.model = model
+        self._native = native
+
+    @property
+    def length(self) -> int:
+        """The positions that its longest row holds. It is 0 for a state that does not grow."""
+        return self._native.length()
+
+    @property
+    def capacity(self) -> int:
+        return self._native.capacity()
+
+    def run(
+        self,
+        inputs: Mapping[str, Array] | None = None,
+        /,
+        *,
+        out: Buffers | None = None,
+        timeout: float | None = None,
+        cancellation: _native.Cancellation | None = None,
+        **named: Array,
+    ) -> Outputs:
+        """As `Model.run`, and continues from the runs before."""
+        return self.model._run(self._native, inputs, named, out, timeout, cancellation)
+
+    def truncate(self, length: SupportsIndex) -> None:
+        """Forgets the positions from `length` on. With 0 it is as new."""
+        if not isinstance(length, SupportsIndex) or abs(operator.index(length)) >= 2**63:
+            raise bad_argument("length", f"it cannot be {length!r}", f"give a number from 0 to {self.length}")
+        self._native.truncate(operator.index(length))
+
+    def copy(self) -> "State":
+        return State(self.model, self._native.copy())
+
+    def __copy__(self) -> "State":
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return f"<tandem.State of length {self.length}>"
 
 
 def _to_seconds(timeout: float | None) -> float | None:

@@ -25,6 +25,9 @@ class Options(TypedDict, total=False):
     storage: Literal["keep", "replan"] | None
     shapes: Shapes | None
     sample_inputs: Mapping[str, Any] | None
+    state: Rules | None
+    capacity: int | None
+    cache_precision: Literal["file", "fp16"] | None
     precision: Literal["fp32", "tf32", "fp16"] | None
     threads: int | None
     fuse: bool | None
@@ -43,9 +46,9 @@ def to_shapes(shapes: Shapes) -> dict[str, list[int]]:
 def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
     """The command's option for a keyword, and a word for each time that it is given."""
     match name:
-        case "place" | "remap" | "budget" if isinstance(value, Mapping):
+        case "place" | "remap" | "budget" | "state" if isinstance(value, Mapping):
             return name, [f"{left}={right}" for left, right in value.items()]
-        case "place" | "remap" | "budget" if not isinstance(value, str):
+        case "place" | "remap" | "budget" | "state" if not isinstance(value, str):
             return name, list(value)
         case "devices" if not isinstance(value, str):
             return name, [",".join(value)]
@@ -57,9 +60,9 @@ def _spell(name: str, value: Any) -> tuple[str, list[Any]]:
             return "no-fuse", ["false" if value else "true"]
         case "compact_weights" | "cuda_graphs":
             return name.replace("_", "-"), ["true" if value else "false"]
-        case "threads":
+        case "threads" | "capacity":
             return name, [str(value)]
-    return name, [value]
+    return name.replace("_", "-"), [value]
 
 
 def _add_samples(native: _native.Options, samples: Any) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'  # A name from the user, which stays as it is.
-_OPTION = "budget|costs|devices?|lib|params|place|precision|remap|shape|storage|threads"
+_OPTION = "budget|cache-precision|capacity|costs|devices?|lib|params|place|precision|remap|shape|state|storage|threads"
 _VALUE = r'(?:(?:auto|keep|replan)\b|[^\s"]+[=.,]\w(?:\S*\w)?)'
 _VALUES = rf"{_VALUE}(?: --(?P=option) {_VALUE})*"
 _MENTION = re.compile(rf"{_QUOTED}|(?<![^\s(])--(?P<option>{_OPTION})(?![\w/-])(?: (?P<values>{_VALUES}))?")
@@ -14,7 +14,7 @@ def _as_keyword(mention: re.Match[str]) -> str:
     option = mention["option"]
     if option is None:
         return mention[0]
-    keyword = "shapes" if option == "shape" else option
+    keyword = "shapes" if option == "shape" else option.replace("-", "_")
     if mention["values"] is None:
         return f"{keyword}="
     words = mention["values"].split(f" --{option} ")

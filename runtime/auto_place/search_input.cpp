@@ -37,7 +37,7 @@ Compiler with_every_size(const Graph& graph, const Options& options, std::vector
   for (const auto& [name, tensor] : options.sample_inputs) sampled.shapes[name] = tensor.shape();
   Compiler as_given(graph, sampled, choices);
   const std::vector<InputSpec>& specs = as_given.graph().input_specs;
-  if (assumed_shapes(specs, 1).empty()) return as_given;
+  if (graph.state || assumed_shapes(specs, 1).empty()) return as_given;
 
   std::string failure;
   for (const std::int64_t size : {128, 224, 1}) {

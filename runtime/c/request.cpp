@@ -83,7 +83,7 @@ RunOptions tandem_request::begin_run(const Model& model) {
   }
   free_unbound_results();
   results_ = bound_outputs_;
-  RunOptions options{.cancellation = cancellation_, .optional_inputs = optional_inputs_};
+  RunOptions options{.cancellation = cancellation_, .optional_inputs = optional_inputs_, .state = state_.get()};
   if (timeout_) options.deadline = RunOptions::Clock::now() + *timeout_;
   return options;
 }

@@ -25,6 +25,7 @@ struct tandem_request {
   void bind_output(const char* name, const DLTensor* tensor);
   void set_timeout(double seconds);
   void set_cancellation(std::optional<tandem::Cancellation> cancellation) { cancellation_ = std::move(cancellation); }
+  void set_state(std::shared_ptr<tandem::State> state) { state_ = std::move(state); }
 
   // `runner` is a Session or a SessionPool of `model`.
   template <class Runner>
@@ -55,4 +56,5 @@ struct tandem_request {
   bool has_results_ = false;
   std::optional<tandem::RunOptions::Clock::duration> timeout_;
   std::optional<tandem::Cancellation> cancellation_;
+  std::shared_ptr<tandem::State> state_;
 };

@@ -1,4 +1,4 @@
-// Cancellations, requests, sessions and pools.
+// Cancellations, states, requests, sessions and pools.
 
 #include <tandem/session_pool.h>
 
@@ -12,6 +12,12 @@ using namespace tandem::c;
 
 struct tandem_cancellation {
   Cancellation flag;
+};
+
+struct tandem_state {
+  explicit tandem_state(State made) : state(std::make_shared<State>(std::move(made))) {}
+
+  std::shared_ptr<State> state;  // Requests share it, so that handles can be destroyed in any order.
 };
 
 struct tandem_session {
@@ -32,6 +38,28 @@ void tandem_cancellation_destroy(tandem_cancellation* cancellation) { delete can
 
 tandem_status tandem_cancel(const tandem_cancellation* cancellation) {
   return guarded([&] { required(cancellation, "cancellation")->flag.cancel(); });
+}
+
+tandem_status tandem_state_create(const tandem_model* model, tandem_state** out) {
+  return created(out, [&] { return new tandem_state(required(model, "model")->model.new_state()); });
+}
+
+tandem_status tandem_state_copy(const tandem_state* state, tandem_state** out) {
+  return created(out, [&] { return new tandem_state(required(state, "state")->state->copy()); });
+}
+
+void tandem_state_destroy(tandem_state* state) { delete state; }
+
+tandem_status tandem_state_length(const tandem_state* state, int64_t* out_length, int64_t* out_capacity) {
+  return guarded([&] {
+    const State& own = *required(state, "state")->state;
+    if (out_length != nullptr) *out_length = own.length();
+    if (out_capacity != nullptr) *out_capacity = own.capacity();
+  });
+}
+
+tandem_status tandem_state_truncate(tandem_state* state, int64_t length) {
+  return guarded([&] { required(state, "state")->state->truncate(length); });
 }
 
 tandem_status tandem_request_create(const tandem_model* model, tandem_request** out) {
@@ -57,6 +85,10 @@ tandem_status tandem_request_set_cancellation(tandem_request* request, const tan
     required(request, "request")
         ->set_cancellation(cancellation != nullptr ? std::optional(cancellation->flag) : std::nullopt);
   });
+}
+
+tandem_status tandem_request_set_state(tandem_request* request, tandem_state* state) {
+  return guarded([&] { required(request, "request")->set_state(state != nullptr ? state->state : nullptr); });
 }
 
 tandem_status tandem_request_output(tandem_request* request, const char* name, DLTensor* out) {

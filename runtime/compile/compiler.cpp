@@ -16,7 +16,9 @@
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/quantized/quantized.h"
 #include "planner/rewrite/recognize.h"
+#include "planner/rewrite/share.h"
 #include "planner/rewrite/specialize.h"
+#include "planner/rewrite/state_updates.h"
 #include "planner/schedule/lower.h"
 #include "planner/sizes/size_tracer.h"
 #include "planner/verifier.h"
@@ -108,6 +110,11 @@ CostModel Compiler::costs() const { return costs_ ? *costs_ : cost_model(options
 std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
   std::vector<Binding> inputs;
   const std::vector<InputSpec> specs = with_sizes(graph_, shapes);
+  if (graph_.state) {
+    for (TensorType& type : typical_types(graph_, specs))
+      inputs.push_back({std::move(type), device_of(static_cast<int>(inputs.size()))});
+    return inputs;
+  }
   for (const InputSpec& spec : specs) {
     const std::optional<TensorType> type = fixed_type(spec);
     if (!type) {
@@ -119,6 +126,17 @@ std::vector<Binding> Compiler::host_inputs(const Shapes& shapes) const {
     inputs.push_back({*type, host_device});
   }
   return inputs;
+}
+
+DeviceBytes Compiler::state_bytes(const Shapes& shapes) const {
+  DeviceBytes bytes;
+  if (!graph_.state) return bytes;
+  const std::vector<TensorType> types = typical_types(graph_, with_sizes(graph_, shapes));
+  for (std::size_t index = 0; index < staging_.state_devices.size(); ++index) {
+    const StateTensor& tensor = graph_.state->tensors[index];
+    bytes[staging_.state_devices[index]] += capacity_bytes(graph_, tensor, types[tensor.input]) * tensor.copies();
+  }
+  return bytes;
 }
 
 bool Compiler::has_free_sizes(std::size_t stage) const { return has_free_sizes(staging_.stages[stage]); }
@@ -143,7 +161,8 @@ std::string Compiler::locate(std::size_t stage) const {
 
 TypedGraph Compiler::specialize(const Stage& stage, const std::vector<Binding>& inputs, bool traces) const {
   return tandem::specialize(stage.graph, stage.placement, order_by_storage(stage.graph, stage.placement), inputs,
-                            folding(), has_free_sizes(stage) ? FreeSizes{true, traces, lengths_vary_} : FreeSizes());
+                            folding(), has_free_sizes(stage) ? FreeSizes{true, traces, lengths_vary_} : FreeSizes(),
+                            stage.states);
 }
 
 Plan Compiler::plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices, std::size_t stage,
@@ -184,7 +203,7 @@ void Compiler::count_bindings(const Stage& stage, const MemoryInUse& in_use, Pla
     const bool has_buffer = index < in_use.has_buffer.size() && in_use.has_buffer[index];
     if (is_carried(stage.outputs[index])) {
       sizes.carried_bytes[output.device] += output.type.bytes();
-    } else if (!has_buffer && output.device.is_host()) {
+    } else if (!has_buffer && output.device.is_host() && !state_at(stage.outputs[index])) {
       sizes.output_bytes += output.type.bytes();
     }
   }
@@ -220,8 +239,17 @@ Plan Compiler::plan_run(const Shapes& shapes) const {
   return run;
 }
 
+std::optional<std::size_t> Compiler::state_at(std::size_t slot) const {
+  if (!graph_.state) return std::nullopt;
+  const StateTensor& first = graph_.state->tensors.front();
+  const std::size_t index =
+      slot < graph_.inputs.size() ? slot - first.input : slot - graph_.inputs.size() - first.output;
+  return index < graph_.state->tensors.size() ? std::optional(index) : std::nullopt;
+}
+
 // For a caller whose tensors are all on the host.
 DeviceId Compiler::device_of(int slot) const {
+  if (const std::optional<std::size_t> tensor = state_at(slot)) return staging_.state_devices[*tensor];
   const auto callers = static_cast<int>(graph_.inputs.size() + graph_.outputs.size());
   return slot < callers ? host_device : staging_.carried[slot - callers];
 }
@@ -237,9 +265,11 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
                           const MemoryInUse& in_use, const std::string& where, bool traces) const {
   const Graph& graph = stage.graph;
   TypedGraph typed = specialize(stage, inputs, traces);
+  if (options_.fuse) share_index_work(typed);
   if (options_.fuse) recognize_quantized(typed, folding());
   delay_dequantization(typed);
   if (options_.fuse) recognize_operators(typed, targets_);
+  update_state_in_place(typed);
   use_float32(typed, targets_);
   use_float16(typed, targets_);
   guard_attention(typed);
@@ -251,7 +281,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   plan.constant_bytes = typed.constant_bytes;
   std::vector<Operand> results;
   for (std::size_t index = 0; index < typed.outputs.size(); ++index) {
-    const DeviceId device = output_devices.empty() ? host_device : output_devices[index];
+    const DeviceId device = output_devices.empty() ? device_of(stage.outputs[index]) : output_devices[index];
     const ValueId output = typed.outputs[index];
     results.push_back(output == no_value ? Operand() : typed.values[output].operand);
     plan.outputs.push_back(output == no_value ? absent_binding(device) : Binding{results.back().type, device});
@@ -260,7 +290,10 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   const std::shared_ptr<SizeTracer> tracer = typed.tracer;
   TaskGraph tasks = lower(std::move(typed), graph, targets_, plan);
   order_shared_storage(tasks);
-  plan_within_budgets(std::move(tasks), stage.placement, budgets, in_use, where, plan);
+  MemoryInUse with_state = in_use;
+  for (const auto& [device, bytes] : in_use.has_states ? DeviceBytes() : state_bytes())
+    with_state.taken[device] += bytes;
+  plan_within_budgets(std::move(tasks), stage.placement, budgets, with_state, where, plan);
   located([&] { return graph.source; }, [&] { verify(plan, budgets); });
   if (tracer) plan.size_program = std::move(*tracer).finish(results);
   if (plan.size_program) {
@@ -275,6 +308,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
 
 PlanSummary Compiler::summarize(const Plan& from_host) const {
   PlanSummary summary = tandem::summarize(graph_, placement_, staging_, from_host, targets_, budgets_);
+  for (PlanSummary::Device& device : summary.devices) device.state_bytes = bytes_on(state_bytes(), device.device);
   if (!has_storage_ids(graph_) || from_host.stage_count > 1 ||
       std::ranges::any_of(summary.copies, &PlanSummary::Copy::streamed))
     return summary;

@@ -43,8 +43,15 @@ class Compiler {
   const Placement& placement() const { return placement_; }
   const Staging& staging() const { return staging_; }
 
-  // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free.
+  // The inputs' types and devices when all are on the host. Throws if `shapes` leaves a size free. With state, such
+  // a size is taken as for one token, and the state is on its devices.
   std::vector<Binding> host_inputs(const Shapes& shapes = {}) const;
+
+  // What one State takes.
+  DeviceBytes state_bytes(const Shapes& shapes = {}) const;
+
+  // Which StateTensor a slot of the Staging is, if any.
+  std::optional<std::size_t> state_at(std::size_t slot) const;
 
   // A verified plan of one stage. Without `output_devices`, the outputs return to the host. Throws OverBudget.
   Plan plan(const std::vector<Binding>& inputs, std::span<const DeviceId> output_devices = {}, std::size_t stage = 0,

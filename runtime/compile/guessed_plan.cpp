@@ -8,6 +8,14 @@ namespace {
 // A length that few fixed sizes equal.
 constexpr std::int64_t short_length = 7;
 
+std::optional<Plan> try_plan(const Compiler& compiler, const std::vector<Binding>& inputs) {
+  try {
+    return compiler.plan_range(inputs, {}, 0, {});
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 // A free first axis is 1, as for a batch, and any other has `length`. If a model takes both tokens and reals with free
 // lengths, the reals are a cache, and have `cached`.
 std::optional<Plan> plan_for_lengths(const Compiler& compiler, std::int64_t length, std::int64_t cached) {
@@ -25,11 +33,7 @@ std::optional<Plan> plan_for_lengths(const Compiler& compiler, std::int64_t leng
     }
     inputs.push_back({{spec.dtype, shape}, host_device});
   }
-  try {
-    return compiler.plan_range(inputs, {}, 0, {});
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  return try_plan(compiler, inputs);
 }
 
 // The form of a convolution's weights depends on the size of the image.
@@ -44,6 +48,10 @@ std::optional<GuessedPlan> guess_plan(const Compiler& compiler) {
   };
   if (!compiler.budgets().empty() || !graph.own_operators.empty() || std::ranges::none_of(graph.nodes, multiplies)) {
     return std::nullopt;
+  }
+  if (graph.state) {
+    std::optional<Plan> plan = try_plan(compiler, compiler.host_inputs());
+    return plan ? std::optional(GuessedPlan{std::move(*plan), {}, true}) : std::nullopt;
   }
   // A GPU would compile kernels for a guessed length.
   if (compiler.placement().devices.size() == 1 &&

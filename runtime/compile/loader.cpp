@@ -5,6 +5,7 @@
 #include "formats/tvm/translate.h"
 #include "kernels/registry.h"
 #include "kernels/tvm/kernel.h"
+#include "planner/state/state.h"
 #include "runtime/compile/custom_operators.h"
 #include "runtime/compile/given_weights.h"
 
@@ -40,7 +41,7 @@ std::shared_ptr<const tvm::Library> load_library(const tvm::GraphJson& graph, co
                                         file.embedded().gpu_modules, thread_count(options));
 }
 
-Graph load_from(ModelSource source, const Options& options, Purpose purpose) {
+Graph read_graph_of(ModelSource source, const Options& options, Purpose purpose) {
   source.operators = define_operators(options.operators);
   auto model = read_model(source);
   if (auto* artifacts = std::get_if<tvm::Artifacts>(&model)) {
@@ -48,6 +49,10 @@ Graph load_from(ModelSource source, const Options& options, Purpose purpose) {
   }
   refuse_tvm_options(options, source.name());
   return GivenWeights(options.weights).build(std::get<GraphBuilder>(std::move(model)));
+}
+
+Graph load_from(ModelSource source, const Options& options, Purpose purpose) {
+  return with_state(read_graph_of(std::move(source), options, purpose), options, make_evaluator(options));
 }
 
 }  // namespace

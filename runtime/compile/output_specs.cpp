@@ -49,6 +49,7 @@ std::vector<OutputSpec> describe_outputs(const Compiler& compiler, const Plan* f
   const Graph& graph = compiler.graph();
   std::vector<OutputSpec> specs(graph.outputs.size());
   if (fixed_plan != nullptr) describe_planned_outputs(compiler, *fixed_plan, specs);
+  if (graph.state) specs.resize(graph.state->caller_outputs);
   std::optional<symbolic::Inference> inference;
   for (std::size_t index = 0; index < specs.size(); ++index) {
     if (!specs[index].dims) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/text.h"
 
@@ -31,12 +32,17 @@ BoundPlan::BoundPlan(std::shared_ptr<const LoadedPlan> loaded, SessionResources&
   }
 }
 
-void BoundPlan::run(Tensors inputs, Tensors outputs, const RunHooks& hooks) {
-  const auto& [interrupts, observer, on_step_time] = hooks;
+void BoundPlan::bind(Tensors inputs, Tensors outputs) {
+  state_.clear();
   for (const auto& [slot, region] : patches_) {
     const Tensor& tensor = *(region.space == Space::input ? inputs : outputs)[region.index];
     addresses_[slot] = tensor.data() + region.offset + region.first_element;
+    if (plan().is_state(region) && !tensor.device().is_host()) state_.push_back(addresses_[slot]);
   }
+}
+
+void BoundPlan::run(const RunHooks& hooks) {
+  const auto& [interrupts, observer, on_step_time] = hooks;
   std::ranges::fill(fault_flags_, 0);
   try {
     if (observer) {
@@ -108,7 +114,8 @@ void BoundPlan::issue(const Action& action) const {
 
 void BoundPlan::issue_all(Interrupts& interrupts) {
   const bool is_throttled = throttle_.begin_run(interrupts.can_end_early());
-  for (const Action& action : is_throttled || with_captures_.empty() ? steps_ : with_captures_) {
+  const Captures* const captures = is_throttled ? nullptr : find_captures();
+  for (const Action& action : captures != nullptr && !captures->actions.empty() ? captures->actions : steps_) {
     interrupts.check();
     issue(action);
     if (is_throttled) located([&] { return locate(plan().steps[action.step]); }, [&] { throttle_.after(action.step); });
@@ -147,41 +154,53 @@ void BoundPlan::time(const Action& action, const StepTimeCallback& on_step_time)
   if (step.kind == Step::Kind::launch || step.kind == Step::Kind::copy) on_step_time(plan(), step, taken.count());
 }
 
+BoundPlan::Captures* BoundPlan::find_captures() {
+  const auto found = std::ranges::find(captures_, state_, &Captures::state);
+  if (found == captures_.end()) return nullptr;
+  captures_.splice(captures_.begin(), captures_, found);
+  return &captures_.front();
+}
+
 void BoundPlan::capture() {
-  if (!has_run_ || captures_left_ == 0 || plan().segments.empty()) return;
-  replays_.resize(plan().segments.size());
-  bool has_failed = false;
-  for (std::size_t index = 0; index < replays_.size(); ++index) {
-    if (replays_[index]) continue;
+  constexpr std::size_t most_states = 64;
+  if (!has_run_ || failures_left_ == 0 || plan().segments.empty()) return;
+  if (find_captures() == nullptr)
+    captures_.push_front({state_, std::vector<std::function<void()>>(plan().segments.size())});
+  if (captures_.size() > most_states) captures_.pop_back();
+  Captures& captures = captures_.front();
+  if (std::exchange(captures.is_complete, true)) return;
+  for (std::size_t index = 0; index < captures.replays.size(); ++index) {
+    std::function<void()>& replay = captures.replays[index];
+    if (replay) continue;
     const auto steps = std::span(steps_).subspan(plan().segments[index].first_step, plan().segments[index].step_count);
     try {
-      replays_[index] = queue_of(plan().steps[steps.front().step]).capture([&] {
+      replay = queue_of(plan().steps[steps.front().step]).capture([&] {
         for (const Action& action : steps) issue(action);
       });
-      if (replays_[index]) ++resources_.program().captured_graphs;
+      if (replay) ++resources_.program().captured_graphs;
     } catch (const Error& error) {  // If the capture is not the cause, the next run will meet the failure too.
-      has_failed = true;
+      captures.is_complete = false;
       resources_.program().note_fallback("a CUDA graph could not be captured: " + error.cause());
     }
   }
-  captures_left_ = has_failed ? captures_left_ - 1 : 0;
-  list_actions_with_captures();
+  if (!captures.is_complete) --failures_left_;
+  list_actions(captures);
 }
 
-void BoundPlan::list_actions_with_captures() {
+void BoundPlan::list_actions(Captures& captures) {
   std::vector<Action> actions;
   std::size_t next = 0;
   const auto keep_steps_until = [&](std::size_t end) {
     for (; next < end; ++next) actions.push_back({std::cref(steps_[next].issue), steps_[next].addresses, next});
   };
-  for (std::size_t index = 0; index < replays_.size(); ++index) {
-    if (!replays_[index]) continue;
+  for (std::size_t index = 0; index < captures.replays.size(); ++index) {
+    if (!captures.replays[index]) continue;
     keep_steps_until(plan().segments[index].first_step);
-    actions.push_back({[&replay = replays_[index]](Addresses) { replay(); }, {}, next});
+    actions.push_back({[&replay = captures.replays[index]](Addresses) { replay(); }, {}, next});
     next += plan().segments[index].step_count;
   }
   keep_steps_until(steps_.size());
-  with_captures_ = std::move(actions);
+  captures.actions = std::move(actions);
 }
 
 }  // namespace tandem

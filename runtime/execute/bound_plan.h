@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,11 +38,15 @@ class BoundPlan {
 
   const LoadedPlan& loaded() const { return *loaded_; }
 
-  // The tensors match the plan's bindings. Nothing is left running when it returns or throws.
-  void run(Tensors inputs, Tensors outputs, const RunHooks& hooks);
+  // Takes the tensors of the next run, which match the plan's bindings.
+  void bind(Tensors inputs, Tensors outputs);
 
-  // Captures the segments that are not yet captured, so that later runs replay them. Does nothing before a first run,
-  // in which the libraries set themselves up, or after a few failures, each of which the Program notes.
+  // Nothing is left running when it returns or throws.
+  void run(const RunHooks& hooks);
+
+  // Captures the segments that are not yet captured, so that later runs with the same state replay them. Does nothing
+  // before a first run, in which the libraries set themselves up, or after a few failures, each of which the Program
+  // notes.
   void capture();
 
  private:
@@ -58,6 +63,14 @@ class BoundPlan {
     ByteRange region;
   };
 
+  // A capture holds the addresses of a state.
+  struct Captures {
+    std::vector<std::byte*> state = {};
+    std::vector<std::function<void()>> replays = {};  // For each segment, if it is captured.
+    std::vector<Action> actions = {};
+    bool is_complete = false;
+  };
+
   const Plan& plan() const { return *loaded_->plan; }
   Queue& queue_of(const Step& step) const { return resources_.queue(plan().queues[step.queue]); }
   std::string locate(const Step& step) const;
@@ -70,7 +83,8 @@ class BoundPlan {
   void issue_all(Interrupts& interrupts);
   void observe(const Action& action, const Observer& observer) const;
   void time(const Action& action, const StepTimeCallback& on_step_time) const;
-  void list_actions_with_captures();
+  Captures* find_captures();
+  void list_actions(Captures& captures);
 
   std::shared_ptr<const LoadedPlan> loaded_;
   SessionResources& resources_;
@@ -82,9 +96,9 @@ class BoundPlan {
   std::vector<int> faults_;  // For each flag, its kernel.
   std::vector<Action> steps_;
   bool has_run_ = false;
-  int captures_left_ = 3;                       // Attempts. 0 also once all have succeeded.
-  std::vector<std::function<void()>> replays_;  // For each segment, if it is captured.
-  std::vector<Action> with_captures_;
+  int failures_left_ = 3;          // Of attempts to capture.
+  std::vector<std::byte*> state_;  // The addresses of the one that is bound, in the order of the patches.
+  std::list<Captures> captures_;   // The latest used first.
 };
 
 }  // namespace tandem

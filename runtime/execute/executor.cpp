@@ -34,10 +34,11 @@ Executor::Executor(std::shared_ptr<const Program> program)
   if (const auto held = program_->fixed_plan()->hold()) bind(0, program_->fixed_plan());
 }
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
-  if (!options.optional_inputs.empty()) return run_variant(inputs, outputs, options);
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+                   const RunExtras& extras) {
+  if (!options.optional_inputs.empty()) return run_variant(inputs, outputs, options, extras);
   if (variant_ && !program_->compiler().budgets().empty()) release_memory();
-  run(inputs, outputs, options, {}, {});
+  run_own(inputs, outputs, options, extras);
 }
 
 std::vector<std::vector<Binding>> Executor::run_and_sample(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
@@ -46,7 +47,8 @@ std::vector<std::vector<Binding>> Executor::run_and_sample(std::span<const Tenso
   return *std::exchange(sample_, std::nullopt);
 }
 
-void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options) {
+void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options,
+                           const RunExtras& extras) {
   const ForkGuard guard;
   program_->refuse_if_inherited();
   located([&] { return program_->compiler().graph().source; }, [&] { program_->check_counts(inputs, outputs); });
@@ -63,23 +65,23 @@ void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> out
     variant_ = std::make_unique<Executor>(variant);
   }
   for (auto& [device, stream] : variant_->streams_) stream = streams_.contains(device) ? streams_.at(device) : nullptr;
-  variant_->run(all, outputs, options);
+  variant_->run(all, outputs, options, extras);
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,
                    const StepTimeCallback& on_step_time) {
-  run(inputs, outputs, {}, observer, on_step_time);
+  run_own(inputs, outputs, {}, {observer, on_step_time});
 }
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
-                   const Observer& observer, const StepTimeCallback& on_step_time) {
+void Executor::run_own(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+                       const RunExtras& extras) {
   const ForkGuard guard;
   const std::string& source = program_->compiler().graph().source;
   program_->refuse_if_inherited();
   located([&] { return source; }, [&] { program_->check_counts(inputs, outputs); });
-  tensors_.bind(inputs, outputs);
+  tensors_.bind(inputs, outputs, extras.state_memory);
   Interrupts interrupts(options, source);
-  Run run{inputs, outputs, options, {interrupts, observer, on_step_time}};
+  Run run{inputs, outputs, options, {interrupts, extras.observer, extras.on_step_time}};
   try {
     run_stages(run);
   } catch (...) {
@@ -126,13 +128,14 @@ bool Executor::try_stage(std::size_t index, Run& run, MemoryRequest& request) {
   }
   if (plan == nullptr) plan = &bind(index, found);
   const Tensors results = tensors_.outputs_of(stage, loaded.sizes());
+  plan->bind(given, results);
   // Where shapes vary, most may never come again, so each is captured only when it does.
   const bool captures = program_->compiler().options().cuda_graphs;
   const bool is_fixed = !loaded.plan->size_program;
   if (captures && !is_fixed) plan->capture();
-  follow_streams(run.inputs, run.outputs);
+  follow_streams(run.inputs, run.outputs.first(program_->output_names().size()));
   try {
-    plan->run(given, results, run.hooks);
+    plan->run(run.hooks);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::device_failure || !program_->is_outdated(loaded)) throw;
     held.reset();
@@ -225,8 +228,10 @@ void Executor::use_stream(DeviceId device, void* stream) {
 // Only a device's compute queue touches the caller's memory there.
 void Executor::follow_streams(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   for (const auto& [device, stream] : streams_) {
-    if (std::ranges::count(inputs, device, &Tensor::device) + std::ranges::count(outputs, device, &Tensor::device) >
-        0) {
+    bool is_bound = std::ranges::count(outputs, device, &Tensor::device) > 0;
+    for (std::size_t input = 0; input < inputs.size(); ++input)
+      is_bound |= inputs[input].device() == device && !program_->compiler().state_at(input);
+    if (is_bound) {
       resources_.queue({device, QueueRole::compute}).follow(stream);
     }
   }

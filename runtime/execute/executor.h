@@ -16,6 +16,13 @@
 
 namespace tandem {
 
+// What Tandem's own callers may add to a run.
+struct RunExtras {
+  Observer observer = {};
+  StepTimeCallback on_step_time = {};
+  StateMemory state_memory = {};  // Needed if the graph has state.
+};
+
 class Executor {
  public:
   explicit Executor(std::shared_ptr<const Program> program);
@@ -25,8 +32,9 @@ class Executor {
 
   const Program& program() const { return *program_; }
 
-  // As Session::run.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
+  // As Session::run, with all of the graph's inputs and outputs. With state, call run_model instead.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+           const RunExtras& extras = {});
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer = {},
            const StepTimeCallback& on_step_time = {});
 
@@ -57,9 +65,10 @@ class Executor {
     ShrinkPolicy policy = {};
   };
 
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
-           const Observer& observer, const StepTimeCallback& on_step_time);
-  void run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options);
+  void run_own(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
+               const RunExtras& extras);
+  void run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options,
+                   const RunExtras& extras);
   void run_stages(Run& run);
   void run_stage(std::size_t stage, Run& run);
   bool try_stage(std::size_t stage, Run& run, MemoryRequest& request);

@@ -57,8 +57,15 @@ Program::Program(Compiler compiler, const Opener& open, const Program* original)
       plans_(compiler_.staging().stages.size()) {
   const Graph& placed = compiler_.graph();
   for (const ValueId output : placed.outputs) output_names_.push_back(placed.values[output].name);
+  inputs_ = placed.input_specs;
+  if (placed.state) {
+    inputs_.resize(placed.state->caller_inputs);
+    output_names_.resize(placed.state->caller_outputs);
+  }
   open_devices(open);
   if (original != nullptr) return;
+  if (placed.state && placed.state->prelude)
+    prelude_ = std::make_shared<const Program>(Compiler(*placed.state->prelude, {.threads = 1}));
   if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
     fixed_plan_ = load(plan_fixed_shapes());
     plans_.add(0, fixed_plan_);
@@ -130,6 +137,31 @@ void Program::preload_weights() {
   for (const int weight : guess->lasting_weights) preloaded_.push_back(load(guess->plan.weights[weight]));
 }
 
+void Program::with_room_for_state(const DeviceBytes& bytes, const std::function<void()>& allocate) const {
+  const DeviceBytes& budgets = compiler_.budgets();
+  if (std::ranges::none_of(bytes, [&](const auto& entry) { return budgets.contains(entry.first); })) return allocate();
+  const std::scoped_lock lock(budget_mutex_);
+  const bool fits = std::ranges::all_of(bytes, [&](const auto& entry) {
+    return !budgets.contains(entry.first) ||
+           counted_device(entry.first)->used() + entry.second <= budgets.at(entry.first);
+  });
+  if (!fits || plans_made == 0) {
+    MemoryInUse in_use = memory_in_use({.eviction = MemoryRequest::Eviction::all});
+    in_use.has_buffer.assign(compiler_.staging().stages.front().outputs.size(), true);
+    for (const auto& [device, more] : bytes) in_use.taken[device] += more;
+    try {
+      compiler_.plan_from_host({}, in_use);
+    } catch (const OverBudget& error) {
+      throw Error({error.code(), error.where(), "there is no room for another state: " + error.cause(),
+                   "free a state, lower --capacity, or " + error.mend()});
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): the model refuses the typical shapes, so only a run can tell.
+    }
+  }
+  if (!fits) evict_all_but(nullptr);
+  allocate();
+}
+
 void Program::refuse_if_inherited() const {
   if (!is_inherited_) return;
   for (const auto& [id, device] : devices_) {
@@ -176,7 +208,13 @@ void Program::open_devices(const Opener& open) {
 
 void Program::check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   check_count(inputs.size(), compiler_.graph().inputs.size(), "inputs");
+  check_count(outputs.size(), compiler_.graph().outputs.size(), "outputs");
+}
+
+void Program::check_caller(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  check_count(inputs.size(), inputs_.size(), "inputs");
   check_count(outputs.size(), output_names_.size(), "outputs");
+  check_types(inputs, outputs);
 }
 
 void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
@@ -186,19 +224,19 @@ void Program::check_types(std::span<const Tensor> inputs, std::span<const Tensor
                        "give a tensor on the host, or on one of the model's devices");
   };
   const std::vector<InputSpec>& specs = compiler_.graph().input_specs;
-  for (std::size_t index = 0; index < specs.size(); ++index) {
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
     const InputSpec& spec = specs[index];
     const Tensor& input = inputs[index];
     const auto where = [&] { return concat("input ", quote(spec.name)); };
     if (!input) throw bad_argument(where(), "it is missing", concat("give a tensor of ", spec));
-    if (input.dtype() != spec.dtype) {
+    if (input.dtype() != spec.dtype && !compiler_.state_at(index)) {
       throw bad_argument(where(), concat("it is ", input.type(), ", but the model takes ", spec),
                          concat("convert it to ", spec.dtype));
     }
     check_device(input, where);
     check_shape(spec, input.shape());
   }
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
+  for (std::size_t index = 0; index < output_names_.size(); ++index) {
     check_device(outputs[index], [&] { return concat("output ", quote(output_names_[index])); });
   }
 }
@@ -278,7 +316,8 @@ void Program::forget_plans(const std::function<bool(const PlanSizes&)>& is_unwan
 }
 
 MemoryInUse Program::memory_in_use(const MemoryRequest& request) const {
-  MemoryInUse in_use{.taken = request.workspaces, .arenas = request.arenas, .has_buffer = request.has_buffer};
+  MemoryInUse in_use{
+      .taken = request.workspaces, .arenas = request.arenas, .has_buffer = request.has_buffer, .has_states = true};
   const bool keeps_weights = request.eviction == MemoryRequest::Eviction::none;
   if (keeps_weights)
     in_use.has = [this](const Weight& weight, bool streamed) { return weights_->find(weight, streamed) != nullptr; };

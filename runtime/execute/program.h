@@ -53,8 +53,11 @@ class Program {
   ~Program() { destruction_guard_.emplace(); }
 
   const Compiler& compiler() const { return compiler_; }
+  // These are the caller's, and so without the state's.
+  const std::vector<InputSpec>& inputs() const { return inputs_; }
   const std::vector<std::string>& output_names() const { return output_names_; }
   const std::vector<OutputSpec>& outputs() const;  // Worked out when first asked for.
+
   const std::shared_ptr<CountedDevice>& counted_device(DeviceId id) const { return devices_.at(id); }
   Device& device(DeviceId id) const { return *counted_device(id); }
 
@@ -63,6 +66,13 @@ class Program {
 
   // The same model with these optional inputs, which are sorted, after its own. It shares the devices and the weights.
   std::shared_ptr<const Program> variant(const std::vector<std::string>& optional_inputs) const;
+
+  // Runs StateSpec::prelude. Null without one.
+  const std::shared_ptr<const Program>& prelude() const { return prelude_; }
+
+  // Calls `allocate`, which takes these bytes for a State. Throws if a run would no longer fit the budgets.
+  // Plans whose weights are in the way are evicted, so that the next ones stream more.
+  void with_room_for_state(const DeviceBytes& bytes, const std::function<void()>& allocate) const;
 
   // Throws if it uses a GPU, and was loaded before this process was forked.
   void refuse_if_inherited() const;
@@ -91,6 +101,8 @@ class Program {
   // Each throws unless the caller's tensors suit the model. The first allocates nothing.
   void check_counts(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   void check_types(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  void check_caller(std::span<const Tensor> inputs,
+                    std::span<const Tensor> outputs) const;  // Both, without the state's.
 
   // Finds a stage's plan, or else resizes one, or else makes one. If none fits, no plan is evicted.
   std::shared_ptr<const LoadedPlan> plan_for(std::size_t stage, Tensors inputs,
@@ -122,7 +134,9 @@ class Program {
   std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
   const Program& original_;                     // Itself, unless it is a variant.
   Compiler compiler_;
+  std::vector<InputSpec> inputs_;
   std::vector<std::string> output_names_;
+  std::shared_ptr<const Program> prelude_;
   std::map<DeviceId, std::shared_ptr<CountedDevice>> devices_;
   std::shared_ptr<const LoadedPlan> fixed_plan_;
 

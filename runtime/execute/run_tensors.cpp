@@ -11,7 +11,10 @@ RunTensors::RunTensors(const Program& program) : program_(program) {
   for (const DeviceId device : program.compiler().staging().carried) carried_.push_back({device});
 }
 
-void RunTensors::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void RunTensors::bind(std::span<const Tensor> inputs, std::span<Tensor> outputs, const StateMemory& state_memory) {
+  if (program_.compiler().graph().state && !state_memory)
+    throw Error({.code = ErrorCode::internal, .cause = "a model with state was run without one"});
+  state_memory_ = &state_memory;
   inputs_ = inputs;
   outputs_ = outputs;
   recyclers_.resize(outputs.size());
@@ -70,7 +73,8 @@ void RunTensors::call_check_output(const Stage& stage, std::span<const Binding> 
   const ForkWindow window;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
-    if (is_output(slot) && !outputs[index].absent) options.check_output(slot - inputs_.size(), outputs[index].type);
+    if (is_output(slot) && !outputs[index].absent && !program_.compiler().state_at(slot))
+      options.check_output(slot - inputs_.size(), outputs[index].type);
   }
 }
 
@@ -78,7 +82,9 @@ Tensors RunTensors::outputs_of(const Stage& stage, const PlanSizes& plan) {
   stage_outputs_.clear();
   for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
     const std::size_t slot = stage.outputs[index];
-    if (slot < caller_tensor_count()) {
+    if (const std::optional<std::size_t> tensor = program_.compiler().state_at(slot)) {
+      outputs_[slot - inputs_.size()] = (*state_memory_)(*tensor, plan.outputs[index]);
+    } else if (slot < caller_tensor_count()) {
       check_output(slot, plan.outputs[index]);
     } else {
       prepare_carried(carried_[slot - caller_tensor_count()], plan.outputs[index]);
@@ -191,6 +197,7 @@ void RunTensors::prepare_carried(Carried& carried, const Binding& binding) const
 void RunTensors::refuse_overlaps() {
   extents_.clear();
   for (std::size_t slot = 0; slot < caller_tensor_count(); ++slot) {
+    if (program_.compiler().state_at(slot)) continue;
     const auto begin = reinterpret_cast<std::uintptr_t>(at(slot).data());
     if (const std::size_t bytes = at(slot).bytes(); bytes > 0) extents_.push_back({begin, begin + bytes, slot});
   }
@@ -214,7 +221,8 @@ Error RunTensors::bad_argument(std::size_t slot, std::string cause, std::string 
 
 std::string RunTensors::name_of(std::size_t slot) const {
   if (slot < inputs_.size()) return concat("input ", quote(program_.compiler().graph().input_specs[slot].name));
-  return concat("output ", quote(program_.output_names()[slot - inputs_.size()]));
+  const Graph& graph = program_.compiler().graph();
+  return concat("output ", quote(graph.values[graph.outputs[slot - inputs_.size()]].name));
 }
 
 }  // namespace tandem

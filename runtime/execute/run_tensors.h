@@ -13,13 +13,17 @@
 
 namespace tandem {
 
+// Gives the memory into which a StateTensor's next value is written. It may be asked again.
+using StateMemory = std::function<Tensor(std::size_t tensor, const Binding& output)>;
+
 // The tensors of one run, numbered as in Staging: the caller's, and those that the Session carries between stages.
 class RunTensors {
  public:
   explicit RunTensors(const Program& program);
 
-  // Starts a run. Both lists have the model's lengths. Refuses a tensor that is misaligned.
-  void bind(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  // Starts a run. Both lists have the graph's lengths, and a state's outputs only tell their devices. Refuses a tensor
+  // that is misaligned.
+  void bind(std::span<const Tensor> inputs, std::span<Tensor> outputs, const StateMemory& state_memory);
 
   // One of these ends a run. The outputs that were allocated for it count against the budget until then.
   void hand_over_outputs() { charges_.clear(); }
@@ -87,6 +91,7 @@ class RunTensors {
   const Program& program_;
   std::span<const Tensor> inputs_;
   std::span<Tensor> outputs_;
+  const StateMemory* state_memory_ = nullptr;
   std::vector<bool> lacks_buffer_;          // For each output.
   std::vector<OutputRecycler> recyclers_;   // For each output. A budget on the host leaves them unused.
   std::map<const Stage*, Memory> charges_;  // Each counts a stage's outputs against the host's budget.

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "runtime/execute/cancellation.h"
 #include "runtime/execute/memory_retry.h"
+#include "runtime/state/run.h"
 
 namespace tandem {
 namespace {
@@ -171,7 +172,7 @@ void Dispatcher::Lease::wait_for_session(const RunOptions& options) {
 }
 
 void Dispatcher::Lease::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
-  session_->executor.run(inputs, outputs, options);
+  run_model(session_->executor, inputs, outputs, options);
   has_run_ = true;
 }
 

@@ -1,4 +1,4 @@
-// Attention. ONNX's operator becomes DotProductAttention, which a device may fuse, unless it needs the scores.
+// Attention. ONNX's operator becomes one of three that a device may fuse, unless it needs the scores.
 
 #include "graph/ops/nn/attention.h"
 
@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <tuple>
 
 #include "base/reals.h"
 #include "graph/ops/composer.h"
@@ -164,11 +165,14 @@ bool ends_at_lengths(const Call& call) {
   return call.attrs.flag("is_causal") && call.has_input(lengths_slot) && !call.has_input(past_key_slot);
 }
 
+std::int64_t past_length(const Call& call) {
+  return call.has_input(past_key_slot) ? call.inputs[past_key_slot].shape()[2] : 0;
+}
+
 // Each query sees the past, and the new keys up to its own place.
-Operand causal_bias(const Call& call, const Composer& make, const TensorType& scores) {
-  const std::int64_t past = call.has_input(past_key_slot) ? call.inputs[past_key_slot].shape()[2] : 0;
+Operand causal_bias(const Composer& make, const TensorType& scores, std::int64_t past) {
   const std::int64_t keys = scores.shape[3];
-  if (!call.attrs.flag("is_causal") || ends_at_lengths(call) || keys <= past + 1) return {};
+  if (keys <= past + 1) return {};
   const Operand barred = make.at_run_time(make.scalar(-INFINITY, scores.dtype));
   const Operand diagonal = make.constant(Tensor::of<std::int64_t>({}, {past + 1}));
   return make("Trilu", {make("Expand", {barred, make.list({scores.shape[2], keys})}), diagonal});
@@ -189,7 +193,9 @@ Operand length_bias(const Call& call, const Composer& make, const TensorType& sc
 }
 
 Operand total_bias(const Call& call, const Composer& make, const TensorType& scores) {
-  Operands biases{mask_bias(call, make, scores), length_bias(call, make, scores), causal_bias(call, make, scores)};
+  Operands biases{mask_bias(call, make, scores), length_bias(call, make, scores)};
+  if (call.attrs.flag("is_causal") && !ends_at_lengths(call))
+    biases.push_back(causal_bias(make, scores, past_length(call)));
   std::erase_if(biases, [](const Operand& bias) { return !bias; });
   return biases.empty() ? Operand() : make("Sum", biases);
 }
@@ -217,10 +223,63 @@ DType common_type(const Call& call) {
   return queries == values ? queries : accumulation_type(queries);
 }
 
+Operand zeroed_where(const Composer& make, const Operand& blind, const Operand& x) {
+  return blind ? make("Where", {blind, make.scalar(0, x.dtype()), x}) : x;
+}
+
+Operands decompose_causal_attention(const Call& call, Expansion& expansion) {
+  const Composer make(expansion);
+  const Shape& shape = call.inputs[query_slot].shape();
+  const std::int64_t keys = call.inputs[key_slot].shape()[2];
+  Operand bias = causal_bias(make, {call.inputs[query_slot].dtype(), {1, 1, shape[2], keys}}, keys - shape[2]);
+  if (call.has_input(mask_slot)) bias = make("Add", {call.inputs[mask_slot], bias});
+  const Operand y =
+      make("DotProductAttention", {call.inputs[query_slot], call.inputs[key_slot], call.inputs[value_slot], bias},
+           {{"scale", call.attrs.real("scale")}});
+  return {zeroed_where(make, call.has_input(mask_slot) ? blind_queries(make, bias) : Operand(), y)};
+}
+
+// Without a dense mask for causality and lengths, where the call allows that. `inputs` are the first three of a kernel.
+Operand attend_in_ranges(const Call& call, const Composer& make, Operands inputs, const TensorType& scores,
+                         AttentionOptions options) {
+  const auto [batch, queries, keys] = std::array{scores.shape[0], scores.shape[2], scores.shape[3]};
+  const bool has_lengths = call.has_input(lengths_slot) && !call.has_input(past_key_slot);
+  const bool is_triangular = options.causal && options.softcap == 0 && !call.has_input(lengths_slot) && queries > 1 &&
+                             past_length(call) + queries == keys;
+  if (call.has_output(scores_output) || scores.dtype == DType::float64 || keys == 0 || (!has_lengths && !is_triangular))
+    return {};
+  const Operand mask = mask_bias(call, make, scores);
+  inputs.push_back(mask && mask.rank() == 0 ? make("Expand", {mask, make.list({keys})}) : mask);
+  if (is_triangular) return make("CausalAttention", inputs, {{"scale", options.scale}});
+  require_type(call, lengths_slot, TypeConstraint::index);
+  require_shape(call, lengths_slot, {batch});
+  inputs.push_back(call.inputs[lengths_slot]);
+  return make("RangedAttention", inputs, options.attributes());
+}
+
+// The result, and the scores if they are wanted.
+std::pair<Operand, Operand> attend_with_mask(const Call& call, const Composer& make, Operands inputs,
+                                             const TensorType& scores, const AttentionOptions& options) {
+  const Operand bias = total_bias(call, make, scores);
+  // Where all queries have one mask, those of a group of heads are taken as one head's, and the keys are not repeated.
+  const Shape shape = inputs[query_slot].shape();
+  const std::int64_t heads = inputs[key_slot].shape()[1];
+  if (heads != shape[1] && !call.has_output(scores_output) && (!bias || is_one_row(bias.shape())))
+    inputs[query_slot] = make.reshape(inputs[query_slot], {shape[0], heads, shape[1] / heads * shape[2], shape[3]});
+  if (bias) inputs.push_back(bias);
+  const Operand blind =
+      call.has_input(mask_slot) || call.has_input(lengths_slot) ? blind_queries(make, bias) : Operand();
+  if (options.softcap <= 0 && !call.has_output(scores_output))
+    return {zeroed_where(make, blind, make("DotProductAttention", inputs, {{"scale", options.scale}})), {}};
+  const AttentionSteps steps = attend_in_steps(make, inputs, options.scale, options.softcap);
+  const std::int64_t mode = call.attrs.integer("qk_matmul_output_mode");
+  return {zeroed_where(make, blind, steps.result),
+          zeroed_where(make, mode == normalised_mode ? blind : Operand(), steps.scores.at(mode))};
+}
+
 Replacement expand_attention(const Call& call, Expansion& expansion) {
   require_rank(call, query_slot, 3, 4);
-  const std::int64_t mode = call.attrs.integer("qk_matmul_output_mode");
-  require_within("qk_matmul_output_mode", {mode}, 0, normalised_mode);
+  require_within("qk_matmul_output_mode", {call.attrs.integer("qk_matmul_output_mode")}, 0, normalised_mode);
   const Composer make(expansion);
   const Operand queries = heads_of(call, make, query_slot);
   const Operand keys = after_past(call, make, past_key_slot, heads_of(call, make, key_slot));
@@ -229,39 +288,21 @@ Replacement expand_attention(const Call& call, Expansion& expansion) {
 
   const DType dtype = common_type(call);
   const Shape& shape = queries.shape();
-  const Operand bias = total_bias(call, make, {dtype, {shape[0], shape[1], shape[2], keys.shape()[2]}});
-  // Where all queries have one mask, those of a group of heads are taken as one head's, and the keys are not repeated.
-  const bool groups_queries =
-      keys.shape()[1] != shape[1] && !call.has_output(scores_output) && (!bias || is_one_row(bias.shape()));
-  const std::int64_t heads = groups_queries ? keys.shape()[1] : shape[1];
-  const Shape query_shape = groups_queries ? Shape{shape[0], heads, shape[1] / heads * shape[2], shape[3]} : shape;
-  Operands inputs{make.reshape(make.cast(queries, dtype), query_shape), make.cast(keys, dtype),
-                  make.cast(values, dtype)};
-  if (bias) inputs.push_back(bias);
-  const Operand blind =
-      call.has_input(mask_slot) || call.has_input(lengths_slot) ? blind_queries(make, bias) : Operand();
-  const auto zeroed = [&](const Operand& x) {
-    return blind ? make("Where", {blind, make.scalar(0, x.dtype()), x}) : x;
-  };
+  const TensorType all_scores{dtype, {shape[0], shape[1], shape[2], keys.shape()[2]}};
   const auto usual_scale = static_cast<float>(1 / std::sqrt(std::max<std::int64_t>(shape[3], 1)));
-  const float scale = call.attrs.has("scale") ? call.attrs.real("scale") : usual_scale;
-  const float cap = call.attrs.real("softcap");
-
-  Operand y;
+  const AttentionOptions options{.scale = call.attrs.has("scale") ? call.attrs.real("scale") : usual_scale,
+                                 .softcap = std::max(0.0F, call.attrs.real("softcap")),
+                                 .causal = call.attrs.flag("is_causal"),
+                                 .zero_blind_rows = true};
+  const Operands inputs{make.cast(queries, dtype), make.cast(keys, dtype), make.cast(values, dtype)};
+  Operand y = attend_in_ranges(call, make, inputs, all_scores, options);
   Operand scores;
-  if (cap > 0 || call.has_output(scores_output)) {
-    const AttentionSteps steps = attend_in_steps(make, inputs, scale, cap);
-    y = zeroed(steps.result);
-    scores =
-        make.cast(mode == normalised_mode ? zeroed(steps.scores.at(mode)) : steps.scores.at(mode), queries.dtype());
-  } else {
-    y = zeroed(make("DotProductAttention", inputs, {{"scale", scale}}));
-  }
+  if (!y) std::tie(y, scores) = attend_with_mask(call, make, inputs, all_scores, options);
   y = make.reshape(y, {shape[0], shape[1], shape[2], values.shape()[3]});
   if (call.inputs[query_slot].rank() == 3) {
     y = make.reshape(make.transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * values.shape()[3]});
   }
-  return Operands{make.cast(y, queries.dtype()), keys, values, scores};
+  return Operands{make.cast(y, queries.dtype()), keys, values, scores ? make.cast(scores, queries.dtype()) : scores};
 }
 
 }  // namespace
@@ -272,6 +313,28 @@ std::int64_t padded_length(std::int64_t length) {
   if (length <= 1) return length;
   if (length > longest_step) return (length + longest_step - 1) / longest_step * longest_step;
   return std::max(least, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(length))));
+}
+
+bool is_attention_kernel(const Call& call) {
+  return call.is("DotProductAttention") || call.is("CausalAttention") || call.is("RangedAttention");
+}
+
+AttentionOptions AttentionOptions::of(const Call& call) {
+  const Attributes& attrs = call.attrs;
+  if (call.is("CausalAttention")) return {.scale = attrs.real("scale"), .causal = true, .zero_blind_rows = true};
+  if (call.is("DotProductAttention"))
+    return {.scale = attrs.real("scale"), .zero_nan_rows = attrs.flag("zero_nan_rows")};
+  return {attrs.real("scale"),     attrs.real("softcap"),         attrs.flag("causal"),
+          attrs.integer("window"), attrs.flag("zero_blind_rows"), attrs.flag("zero_nan_rows")};
+}
+
+Attributes AttentionOptions::attributes() const {
+  return {{"scale", scale},
+          {"softcap", softcap},
+          {"causal", std::int64_t{causal}},
+          {"window", window},
+          {"zero_blind_rows", std::int64_t{zero_blind_rows}},
+          {"zero_nan_rows", std::int64_t{zero_nan_rows}}};
 }
 
 std::vector<Operator> attention_operators() {
@@ -293,7 +356,25 @@ std::vector<Operator> attention_operators() {
        .infer = infer_dot_product_attention,
        .decompose = decompose_dot_product_attention,
        .internal = true},
-      // The same, computed at lengths of padded_length. A mask must have a column for each key.
+      // The same where the queries, of which there are several, belong to the last keys, and none sees a later key.
+      // One whose keys are all masked gives zeros.
+      {.name = "CausalAttention",
+       .inputs = {3, 4},
+       .attributes = {real("scale", 1)},
+       .infer = infer_dot_product_attention,
+       .decompose = decompose_causal_attention,
+       .internal = true},
+      // The same for a cache: nothing is read of the keys that a query does not see. `ends` says how many keys each
+      // batch has, and with it, a mask hides those for which it has no column. A query sees at most `window` keys, its
+      // own among them. Each head's `sinks` is one more score, with a value of zero. k and v may be in 16 bits when q
+      // is not. A blind row is one whose keys are all hidden or masked. It is never float64.
+      {.name = "RangedAttention",
+       .inputs = {3, 6},
+       .attributes = {real("scale", 1), real("softcap", 0), integer("causal", 1), integer("window", 0),
+                      integer("zero_blind_rows", 1), integer("zero_nan_rows", 0)},
+       .infer = infer_dot_product_attention,
+       .internal = true},
+      // DotProductAttention, computed at lengths of padded_length. A mask must have a column for each key.
       {.name = "PaddedAttention", .inputs = {3, 4}, .expand = expand_padded_attention, .internal = true},
   };
 }

@@ -169,6 +169,19 @@ void run_on_host(const Gather& gather, Index count, int threads) {
 }
 
 // Goes along whichever of the lanes and the steps are closer in memory, unless those are few.
+void run_on_host(const ScatterRows& scatter, Index count, int threads) {
+  const bool has_runs = scatter.start_of.strides[0] == 0 && scatter.row_of.strides[0] == 0;
+  const Index run = has_runs ? scatter.to.sizes[0].value : 1;
+  with_element_bits(scatter.arrays[ScatterRows::output], [&]<class Bits>(Bits) {
+    share_out(count / run, threads, [&](Index begin, Index end) {
+      for (Index index = begin * run, place = 0; index < end * run && scatter.find(index, place); index += run) {
+        copy_run(scatter.arrays[ScatterRows::output].as<Bits>() + place, scatter.to.strides[0],
+                 scatter.arrays[ScatterRows::updates].as<Bits>() + scatter.from(index), scatter.from.strides[0], run);
+      }
+    });
+  });
+}
+
 void run_on_host(const Scatter& scatter, Index count, int threads) {
   const Updating updating = updating_of(scatter);
   const bool steps_are_closer = std::abs(scatter.step_updates.strides[0]) < std::abs(scatter.lane_updates.strides[0]);

@@ -26,7 +26,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/cpu/simd/vectors.inl"
 #include "kernels/cpu/simd/activation.inl"
 #include "kernels/cpu/simd/product.inl"
-#include "kernels/cpu/simd/few_rows.inl"
+#include "kernels/cpu/simd/attention.inl"
 #include "kernels/cpu/simd/general.inl"
 #include "kernels/cpu/simd/window.inl"
 #include "kernels/cpu/simd/winograd.inl"
@@ -40,6 +40,7 @@ constexpr Routines routines{.lanes = lanes,
                             .multiply = multiply,
                             .dot_rows = dot_rows,
                             .mix_rows = mix_rows,
+                            .extend_softmax = extend_softmax,
                             .multiply_doubles = multiply_block<double>,
                             .multiply_integers = multiply_block<std::uint64_t>,
                             .depthwise = depthwise,

@@ -90,6 +90,14 @@ struct Product {
   const void* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
+// Contiguous rows of float32 or of 16-bit reals.
+struct StridedRows {
+  const void* first = nullptr;
+  DType dtype = DType::float32;
+  Index stride = 0;
+  Index columns = 0;
+};
+
 // A few rows against a matrix that is read once, where it lies, so that packing it would not pay.
 struct FewRows {
   static constexpr Index most = 4;
@@ -97,10 +105,25 @@ struct FewRows {
   std::array<const float*, most> inputs = {};
   std::array<float*, most> outputs = {};
   Index count = 0;
-  const float* matrix = nullptr;  // Its rows are contiguous.
-  Index stride = 0;
-  Index rows = 0;
-  Index columns = 0;
+  Index rows = 0;  // Of the matrix.
+  StridedRows matrix = {};
+  StridedRows next = {};  // As many rows that are needed next, to be fetched meanwhile.
+};
+
+// Of the scores of a row so far: the greatest, and the sum of exp(score - peak).
+struct RunningSoftmax {
+  float peak;
+  float total;
+};
+
+// Further scores of a row, each of which is yet to be scaled and masked.
+struct MoreScores {
+  float* scores;
+  Index count;
+  float scale;
+  const float* mask;  // Or null.
+  float* mean;        // Of the values so far, by their shares.
+  Index width;
 };
 
 // A run of output pixels whose windows all have the same taps inside a channels-last image. At least `lanes` channels.
@@ -162,7 +185,9 @@ struct Routines {
   void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);
   void (*dot_rows)(const FewRows&);  // Each input times the matrix's transpose.
-  void (*mix_rows)(const FewRows&);  // Each input times the matrix.
+  void (*mix_rows)(const FewRows&);  // Adds each input times the matrix to its output.
+  // Turns the scores into their shares of the new total, and scales the mean down to the share of the earlier ones.
+  void (*extend_softmax)(const MoreScores&, RunningSoftmax&);
   void (*multiply_doubles)(const Block<double>&);
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 

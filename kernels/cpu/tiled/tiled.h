@@ -28,9 +28,6 @@ std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tu
 bool fuses_affine(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
 
-bool keeps_attention(const Call& call);
-std::optional<KernelChoice> choose_attention(const Group& group, const Tuning& tuning);
-
 bool keeps_rotation(const Call& call);
 std::optional<KernelChoice> choose_rotation(const Group& group, const Tuning& tuning);
 

@@ -63,6 +63,8 @@ void add_reduction(PassBuilder& builder, Reduce::Kind kind, const View& input, c
 // Whether a chain can begin with the operator, and how each family is built.
 bool starts_chain(const Operator& op);
 bool is_reduction(const Operator& op);
+void build_appended_rows(PassBuilder& builder, const Call& call);
+void build_attention(PassBuilder& builder, const Call& call);
 void build_chain(PassBuilder& builder, const Group& group);
 void build_concat(PassBuilder& builder, const Call& call);
 void build_convolution(PassBuilder& builder, const Call& call);
@@ -80,6 +82,7 @@ void build_reorder(PassBuilder& builder, const Call& call);
 void build_resample(PassBuilder& builder, const Call& call);
 void build_running_sum(PassBuilder& builder, const Call& call);
 void build_scatter(PassBuilder& builder, const Call& call);
+void build_scattered_rows(PassBuilder& builder, const Call& call);
 void build_triangle(PassBuilder& builder, const Call& call);
 
 }  // namespace tandem::portable

@@ -20,6 +20,7 @@ struct Family {
 
 constexpr Family reduction_family{"", "reduce", build_reduction};
 constexpr auto families = std::to_array<Family>({
+    {"AppendRows", "append", build_appended_rows},
     {"ArgMax", "extremum", build_extremum},
     {"ArgMin", "extremum", build_extremum},
     {"AveragePool", "pool", build_pool},
@@ -27,6 +28,7 @@ constexpr auto families = std::to_array<Family>({
     {"Concat", "concat", build_concat},
     {"Conv", "conv", build_convolution},
     {"CumSum", "running_sum", build_running_sum},
+    {"DotProductAttention", "attention", build_attention},
     {"ExpertMatMul", "experts", build_expert_product},
     {"Gather", "gather", build_gather},
     {"GatherElements", "gather", build_gather},
@@ -36,11 +38,14 @@ constexpr auto families = std::to_array<Family>({
     {"MaxPool", "pool", build_pool},
     {"OverlapAdd", "overlap_add", build_overlap_add},
     {"Pad", "pad", build_pad},
+    {"RangedAttention", "attention", build_attention},
     {"Reorder", "reorder", build_reorder},
     {"Resample", "resample", build_resample},
     {"ScatterElements", "scatter", build_scatter},
     {"ScatterND", "scatter", build_scatter},
+    {"ScatterRows", "scatter_rows", build_scattered_rows},
     {"Trilu", "triangle", build_triangle},
+    {"UpdateRows", "update_rows", build_scattered_rows},
 });
 
 const Family* family_of(const Operator& op) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/target.h"
+#include "kernels/portable/attention.h"
 #include "kernels/portable/chain.h"
 #include "kernels/portable/experts.h"
 #include "kernels/portable/indexed.h"
@@ -16,8 +17,9 @@
 namespace tandem::portable {
 
 // Each is trivially copyable, fits in a GPU kernel's arguments, and lists the memory that it touches in `arrays`.
-using Functor = std::variant<Chain, Move, Pad, Triangle, Gather, Scatter, Resample, Reduce, Extremum, RunningSum,
-                             MatrixProduct, Convolution, OverlapAdd, Pool, ChooseExperts, ExpertProduct>;
+using Functor =
+    std::variant<Chain, Move, Pad, Triangle, Gather, Scatter, ScatterRows, Attend, Resample, Reduce, Extremum,
+                 RunningSum, MatrixProduct, Convolution, OverlapAdd, Pool, ChooseExperts, ExpertProduct>;
 
 // Calls of a functor for every index below `count`, in any order or all at once.
 struct Pass {
@@ -32,6 +34,9 @@ struct Plan {
 };
 
 bool implements(const Operator& op);
+
+// For a call of one of the attention kernels.
+Sight sight_of(const Call& call);
 
 // Answers Target::fuses for these kernels.
 bool fuses(const Group& group);

@@ -1,0 +1,118 @@
+#include <cmath>
+
+#include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/loops/vectorized.h"
+
+namespace tandem::cpu::tiled {
+namespace {
+
+constexpr Index query_block = 24;
+
+// A share that is flushed to zero would matter beside an extreme value.
+bool are_moderate(const float* values, Index count) {
+  return portable::all_lanes(count, [=](Index i) { return std::abs(values[i]) < 1e15F; });
+}
+
+class DenseKernel {
+ public:
+  DenseKernel(KernelChoice& choice, const Call& call, const Tuning& tuning)
+      : routines_(*tuning.routines),
+        heads_(call.inputs[0].shape()[1]),
+        group_(heads_ / call.inputs[1].shape()[1]),
+        queries_(call.inputs[0].shape()[2]),
+        depth_(call.inputs[0].shape()[3]),
+        keys_(call.inputs[2].shape()[2]),
+        width_(call.inputs[2].shape()[3]),
+        blocks_(call.inputs[0].shape()[0] * heads_ * divide_up(queries_, query_block)),
+        threads_(threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(keys_), blocks_,
+                             tuning.threads)),
+        zeroes_nan_rows_(call.attrs.flag("zero_nan_rows")),
+        scale_(call.attrs.real("scale")),
+        q_(Heads::read(choice, call.inputs[0], call.inputs[0].shape(), true)),
+        k_(Heads::read(choice, call.inputs[1], call.inputs[1].shape(), false)),
+        v_(Heads::read(choice, call.inputs[2], call.inputs[2].shape(), false)) {
+    if (call.has_input(3))
+      mask_ = Heads::read(choice, call.inputs[3], {call.inputs[0].shape()[0], heads_, queries_, keys_}, true);
+    choice.workspace_bytes = threads_ * thread_floats() * sizeof(float);
+  }
+
+  // Only a launch holds a scale for each key, so that planning takes no memory for a long sequence.
+  Launch operator()(Queue& /*queue*/) const {
+    return [*this, scales = std::vector(keys_, scale_)](Addresses addresses) { run(addresses, scales.data()); };
+  }
+
+ private:
+  void zero_nan_rows(float* shares, Index rows) const {
+    for (float* row = shares; zeroes_nan_rows_ && row != shares + rows * keys_; row += keys_) {
+      if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
+    }
+  }
+
+  void run(Addresses addresses, const float* scales) const {
+    parallel_for(threads_, [&](int part) {
+      float* keys = workspace_of(addresses) + part * thread_floats();
+      float* values = keys + key_floats();
+      float* scores = values + value_floats();
+      const Index per_head = divide_up(queries_, query_block);
+      const Range blocks = share_of(blocks_, part, threads_);
+      bool may_flush = true;
+      for (Index block = blocks.begin; block < blocks.end; ++block) {
+        const Index batch = block / per_head / heads_;
+        const Index head = block / per_head % heads_;
+        const auto [first, end] = share_of(queries_, block % per_head, per_head);
+        if (block == blocks.begin || (first == 0 && head % group_ == 0)) {
+          const Index shared = head / group_;
+          routines_.pack({k_.row(addresses, batch, shared), depth_, keys_, k_.strides[3], k_.strides[2], scales}, keys);
+          routines_.pack({v_.row(addresses, batch, shared), keys_, width_, v_.strides[2], v_.strides[3]}, values);
+          may_flush = are_moderate(values, routines_.packed_count(keys_, width_));
+        }
+        routines_.multiply(
+            {.a = simd::one_strip(q_.row(addresses, batch, head, first), q_.strides[2], depth_),
+             .b = keys,
+             .c = scores,
+             .c_stride = keys_,
+             .rows = end - first,
+             .columns = keys_,
+             .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
+        (may_flush ? routines_.flushing_softmax : routines_.softmax)(scores, scores, end - first, keys_);
+        zero_nan_rows(scores, end - first);
+        routines_.multiply({.a = simd::one_strip(scores, keys_, keys_),
+                            .b = values,
+                            .c = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_,
+                            .c_stride = heads_ * width_,
+                            .rows = end - first,
+                            .columns = width_});
+      }
+    });
+  }
+
+  Index key_floats() const { return in_lines(routines_.packed_count(depth_, keys_)); }
+  Index value_floats() const { return in_lines(routines_.packed_count(keys_, width_)); }
+  Index thread_floats() const { return key_floats() + value_floats() + in_lines(query_block * keys_); }
+
+  const simd::Routines& routines_;
+  Index heads_;
+  Index group_;  // The heads of queries that one head of keys serves.
+  Index queries_;
+  Index depth_;
+  Index keys_;
+  Index width_;
+  Index blocks_;
+  int threads_;
+  bool zeroes_nan_rows_;
+  float scale_;
+  Heads q_;
+  Heads k_;
+  Heads v_;
+  Heads mask_;
+};
+
+}  // namespace
+
+KernelChoice dense_attention(const Call& call, const Tuning& tuning) {
+  KernelChoice choice;
+  choice.kernel = DenseKernel(choice, call, tuning);
+  return choice;
+}
+
+}  // namespace tandem::cpu::tiled
