@@ -23,7 +23,7 @@
 #   make test-server   drive the example server with tritonclient and curl (ARGS go to pytest)
 #   make soak          send it 100,000 requests, and check the answers and its memory (ARGS go to tests/server/soak.py)
 #   make test-models   compare real networks with ONNX Runtime (downloads them; ARGS go to pytest)
-#   make test-families the same for one network of each family
+#   make test-families the same for one network of each family, and tiny decoders of each form
 #   make bench         time them beside ONNX Runtime, OpenVINO and llama.cpp (ARGS go to bench/compare.py)
 #   make bench-decoding time only a language model, beside ONNX Runtime and llama.cpp (ARGS go to bench/decoding.py)
 #   make bench-operators time every operator beside ONNX Runtime (ARGS go to bench/operators.py)
@@ -170,10 +170,12 @@ python-site: program python-package
 	$(with_build) cmake --install build --component python --prefix build/site --strip >/dev/null
 
 test-models: python-site $(DEPS)/reference.stamp $(tvm_stamp)
+	$(call compile,build,python_test_libraries)
 	$(reference_python) -m pytest -ra -o pythonpath=". build/site" tests/models $(ARGS)
 
-test-families: program $(DEPS)/reference.stamp
-	$(reference_python) -m pytest -q tests/models/test_networks.py -m family -k "one_device or heavy_work" $(ARGS)
+test-families: python-site $(DEPS)/reference.stamp
+	$(reference_python) -m pytest -q -o pythonpath=". build/site" -m family -k "one_device or heavy_work or not networks" \
+		tests/models/test_networks.py tests/models/test_decoders.py tests/models/test_whisper.py $(ARGS)
 
 test-install: $(DEPS)/python.stamp
 	DEPS="$(deps)" JOBS=$(JOBS) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
