@@ -70,7 +70,7 @@ def measure(precision: str, threads: int, rounds: int, cache_precision: str) -> 
     file, missed = decoder_file(DECODER.name, precision), []
     sizes = json.loads(file.with_name("genai_config.json").read_text())["model"]["decoder"]
     token_bytes = 2 * sizes["num_hidden_layers"] * sizes["num_key_value_heads"] * sizes["head_size"]
-    token_bytes *= {"fp32": 4, "fp16": 2}[cache_precision]
+    token_bytes *= {"file": 4, "fp16": 2}[cache_precision]
     worker = ("-m", "bench.decoding_engines")
     commands: dict[str, tuple[object, ...]] = {
         "tandem": (sys.executable, *worker, "tandem", file, threads, cache_precision),
@@ -99,7 +99,7 @@ def measure(precision: str, threads: int, rounds: int, cache_precision: str) -> 
 
 
 def measure_decoding(
-    threads: int, rounds: int, precisions: tuple[str, ...] = PRECISIONS, cache_precision: str = "fp32"
+    threads: int, rounds: int, precisions: tuple[str, ...] = PRECISIONS, cache_precision: str = "file"
 ) -> list[str]:
     """Prints a table, and returns the missed targets."""
     output_of(sys.executable, "-m", "bench.decoders", *(f"{DECODER.name}/{precision}" for precision in precisions))
@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument(
-        "--cache-precision", choices=["fp32", "fp16"], default="fp32", help="Tandem's; llama.cpp has fp16"
+        "--cache-precision", choices=["file", "fp16"], default="file", help="Tandem's; llama.cpp has fp16"
     )
     args = parser.parse_args()
     if min(args.rounds, *args.threads) < 1:

@@ -22,7 +22,7 @@ def start() -> Conversation:
     parser.add_argument("--precision", choices=PRECISIONS, default="int8", help="of the weights, when converting")
     parser.add_argument("--capacity", type=int, default=4096, help="the most tokens that the model remembers")
     parser.add_argument("--temperature", type=float, default=0.2, help="0 always takes the likeliest token")
-    parser.add_argument("--cache-precision", choices=["fp32", "fp16"])
+    parser.add_argument("--cache-precision", choices=["file", "fp16"])
     parser.add_argument("--device", help="such as cuda")
     parser.add_argument("--place", action="append", help="auto, or a rule such as '*layers.1*=cuda'")
     parser.add_argument("--budget", action="append", help="such as cuda=100MB")
