@@ -469,6 +469,17 @@ def transformers() -> Iterator[Row]:
     yield from rows(op, SINGLE, "padded", q, q, q, weights(3 * 768), Given([200], "int32", False), num_heads=12)
     cached = (*[Random((1, 1, 768), -1, 1)] * 3, None, None, None, past, past)
     yield from rows(op, SINGLE, "one query", *cached, num_heads=12, unidirectional=1, outputs=3)
+    op, cache, grouped = (
+        "com.microsoft.GroupQueryAttention",
+        Random((1, 4, 512, 64), -1, 1),
+        {"num_heads": 12, "kv_num_heads": 4},
+    )
+    for tokens, past, total in ((256, None, 256), (1, cache, 512)):
+        lengths = Given([total - 1], "int32", False), Given(total, "int32")
+        packed = Random((1, tokens, 20 * 64), -1, 1)
+        operands = (packed, None, None, past, past, *lengths, angles, angles)
+        yield from rows(op, SINGLE, f"{tokens} tokens", *operands, do_rotary=1, outputs=3, **grouped)
+    yield from rows("TensorScatter", types, "", cache, Random((1, 4, 16, 64)), Given([100], "int64", False))
 
 
 def mixtures() -> Iterator[Row]:

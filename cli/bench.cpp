@@ -11,6 +11,7 @@
 #include "kernels/registry.h"
 #include "report/timing.h"
 #include "runtime/auto_place/auto_place.h"
+#include "runtime/auto_place/prompts.h"
 #include "runtime/auto_place/trial.h"
 #include "runtime/compile/loader.h"
 #include "runtime/execute/sample_run.h"
@@ -45,8 +46,8 @@ class Benchmark {
 
   Timing run(const Request& request, std::span<const Tensor> inputs, const Repeats& repeats) {
     Timing timing{.load_ms = load_ms_, .threads = thread_count(request.options)};
-    std::vector<Tensor> outputs(compiler().graph().outputs.size());
-    const auto run_once = [&] { session_.run(inputs, outputs); };
+    session_.set_inputs(inputs);
+    const auto run_once = [&] { session_.run(); };
 
     // The first run is timed apart, because it allocates the outputs and plans for any free sizes.
     timing.first_run_ms = time_calls({}, run_once).front();
@@ -55,15 +56,17 @@ class Benchmark {
     note_all(session_.program().fallbacks());
     timing.simulated = std::ranges::count(compiler().placement().devices, DeviceType::sim, &DeviceId::type) > 0;
     timing.peak_resident_bytes = resident_bytes("VmHWM") - resident_before_;
-    timing.profile =
-        profile(session_, inputs, outputs, static_cast<int>(std::min(timing.run_ms.size(), most_profiled_runs)));
+    timing.profile = profile(session_, static_cast<int>(std::min(timing.run_ms.size(), most_profiled_runs)));
+    if (const auto rates =
+            compiler().graph().state ? predict_token_rates(compiler(), compiler().plan_run()) : std::nullopt)
+      timing.token_rates = measure_token_rates(session_, *rates, inputs, timing.median_ms());
     return timing;
   }
 
  private:
   std::size_t resident_before_ = resident_bytes("VmRSS");
   Clock::time_point load_start_ = Clock::now();
-  Executor session_;
+  Workload session_;
   double load_ms_ = ms_since(load_start_);
 };
 

@@ -9,8 +9,9 @@
 #include "cli/inputs.h"
 #include "cli/tolerance.h"
 #include "formats/model_file.h"
+#include "planner/state/state.h"
 #include "report/format.h"
-#include "runtime/execute/executor.h"
+#include "runtime/state/workload.h"
 
 namespace tandem {
 namespace {
@@ -37,9 +38,9 @@ Options reference_options(const Graph& graph, const Options& placed) {
 
 std::vector<Tensor> run(const std::shared_ptr<const Program>& program, const std::vector<Tensor>& inputs,
                         const Observer& observer = {}) {
-  std::vector<Tensor> outputs(program->compiler().graph().outputs.size());
-  Executor(program).run(inputs, outputs, observer);
-  return outputs;
+  Workload workload(program);
+  workload.set_inputs(inputs);
+  return workload.run({observer});
 }
 
 Tensor duplicate(const Tensor& tensor) {
@@ -106,7 +107,7 @@ void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const 
 }  // namespace
 
 Status check_command(const Request& request) {
-  Graph graph = load_graph(request.model);
+  Graph graph = with_state(load_graph(request.model), request.options, make_evaluator(request.options));
   RunInputs given(graph, request, MissingInputs::make_random);
   const auto placed = std::make_shared<const Program>(graph, given.load_options());
   const Compiler& compiler = placed->compiler();

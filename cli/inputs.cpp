@@ -11,6 +11,7 @@
 #include "cli/console.h"
 #include "cli/elements.h"
 #include "graph/inputs.h"
+#include "runtime/state/workload.h"
 
 namespace tandem {
 namespace {
@@ -96,12 +97,11 @@ TensorType choose_type(const InputSpec& spec) {
   return type;
 }
 
-// The optional inputs come after the `required` ones.
-std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, std::size_t required,
-                                  const std::vector<std::string>& arguments, MissingInputs missing) {
+// The optional inputs come after the `required` ones. One that is not given is left undefined.
+std::vector<Tensor> read_inputs(const std::vector<InputSpec>& specs, std::size_t required,
+                                const std::vector<std::string>& arguments) {
   std::vector<Tensor> inputs(specs.size());
   const InputFinder finder(specs);
-  Shapes shapes;
   for (const std::string& argument : arguments) {
     const InputFile file = parse_argument(specs, finder, required, argument);
     const InputSpec& spec = specs[file.index];
@@ -109,23 +109,31 @@ std::vector<Tensor> gather_inputs(const std::vector<InputSpec>& specs, std::size
     if (input) throw bad_argument(concat("input ", quote(spec.name), " is given twice"), "keep one of them");
     input = load_tensor(file.path);
     located([&] { return printable(file.path); }, [&] { check_fits(spec, input = adapt(spec, input)); });
-    shapes[spec.name] = input.shape();
-  }
-  if (missing == MissingInputs::refuse) require_all(specs, inputs);
-
-  const std::vector<InputSpec> sized = fix_sizes(specs, shapes);
-  std::mt19937 random;  // The default seed, so that every call sees the same inputs.
-  for (std::size_t index = 0; index < specs.size(); ++index) {
-    if (!inputs[index]) inputs[index] = random_tensor(choose_type(sized[index]), random);
   }
   return inputs;
+}
+
+// `with_state` is the graph, if it has state.
+void make_up_missing(const std::vector<InputSpec>& specs, const Graph* with_state, std::vector<Tensor>& inputs) {
+  Shapes shapes;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index]) shapes[specs[index].name] = inputs[index].shape();
+  }
+  const std::vector<InputSpec> sized = fix_sizes(specs, shapes);
+  const std::vector<Tensor> typical =
+      with_state != nullptr ? typical_inputs(*with_state, sized, 1) : std::vector<Tensor>();
+  std::mt19937 random;  // The default seed, so that every call sees the same inputs.
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (!inputs[index])
+      inputs[index] = typical.empty() ? random_tensor(choose_type(sized[index]), random) : typical[index];
+  }
 }
 
 std::vector<std::string> optional_inputs_given(const Graph& graph, const Request& request) {
   std::vector<std::string> given;
   for (const InputSpec& spec : graph.optional_inputs) {
     const auto names_it = [&](const std::string& argument) { return argument.starts_with(spec.name + '='); };
-    if (std::ranges::any_of(request.inputs, names_it)) given.push_back(spec.name);
+    if (!graph.state && std::ranges::any_of(request.inputs, names_it)) given.push_back(spec.name);
   }
   return given;
 }
@@ -135,16 +143,23 @@ std::vector<std::string> optional_inputs_given(const Graph& graph, const Request
 RunInputs::RunInputs(Graph& graph, const Request& request, MissingInputs missing)
     : request_(request), missing_(missing), optional_names_(optional_inputs_given(graph, request)) {
   if (!optional_names_.empty()) graph = graph.with_inputs(optional_names_);
+  if (graph.state) with_state_ = graph;
   specs_ = located([&] { return graph.source; }, [&] { return fix_sizes(graph.input_specs, request.options.shapes); });
 }
 
 const std::vector<Tensor>& RunInputs::tensors() {
-  if (!tensors_) tensors_ = gather_inputs(specs_, specs_.size() - optional_names_.size(), request_.inputs, missing_);
-  return *tensors_;
+  if (tensors_) return *tensors_;
+  std::vector<InputSpec> callers = specs_;
+  if (with_state_) callers.resize(with_state_->state->caller_inputs);
+  std::vector<Tensor> inputs = read_inputs(callers, callers.size() - optional_names_.size(), request_.inputs);
+  if (missing_ == MissingInputs::refuse) require_all(callers, inputs);
+  make_up_missing(specs_, with_state_ ? &*with_state_ : nullptr, inputs);
+  return tensors_.emplace(std::move(inputs));
 }
 
 Options RunInputs::sampled_options() {
   Options options = request_.options;
+  if (with_state_) return options;
   for (std::size_t index = 0; index < specs_.size(); ++index)
     options.sample_inputs[specs_[index].name] = tensors()[index];
   return options;

@@ -24,7 +24,8 @@ class RunInputs {
   // One for each of the model's inputs, checked against it.
   const std::vector<Tensor>& tensors();
 
-  // The request's options, with the tensors as their sample, and every size fixed to theirs.
+  // The request's options, with the tensors as their sample, and every size fixed to theirs. A model with state
+  // takes neither, since it is placed both for tokens and for prompts.
   Options sized_options();
 
   // The same with the sizes left free.
@@ -38,6 +39,7 @@ class RunInputs {
   MissingInputs missing_;
   std::vector<std::string> optional_names_;
   std::vector<InputSpec> specs_;
+  std::optional<Graph> with_state_;  // The graph, if it has state.
   std::optional<std::vector<Tensor>> tensors_;
 };
 

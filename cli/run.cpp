@@ -10,7 +10,8 @@
 #include "formats/npy.h"
 #include "report/format.h"
 #include "runtime/compile/loader.h"
-#include "runtime/execute/executor.h"
+#include "runtime/state/run.h"
+#include "runtime/state/state_store.h"
 
 namespace tandem {
 namespace {
@@ -47,8 +48,11 @@ Status run_command(const Request& request) {
   const std::vector<Tensor>& inputs = given.tensors();
   if (!request.output.empty()) make_folder(request.output);
 
-  std::vector<Tensor> outputs(graph.outputs.size());
-  Executor(program).run(inputs, outputs);
+  std::vector<Tensor> outputs(program->output_names().size());
+  std::optional<State> state;
+  if (graph.state) state = StateStore::wrap(std::make_unique<StateStore>(program));
+  Executor executor(program);
+  run_model(executor, inputs, outputs, {.state = state ? &*state : nullptr});
   note_all(program->fallbacks());
 
   FileTransaction files;

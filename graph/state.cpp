@@ -15,15 +15,6 @@ std::optional<std::int64_t> fixed_size_among(std::span<const InputAxis> axes, st
   return std::nullopt;
 }
 
-std::int64_t typical_length(const StateSpec& state, std::span<const InputSpec> specs, std::int64_t tokens) {
-  if (const auto total = fixed_size_among(state.total_axes, specs)) return std::max<std::int64_t>(0, *total - tokens);
-  for (const StateTensor& tensor : state.tensors) {
-    if (tensor.kind != StateTensor::Kind::appended) continue;
-    if (const std::int64_t size = specs[tensor.input].dims[tensor.axis].size; size >= 0) return size;
-  }
-  return std::clamp<std::int64_t>(state.capacity - tokens, 0, state.capacity / 2);
-}
-
 }  // namespace
 
 std::vector<int> state_holders(const Graph& graph) {
@@ -76,6 +67,16 @@ Shape unread_shape(const InputSpec& spec, Shape given) {
   return given;
 }
 
+std::int64_t typical_length(const StateSpec& state, std::span<const InputSpec> specs, std::int64_t tokens) {
+  tokens = fixed_size_among(state.token_axes, specs).value_or(tokens);
+  if (const auto total = fixed_size_among(state.total_axes, specs)) return std::max<std::int64_t>(0, *total - tokens);
+  for (const StateTensor& tensor : state.tensors) {
+    if (tensor.kind != StateTensor::Kind::appended) continue;
+    if (const std::int64_t size = specs[tensor.input].dims[tensor.axis].size; size >= 0) return size;
+  }
+  return std::clamp<std::int64_t>(state.capacity - tokens, 0, state.capacity / 2);
+}
+
 std::vector<Shape> typical_shapes(const StateSpec& state, std::span<const InputSpec> specs, std::int64_t tokens) {
   tokens = fixed_size_among(state.token_axes, specs).value_or(tokens);
   std::vector<InputAxis> rows;
@@ -96,22 +97,36 @@ std::vector<Shape> typical_shapes(const StateSpec& state, std::span<const InputS
   return shapes;
 }
 
+bool takes_prompts(const Graph& graph) {
+  return graph.state && !graph.state->token_axes.empty() &&
+         !fixed_size_among(graph.state->token_axes, graph.input_specs);
+}
+
+Shapes prompt_shapes(const Graph& graph, std::int64_t tokens) {
+  const std::vector<Shape> typical = typical_shapes(*graph.state, graph.input_specs, tokens);
+  Shapes shapes;
+  for (const InputAxis& axis : graph.state->token_axes)
+    shapes[graph.input_specs[axis.input].name] = typical[axis.input];
+  return shapes;
+}
+
 std::vector<TensorType> typical_types(const Graph& graph, std::span<const InputSpec> specs) {
   const StateSpec& state = *graph.state;
   const std::vector<Shape> shapes = typical_shapes(state, specs, 1);
-  const std::int64_t tokens = fixed_size_among(state.token_axes, specs).value_or(1);
   std::vector<TensorType> types;
   for (const InputSpec& spec : specs) types.push_back(fixed_type(spec).value_or(TensorType{spec.dtype}));
   for (std::size_t input = 0; input < shapes.size(); ++input)
     types[input].shape = state.is_unread[input] ? unread_shape(graph.input_specs[input], shapes[input]) : shapes[input];
+  const std::int64_t other_size =
+      state.other_axis ? shapes[state.other_axis->input][state.other_axis->axis] : typical_other_size;
   for (const StateTensor& tensor : state.tensors) {
     TensorType& type = types[tensor.input] = initial_type(graph, tensor, shapes);
     if (tensor.kind == StateTensor::Kind::slotted) types[state.cursors[tensor.cursor].input].shape = {type.shape[0]};
-    if (tensor.kind == StateTensor::Kind::appended) type.shape[tensor.axis] = typical_length(state, specs, tokens);
+    if (tensor.kind == StateTensor::Kind::appended) type.shape[tensor.axis] = typical_length(state, specs, 1);
     if (tensor.kind != StateTensor::Kind::replaced) continue;
     for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
       const std::int64_t given = specs[tensor.input].dims[axis].size;
-      if (type.shape[axis] == 0) type.shape[axis] = given >= 0 ? given : typical_other_size;
+      if (type.shape[axis] == 0) type.shape[axis] = given >= 0 ? given : other_size;
     }
   }
   return types;

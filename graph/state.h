@@ -13,6 +13,9 @@ namespace tandem {
 
 inline constexpr std::int64_t largest_capacity = 1 << 30;
 
+// The most tokens of a prompt that run at once, where it may run in pieces.
+inline constexpr std::int64_t piece_tokens = 512;
+
 // An axis of one of the caller's inputs.
 struct InputAxis {
   std::size_t input = 0;
@@ -37,6 +40,8 @@ struct StateTensor {
   // For each free axis, the one whose size it starts with. Without one, it starts empty.
   std::vector<std::optional<InputAxis>> follows = {};
   std::size_t cursor = 0;
+  bool is_joined = false;    // It is replaced, but something is joined to it along `axis`, so it may grow.
+  bool may_be_kept = false;  // A branch may give it nothing, which leaves it as it is, as in merged encoder-decoders.
 
   // A run that fails must leave the old value.
   std::size_t copies() const { return kind == Kind::replaced ? 2 : 1; }
@@ -67,8 +72,10 @@ struct StateSpec {
   std::vector<std::size_t> prelude_inputs = {};
   std::vector<bool> is_unread = {};  // For each of the caller's inputs: whether only the prelude reads it.
 
-  std::vector<InputAxis> token_axes = {};  // They count the new tokens,
-  std::vector<InputAxis> total_axes = {};  // and these the old ones too.
+  std::vector<InputAxis> token_axes = {};    // They count the new tokens,
+  std::vector<InputAxis> total_axes = {};    // and these the old ones too.
+  bool are_totals_guessed = false;           // If so, they explain a failure but cause none.
+  std::optional<InputAxis> other_axis = {};  // Some other length, such as an encoder's.
 
   // Set if a prompt is proved to give the same results in pieces. For each of the caller's outputs: whether it has the
   // tokens on axis 1. If not, it is the last token's.
@@ -100,6 +107,13 @@ Shape unread_shape(const InputSpec& spec, Shape given);
 // The shapes of the caller's inputs in a typical run: `tokens` new ones for one row, in a state that is half full.
 // `specs` are the graph's, and the sizes that they fix come first.
 std::vector<Shape> typical_shapes(const StateSpec& state, std::span<const InputSpec> specs, std::int64_t tokens);
+
+// The positions that the state holds before that run.
+std::int64_t typical_length(const StateSpec& state, std::span<const InputSpec> specs, std::int64_t tokens);
+
+// Whether it has state, and takes any number of tokens. If so, prompt_shapes gives those of the inputs that have them.
+bool takes_prompts(const Graph& graph);
+Shapes prompt_shapes(const Graph& graph, std::int64_t tokens);
 
 // The types of all inputs as the plan of that run sees them.
 std::vector<TensorType> typical_types(const Graph& graph, std::span<const InputSpec> specs);

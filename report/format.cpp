@@ -37,6 +37,18 @@ std::string aligned_decimal(double number, int decimals) {
 
 std::string describe(DeviceId device) { return concat(device, device.type == DeviceType::sim ? " (simulated)" : ""); }
 
+std::string describe(const TokenRates& rates) {
+  std::string text = concat(fixed_decimal(rates.tokens_per_s, 1), " tokens a second");
+  if (rates.prompt_tokens > 0)
+    text += concat(", and ", fixed_decimal(rates.prompt_tokens_per_s, 1), " in a prompt of ", rates.prompt_tokens);
+  if (rates.long_prompt_tokens > 0) {
+    text += concat("\nPrompts of ", rates.long_prompt_tokens,
+                   " tokens or more have a placement of their own, which streams ",
+                   describe_bytes(rates.prompt_streamed_bytes), " of weights");
+  }
+  return text + '\n';
+}
+
 std::string to_string(PlanSummary::CopyKind kind) {
   constexpr std::array names{"input", "internal", "output", "weight"};
   return names.at(static_cast<std::size_t>(kind));

@@ -24,6 +24,9 @@ std::string aligned_decimal(double number, int decimals);
 // "cuda:0", "sim:0 (simulated)"
 std::string describe(DeviceId device);
 
+// One line, or two if long prompts have a placement of their own.
+std::string describe(const TokenRates& rates);
+
 std::string to_string(PlanSummary::CopyKind kind);
 
 // Whether any part of the plan is on a simulated device.

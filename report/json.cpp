@@ -66,6 +66,16 @@ Json entry(const ProfiledStep& step) {
           {"gb_per_s", step.gigabytes_per_s()}};
 }
 
+void add_rates(Json& json, const std::string& prefix, const std::optional<TokenRates>& rates) {
+  if (!rates) return;
+  json[prefix + "tokens_per_s"] = rates->tokens_per_s;
+  if (rates->prompt_tokens == 0) return;
+  json[prefix + "prompt_tokens_per_s"] = rates->prompt_tokens_per_s;
+  json["prompt_tokens"] = rates->prompt_tokens;
+  json["prompt_streamed_bytes"] = rates->prompt_streamed_bytes;
+  if (rates->long_prompt_tokens > 0) json["long_prompt_tokens"] = rates->long_prompt_tokens;
+}
+
 Json entry(const SweepPoint& point) {
   Json json{{"kind", to_string(point.kind)}, {"label", point.label}};
   if (point.same_as) json["same_as"] = *point.same_as;
@@ -73,6 +83,8 @@ Json entry(const SweepPoint& point) {
   json["timing"] = point.measured_ms ? timing_word(point.simulated) : "predicted";
   json["predicted_ms"] = point.predicted_ms;
   json["predicted_copy_ms"] = point.predicted_copy_ms;
+  add_rates(json, "", point.measured_rates);
+  add_rates(json, "predicted_", point.predicted_rates);
   json["copied_bytes"] = point.copied_bytes;
   for (const auto& [device, bytes] : point.memory_bytes) json["memory_bytes"][to_string(device)] = bytes;
   return json;
@@ -86,16 +98,18 @@ Json entries(const std::vector<Item>& items) {
 }
 
 Json timing_fields(const Timing& timing) {
-  return {{"median_ms", timing.median_ms()},
-          {"min_ms", timing.run_ms.front()},
-          {"p99_ms", timing.p99_ms()},
-          {"load_ms", timing.load_ms},
-          {"first_run_ms", timing.first_run_ms},
-          {"peak_resident_bytes", timing.peak_resident_bytes},
-          {"runs", timing.run_ms.size()},
-          {"threads", timing.threads},
-          {"timing", timing_word(timing.simulated)},
-          {"profile", entries(timing.profile)}};
+  Json json{{"median_ms", timing.median_ms()},
+            {"min_ms", timing.run_ms.front()},
+            {"p99_ms", timing.p99_ms()},
+            {"load_ms", timing.load_ms},
+            {"first_run_ms", timing.first_run_ms},
+            {"peak_resident_bytes", timing.peak_resident_bytes},
+            {"runs", timing.run_ms.size()},
+            {"threads", timing.threads},
+            {"timing", timing_word(timing.simulated)},
+            {"profile", entries(timing.profile)}};
+  add_rates(json, "", timing.token_rates);
+  return json;
 }
 
 }  // namespace
@@ -111,6 +125,7 @@ std::string to_json(const PlanSummary& plan) {
     json["predicted_ms"] = plan.predicted_ms;
     json["prediction_basis"] = plan.prediction_basis;
   }
+  add_rates(json, "predicted_", plan.token_rates);
   if (is_simulated(plan)) json["simulated"] = true;
   if (!plan.notes.empty()) json["notes"] = plan.notes;
   return dump(json);

@@ -38,6 +38,7 @@ Data device_data(const PlanSummary::Device& device) {
             {"arena_bytes", device.arena_bytes},       {"lower_bound_bytes", device.lower_bound_bytes},
             {"streamed_bytes", device.streamed_bytes}, {"estimated", device.estimated}};
   if (device.budget_bytes) data["budget_bytes"] = *device.budget_bytes;
+  data["state_bytes"] = device.state_bytes;
   data["output_bytes"] = device.budget_bytes ? device.output_bytes : 0;  // Shown only as a share of a budget.
   return data;
 }
@@ -121,6 +122,11 @@ Data timing_data(const Timing& timing) {
           {"threads", timing.threads}};
 }
 
+Data rates_data(const TokenRates& rates) {
+  return {
+      {"tokens", rates.tokens_per_s}, {"prompt", rates.prompt_tokens_per_s}, {"prompt_tokens", rates.prompt_tokens}};
+}
+
 Data point_data(const SweepPoint& point) {
   Data data{{"kind", to_string(point.kind)},
             {"label", point.label},
@@ -130,6 +136,8 @@ Data point_data(const SweepPoint& point) {
             {"copied_bytes", point.copied_bytes},
             {"memory_bytes", Data::object()}};
   if (point.measured_ms) data["measured_ms"] = *point.measured_ms;
+  if (point.predicted_rates) data["predicted_rates"] = rates_data(*point.predicted_rates);
+  if (point.measured_rates) data["measured_rates"] = rates_data(*point.measured_rates);
   for (const auto& [device, bytes] : point.memory_bytes) data["memory_bytes"][to_string(device)] = bytes;
   return data;
 }
@@ -154,6 +162,8 @@ Data page_data(const PageFacts& facts) {
     data["timing"] = timing_data(*facts.timing);
     add_measured_times(facts.timing->profile, data["boxes"]);
   }
+  if (facts.summary.token_rates) data["predicted_rates"] = rates_data(*facts.summary.token_rates);
+  if (facts.timing && facts.timing->token_rates) data["measured_rates"] = rates_data(*facts.timing->token_rates);
   if (facts.sweep) {
     data["sweep"] = {{"points", list_of(facts.sweep->points, point_data)},
                      {"prediction_basis", facts.sweep->prediction_basis},

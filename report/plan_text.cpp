@@ -145,8 +145,9 @@ std::string time_section(const PlanSummary& plan) {
   for (const auto& copy : plan.copies) copy_ms += copy.predicted_ms;
   return concat("\nPredicted latency", plan.planned_stage_count < plan.stage_count ? " of stage 0" : "", ": ",
                 describe_time(plan.predicted_ms),
-                copy_ms > 0 ? concat(", with ", describe_time(copy_ms), " of copies") : "",
-                "\nPredictions rest on: ", printable(plan.prediction_basis), '\n');
+                copy_ms > 0 ? concat(", with ", describe_time(copy_ms), " of copies") : "", '\n',
+                plan.token_rates ? "Predicted speed: " + describe(*plan.token_rates) : "",
+                "Predictions rest on: ", printable(plan.prediction_basis), '\n');
 }
 
 std::string stage_note(const PlanSummary& plan) {

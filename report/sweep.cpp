@@ -29,6 +29,9 @@ std::string to_text(const Sweep& sweep) {
     for (const auto& [device, bytes] : point.memory_bytes) devices.insert(device);
   }
   std::vector<std::vector<std::string>> rows{{"   latency", "", " predicted", "    copies", "copied"}};
+  const bool has_rates =
+      std::ranges::any_of(sweep.points, [](const SweepPoint& point) { return point.predicted_rates.has_value(); });
+  if (has_rates) rows.front().insert(rows.front().end(), {"  tokens/s", " in prompt"});
   for (const DeviceId device : devices) rows.front().push_back(to_string(device));
   rows.front().emplace_back("placement");  // Last, because the names of nodes can be long.
   const std::vector<std::string> labels = joined_labels(sweep);
@@ -39,6 +42,10 @@ std::string to_text(const Sweep& sweep) {
     row = {point.measured_ms ? aligned_decimal(*point.measured_ms, 3) : "         -",
            point.measured_ms ? timing_word(point.simulated) : "absent", aligned_decimal(point.predicted_ms, 3),
            aligned_decimal(point.predicted_copy_ms, 3), describe_bytes(point.copied_bytes)};
+    if (has_rates) {
+      const TokenRates rates = point.measured_rates.value_or(point.predicted_rates.value_or(TokenRates()));
+      row.insert(row.end(), {aligned_decimal(rates.tokens_per_s, 1), aligned_decimal(rates.prompt_tokens_per_s, 1)});
+    }
     for (const DeviceId device : devices) {
       const auto memory = point.memory_bytes.find(device);
       row.push_back(memory == point.memory_bytes.end() ? "-" : describe_bytes(memory->second));
@@ -47,7 +54,11 @@ std::string to_text(const Sweep& sweep) {
   }
   const bool simulated = std::ranges::any_of(sweep.points, &SweepPoint::simulated);
   return concat("Placements: latency and predicted copy time in ms, bytes copied in each run, and memory by device\n",
-                format_table(rows), "\nPredictions rest on: ", printable(sweep.prediction_basis), '\n',
+                format_table(rows),
+                has_rates
+                    ? "Tokens a second are for a state that is half full, and are predicted where a device is absent.\n"
+                    : "",
+                "\nPredictions rest on: ", printable(sweep.prediction_basis), '\n',
                 simulated ? "sim is a simulated accelerator, not a GPU.\n" : "");
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tandem/device_id.h>
+#include <tandem/plan_summary.h>
 
 #include <cstddef>
 #include <map>
@@ -22,8 +23,10 @@ struct SweepPoint {
   bool simulated = false;                  // It uses `sim`.
   double predicted_copy_ms = 0;
   std::size_t copied_bytes = 0;                       // In each run.
-  std::map<DeviceId, std::size_t> memory_bytes = {};  // Resident weights and one Session's arena.
+  std::map<DeviceId, std::size_t> memory_bytes = {};  // Resident weights, one Session's arena and one State.
   std::optional<std::size_t> same_as = {};            // An earlier point that turned out to be this placement.
+  std::optional<TokenRates> predicted_rates = {};
+  std::optional<TokenRates> measured_rates = {};
 };
 
 struct Sweep {

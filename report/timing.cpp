@@ -26,7 +26,8 @@ std::string to_text(const Timing& timing) {
                               {"p99", describe_ms(timing.p99_ms())},
                               {"load", describe_ms(timing.load_ms)},
                               {"first run", describe_ms(timing.first_run_ms)},
-                              {"peak memory", describe_bytes(timing.peak_resident_bytes)}}));
+                              {"peak memory", describe_bytes(timing.peak_resident_bytes)}}),
+                timing.token_rates ? concat("Speed: ", describe(*timing.token_rates)) : "");
 }
 
 }  // namespace tandem

@@ -22,6 +22,7 @@ struct Timing {
   int threads = 0;
   bool simulated = false;
   Profile profile = {};
+  std::optional<TokenRates> token_rates = {};
 
   double median_ms() const { return median(run_ms); }
   double p99_ms() const;  // The shortest time that 99% of the runs did not exceed.

@@ -5,11 +5,21 @@
 #include <tandem/export.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace tandem {
+
+// The speed of a model with state that is half full, for each row of a batch.
+struct TokenRates {
+  double tokens_per_s = 0;
+  std::int64_t prompt_tokens = 0;  // The length of the prompt that the next two are for. 0 if the model takes none.
+  double prompt_tokens_per_s = 0;
+  std::size_t prompt_streamed_bytes = 0;
+  std::int64_t long_prompt_tokens = 0;  // From this many on, prompts have a placement of their own. 0 if none do.
+};
 
 // Where each node runs and why, what is copied, and the memory that each device needs.
 struct PlanSummary {
@@ -64,6 +74,9 @@ struct PlanSummary {
 
   // The stages whose kernels, copies, memory and times are given: the first, or with Options::sample_inputs, all.
   int planned_stage_count = 1;
+
+  // Predicted, if the model has state and takes tokens. The rest of the summary is then for one token.
+  std::optional<TokenRates> token_rates = {};
 };
 
 // A large model is summarised by module, unless `every_node` is set.

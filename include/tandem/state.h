@@ -18,7 +18,8 @@ class TANDEM_API State {
   State& operator=(State&&) noexcept;
   ~State();
 
-  // The positions that its longest row holds, and the most that it can. A state that does not grow has a length of 0.
+  // The positions that its longest row holds, and the most that it can. A state that has no positions counts the
+  // tokens that it has been given, or else its runs, without limit.
   std::int64_t length() const;
   std::int64_t capacity() const;
 

@@ -28,7 +28,9 @@ class GpuTarget final : public Target {
 
   DeviceId id() const override { return id_; }
   bool estimated() const override { return vendor_->estimated(); }
-  bool keeps_whole(const Call& call) const override { return keeps_attention(call, context_); }
+  bool keeps_whole(const Call& call) const override {
+    return keeps_attention(call, context_) || portable::reads_blocks_once(call);
+  }
   bool compiles_attention() const override { return true; }
   int revision() const override { return vendor_->revision(); }
   bool prefers_float16() const override { return context_.precision == Precision::fp16; }

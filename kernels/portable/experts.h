@@ -34,7 +34,8 @@ struct ChooseExperts : Arrays {
   }
 };
 
-// ExpertMatMul. An index is an output, whose terms a team may share, as in Reduce.
+// ExpertMatMul or, with no `chosen`, a product with one matrix. An index is an output, whose terms a team may share, as
+// in Reduce.
 struct ExpertProduct : Arrays {
   enum { output, rows, chosen, weights, scales, zeros, array_count };
   static constexpr int run_bytes = 4;  // Of codes that a thread takes at once. They lie within one block.
@@ -83,7 +84,8 @@ struct ExpertProduct : Arrays {
     const Index pair = columns.divide(index);
     const Index column = columns.remainder(index);
     const Index token = choices.divide(pair);
-    const Index expert = arrays[chosen].as<Index>()[place(chosen, token, choices.remainder(pair), 0)];
+    const Index expert =
+        arrays[chosen] ? arrays[chosen].as<Index>()[place(chosen, token, choices.remainder(pair), 0)] : 0;
     const Index row = place(rows, token, choices.remainder(pair), 0);
     const Index run = bits == 0 ? 1 : run_bytes * 8 / bits;
     T sum = 0;

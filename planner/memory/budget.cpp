@@ -209,7 +209,7 @@ void refuse_if_raised(const DeviceBytes& budgets, DeviceBytes smallest, const Me
     const std::size_t taken = bytes_on(in_use.taken, device);
     std::vector<std::string> shares;
     if (device.is_host() && output_bytes > 0) shares.push_back(concat(output_bytes, " for outputs"));
-    if (taken > 0) shares.push_back(concat(taken, " for states, workspaces, other stages and other Sessions"));
+    if (taken > 0) shares.push_back(concat(taken, " for workspaces, states, other stages and other Sessions"));
     causes.push_back(concat("the budget of ", budgets.at(device), " bytes on ", device,
                             " is too small; the smallest that would do is ", bytes, " bytes",
                             shares.empty() ? "" : ", with ", join(shares, " and ")));

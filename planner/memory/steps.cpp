@@ -1,6 +1,8 @@
 #include "planner/memory/steps.h"
 
+#include <algorithm>
 #include <map>
+#include <set>
 
 namespace tandem {
 namespace {
@@ -34,6 +36,41 @@ std::map<int, int> number_events(const Schedule& schedule) {
   return events;
 }
 
+// Sending a few bytes, such as a token's position, would cut a segment in two. So those steps move to its start. They
+// wait for nothing in it, and so the move only adds order.
+void hoist_short_uploads(std::vector<Step>& steps) {
+  const auto is_short = [](const ByteRange& range) { return range.bytes <= 256; };
+  std::set<int> busy_queues;  // Those that have had a long step, behind which a short one would wait.
+  std::set<int> short_events;
+  const auto may_move = [&](const Step& step, int queue) {
+    if (step.kind == Step::Kind::wait) return step.queue == queue && short_events.contains(step.index);
+    if (step.kind == Step::Kind::record) return short_events.contains(step.index);
+    return (step.kind == Step::Kind::copy ? step.queue != queue : step.queue == 0) && std::ranges::all_of(step.reads, is_short) &&
+           std::ranges::all_of(step.writes, is_short);
+  };
+  for (const Step& step : steps) {
+    const bool is_long = step.kind == Step::Kind::copy ? !is_short(step.writes[0]) : step.kind != Step::Kind::record;
+    if (is_long) busy_queues.insert(step.queue);
+    if (step.kind == Step::Kind::record && !busy_queues.contains(step.queue)) short_events.insert(step.index);
+  }
+  for (auto first = steps.begin(); first != steps.end();) {
+    const int queue = first->queue;
+    const auto is_own = [queue](const Step& step) { return step.kind == Step::Kind::launch && step.queue == queue; };
+    if (queue == 0 || !is_own(*first)) {
+      ++first;
+      continue;
+    }
+    auto end = std::find_if_not(first, steps.end(), is_own);
+    for (;;) {
+      const auto next = std::find_if_not(end, steps.end(), [&](const Step& step) { return may_move(step, queue); });
+      if (next == steps.end() || !is_own(*next)) break;
+      first = std::rotate(first, end, next);
+      end = std::find_if_not(next, steps.end(), is_own);
+    }
+    first = end;
+  }
+}
+
 std::vector<Segment> find_segments(const std::vector<Step>& steps) {
   std::vector<Segment> segments;
   for (std::size_t index = 0; index < steps.size(); ++index) {
@@ -60,6 +97,7 @@ void write_steps(const TaskGraph& graph, const Schedule& schedule, const MemoryP
     if (events.contains(index)) plan.steps.push_back({Step::Kind::record, queue, events.at(index)});
   }
   add_waits(0, schedule.final_waits);
+  hoist_short_uploads(plan.steps);
 
   plan.queues = schedule.queues;
   plan.arenas = memory.arenas;

@@ -173,7 +173,12 @@ void add_state_ports(const Graph& graph, const Placement& placement, Staging& st
   for (std::size_t index = 0; index < holders.size(); ++index) {
     const StateTensor& tensor = graph.state->tensors[index];
     const int holder = holders[index];
-    staging.state_devices.push_back(holder == no_node ? host_device : placement.nodes[holder].device);
+    const auto decides = [&](const Stage::Input& input) {
+      return input.decides_shapes && input.slot == static_cast<int>(tensor.input);
+    };
+    const bool decides_shapes = std::ranges::any_of(
+        staging.stages, [&](const Stage& stage) { return std::ranges::any_of(stage.inputs, decides); });
+    staging.state_devices.push_back(holder == no_node || decides_shapes ? host_device : placement.nodes[holder].device);
     bool is_read_later = false;
     for (Stage& stage : std::views::reverse(staging.stages)) {
       const auto place = [](const auto& list, const auto& found) {

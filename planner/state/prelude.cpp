@@ -49,7 +49,8 @@ PreludeBuilder::PreludeBuilder(Graph& graph, StateSpec& state) : graph_(graph), 
       is_light_[id] = false;
   }
   for (const Node& node : graph.nodes) {
-    const bool is_light = !node.op->own_kernel && !node.is("When") && !node.is_copy() &&
+    // What Mod gives is a slot of a ring, and no position.
+    const bool is_light = !node.op->own_kernel && !node.is("Mod") && !node.is("When") && !node.is_copy() &&
                           std::ranges::all_of(node.inputs, [&](ValueId id) { return id == no_value || is_light_[id]; });
     for (const ValueId output : node.outputs) {
       if (output != no_value) is_light_[output] = is_light;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/bad_argument.h"
 #include "base/text.h"
@@ -19,8 +20,6 @@ namespace gqa = ops::group_query;
 using symbolic::Size;
 using Kind = StateTensor::Kind;
 
-constexpr std::int64_t usual_capacity = 4096;
-
 // The node that adds a run's tokens to a state tensor.
 struct Writer {
   int node = no_node;
@@ -28,6 +27,10 @@ struct Writer {
   Size tokens = {};
   bool is_direct = false;  // It reads the input and writes the output themselves.
 };
+
+bool is_mask(const InputSpec& spec) { return lower_case(spec.name).find("mask") != std::string::npos; }
+
+bool passes_on(const Node& node) { return node.hands_on() || node.is("Cast"); }
 
 class StateFinder {
  public:
@@ -57,12 +60,21 @@ class StateFinder {
                 describe(tensor, writers.emplace_back(find_writer(tensor, graph_.outputs[tensor.output])));
               });
     }
+    for (std::size_t index = 0; index < writers.size(); ++index) {
+      if (writers[index].node != no_node)
+        most_slots_ = std::max(most_slots_, spec_of(state_.tensors[index]).dims[writers[index].axis].size);
+    }
     find_token_axes(writers);
+    const std::vector<InputAxis> others = axes_where([&](InputAxis at, const Dim&) {
+      return at.axis > 0 && std::ranges::count(state_.token_axes, at) + std::ranges::count(state_.total_axes, at) == 0;
+    });
+    if (!others.empty()) state_.other_axis = others.front();
     PreludeBuilder prelude(graph_, state_);
     for (std::size_t index = 0; index < writers.size(); ++index)
       try_slots(state_.tensors[index], writers[index], prelude);
     set_capacity();
     std::move(prelude).finish();
+    drop_unread_token_axes();
     state_.piecewise = prove_piecewise(graph_, state_, infos_);
     graph_.state = std::make_shared<const StateSpec>(std::move(state_));
   }
@@ -108,9 +120,27 @@ class StateFinder {
 
   bool comes_from(ValueId value, ValueId source) const {
     while (value != source && value != no_value && producers_[value] != no_node &&
-           graph_.nodes[producers_[value]].hands_on())
+           passes_on(graph_.nodes[producers_[value]]))
       value = graph_.nodes[producers_[value]].inputs.back();
     return value == source;
+  }
+
+  // The free axis along which some Concat joins the tensor to more, as for a sliding window.
+  std::optional<int> joined_axis(const StateTensor& tensor) const {
+    const auto is_it = [&](ValueId value) { return comes_from(value, graph_.inputs[tensor.input]); };
+    const std::vector<Dim>& dims = spec_of(tensor).dims;
+    for (const Node& node : graph_.nodes) {
+      if (!node.is("Concat") || std::ranges::none_of(node.inputs, is_it)) continue;
+      const int axis = normalize_axis(node.attrs.integer("axis"), static_cast<int>(dims.size()));
+      if (dims[axis].size < 0) return axis;
+    }
+    return std::nullopt;
+  }
+
+  bool comes_from_branches(ValueId value) const {
+    while (producers_[value] != no_node && passes_on(graph_.nodes[producers_[value]]))
+      value = graph_.nodes[producers_[value]].inputs.back();
+    return producers_[value] != no_node && graph_.nodes[producers_[value]].is("Either");
   }
 
   // Looks through the branches of an If.
@@ -122,7 +152,7 @@ class StateFinder {
       if (index == no_node) continue;
       const Node& node = graph_.nodes[index];
       if (node.is("Either")) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-      if (node.hands_on()) pending.push_back(node.inputs.back());
+      if (passes_on(node)) pending.push_back(node.inputs.back());
       if (const std::optional<Writer> writer = as_writer(tensor, index, value)) return *writer;
     }
     return {};
@@ -160,12 +190,21 @@ class StateFinder {
       const bool grows = !graph_.nodes[writer.node].is("TensorScatter") && spec.dims[writer.axis].size < 0;
       tensor.kind = grows ? Kind::appended : Kind::replaced;
       tensor.is_narrowed = options_.cache_precision == CachePrecision::fp16 && spec.dtype == DType::float32;
+    } else if (const std::optional<int> axis = joined_axis(tensor)) {
+      tensor.axis = *axis;
+      tensor.is_joined = true;
     }
+    tensor.may_be_kept = comes_from_branches(graph_.outputs[tensor.output]);
+    const auto given = options_.shapes.find(spec.name);
     const std::vector<InputAxis> batches = axes_where([](InputAxis at, const Dim&) { return at.axis == 0; });
     std::optional<std::size_t> first_unknown;
     tensor.follows.resize(spec.dims.size());
     for (int axis = 0; axis < std::ssize(spec.dims); ++axis) {
-      if (spec.dims[axis].size >= 0 || (writer.node != no_node && axis == writer.axis)) continue;
+      if (spec.dims[axis].size >= 0 || ((writer.node != no_node || tensor.is_joined) && axis == tensor.axis)) continue;
+      if (given != options_.shapes.end() && given->second.size() == spec.dims.size()) {
+        spec.dims[axis] = {given->second[axis]};
+        continue;
+      }
       const Size next = size_of_axis(graph_.outputs[tensor.output], axis);
       std::vector<InputAxis> same = axes_of_size(size_of_axis(graph_.inputs[tensor.input], axis));
       if (same.empty())
@@ -203,8 +242,38 @@ class StateFinder {
       state_.token_axes = axes_of_size(size_of_axis(graph_.inputs[others[0].input], others[0].axis));
     if (state_.token_axes.empty()) return;
     state_.total_axes = axes_where([&](InputAxis at, const Dim& dim) {
-      return !total.empty() && dim.symbol == total && std::ranges::count(state_.token_axes, at) == 0;
+      const bool is_named = !total.empty() && (dim.symbol == total || dim.symbol.starts_with("total"));
+      return at.axis > 0 && is_named && std::ranges::count(state_.token_axes, at) == 0;
     });
+    if (state_.total_axes.empty() && std::ranges::count(state_.tensors, Kind::appended, &StateTensor::kind) > 0)
+      guess_total_axes();
+  }
+
+  // The width of a mask, unless that is some other tensor's length, such as an encoder's.
+  void guess_total_axes() {
+    std::set<std::string> others;
+    for (const InputSpec& spec : graph_.input_specs) {
+      for (const Dim& dim : spec.dims) {
+        if (!is_mask(spec) && !dim.symbol.empty()) others.insert(dim.symbol);
+      }
+    }
+    state_.are_totals_guessed = true;
+    state_.total_axes = axes_where([&](InputAxis at, const Dim& dim) {
+      const InputSpec& spec = graph_.input_specs[at.input];
+      return is_mask(spec) && at.axis > 0 && at.axis + 1 == std::ssize(spec.dims) && !others.contains(dim.symbol) &&
+             std::ranges::count(state_.token_axes, at) == 0;
+    });
+  }
+
+  // Older exports give a mask's width the name of the tokens'. Only an input that the run reads can be trusted.
+  void drop_unread_token_axes() {
+    const auto is_unread = [&](InputAxis at) { return state_.is_unread[at.input]; };
+    if (std::ranges::all_of(state_.token_axes, is_unread)) return;
+    const InputAxis read = *std::ranges::find_if_not(state_.token_axes, is_unread);
+    for (Cursor& cursor : state_.cursors) {
+      if (cursor.tokens && std::ranges::count(state_.token_axes, *cursor.tokens) > 0) cursor.tokens = read;
+    }
+    std::erase_if(state_.token_axes, is_unread);
   }
 
   // Both caches of a GroupQueryAttention are slotted, or neither.
@@ -220,8 +289,13 @@ class StateFinder {
     const Node& node = graph_.nodes[writer.node];
     const bool is_scatter = node.is("TensorScatter");
     const std::size_t slot = is_scatter ? std::size_t{2} : gqa::last_positions;
-    const bool qualifies =
-        is_scatter ? node.attrs.text("mode") == "linear" : node.is(gqa::name) && has_direct_caches(writer.node);
+    // A cache that is shorter than another is a window, whose slots are no positions.
+    const std::int64_t slots = spec_of(tensor).dims[tensor.axis].size;
+    const bool qualifies = is_scatter ? node.attrs.text("mode") == "linear" && (slots < 0 || slots == most_slots_)
+                                      : node.is(gqa::name) && has_direct_caches(writer.node);
+    if (node.is(gqa::name) && gqa::cosines < node.inputs.size())
+      usual_capacity_ =
+          std::min(usual_capacity_, size_of_axis(node.inputs[gqa::cosines], 0).fixed().value_or(usual_capacity_));
     const std::vector<InputAxis> counts = axes_of_size(writer.tokens);
     if (qualifies && slot < node.inputs.size() && (writer.tokens.fixed() || !counts.empty())) {
       const Cursor cursor{.is_sequential = !is_scatter,
@@ -245,7 +319,7 @@ class StateFinder {
       throw bad_argument(concat("the capacity is ", options_.capacity, ", but the file's caches hold ", *in_file),
                          "leave it out, or export the model with larger caches");
     }
-    state_.capacity = options_.capacity > 0 ? options_.capacity : in_file.value_or(usual_capacity);
+    state_.capacity = options_.capacity > 0 ? options_.capacity : in_file.value_or(usual_capacity_);
     for (const StateTensor* tensor : sized_by_capacity_) {
       if (Dim& dim = spec_of(*tensor).dims[tensor->axis]; dim.size < 0) dim = {state_.capacity};
     }
@@ -258,6 +332,8 @@ class StateFinder {
   std::vector<int> producers_;
   std::vector<int> uses_;
   std::vector<const StateTensor*> sized_by_capacity_;
+  std::int64_t most_slots_ = 0;         // Of any cache whose size the file fixes.
+  std::int64_t usual_capacity_ = 4096;  // Or the rows of a rotary table.
 };
 
 }  // namespace

@@ -407,7 +407,11 @@ Sizes group_query_attention(const InferenceContext& context) {
   const std::int64_t heads = context.attrs().integer("num_heads");
   const std::int64_t key_heads = context.attrs().integer("kv_num_heads");
   const Size depth = x[2] / (context.has(1) ? Size(heads) : Size(key_heads) * 2 + heads);
-  return context.output == 0 ? Sizes{x[0], x[1], depth * heads} : Sizes{x[0], key_heads, Size(), depth};
+  if (context.output == 0) return {x[0], x[1], depth * heads};
+  const bool has_total = context.has(6) && context.info(6).elements && context.elements(6).size() == 1;
+  const std::optional<std::int64_t> total = has_total ? context.elements(6)[0].fixed() : std::nullopt;
+  const std::optional<std::int64_t> past = context.has(3) ? context.shape_of_rank(3, 4)[2].fixed() : 0;
+  return {x[0], key_heads, total && past ? Size(std::max(*total, *past)) : Size(), depth};
 }
 
 // Bytes hold several codes along the last axis.

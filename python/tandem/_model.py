@@ -2,7 +2,7 @@ import math
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tandem import _native
 from tandem._arrays import SupportsDLPack, readable, writable
-from tandem._error import bad_argument, quote, suggest
+from tandem._error import Error, bad_argument, quote, suggest
 from tandem._options import Options, Path, Shapes, to_native, to_shapes
 from tandem._plan import Plan, from_report
 from tandem._wording import in_keywords
@@ -112,7 +112,17 @@ class Model:
 
     def new_state(self) -> "State":
         """Empty, or zeros. The model must have been loaded with `state`. Its memory counts in the budgets."""
-        return State(self, self._native.new_state())
+        return self._make_state(self._native.new_state)
+
+    def _make_state(self, make: Callable[[], _native.State]) -> "State":
+        """Idle arenas give way to it."""
+        try:
+            return State(self, make())
+        except Error as error:
+            if error.code != "out_of_memory":
+                raise
+        self.release_memory()
+        return State(self, make())
 
     def _run(
         self,
@@ -193,7 +203,7 @@ class State:
 
     @property
     def length(self) -> int:
-        """The positions that its longest row holds. It is 0 for a state that does not grow."""
+        """The positions that its longest row holds. A state that has none counts its tokens, or else its runs."""
         return self._native.length()
 
     @property
@@ -220,9 +230,12 @@ class State:
         self._native.truncate(operator.index(length))
 
     def copy(self) -> "State":
-        return State(self.model, self._native.copy())
+        return self.model._make_state(self._native.copy)
 
     def __copy__(self) -> "State":
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> "State":
         return self.copy()
 
     def __repr__(self) -> str:

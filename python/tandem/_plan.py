@@ -51,6 +51,8 @@ class Plan:
         simulated: bool = False
         output_bytes: int = 0
         """For each run at a time, unless `out` gives buffers."""
+        state_bytes: int = 0
+        """For each state."""
 
     nodes: tuple[Node, ...]
     copies: tuple[Copy, ...]
@@ -66,6 +68,14 @@ class Plan:
     """Each fall-back to something slower, with its reason."""
     planned_stage_count: int = 1
     """The stages that the kernels, copies, memory and times are of: the first, or with `sample_inputs`, all."""
+    predicted_tokens_per_s: float | None = None
+    """For a model with state, which is half full. The rest of the plan is then that of one token."""
+    predicted_prompt_tokens_per_s: float | None = None
+    """In a prompt of `prompt_tokens`, which streams `prompt_streamed_bytes` of weights."""
+    prompt_tokens: int = 0
+    prompt_streamed_bytes: int = 0
+    long_prompt_tokens: int | None = None
+    """From this many on, prompts have a placement of their own."""
 
     def to_json(self) -> str:
         """As `tandem plan --json` prints it."""

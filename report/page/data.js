@@ -41,6 +41,10 @@ export function sayBytes(bytes) {
   return `${(bytes / 1024 ** unit).toFixed(unit ? 1 : 0)}\u00a0${["B", "KiB", "MiB", "GiB", "TiB"][unit]}`;
 }
 
+export function sayRate(rate) {
+  return rate.toFixed(rate > 0 && rate < 100 ? 1 : 0);
+}
+
 export function sayTime(ms, digits = 3) {
   const [amount, unit] = ms >= 1000 ? [ms / 1000, "s"] : ms >= 1 ? [ms, "ms"] : [ms * 1000, "µs"];
   return `${Number(amount.toPrecision(digits))}\u00a0${unit}`;

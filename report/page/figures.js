@@ -1,6 +1,6 @@
 // The headline figures and the notes.
 
-import { count, data, measured, sayBytes, sayTime, steps, sum } from "./data.js";
+import { count, data, measured, sayBytes, sayRate, sayTime, steps, sum } from "./data.js";
 import { deviceClass, deviceTag, html } from "./dom.js";
 
 function tile(title, figure, ...lines) {
@@ -17,6 +17,11 @@ function timingTile({ median_ms, min_ms, p99_ms, runs, threads }) {
   );
 }
 
+function ratesTile(rates, basis) {
+  const prompt = `${sayRate(rates.prompt)} in a prompt of ${rates.prompt_tokens}`;
+  return tile(`Tokens a second, ${basis}`, sayRate(rates.tokens), rates.prompt_tokens > 0 && prompt);
+}
+
 function copiesTile() {
   const copies = steps.filter((step) => step.kind === "copy");
   if (copies.length === 0) return tile("Copied in each run", "Nothing");
@@ -26,10 +31,11 @@ function copiesTile() {
 }
 
 function deviceTile(device) {
-  const used = device.weight_bytes + device.arena_bytes + device.output_bytes;
+  const values = device.arena_bytes + device.output_bytes + device.state_bytes;
+  const used = device.weight_bytes + values;
   const whole = Math.max(1, used, device.budget_bytes ?? 0);
   const part = (kind, bytes) => html("i", { class: kind, style: `width:${(100 * bytes) / whole}%` });
-  const parts = [part("weights", device.weight_bytes), part("values", device.arena_bytes + device.output_bytes)];
+  const parts = [part("weights", device.weight_bytes), part("values", values)];
   const nodes = data.nodes.filter((node) => node.device === device.name && node.boxes.length > 0);
   return tile(
     [deviceTag(device.name), ` · ${count(nodes.length, "node")}`],
@@ -37,6 +43,7 @@ function deviceTile(device) {
     html("span", { class: `meter ${deviceClass(device.name)}` }, parts),
     `weights ${sayBytes(device.weight_bytes)} · arena ${sayBytes(device.arena_bytes)}`,
     device.output_bytes > 0 && `outputs ${sayBytes(device.output_bytes)}`,
+    device.state_bytes > 0 && `each state ${sayBytes(device.state_bytes)}`,
     device.streamed_bytes > 0 && `${sayBytes(device.streamed_bytes)} streamed from the host's weights`,
     device.estimated && "estimated: the device is absent",
   );
@@ -52,6 +59,8 @@ export function showFigures() {
       sayTime(data.predicted_ms),
       data.prediction_basis,
     ),
+    data.measured_rates && ratesTile(data.measured_rates, measured),
+    data.predicted_rates && ratesTile(data.predicted_rates, "predicted"),
     copiesTile(),
     ...data.devices.map(deviceTile),
   ];

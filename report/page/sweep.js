@@ -1,6 +1,6 @@
-// The sweep: each placement's latency against the memory that it needs on the accelerators.
+// The sweep: each placement's latency, or a decoder's speeds, against the memory that it needs on the accelerators.
 
-import { data, greatest, least, sayBytes, sayDevice, sayTime, sum, ticksUpTo } from "./data.js";
+import { data, greatest, least, sayBytes, sayDevice, sayRate, sayTime, sum, ticksUpTo } from "./data.js";
 import { html, svg, table } from "./dom.js";
 
 // In the order of drawing. Only the placements that are few get a label in the plot.
@@ -18,8 +18,24 @@ function acceleratorBytes(point) {
   return sum(Object.entries(point.memory_bytes), ([device, bytes]) => (device.startsWith("cpu") ? 0 : bytes));
 }
 
-function timesOf(point) {
-  return "measured_ms" in point ? [point.predicted_ms, point.measured_ms] : [point.predicted_ms];
+// What a plot shows. `of` gives a point's predicted figure, and then any measured one.
+const latency = {
+  title: "Latency",
+  say: sayTime,
+  of: (point) => ("measured_ms" in point ? [point.predicted_ms, point.measured_ms] : [point.predicted_ms]),
+};
+
+function speed(title, key) {
+  const of = (point) => [point.predicted_rates, point.measured_rates].filter(Boolean).map((rates) => rates[key]);
+  return { title, say: sayRate, of };
+}
+
+function figuresOf(points) {
+  if (!points.every((point) => point.predicted_rates)) return [latency];
+  const tokens = speed("Tokens a second", "tokens");
+  return points.some((point) => point.predicted_rates.prompt_tokens > 0)
+    ? [tokens, speed("Tokens a second in a prompt", "prompt")]
+    : [tokens];
 }
 
 function pointSymbol(kind, filled, x, y) {
@@ -31,15 +47,15 @@ function pointIcon(kind, filled) {
   return svg("svg", { class: "icon", viewBox: "-9 -9 18 18", "aria-hidden": true }, pointSymbol(kind, filled, 0, 0));
 }
 
-// Logarithmic where the times are far apart. `share` says how far up a time lies.
-function latencyScale(times) {
-  const [low, high] = [least(times, (ms) => ms), 1.08 * greatest(times, (ms) => ms) || 1];
-  if (low <= 0 || high < 30 * low) return { ticks: ticksUpTo(high, 6), share: (ms) => ms / high, note: "" };
+// Logarithmic where the numbers are far apart. `share` says how far up one lies.
+function scaleFor(numbers) {
+  const [low, high] = [least(numbers, (number) => number), 1.08 * greatest(numbers, (number) => number) || 1];
+  if (low <= 0 || high < 30 * low) return { ticks: ticksUpTo(high, 6), share: (number) => number / high, note: "" };
   const floor = low / 1.3;
   const powers = Array.from({ length: 16 }, (_, index) => 10 ** (Math.floor(Math.log10(floor)) + index));
   return {
-    ticks: powers.flatMap((power) => [power, 3 * power]).filter((ms) => ms >= floor && ms <= high),
-    share: (ms) => Math.log(ms / floor) / Math.log(high / floor),
+    ticks: powers.flatMap((power) => [power, 3 * power]).filter((number) => number >= floor && number <= high),
+    share: (number) => Math.log(number / floor) / Math.log(high / floor),
     note: ", on a log scale",
   };
 }
@@ -54,32 +70,32 @@ function findRoom(at, length, obstacles) {
   return { from, to, y: heights.find(isFree) ?? at.y };
 }
 
-function plotSweep(points, width, highlight) {
+function plotSweep(points, figure, width, highlight) {
   const { height, left, top, bottom } = plotArea;
   const right = width - 24;
   const most = 1.04 * Math.max(1, greatest(points, acceleratorBytes));
   const unit = 1024 ** Math.floor(Math.log2(most) / 10);
-  const scale = latencyScale(points.flatMap(timesOf));
+  const scale = scaleFor(points.flatMap(figure.of));
   const x = (bytes) => left + 12 + ((right - left - 12) * bytes) / most;
-  const y = (ms) => bottom - (bottom - top) * scale.share(ms);
+  const y = (number) => bottom - (bottom - top) * scale.share(number);
   const text = (at, anchor, words, kind = "") => svg("text", { ...at, "text-anchor": anchor, class: kind }, words);
   const grid = [
-    scale.ticks.map((ms) => [
-      svg("path", { class: "grid", d: `M${left} ${y(ms)}H${right}` }),
-      text({ x: left - 8, y: y(ms) + 4 }, "end", ms ? sayTime(ms) : "0"),
+    scale.ticks.map((number) => [
+      svg("path", { class: "grid", d: `M${left} ${y(number)}H${right}` }),
+      text({ x: left - 8, y: y(number) + 4 }, "end", number ? figure.say(number) : "0"),
     ]),
     ticksUpTo(most / unit, width / 110).map((tick) => [
       svg("path", { class: "grid", d: `M${x(tick * unit)} ${top}V${bottom}` }),
       text({ x: x(tick * unit), y: bottom + 17 }, "middle", tick ? sayBytes(tick * unit).replace(".0", "") : "0"),
     ]),
-    text({ x: 12, y: 16 }, "start", `Latency${scale.note}`),
+    text({ x: 12, y: 16 }, "start", `${figure.title}${scale.note}`),
     text({ x: (left + right) / 2, y: height - 8 }, "middle", "Accelerator memory"),
   ];
-  const placeOf = (point) => ({ x: x(acceleratorBytes(point)), y: y(timesOf(point).at(-1)) });
+  const placeOf = (point) => ({ x: x(acceleratorBytes(point)), y: y(figure.of(point).at(-1)) });
   const obstacles = points.map(placeOf).map((at) => ({ from: at.x - 6, to: at.x + 6, y: at.y }));
   const drawPoint = (point) => {
     const { labelled } = pointKinds[point.kind];
-    const [at, ys] = [placeOf(point), timesOf(point).map(y)];
+    const [at, ys] = [placeOf(point), figure.of(point).map(y)];
     const side = at.x > (left + right) / 2 ? -1 : 1;
     const room = findRoom(at, side * 8 * point.label.length, labelled ? obstacles : []);
     if (labelled) obstacles.push(room);
@@ -97,13 +113,13 @@ function plotSweep(points, width, highlight) {
     );
   };
   const searched = points.filter((point) => point.kind === "auto" || point.kind === "budget");
-  const corners = searched.map((point) => [x(acceleratorBytes(point)), y(point.predicted_ms)]);
+  const corners = searched.map((point) => [x(acceleratorBytes(point)), y(figure.of(point)[0])]);
   const frontier = svg("polyline", {
     class: "frontier",
     points: corners.sort(([one], [other]) => one - other).join(" "),
   });
   const drawn = Object.keys(pointKinds).map((kind) => points.filter((point) => point.kind === kind).map(drawPoint));
-  const label = "Latency against accelerator memory. The table below has the figures.";
+  const label = `${figure.title} against accelerator memory. The table below has the figures.`;
   return svg("svg", { class: "plot", width, height, role: "img", "aria-label": label }, grid, frontier, drawn);
 }
 
@@ -113,15 +129,24 @@ function sweepTable(points) {
     html("small", {}, point.simulated ? "simulated " : "measured "),
     sayTime(point.measured_ms),
   ];
+  const speeds = figuresOf(points).filter((figure) => figure !== latency);
   const row = (point) => [
     [pointIcon(point.kind, "measured_ms" in point), html("bdi", {}, point.label)],
     sayTime(point.predicted_ms),
     "measured_ms" in point ? timed(point) : "–",
+    ...speeds.map((figure) => figure.say(figure.of(point).at(-1))),
     sayTime(point.predicted_copy_ms),
     sayBytes(point.copied_bytes),
     ...devices.map((device) => sayBytes(point.memory_bytes[device] ?? 0)),
   ];
-  const headings = ["Placement", "#Predicted", "#Timed", "#Copy time, predicted", "#Copied"];
+  const headings = [
+    "Placement",
+    "#Predicted",
+    "#Timed",
+    ...speeds.map(({ title }) => `#${title}`),
+    "#Copy time, predicted",
+    "#Copied",
+  ];
   return table([...headings, ...devices.map((device) => `#${sayDevice(device)}`)], points.map(row));
 }
 
@@ -153,7 +178,10 @@ export function drawSweep() {
   const footnotes = [`Solid marks are ${solid}. Hollow ones are predicted: ${prediction_basis}.`, ...notes];
   const holder = html("div");
   section.append(holder, ...footnotes.map((text) => html("p", { class: "footnote" }, text)), list);
-  const draw = () => holder.replaceChildren(plotSweep(points, holder.clientWidth, highlight));
+  const draw = () =>
+    holder.replaceChildren(
+      ...figuresOf(points).map((figure) => plotSweep(points, figure, holder.clientWidth, highlight)),
+    );
   draw();
   window.addEventListener("resize", draw);
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "kernels/registry.h"
 #include "report/format.h"
+#include "runtime/auto_place/prompts.h"
 #include "runtime/auto_place/ranking.h"
 #include "runtime/auto_place/trial.h"
 #include "runtime/compile/cost_model.h"
@@ -37,12 +38,19 @@ std::string describe_dearest_copies(const Plan& plan, const CostModel& costs) {
                 describe_time(total_ms), "; the dearest: ", join(dearest));
 }
 
+Compiler search_among(Graph graph, const Options& options, const std::vector<DeviceId>& candidates) {
+  const AutoChoices choices = auto_place::fastest_among(graph, options, candidates, graph.notes);
+  Compiler compiler(std::move(graph), options, choices);
+  place_prompts(compiler, candidates);
+  return compiler;
+}
+
 }  // namespace
 
 Compiler compile(Graph graph, const Options& options) {
   if (!options.place_auto) return {std::move(graph), options};
-  const AutoChoices choices = auto_place::fastest_among(graph, options, candidate_devices(graph, options), graph.notes);
-  return {std::move(graph), options, choices};
+  const std::vector<DeviceId> candidates = candidate_devices(graph, options);
+  return search_among(std::move(graph), options, candidates);
 }
 
 Compiler compile_to_run(Graph graph, const Options& options) {
@@ -55,8 +63,7 @@ Compiler compile_to_run(Graph graph, const Options& options) {
       present.push_back(id);
     }
   }
-  const AutoChoices choices = auto_place::fastest_among(graph, options, present, graph.notes);
-  return {std::move(graph), options, choices};
+  return search_among(std::move(graph), options, present);
 }
 
 std::vector<std::string> placement_warnings(const Compiler& compiler, const Shapes& shapes) {

@@ -65,6 +65,7 @@ std::vector<search::Device> describe_devices(const SearchInput& input, const std
 
 void add_work(search::NodeCost& sum, const search::NodeCost& part) {
   sum.ms += part.ms;
+  sum.may_stream &= part.may_stream;
   sum.working_bytes = std::max(sum.working_bytes, part.working_bytes);
   sum.weights.insert(sum.weights.end(), part.weights.begin(), part.weights.end());
   keep_each_once(sum.weights);

@@ -96,6 +96,13 @@ class NodeCostEstimator {
     std::map<int, std::size_t> of_slot;
     for (std::size_t stage = 0; stage < known.size(); ++stage)
       trace_flows(stages[stage], known[stage], staying, of_slot);
+    // A state stays with its node.
+    for (const auto& [slot, flow] : of_slot) {
+      if (!compiler.state_at(slot)) continue;
+      std::vector<int>& readers = node_costs_.flows[flow].readers;
+      if (node_costs_.flows[flow].writer == no_node) readers.clear();
+      std::erase(readers, no_node);
+    }
     std::erase_if(node_costs_.flows, [](const search::Flow& flow) { return flow.readers.empty(); });
   }
 
@@ -156,6 +163,7 @@ class NodeCostEstimator {
 
   void time_nodes(const Trial& trial, DeviceId device) {
     Works works = share_out(trial.plan);
+    if (trial.compiler.graph().state) add_states(trial.compiler, works);
     for (std::size_t index = 0; index < works.size(); ++index) {
       NodeCosts::Node& node = node_costs_.nodes[index];
       const NodePlacement& placed = trial.compiler.placement().nodes[index];
@@ -164,6 +172,20 @@ class NodeCostEstimator {
       } else if (node.active && node.open) {
         node.refusal = placed.reason;
       }
+    }
+  }
+
+  // A state takes room as a weight does, but cannot be streamed.
+  void add_states(const Compiler& compiler, Works& works) {
+    const Graph& graph = compiler.graph();
+    const std::vector<int> holders = state_holders(graph);
+    const std::vector<TensorType> types = typical_types(graph, graph.input_specs);
+    for (std::size_t index = 0; index < holders.size(); ++index) {
+      if (holders[index] == no_node) continue;
+      const StateTensor& tensor = graph.state->tensors[index];
+      works[holders[index]].weights.push_back(static_cast<int>(node_costs_.weight_bytes.size()));
+      works[holders[index]].may_stream = false;
+      node_costs_.weight_bytes.push_back(capacity_bytes(graph, tensor, types[tensor.input]) * tensor.copies());
     }
   }
 
@@ -226,8 +248,9 @@ class NodeCostEstimator {
   }
 
   int weight_id(const Weight& weight) {
-    const auto [entry, is_new] = weight_ids_.try_emplace(
-        {weight.name, weight.packing.form, weight.packing.bytes, weight.device}, static_cast<int>(weight_ids_.size()));
+    const auto [entry, is_new] =
+        weight_ids_.try_emplace({weight.name, weight.packing.form, weight.packing.bytes, weight.device},
+                                static_cast<int>(node_costs_.weight_bytes.size()));
     if (is_new) node_costs_.weight_bytes.push_back(weight.packing.bytes);
     return entry->second;
   }

@@ -15,6 +15,20 @@ namespace {
 
 constexpr int most_searches = 3;
 
+constexpr int few_copies = 4;
+
+// A token's plan with more copies than one cut needs must win clearly. Each crossing ends a replayed graph and makes
+// one device wait for another, and a cache that stays behind grows dearer than its typical length says. A mixture is
+// spared, since it cannot keep its dense parts from its experts without crossing in each layer.
+double handicap_of(const Graph& graph, const Plan& plan) {
+  if (!graph.state || std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op->name.ends_with("MoE"); }))
+    return 1;
+  for (const auto [input, axis] : graph.state->token_axes) {
+    if (plan.inputs[input].type.shape[axis] > 1) return 1;
+  }
+  return std::ranges::count(plan.steps, Step::Kind::copy, &Step::kind) > few_copies ? 1.3 : 1;
+}
+
 // Only a real plan can tell whether a budget is kept.
 bool is_too_large_to_check(const SearchInput& input) {
   return input.options.budgets.empty() && !is_cheap_to_try(input.graph);
@@ -36,6 +50,7 @@ class CandidateRanker {
       add_candidate(search::all_on(groups_.problem, device));
     const std::size_t singles = candidates_.size();
     add_search_results();
+    if (input_.graph.state) add_single_cuts();
 
     // The file's own order and storage ids change the plan a little, so they are tried last, and can only veto.
     std::vector<Rating> in_file;
@@ -72,7 +87,8 @@ class CandidateRanker {
 
   Rating try_out(const Graph& graph, const Options& options, const AutoChoices& choices, DeviceBytes& smallest) const {
     try {
-      return {0, predict(Trial(graph, options, choices).plan, input_.costs).latency_ms};
+      const Trial trial(graph, options, choices);
+      return {0, predict(trial.plan, input_.costs).latency_ms * handicap_of(graph, trial.plan)};
     } catch (const OverBudget& error) {
       smallest = error.smallest;
       Rating rating;
@@ -120,6 +136,16 @@ class CandidateRanker {
     }
   }
 
+  // The search's count of memory is not exact, so it also cuts with a little to spare.
+  void add_single_cuts() {
+    search::Problem problem = groups_.problem;
+    for (int round = 0; round < 2; ++round) {
+      for (const search::Assignments& cut : search::single_cuts(problem, few_copies)) add_candidate(cut);
+      for (search::Device& device : problem.devices)
+        device.budget -= device.budget == search::unlimited ? 0 : device.budget / 32;
+    }
+  }
+
   const SearchInput& input_;
   const NodeCosts& node_costs_;
   FusedGroups groups_;
@@ -155,8 +181,8 @@ AutoChoices fastest_among(const Graph& graph, const Options& options, const std:
       std::ranges::count_if(found.nodes, [](const NodeCosts::Node& node) { return node.open && node.late; });
   if (late > 0) {
     notes.push_back(concat("--place auto cannot time ", late, late == 1 ? " node" : " nodes",
-                           " whose sizes only a run can tell, and uses ", fallback,
-                           " there; sample inputs let it time them, and --device names another"));
+                           " whose sizes only a run can tell, and uses ", fallback, " there; ",
+                           graph.state ? "" : "sample inputs let it time them, and ", "--device names another"));
   }
   if (is_too_large_to_check(input)) {
     notes.emplace_back("--place auto does not check its choice against real plans, because the graph is very large");

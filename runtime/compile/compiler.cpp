@@ -91,6 +91,12 @@ Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choic
   staging_ = cut_into_stages(graph_, placement_);
 }
 
+Compiler Compiler::with_choices(const AutoChoices& choices) const {
+  Compiler other(graph_, options_, choices, targets_);
+  other.costs_ = costs_;
+  return other;
+}
+
 void Compiler::detach_from_files() {
   costs_ = costs();
   if (has_precompiled_host_code(graph_, placement_)) return;

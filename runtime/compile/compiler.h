@@ -17,6 +17,13 @@
 
 namespace tandem {
 
+// Where the nodes of a model with state go in a run of `least_tokens` or more.
+struct PromptPlacement {
+  AutoChoices choices;
+  std::int64_t least_tokens = 0;
+  std::size_t streamed_bytes = 0;
+};
+
 // Allocates nothing on an accelerator, so it also works for absent ones. Safe to share between threads.
 class Compiler {
  public:
@@ -26,6 +33,12 @@ class Compiler {
 
   // Takes the `choices` of a search, and `targets`, if given, in place of the devices' own.
   Compiler(Graph graph, const Options& options, const AutoChoices& choices, Targets targets = {});
+
+  // The same model, placed by other choices.
+  Compiler with_choices(const AutoChoices& choices) const;
+
+  // Set by a search, if long prompts are faster in another placement.
+  std::shared_ptr<const PromptPlacement> prompt_placement;
 
   // After this, what happens to the model's files and to the cost file changes nothing. Not thread-safe.
   void detach_from_files();

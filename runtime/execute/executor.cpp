@@ -37,6 +37,7 @@ Executor::Executor(std::shared_ptr<const Program> program)
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
                    const RunExtras& extras) {
   if (!options.optional_inputs.empty()) return run_variant(inputs, outputs, options, extras);
+  if (extras.variant) return executor_for(extras.variant).run_own(inputs, outputs, options, extras);
   if (variant_ && !program_->compiler().budgets().empty()) release_memory();
   run_own(inputs, outputs, options, extras);
 }
@@ -58,14 +59,18 @@ void Executor::run_variant(std::span<const Tensor> inputs, std::span<Tensor> out
     names.push_back(name);
     all.push_back(tensor);
   }
-  const std::shared_ptr<const Program> variant = program_->variant(names);
+  executor_for(program_->variant(names)).run_own(all, outputs, options, extras);
+}
+
+Executor& Executor::executor_for(const std::shared_ptr<const Program>& variant) {
+  const ForkGuard guard;
   if (!variant_ || variant_->program_ != variant) {
     variant_.reset();
     if (!program_->compiler().budgets().empty()) release_memory();
     variant_ = std::make_unique<Executor>(variant);
   }
   for (auto& [device, stream] : variant_->streams_) stream = streams_.contains(device) ? streams_.at(device) : nullptr;
-  variant_->run(all, outputs, options, extras);
+  return *variant_;
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Observer& observer,

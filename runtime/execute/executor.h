@@ -20,7 +20,8 @@ namespace tandem {
 struct RunExtras {
   Observer observer = {};
   StepTimeCallback on_step_time = {};
-  StateMemory state_memory = {};  // Needed if the graph has state.
+  StateMemory state_memory = {};                // Needed if the graph has state.
+  std::shared_ptr<const Program> variant = {};  // Of the Executor's Program, with the same inputs, to run in its place.
 };
 
 class Executor {
@@ -67,6 +68,7 @@ class Executor {
 
   void run_own(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
                const RunExtras& extras);
+  Executor& executor_for(const std::shared_ptr<const Program>& variant);
   void run_variant(std::span<const Tensor> inputs, std::span<Tensor> outputs, RunOptions options,
                    const RunExtras& extras);
   void run_stages(Run& run);
@@ -87,7 +89,7 @@ class Executor {
   std::map<DeviceId, void*> streams_;        // The caller's, for each accelerator.
   std::map<DeviceId, Footprint> footprints_;
   std::optional<std::vector<std::vector<Binding>>> sample_;  // During run_and_sample.
-  std::unique_ptr<Executor> variant_;                        // For the optional inputs that were given last.
+  std::unique_ptr<Executor> variant_;                        // For the variant that ran last.
 };
 
 }  // namespace tandem

@@ -1,5 +1,7 @@
 #include "runtime/execute/program.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -72,6 +74,7 @@ Program::Program(Compiler compiler, const Opener& open, const Program* original)
   } else {
     preload_weights();
   }
+  if (compiler_.prompt_placement) add_prompt_variant(open);
   load_notes_ = compiler_.placement().notes;
   load_notes_.insert(load_notes_.end(), fallbacks_.begin(), fallbacks_.end());
 }
@@ -93,6 +96,22 @@ std::shared_ptr<const Program> Program::variant(const std::vector<std::string>& 
   lock.lock();
   if (variants_.size() == most_variants) variants_.erase(variants_.begin());
   return variants_.try_emplace(optional_inputs, made).first->second;
+}
+
+// Streamed weights are a second, page-locked copy of those that the CPU uses.
+void Program::add_prompt_variant(const Opener& open) {
+  const auto memory =
+      static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (const std::size_t bytes = compiler_.prompt_placement->streamed_bytes; bytes > memory / 3) {
+    return note_fallback(concat("long prompts stream no weights, because a second copy of ", bytes,
+                                " bytes would crowd the host's memory"));
+  }
+  prompt_variant_ =
+      std::make_shared<const Program>(compiler_.with_choices(compiler_.prompt_placement->choices), open, this);
+}
+
+std::shared_ptr<const Program> Program::variant_for_prompt(std::int64_t tokens) const {
+  return prompt_variant_ && tokens >= compiler_.prompt_placement->least_tokens ? prompt_variant_ : nullptr;
 }
 
 std::vector<std::string> Program::fallbacks() const {
@@ -153,7 +172,7 @@ void Program::with_room_for_state(const DeviceBytes& bytes, const std::function<
       compiler_.plan_from_host({}, in_use);
     } catch (const OverBudget& error) {
       throw Error({error.code(), error.where(), "there is no room for another state: " + error.cause(),
-                   "free a state, lower --capacity, or " + error.mend()});
+                   "free a state, call release_memory on idle Sessions, lower --capacity, or " + error.mend()});
     } catch (
         const Error&) {  // NOLINT(bugprone-empty-catch): the model refuses the typical shapes, so only a run can tell.
     }
@@ -262,6 +281,7 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
     return cached;
   }
   Plan plan = compiler_.plan_range(bindings, output_devices, stage, memory_in_use(request));
+  insist_on_room(plan, request);
   ++plans_made;
   std::vector<std::shared_ptr<void>> still_needed;
   if (request.eviction != Eviction::none) {
@@ -272,9 +292,28 @@ std::shared_ptr<const LoadedPlan> Program::plan_for(std::size_t stage, Tensors i
   }
   const std::shared_ptr<const LoadedPlan> loaded = load(std::move(plan));
   plans_.add(stage, loaded);
+  if (lock && compiler_.graph().state && !compiler_.budgets().contains(host_device)) {
+    for (std::size_t index = 0; index < loaded->weights.size(); ++index) {
+      const Weight& weight = loaded->plan->weights[index];
+      if (weight.home().is_host() && weight.variable == no_variable)
+        original_.host_weights_.insert(loaded->weights[index]);
+    }
+  }
   const std::scoped_lock preloaded_lock(preloaded_mutex_);
   preloaded_.clear();
   return loaded;
+}
+
+// Otherwise a prompt's large arena would make every later token stream weights. MemoryRetry then evicts the others.
+void Program::insist_on_room(const Plan& plan, const MemoryRequest& request) const {
+  if (!compiler_.graph().state || request.eviction != MemoryRequest::Eviction::none ||
+      compiler_.staging().stages.size() > 1)
+    return;
+  for (const Weight& weight : plan.weights) {
+    if (!weight.streamed || weights_->bytes_on(weight.device) + bytes_on(request.arenas, weight.device) == 0) continue;
+    throw Error({ErrorCode::out_of_memory, compiler_.graph().source, "earlier plans leave too little room",
+                 "raise the budget"});
+  }
 }
 
 std::shared_ptr<const LoadedPlan> Program::resized_plan(std::size_t stage, const std::vector<Binding>& inputs,
@@ -336,6 +375,7 @@ void Program::evict_all_but(const LoadedPlan* kept) const {
   lock.unlock();
   plans_.evict_if(is_other);
   original_.plans_.evict_if(is_other);
+  if (original_.prompt_variant_) original_.prompt_variant_->plans_.evict_if(is_other);
   for (const auto& [names, variant] : variants) variant->plans_.evict_if(is_other);
 }
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -67,6 +68,9 @@ class Program {
   // The same model with these optional inputs, which are sorted, after its own. It shares the devices and the weights.
   std::shared_ptr<const Program> variant(const std::vector<std::string>& optional_inputs) const;
 
+  // The same model in the placement for long prompts, if `tokens` are that many. Otherwise null.
+  std::shared_ptr<const Program> variant_for_prompt(std::int64_t tokens) const;
+
   // Runs StateSpec::prelude. Null without one.
   const std::shared_ptr<const Program>& prelude() const { return prelude_; }
 
@@ -91,6 +95,7 @@ class Program {
   void discard(const LoadedPlan& plan) const;
 
   mutable std::atomic<int> captured_graphs = 0;
+  mutable std::atomic<std::int64_t> most_piece_tokens = piece_tokens;  // Halved whenever a piece has not fitted.
   mutable std::atomic<int> plans_made = 0;  // For runs, and not counting those that were resized.
 
   std::size_t weight_bytes(DeviceId device) const { return weights_->bytes_on(device); }
@@ -121,6 +126,8 @@ class Program {
   int revision() const;
   Plan plan_fixed_shapes() const;
   void preload_weights();
+  void add_prompt_variant(const Opener& open);
+  void insist_on_room(const Plan& plan, const MemoryRequest& request) const;
   std::shared_ptr<const LoadedPlan> resized_plan(std::size_t stage, const std::vector<Binding>& inputs,
                                                  std::span<const DeviceId> output_devices,
                                                  const MemoryRequest& request) const;
@@ -158,6 +165,10 @@ class Program {
   mutable std::mutex preloaded_mutex_;
   mutable std::vector<Memory> preloaded_;  // Until the first plan has taken those that it needs.
 
+  // Under the budget's mutex: a decoder's weights on the host. They outlast the evictions between prompts and tokens.
+  mutable std::set<Memory> host_weights_;
+
+  std::shared_ptr<const Program> prompt_variant_;
   mutable ForkSafeMutex variants_mutex_;
   mutable std::map<std::vector<std::string>, std::shared_ptr<const Program>> variants_;
 

@@ -8,7 +8,7 @@ namespace tandem {
 
 Graph with_sample(Graph graph, const Options& options) {
   const auto is_precompiled = [](const Node& node) { return node.op->own_kernel && !node.op->custom; };
-  if (options.sample_inputs.empty() || std::ranges::any_of(graph.nodes, is_precompiled)) return graph;
+  if (options.sample_inputs.empty() || graph.state || std::ranges::any_of(graph.nodes, is_precompiled)) return graph;
   Options on_host = options;
   on_host.budgets.clear();
   Compiler compiler = compile_on(graph, on_host, host_device);

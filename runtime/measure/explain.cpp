@@ -4,6 +4,7 @@
 
 #include "report/dot.h"
 #include "report/page.h"
+#include "runtime/auto_place/prompts.h"
 
 namespace tandem {
 namespace {
@@ -13,6 +14,7 @@ PlanSummary explain_plan(const Compiler& compiler, const Plan& from_host) {
   PlanSummary summary = compiler.summarize(from_host);
   summary.predicted_ms = predict(from_host, costs).latency_ms;
   summary.prediction_basis = costs.basis(from_host);
+  summary.token_rates = predict_token_rates(compiler, from_host);
   for (const Step& step : from_host.steps) {
     if (step.kind != Step::Kind::launch || from_host.kernels[step.index].nodes.empty()) continue;
     summary.nodes[from_host.kernels[step.index].nodes.front()].predicted_ms += costs.step_ms(from_host, step);

@@ -12,8 +12,8 @@
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/auto_place/trial.h"
 #include "runtime/compile/cost_model.h"
-#include "runtime/execute/executor.h"
 #include "runtime/measure/link_costs.h"
+#include "runtime/state/workload.h"
 
 namespace tandem {
 namespace {
@@ -109,12 +109,13 @@ struct TimedDevice {
       : costs(figures), session(std::move(program)), log(session.program().compiler().graph(), costs) {}
 
   DeviceCosts& costs;
-  Executor session;
+  Workload session;
   KernelLog log;
 };
 
-void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inputs, const Repeats& repeats,
-                     const Progress& progress) {
+// Each request after the first is a prompt.
+void measure_kernels(std::list<TimedDevice>& timed, const std::vector<std::vector<Tensor>>& requests,
+                     const Repeats& repeats, const Progress& progress) {
   const std::vector<Repeats> rounds = in_rounds(repeats);
   const auto total = static_cast<double>(rounds.size() * timed.size());
   int taken = 0;
@@ -122,10 +123,12 @@ void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inpu
     for (TimedDevice& device : timed) {
       progress(taken++ / total, concat("timing ", device.costs.device));
       const StepTimeCallback record = std::bind_front(&KernelLog::add, &device.log);
-      Executor& session = device.session;
-      std::vector<Tensor> outputs(session.program().output_names().size());
-      session.run(inputs, outputs);  // Leaves the caches as a run finds them when runs follow each other.
-      time_calls(round, [&] { session.run(inputs, outputs, {}, record); });
+      for (const std::vector<Tensor>& inputs : requests) {
+        device.session.set_inputs(inputs);
+        device.session.run();  // Leaves the caches as a run finds them when runs follow each other.
+        const bool is_prompt = &inputs != requests.data();
+        time_calls(is_prompt ? Repeats() : round, [&] { device.session.run({.on_step_time = record}); });
+      }
       device.log.end_turn();
     }
   }
@@ -140,7 +143,7 @@ void measure_kernels(std::list<TimedDevice>& timed, std::span<const Tensor> inpu
 MeasuredCosts measure_costs(const Graph& graph, const Options& given, std::span<const Tensor> inputs,
                             const Repeats& repeats, const Progress& progress) {
   Options options = given;
-  options.shapes = shapes_of(graph, inputs);
+  if (!graph.state) options.shapes = shapes_of(graph, inputs);
   const std::vector<DeviceId> devices = candidate_devices(graph, options);
   options.place_auto = false;
   const Targets targets = compile(graph, options).targets();  // Also refuses options that do not suit the model.
@@ -167,7 +170,12 @@ MeasuredCosts measure_costs(const Graph& graph, const Options& given, std::span<
     if (!id.is_host()) measure_links(costs, present, options);
     timed.emplace_back(costs, load_for_timing(graph, options, id, result.notes));
   }
-  measure_kernels(timed, inputs, repeats, progress);
+  std::vector<std::vector<Tensor>> requests{{inputs.begin(), inputs.end()}};
+  if (const Graph* sized = timed.empty() ? nullptr : &timed.front().session.program().compiler().graph();
+      sized != nullptr && takes_prompts(*sized))
+    requests.push_back(typical_inputs(*sized, sized->input_specs,
+                                      std::clamp<std::int64_t>(sized->state->capacity / 2, 1, piece_tokens)));
+  measure_kernels(timed, requests, repeats, progress);
   return result;
 }
 

@@ -26,21 +26,34 @@ ProfiledStep describe_step(const Graph& graph, const Plan& plan, const Step& ste
 
 }  // namespace
 
-Profile profile(Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, int runs) {
+Profile profile(Workload& workload, int runs) {
   Profile steps;
   std::vector<std::vector<double>> times;
   for (int run = 0; run < runs; ++run) {
     std::size_t next = 0;
-    executor.run(inputs, outputs, {}, [&](const Plan& plan, const Step& step, double ms) {
+    workload.run({.on_step_time = [&](const Plan& plan, const Step& step, double ms) {
       if (next == steps.size()) {
-        steps.push_back(describe_step(executor.program().compiler().graph(), plan, step));
+        steps.push_back(describe_step(workload.program().compiler().graph(), plan, step));
         times.emplace_back().reserve(runs);
       }
       times[next++].push_back(ms);
-    });
+    }});
   }
   for (std::size_t index = 0; index < steps.size(); ++index) steps[index].ms = median(times[index]);
   return steps;
+}
+
+TokenRates measure_token_rates(Workload& workload, TokenRates rates, std::span<const Tensor> inputs, double ms) {
+  constexpr Repeats prompt_repeats{.least = 1, .most = 5, .patience_ms = 1000};
+  const Graph& graph = workload.program().compiler().graph();
+  const auto [input, axis] = graph.state->token_axes.front();
+  rates.tokens_per_s = 1e3 * static_cast<double>(inputs[input].shape()[axis]) / ms;
+  if (rates.prompt_tokens == 0) return rates;
+  workload.set_inputs(typical_inputs(graph, graph.input_specs, rates.prompt_tokens));
+  workload.run();
+  rates.prompt_tokens_per_s =
+      1e3 * static_cast<double>(rates.prompt_tokens) / median(time_calls(prompt_repeats, [&] { workload.run(); }));
+  return rates;
 }
 
 }  // namespace tandem

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/text.h"
 #include "planner/placement/cut_points.h"
 #include "report/format.h"
 #include "report/timing.h"
 #include "runtime/auto_place/auto_place.h"
+#include "runtime/auto_place/prompts.h"
 #include "runtime/auto_place/trial.h"
 #include "runtime/compile/cost_model.h"
-#include "runtime/execute/executor.h"
+#include "runtime/measure/profiler.h"
 
 namespace tandem {
 namespace {
@@ -19,8 +21,11 @@ using PointKind = SweepPoint::Kind;
 
 constexpr std::size_t most_cuts = 32;  // For each accelerator.
 constexpr std::array budget_fractions = {0.75, 0.5, 0.25, 0.125, 0.0625};
+// A decoder's speed grows steadily with memory, so it gets even steps.
+constexpr std::array decoder_fractions = {0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125};
 
-SweepPoint predict_point(PointKind kind, std::string label, const Plan& plan, const CostModel& costs) {
+SweepPoint predict_point(PointKind kind, std::string label, const Compiler& compiler, const CostModel& costs) {
+  const Plan plan = compiler.plan_run();
   const Prediction prediction = predict(plan, costs);
   SweepPoint point{.kind = kind,
                    .label = std::move(label),
@@ -36,6 +41,8 @@ SweepPoint predict_point(PointKind kind, std::string label, const Plan& plan, co
   for (const Weight& weight : plan.weights) {
     point.memory_bytes[weight.streamed ? host_device : weight.device] += weight.packing.bytes;
   }
+  for (const auto& [device, bytes] : compiler.state_bytes()) point.memory_bytes[device] += bytes;
+  point.predicted_rates = predict_token_rates(compiler, plan);
   return point;
 }
 
@@ -60,7 +67,7 @@ class Sweeper {
     std::vector<Cut> cuts;
     const bool movable = !has_precompiled_nodes(graph_);
     if (movable) cuts = find_cuts();
-    expected_ = devices_.size() + 2 + cuts.size() + budget_fractions.size();
+    expected_ = devices_.size() + 2 + cuts.size() + fractions().size();
 
     for (const DeviceId device : movable ? devices_ : std::vector<DeviceId>()) {
       add(PointKind::single_device, concat("all on ", device),
@@ -96,9 +103,14 @@ class Sweeper {
   struct Contender {
     Signature signature;
     std::function<Compiler()> compile;
-    double least_ms = 0;
+    std::optional<TokenRates> rates;  // Predicted, until it has been timed.
+    double least_ms = INFINITY;
     std::vector<std::size_t> points = {};  // Those that turned out to be this placement.
   };
+
+  std::span<const double> fractions() const {
+    return graph_.state ? std::span<const double>(decoder_fractions) : budget_fractions;
+  }
 
   Compiler compile_auto(Options options) const {
     options.place_auto = true;
@@ -127,13 +139,14 @@ class Sweeper {
     report(0, tried_++, expected_, label);
     try {
       const Compiler compiler = compile();
-      SweepPoint point = predict_point(kind, label, compiler.plan_run(), costs_);
+      SweepPoint point = predict_point(kind, label, compiler, costs_);
       Signature signature{{}, point.copied_bytes, point.memory_bytes};
       for (const NodePlacement& node : compiler.placement().nodes) std::get<0>(signature).push_back(node.device);
       const auto [first, is_new] = first_points_.try_emplace(signature, sweep_.points.size());
       if (!is_new) point.same_as = first->second;
       if (can_run(compiler))
-        contender_for(compiler, std::move(signature), compile).points.push_back(sweep_.points.size());
+        contender_for(compiler, std::move(signature), compile, point.predicted_rates)
+            .points.push_back(sweep_.points.size());
       sweep_.points.push_back(std::move(point));
       return true;
     } catch (const Error& error) {
@@ -146,11 +159,14 @@ class Sweeper {
 
   // A new one is timed at once, as its first round. The result of a search is kept, and any other placement is made
   // again for each round.
-  Contender& contender_for(const Compiler& compiler, Signature signature, std::function<Compiler()> compile) {
+  Contender& contender_for(const Compiler& compiler, Signature signature, std::function<Compiler()> compile,
+                           const std::optional<TokenRates>& rates) {
     const auto known = std::ranges::find(contenders_, signature, &Contender::signature);
     if (known != contenders_.end()) return *known;
     if (compiler.options().place_auto) compile = [compiler] { return compiler; };
-    return contenders_.emplace_back(std::move(signature), std::move(compile), measure(compiler, rounds_.front()));
+    Contender contender{std::move(signature), std::move(compile), rates};
+    measure(compiler, rounds_.front(), contender);
+    return contenders_.emplace_back(std::move(contender));
   }
 
   void take_further_turns() {
@@ -158,19 +174,25 @@ class Sweeper {
       for (std::size_t index = 0; index < contenders_.size(); ++index) {
         Contender& contender = contenders_[index];
         report(round, index, contenders_.size(), sweep_.points[contender.points.front()].label);
-        contender.least_ms = std::min(contender.least_ms, measure(contender.compile(), rounds_[round]));
+        measure(contender.compile(), rounds_[round], contender);
       }
     }
     for (const Contender& contender : contenders_) {
-      for (const std::size_t point : contender.points) sweep_.points[point].measured_ms = contender.least_ms;
+      for (const std::size_t point : contender.points) {
+        sweep_.points[point].measured_ms = contender.least_ms;
+        sweep_.points[point].measured_rates = contender.rates;
+      }
     }
   }
 
-  double measure(Compiler compiler, const Repeats& round) const {
-    Executor session(std::make_shared<const Program>(std::move(compiler)));
-    std::vector<Tensor> outputs(graph_.outputs.size());
-    session.run(inputs_, outputs);
-    return median(time_calls(round, [&] { session.run(inputs_, outputs); }));
+  void measure(Compiler compiler, const Repeats& round, Contender& contender) const {
+    Workload workload(std::make_shared<const Program>(std::move(compiler)));
+    workload.set_inputs(inputs_);
+    workload.run();
+    const double ms = median(time_calls(round, [&] { workload.run(); }));
+    if (ms >= contender.least_ms) return;
+    contender.least_ms = ms;
+    if (contender.rates) contender.rates = measure_token_rates(workload, *contender.rates, inputs_, ms);
   }
 
   void report(std::size_t round, std::size_t done, std::size_t count, const std::string& label) const {
@@ -187,7 +209,7 @@ class Sweeper {
   }
 
   void add_budgets(std::size_t most_bytes) {
-    for (const double fraction : budget_fractions) {
+    for (const double fraction : fractions()) {
       const auto bytes = static_cast<std::size_t>(fraction * static_cast<double>(most_bytes));
       if (bytes < buffer_alignment) return;
       const auto label = concat("auto within ", describe_bytes(bytes));

@@ -5,11 +5,14 @@
 
 namespace tandem {
 
-// The most tokens of a prompt that run at once, where it may run in pieces.
-inline constexpr std::int64_t piece_tokens = 512;
+class StateStore;
 
 // Both lists are the caller's part of the graph's. The state changes only if the run succeeds.
 void run_model(Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options,
                const RunExtras& extras = {});
+
+// Runs a state that StateStore::fill has made, and leaves its length. The inputs need not count that rightly.
+void rehearse(Executor& executor, StateStore& state, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+              const RunExtras& extras);
 
 }  // namespace tandem

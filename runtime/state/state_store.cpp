@@ -15,10 +15,13 @@ constexpr std::size_t staging_bytes = 1 << 20;
 
 constexpr int sole_user = 1 << 20;
 
+void write_repeated(Device& device, std::byte* to, std::size_t bytes, std::span<const std::byte> pattern) {
+  for (std::size_t done = 0; done < bytes; done += pattern.size())
+    device.write(to + done, pattern.data(), std::min(pattern.size(), bytes - done));
+}
+
 void write_zeros(Device& device, std::byte* to, std::size_t bytes) {
-  const std::vector<std::byte> zeros(std::min(bytes, staging_bytes));
-  for (std::size_t done = 0; done < bytes; done += staging_bytes)
-    device.write(to + done, zeros.data(), std::min(staging_bytes, bytes - done));
+  write_repeated(device, to, bytes, std::vector<std::byte>(std::min(bytes, staging_bytes)));
 }
 
 void copy_within(Device& device, std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -135,9 +138,10 @@ void StateStore::truncate(std::int64_t length) {
                        concat("give a length from 0 to ", length_.load()));
   }
   if (length > 0 && length < shortest_) {
-    throw bad_argument(source,
-                       concat("a part of the state has no positions, and was replaced at a length of ", shortest_),
-                       concat("keep at least ", shortest_, " or none, or copy the state earlier"));
+    throw bad_argument(
+        source,
+        concat("a part of the state does not follow its positions, and last changed at a length of ", shortest_),
+        concat("keep at least ", shortest_, " or none, or copy the state earlier"));
   }
   if (length == 0) return reset(types_for_one_row(program_->compiler().graph()));
   clear_slots(length, written_);
@@ -151,6 +155,23 @@ void StateStore::truncate(std::int64_t length) {
     for (std::int64_t& row : rows) row = std::min(row, length);
   }
   length_ = written_ = length;
+}
+
+void StateStore::fill(std::span<const TensorType> types, std::int64_t length,
+                      const std::function<Tensor(const TensorType&)>& make) {
+  constexpr std::int64_t pattern_length = 16'411;  // A prime, so that few positions are alike.
+  const ForkGuard guard;
+  reset({types.begin(), types.end()});
+  for (std::size_t index = 0; index < parts_.size(); ++index) {
+    const Part& part = parts_[index];
+    const StateTensor& tensor = spec().tensors[index];
+    const Tensor pattern = make({part.type.dtype, {pattern_length}});
+    write_repeated(program_->device(part.device), part.current.memory.get(), part.current.bytes,
+                   {pattern.data(), pattern.bytes()});
+    if (tensor.kind == Kind::slotted) rows_[tensor.cursor].assign(part.type.shape[0], length);
+  }
+  length_ = written_ = length;
+  is_new_ = false;
 }
 
 std::unique_ptr<StateStore> StateStore::copy() const {

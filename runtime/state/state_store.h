@@ -30,6 +30,10 @@ class StateStore {
   void truncate(std::int64_t length);
   std::unique_ptr<StateStore> copy() const;
 
+  // For timing: gives it these types and this length. `make` gives a vector, whose elements are repeated throughout.
+  void fill(std::span<const TensorType> types, std::int64_t length,
+            const std::function<Tensor(const TensorType&)>& make);
+
  private:
   friend class StatefulRun;
 
@@ -77,7 +81,7 @@ class StateStore {
   std::vector<Ints> rows_;  // For each cursor, the length of each row.
   std::atomic<std::int64_t> length_ = 0;
   std::int64_t written_ = 0;   // No slot from here on has been written.
-  std::int64_t shortest_ = 0;  // The length when a tensor that cannot be cut was last replaced.
+  std::int64_t shortest_ = 0;  // The length when a tensor that cannot be cut last changed.
   bool is_new_ = true;         // It has not run since it was reset.
   std::unique_ptr<Executor> prelude_;
   mutable std::atomic<int> users_ = 0;

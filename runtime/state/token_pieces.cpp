@@ -34,12 +34,6 @@ void run_in_pieces(const StateSpec& state, const Program& program, std::span<con
                    const PieceRunner& run) {
   const Graph& graph = program.compiler().graph();
   const std::int64_t tokens = inputs[state.token_axes.front().input].shape()[token_axis];
-  for (const InputAxis& axis : state.token_axes) {
-    if (inputs[axis.input].shape()[token_axis] == tokens) continue;
-    throw bad_argument(concat(graph.source, ", input ", quote(graph.input_specs[axis.input].name)),
-                       concat("it has ", inputs[axis.input].shape()[token_axis], " tokens, and another input ", tokens),
-                       "give all the same number");
-  }
   std::vector<Tensor> wholes(outputs.begin(), outputs.end());
   std::vector<Memory> charges;
   const auto prepare = [&](std::size_t index, const TensorType& type) {

@@ -39,6 +39,31 @@ TEST_CASE("a budget covers the outputs that are not bound") {
   CHECK(tandem_plan_memory(plan, 0)->output_bytes == 16);
 }
 
+TEST_CASE("a state goes from run to run, and may be destroyed before its request") {
+  const Model model = model_of(R"({"format": "tandem-graph", "version": 1, "opset": 21, "outputs": ["y", "present"],
+    "inputs": [{"name": "x", "shape": ["new", 2], "dtype": "float32"}, {"name": "past", "shape": ["old", 2], "dtype": "float32"}],
+    "nodes": [{"name": "present", "op": "Concat", "inputs": ["past", "x"], "attrs": {"axis": 0}},
+              {"name": "y", "op": "ReduceSum", "inputs": ["present"]}]})",
+                               options_of({{"state", "auto"}, {"capacity", "5"}}));
+  Caller caller(model);
+  CHECK_REFUSED(caller.run(), TANDEM_INVALID_ARGUMENT, "the run has none");
+  Owned<tandem_state, tandem_state_destroy> state;
+  Owned<tandem_state, tandem_state_destroy> copy;
+  REQUIRE_OK(tandem_state_create(model, state.out()));
+  REQUIRE_OK(tandem_request_set_state(caller.request, state));
+  CHECK(caller.answer() == std::vector<float>{10});
+  CHECK(caller.answer() == std::vector<float>{20});
+  CHECK_REFUSED(caller.run(), TANDEM_INVALID_ARGUMENT, "the state is full");
+  REQUIRE_OK(tandem_state_copy(state, copy.out()));
+  REQUIRE_OK(tandem_state_truncate(copy, 1));
+  std::array<std::int64_t, 2> counts{};
+  REQUIRE_OK(tandem_state_length(state, &counts[0], &counts[1]));
+  CHECK(counts == std::array<std::int64_t, 2>{4, 5});
+  REQUIRE_OK(tandem_request_set_state(caller.request, copy));
+  copy.reset();
+  CHECK(caller.answer() == std::vector<float>{13});
+}
+
 TEST_CASE("a session works in the child of a fork") {
   Caller caller(model_of(squares, options_of({{"device", "sim"}})));
   Rows y{{0, 0, 0, 0}};

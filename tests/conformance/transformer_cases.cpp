@@ -223,12 +223,74 @@ std::vector<OperatorCase> quantized_mixture_cases() {
   return {base, shifted, mixed};
 }
 
+// A query of zeros sees its keys alike, and so gives the mean of their values.
+std::vector<OperatorCase> cache_cases() {
+  const std::string op = "com.microsoft.GroupQueryAttention";
+  const Tensor zeros = floats({1, 2, 4}, Floats(8));
+  const Tensor keys = floats({1, 2, 2}, {3, 3, -4, 4});
+  const Tensor values = floats({1, 2, 2}, {2, 4, 6, 0});
+  const auto integers = [](const Shape& shape, int number) { return Tensor::of<std::int32_t>(shape, {number}); };
+  const Tensor scale = floats({1, 2});
+  const Tensor cache = floats({2, 3, 1}, {1, 2, 3, 4, 5, 6});
+  const Tensor update = floats({2, 2, 1}, {7, 8, 9, 10});
+  return {
+      {op,
+       {zeros, keys, values, floats({1, 1, 1, 2}, {1, 1}), floats({1, 1, 1, 2}, {4, 2}), integers({1}, 2),
+        integers({}, 3)},
+       {floats({1, 2, 4}, {3, 3, 3, 3, 4, 2, 4, 2}), floats({1, 1, 3, 2}, {1, 1, 3, 3, -4, 4}),
+        floats({1, 1, 3, 2}, {4, 2, 2, 4, 6, 0})},
+       {{"num_heads", 2},
+        {"kv_num_heads", 1},
+        {"scale", 1.0F},
+        {"softcap", 1.0F},
+        {"causal", 1},
+        {"sliding_window_cache", 0},
+        {"qk_output", 0},
+        {"k_quant_type", "NONE"},
+        {"v_quant_type", "NONE"},
+        {"kv_cache_bit_width", 0}}},
+      // The keys are normalised, and the second turns by a quarter. Each query shares with a sink of zero.
+      {op,
+       {zeros,
+        keys,
+        values,
+        {},
+        {},
+        integers({1}, 1),
+        integers({}, 2),
+        floats({2, 1}, {1, 0}),
+        floats({2, 1}, {0, 1}),
+        {},
+        {},
+        {},
+        {},
+        {},
+        scale,
+        scale},
+       {floats({1, 2, 4}, {1, 2, 1, 2, 3, 0, 3, 0}), floats({1, 1, 2, 2}, {1, 2, -2, -1})},
+       {{"num_heads", 2},
+        {"kv_num_heads", 1},
+        {"do_rotary", 1},
+        {"rotary_interleaved", 1},
+        {"local_window_size", 1},
+        {"smooth_softmax", 1},
+        {"qk_norm_epsilon", 9.0F},
+        {"q_norm_epsilon", 1.0F},
+        {"k_norm_epsilon", 0.0F}}},
+      {"TensorScatter", {cache, update, Tensor::of({2}, Ints{1, 0})}, {floats({2, 3, 1}, {1, 7, 8, 9, 10, 6})}},
+      {"TensorScatter",
+       {cache, update, Tensor::of({2}, Ints{2, 4})},
+       {floats({2, 3, 1}, {8, 2, 7, 4, 9, 10})},
+       {{"axis", 1}, {"mode", "circular"}}},
+  };
+}
+
 }  // namespace
 
 std::vector<OperatorCase> transformer_cases() {
   std::vector<OperatorCase> cases;
-  for (const auto family :
-       {normalization_cases, rotary_cases, gelu_cases, multi_head_cases, mixture_cases, quantized_mixture_cases})
+  for (const auto family : {normalization_cases, rotary_cases, gelu_cases, multi_head_cases, cache_cases, mixture_cases,
+                            quantized_mixture_cases})
     std::ranges::move(family(), std::back_inserter(cases));
   return cases;
 }

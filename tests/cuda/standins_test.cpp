@@ -265,7 +265,9 @@ TEST_CASE("the stand-ins catch each needed wait that is dropped from a real plan
         const std::string where;
         Interrupts interrupts(options, where);
         error_from([&] {
-          BoundPlan(damaged, resources).run(addresses_of(inputs), addresses_of(outputs), {interrupts, {}, {}});
+          BoundPlan bound(damaged, resources);
+          bound.bind(addresses_of(inputs), addresses_of(outputs));
+          bound.run({interrupts, {}, {}});
         });
       };
       CHECK_THAT(join(controls.violations_during(run)), ContainsSubstring("races with"));

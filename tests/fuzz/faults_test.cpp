@@ -75,7 +75,7 @@ TEST_CASE("an operator's table is refused before it takes memory") {
   const Given unused{{0}, "[]"};
   const Given line{{1, 1, 1 << 18, 1}};
   check_refused(graph_of("Range", {integers({0}), integers({1LL << 33}), integers({1})}), too_many_bytes);
-  check_refused(graph_of("Attention", {line, line, line}, R"("is_causal": 1)"), too_many_bytes);
+  check_refused(graph_of("Attention", {line, line, line}, R"("is_causal": 1, "softcap": 30)"), too_many_bytes);
   check_refused(graph_of("Resize", {{{2}}, unused, unused, integers({1 << 30})}), too_many_bytes);
   check_refused(
       graph_of("Resize", {{{1LL << 36}}, unused, unused, integers({1})}, R"("mode": "linear", "antialias": 1)"),

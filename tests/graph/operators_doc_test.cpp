@@ -45,6 +45,8 @@ In detail:
 - `Attention` follows the errata of ONNX 1.23: a query whose keys are all masked gives zeros, and with `is_causal` the
   last query belongs to the last key that `nonpad_kv_seqlen` counts. A mask with one column for several keys is refused,
   unless `nonpad_kv_seqlen` is given: ONNX says both to broadcast it and to pad it.
+- `GroupQueryAttention` refuses quantised caches, `sliding_window_cache`, `causal=0`, `query_seqlens` and the output of
+  its scores. It takes `position_ids` as they are, also in a first prompt.
 - `MultiHeadAttention` refuses `past_sequence_length`, `cache_indirection` and the output `qk`. With `unidirectional`,
   it needs one query, or one for each new key.
 - `MoE` and `QMoE` read only the experts that they choose, and among equal logits they choose the first. They follow

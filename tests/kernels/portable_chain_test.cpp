@@ -24,7 +24,9 @@ TEST_CASE("Every operator that can reach a device has a portable kernel", "[port
   for (const Operator& op : operators()) {
     CAPTURE(op.name);
     const bool host_only = op.name == "TopK" || op.name == "DequantizedMatMul" || op.name.starts_with("Padded");
-    CHECK(portable::implements(op) == (op.infer && !op.view && !op.decompose && op.name != "Sum" && !host_only));
+    const bool stays_whole =
+        !op.decompose || op.name == "DotProductAttention" || op.name == "com.microsoft.MatMulNBits";
+    CHECK(portable::implements(op) == (op.infer && !op.view && stays_whole && op.name != "Sum" && !host_only));
   }
 }
 

@@ -32,6 +32,7 @@ ELSEWHERE = [
     ("docs/python.md", "test-models", "tests/models/test_pytorch.py", ["python"]),
     ("docs/quantization.md", "test-models", "tests/models/test_quantized.py", ["python"]),
     ("docs/server.md", "test-server", "tests/server/test_manual.py", ["sh", "console", "python"]),
+    ("docs/state.md", "test-families", "tests/models/test_decoders.py", ["python", "sh decoder"]),
     ("docs/tvm.md", "test-python", "tests/python/test_graph_executor.py", ["python"]),
     ("examples/ray_serve/README.md", "test-ray", "tests/ray_serve/test_replicas.py", ["sh", "python"]),
 ]

@@ -1,6 +1,7 @@
 """Language models choose PyTorch's tokens in every form of export, however they are split."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from bench.program import TANDEM
 from tests.models import twins
 from tests.models.comparison import HALF_TOLERANCE
 from tests.models.generation import extend, with_onnxruntime, with_state, without_state
-from tests.python.support import ROOT
+from tests.python.support import ROOT, code_blocks
 
 BUILD = TANDEM.parents[1]
 TOYS = [pytest.param(*toy, marks=pytest.mark.family) for toy in twins.TOYS]
@@ -70,6 +71,21 @@ def test_a_cache_in_float16(name):
 def test_quantised_weights_cost_no_more_than_in_onnxruntime(name, form):
     file = decoder_file(name, form)
     twins.check_divergence(name, file, with_state(file))
+
+
+@pytest.mark.family
+def test_the_manual(tmp_path, monkeypatch):
+    page, names = ROOT / "docs" / "state.md", {}
+    shutil.copytree(decoder_file("tiny", "fp32").parent, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    exec(*code_blocks(page), names)
+    tokens = names["tokens"]
+    assert tokens[3:] == twins.expected_logits("tiny", tokens)[2:-1].argmax(-1).tolist()
+    assert (names["state"].length, names["other"].length) == (22, 3)
+    variables = {"PATH": f"{TANDEM.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
+    shown = subprocess.check_output(["sh", "-ec", *code_blocks(page, "sh decoder")], env=os.environ | variables)
+    assert b"tokens/s" in shown
+    assert Path("sweep.html").exists()
 
 
 @pytest.mark.skipif(not (BUILD / "standins/libcudart.so.13").exists(), reason="this build has no CUDA back end")

@@ -21,7 +21,7 @@
 namespace tandem::test {
 namespace {
 
-constexpr std::size_t selected_count = 1331;
+constexpr std::size_t selected_count = 1334;
 constexpr int fewest_passes = 1300;
 constexpr const char* wrong_answer = "WRONG ANSWER in ";
 
@@ -35,7 +35,7 @@ constexpr const char* promised_operators = R"(
     Not Or PRelu Pad Pow RMSNormalization Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
     ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize RotaryEmbedding Round ScatterElements
     ScatterND Selu Shape Sigmoid Sign Sin Size Slice Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh
-    Tile TopK Transpose Trilu Unsqueeze Where Xor
+    TensorScatter Tile TopK Transpose Trilu Unsqueeze Where Xor
     ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul QuantizeLinear)";
 
 bool has_promised_type(const onnx::ValueInfoProto& value) {

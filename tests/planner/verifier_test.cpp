@@ -102,6 +102,21 @@ Plan random_plan(std::mt19937& random) {
 
 }  // namespace
 
+TEST_CASE("a state is updated in place only if nothing else needs its old value", "[verifier]") {
+  Plan plan = empty_plan(1);
+  plan.inputs = {{.type = of_bytes(slot), .is_state = true}};
+  plan.outputs = {{.type = of_bytes(2 * slot), .is_state = true, .updates = 0}};
+  CHECK_THAT(objection_to(plan), Catch::Matchers::ContainsSubstring("nothing updates input 0"));
+  const ByteRange past{.space = Space::input, .bytes = slot};
+  launch(plan, host, {past}, {.space = Space::output, .bytes = 2 * slot, .content = 0});
+  CHECK(objection_to(plan).empty());
+  plan.inputs[0].is_state = false;
+  CHECK_THAT(objection_to(plan), Catch::Matchers::ContainsSubstring("is the caller's"));
+  plan.inputs[0].is_state = true;
+  launch(plan, host, {past}, in_arena(0, 0, 1));
+  CHECK_THAT(objection_to(plan), Catch::Matchers::ContainsSubstring("another step needs it"));
+}
+
 TEST_CASE("the verifier accepts a sound plan") {
   Plan plan = round_trip();
   CHECK(objection_to(plan).empty());

@@ -139,7 +139,7 @@ TEST_CASE("Attention stays one call that a device can fuse, unless it needs the 
     tally.add("Attention",
               {f32({2, 5, 32}), f32({2, 5, 16}), f32({2, 5, 16}), variable(DType::boolean, {5, 6}), past, past},
               {{"q_num_heads", 4}, {"kv_num_heads", 2}, {"is_causal", 1}, {"softcap", cap}}, outputs);
-    return tally.calls["DotProductAttention"];
+    return tally.calls["CausalAttention"];
   };
   CHECK(fused_calls(0, 3) == 1);
   CHECK(fused_calls(0, 4) == 0);

@@ -160,12 +160,12 @@ TEST_CASE("what one large run grew shrinks when small ones follow, and sizes tha
 }
 
 TEST_CASE("the mask that one long request needed goes when short ones follow", "[executor]") {
-  const auto program =
-      std::make_shared<Program>(GraphBuilder{.inputs = {float_input("x", {1, 1, -1, 1})},
-                                             .nodes = {{"y", "Attention", {"x", "x", "x"}, {{"is_causal", 1}}}},
-                                             .outputs = {"y"}}
-                                    .build(),
-                                Options{.threads = 1});
+  const auto program = std::make_shared<Program>(
+      GraphBuilder{.inputs = {float_input("x", {1, 1, -1, 1})},
+                   .nodes = {{"y", "Attention", {"x", "x", "x"}, {{"is_causal", 1}, {"softcap", 30.0F}}}},
+                   .outputs = {"y"}}
+          .build(),
+      Options{.threads = 1});
   Executor executor(program);
   const auto run = [&](std::int64_t length) {
     std::vector<Tensor> outputs(1);

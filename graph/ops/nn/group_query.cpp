@@ -22,7 +22,8 @@ void refuse_unsupported(const Call& call) {
   refuse(call.has_input(key_scale) || call.has_input(value_scale) || call.attrs.text("k_quant_type") != "NONE" ||
              call.attrs.text("v_quant_type") != "NONE",
          "a quantised cache");
-  refuse(call.attrs.flag("sliding_window_cache"), "sliding_window_cache");
+  refuse(call.attrs.flag("sliding_window_cache"),
+         "sliding_window_cache (windowed_kv_cache in onnxruntime-genai's builder)");
   refuse(!call.attrs.flag("causal"), "causal=0");
   refuse(call.has_input(query_lengths), "query_seqlens");
   refuse(call.has_output(3), "the output of the scores");

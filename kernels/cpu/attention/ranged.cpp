@@ -55,7 +55,7 @@ class RangedKernel {
     if (call.has_input(ends)) ends_type_ = call.inputs[ends].dtype();
     if (call.has_input(sinks)) sinks_ = add_read(choice, call.inputs[sinks], {1});
     // With few queries, the keys are split too, so that the threads get equal shares.
-    most_splits_ = packs_ ? 1 : threads_ / std::gcd<Index>(threads_, batches_ * key_heads_);
+    most_splits_ = packs_ ? 1 : threads_ / std::gcd<Index>(threads_, batches_);
     choice.workspace_bytes = (shared_floats() + threads_ * thread_floats()) * sizeof(float);
   }
 
@@ -65,35 +65,41 @@ class RangedKernel {
       const Range seen = seen_by(addresses, batch, {0, sight_.queries});
       longest = std::max(longest, seen.size());
     }
-    const Index splits = std::clamp<Index>(longest / least_keys_per_task, 1, most_splits_);
-    const Index tasks = batches_ * key_heads_ * chunks_ * splits;
+    // A state has the heads of a position side by side, so a task that takes them all reads memory in order.
+    const Index heads = !packs_ && longest >= threads_ * least_keys_per_task ? key_heads_ : 1;
+    const Index planes = batches_ * key_heads_ / heads;
+    const Index splits =
+        std::clamp<Index>(longest / least_keys_per_task, 1, packs_ ? 1 : threads_ / std::gcd<Index>(threads_, planes));
+    const Index tasks = planes * chunks_ * splits;
     const auto work = static_cast<double>(batches_ * heads_ * sight_.queries * (depth_ + width_));
     const int threads = threads_for(2 * work * static_cast<double>(longest), tasks, threads_);
     // The last queries see the most keys, so they go first.
     std::atomic<Index> taken = 0;
     parallel_for(threads, [&](int thread) {
       for (Index next = taken++; next < tasks; next = taken++) {
-        const Index plane = next % (batches_ * key_heads_);
-        const Index rest = next / (batches_ * key_heads_);
+        const Index plane = next % planes * heads;
+        const Index rest = next / planes;
         const Range queries = share_of(sight_.queries, chunks_ - 1 - rest / splits, chunks_, 6);
-        Task(*this, addresses, plane / key_heads_, plane % key_heads_, queries, rest % splits, thread).run(splits);
+        Task(*this, addresses, plane / key_heads_, {plane % key_heads_, plane % key_heads_ + heads}, queries,
+             rest % splits, thread)
+            .run(splits);
       }
     });
     for (Index row = 0; row < rows() && splits > 1; ++row) merge(addresses, row, splits);
   }
 
  private:
-  // Some queries of the heads that share one head of keys, against a split of those keys.
+  // Some queries of the heads that share some heads of keys, against a split of those keys.
   class Task {
    public:
-    Task(const RangedKernel& kernel, Addresses addresses, Index batch, Index key_head, Range queries, Index split,
+    Task(const RangedKernel& kernel, Addresses addresses, Index batch, Range key_heads, Range queries, Index split,
          int thread)
         : kernel_(kernel),
           routines_(kernel.routines_),
           addresses_(addresses),
           batch_(batch),
-          key_head_(key_head),
-          heads_{key_head * kernel.group_, (key_head + 1) * kernel.group_},
+          key_heads_(key_heads),
+          heads_{key_heads.begin * kernel.group_, key_heads.end * kernel.group_},
           queries_(queries),
           split_(split),
           end_(kernel.end_of(addresses, batch)),
@@ -110,7 +116,8 @@ class RangedKernel {
       const Index step = kernel_.packs_ ? packed_tile : unpacked_tile;
       for (Index first = keys.begin; first < keys.end; first += step) {
         const Range tile{first, std::min(first + step, keys.end)};
-        if (!kernel_.packs_ || !add_packed(tile)) add_unpacked(tile);
+        if (kernel_.packs_ && add_packed(tile)) continue;
+        for (Index key_head = key_heads_.begin; key_head < key_heads_.end; ++key_head) add_unpacked(tile, key_head);
       }
       if (splits == 1) for_each_row([&](Index /*head*/, const Mean& mean) { kernel_.finish(mean); });
     }
@@ -146,24 +153,32 @@ class RangedKernel {
           mean.softmax);
     }
 
-    void add_unpacked(Range tile) const {
+    void add_unpacked(Range tile, Index key_head) const {
+      const Range heads{key_head * kernel_.group_, (key_head + 1) * kernel_.group_};
+      const bool is_last = key_head + 1 == key_heads_.end;
       const Heads& k = kernel_.k_;
       const Heads& v = kernel_.v_;
       for (Index query = queries_.begin; query < queries_.end; ++query) {
         const Range keys = seen_in(tile, query);
-        const auto rows_of = [&](const Heads& operand, Index first, Index columns) {
-          return simd::StridedRows{operand.row<void>(addresses_, batch_, key_head_, first), operand.dtype,
+        const auto rows_of = [&](const Heads& operand, Index head, Index first, Index columns) {
+          return simd::StridedRows{operand.row<void>(addresses_, batch_, head, first), operand.dtype,
                                    operand.strides[2], columns};
         };
-        for (Index first = heads_.begin; first < heads_.end && keys.size() > 0; first += simd::FewRows::most) {
-          const Index count = std::min(simd::FewRows::most, heads_.end - first);
+        for (Index first = heads.begin; first < heads.end && keys.size() > 0; first += simd::FewRows::most) {
+          const Index count = std::min(simd::FewRows::most, heads.end - first);
           simd::FewRows dots{{},
                              {},
                              count,
                              keys.size(),
-                             rows_of(k, keys.begin, kernel_.depth_),
-                             rows_of(v, keys.begin, kernel_.width_)};
-          simd::FewRows mix{{}, {}, count, keys.size(), dots.next, rows_of(k, keys.end, kernel_.depth_)};
+                             rows_of(k, key_head, keys.begin, kernel_.depth_),
+                             rows_of(v, key_head, keys.begin, kernel_.width_)};
+          simd::FewRows mix{
+              {},
+              {},
+              count,
+              keys.size(),
+              dots.next,
+              rows_of(k, is_last ? key_heads_.begin : key_head + 1, is_last ? keys.end : keys.begin, kernel_.depth_)};
           for (Index i = 0; i < count; ++i) {
             dots.inputs[i] = kernel_.q_.row(addresses_, batch_, first + i, query);
             mix.inputs[i] = dots.outputs[i] = scores_ + i * packed_tile;
@@ -183,8 +198,8 @@ class RangedKernel {
                           : simd::Matrix<T>{first, tile.size(), columns, operand.strides[2], 1};
       };
       if (operand.dtype == DType::float32)
-        return routines_.pack(matrix(operand.row(addresses_, batch_, key_head_, tile.begin)), to);
-      routines_.pack_halves(matrix(operand.row<std::uint16_t>(addresses_, batch_, key_head_, tile.begin)),
+        return routines_.pack(matrix(operand.row(addresses_, batch_, key_heads_.begin, tile.begin)), to);
+      routines_.pack_halves(matrix(operand.row<std::uint16_t>(addresses_, batch_, key_heads_.begin, tile.begin)),
                             reinterpret_cast<std::uint16_t*>(to));
     }
 
@@ -241,7 +256,7 @@ class RangedKernel {
     const simd::Routines& routines_;
     Addresses addresses_;
     Index batch_;
-    Index key_head_;
+    Range key_heads_;  // One, if the kernel packs.
     Range heads_;
     Range queries_;
     Index split_;

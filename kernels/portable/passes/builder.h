@@ -65,6 +65,7 @@ bool starts_chain(const Operator& op);
 bool is_reduction(const Operator& op);
 void build_appended_rows(PassBuilder& builder, const Call& call);
 void build_attention(PassBuilder& builder, const Call& call);
+void build_block_product(PassBuilder& builder, const Call& call);
 void build_chain(PassBuilder& builder, const Group& group);
 void build_concat(PassBuilder& builder, const Call& call);
 void build_convolution(PassBuilder& builder, const Call& call);

@@ -35,6 +35,10 @@ struct Plan {
 
 bool implements(const Operator& op);
 
+// Whether it is a MatMulNBits of so few rows that reading its codes for each beats dequantising them. No other has a
+// kernel.
+bool reads_blocks_once(const Call& call);
+
 // For a call of one of the attention kernels.
 Sight sight_of(const Call& call);
 

@@ -92,9 +92,9 @@ class Annealer {
 
   void paint(Brush& brush) {
     const int node = std::exchange(brush.node, brush.node + brush.step);
-    const Assignment assignment{
-        brush.assignment.device,
-        brush.assignment.streams && !problem_.nodes[node][brush.assignment.device].weights.empty()};
+    const NodeCost& work = problem_.nodes[node][brush.assignment.device];
+    const Assignment assignment{brush.assignment.device,
+                                brush.assignment.streams && work.may_stream && !work.weights.empty()};
     if (assignment == seat_of(node) || !problem_.allows(node, assignment.device)) return;
     ++work_;
     history_.emplace_back(node, seat_of(node));

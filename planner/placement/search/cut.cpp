@@ -61,7 +61,8 @@ class MinimumCuts {
       resident += ms_per_byte_ * static_cast<double>(problem_.weight_bytes[weight]) / sharers_[device][weight];
     }
     const double streamed = work.ms + problem_.stream_ms(node, device) + ms_for_overflow(true);
-    if (problem_.devices[device].may_stream && streamed < resident) return {{device, true}, streamed};
+    if (problem_.devices[device].may_stream && work.may_stream && streamed < resident)
+      return {{device, true}, streamed};
     return {{device}, resident};
   }
 

@@ -16,6 +16,7 @@ struct NodeCost {
   double ms = forbidden;          // A pin forbids all other devices.
   std::vector<int> weights = {};  // Into Problem::weight_bytes, each once. One that several nodes share counts once.
   std::size_t working_bytes = 0;  // Needed only while it runs.
+  bool may_stream = true;
 };
 
 // A tensor. It is copied once to each other device that has a reader.

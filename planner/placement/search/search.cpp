@@ -144,6 +144,34 @@ Assignments all_on(const Problem& problem, int device) {
 
 Assignments find_assignments(const Problem& problem) { return Searcher(problem).in_turn(); }
 
+std::vector<Assignments> single_cuts(const Problem& problem, int most_copies) {
+  const auto copies_of = [&](const IncrementalCost& cost) {
+    int copies = 0;
+    for (int flow = 0; flow < std::ssize(problem.flows); ++flow) {
+      const int from = cost.assignments()[problem.flows[flow].writer].device;
+      for (int to = 0; to < problem.device_count(); ++to) copies += to != from && cost.is_read_on(flow, to) ? 1 : 0;
+    }
+    return copies;
+  };
+  std::vector<Assignments> cuts;
+  for (int device = 1; device < problem.device_count(); ++device) {
+    for (const bool from_end : {false, true}) {
+      IncrementalCost cost(problem, all_on(problem, host));
+      double least_ms = cost.serial_ms();
+      Assignments best = cost.assignments();
+      for (int count = 0; count < problem.node_count() && cost.excess_bytes(device) == 0; ++count) {
+        const int node = from_end ? problem.node_count() - 1 - count : count;
+        if (problem.allows(node, device)) cost.move(node, {device});
+        if (cost.excess_bytes() > 0 || cost.serial_ms() >= least_ms || copies_of(cost) > most_copies) continue;
+        least_ms = cost.serial_ms();
+        best = cost.assignments();
+      }
+      cuts.push_back(std::move(best));
+    }
+  }
+  return cuts;
+}
+
 Assignments exploit_overlap(const Problem& problem, const Assignments& start) {
   return Searcher(problem).with_overlap(start);
 }

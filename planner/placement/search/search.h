@@ -18,7 +18,11 @@ Assignments all_on(const Problem& problem, int device);
 // so a problem always gets the same answer.
 Assignments find_assignments(const Problem& problem);
 
-// The same for devices and links that work at the same time. It is also never worse than `start`.
+// The fastest assignments within the budgets that give one device the start of the list, or else its end, and the host
+// the rest, with at most that many copies. Nothing is streamed.
+std::vector<Assignments> single_cuts(const Problem& problem, int most_copies);
+
+// The same as find_assignments, for devices and links that work at the same time. It is also never worse than `start`.
 Assignments exploit_overlap(const Problem& problem, const Assignments& start);
 
 }  // namespace tandem::search

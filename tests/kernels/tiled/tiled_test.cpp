@@ -473,5 +473,26 @@ TEST_CASE("own attention, with each shape of mask and operands as transposition 
   }
 }
 
+TEST_CASE("attention in ranges, across tiles and threads, with NaN that only later queries may see") {
+  Bench bench(each_tuning());
+  for (const auto& [queries, keys, window] :
+       std::vector<std::array<std::int64_t, 3>>{{1, 300, 0}, {3, 150, 70}, {75, 140, 0}, {9, 200, 131}}) {
+    const std::int64_t depth = bench.draw(1, 21);
+    const Operand v = bench.variable({1, 2, keys, bench.draw(1, 70)});
+    const Operand mask = window > 0 ? bench.variable({queries, keys}, -9, 0) : Operand();
+    const Group group{bench.call(
+        "RangedAttention",
+        {bench.variable({1, 2 * bench.draw(1, 5), queries, depth}), bench.variable({1, 2, keys, depth}), v, mask},
+        {{"window", window}})};
+    const KernelChoice choice = bench.choose(group);
+    CHECK(choice.name == "tiled:attention");
+    const std::vector<float> clean = bench.run(group, choice);
+    require_close(clean, bench.run_plainly(group));
+    bench.values(v).back() = NAN;
+    CHECK(std::ranges::count_if(bench.run(group, choice), [](float y) { return std::isnan(y); }) ==
+          group[0].outputs[0].shape()[1] / 2);
+  }
+}
+
 }  // namespace
 }  // namespace tandem::test
