@@ -45,8 +45,8 @@ void hoist_short_uploads(std::vector<Step>& steps) {
   const auto may_move = [&](const Step& step, int queue) {
     if (step.kind == Step::Kind::wait) return step.queue == queue && short_events.contains(step.index);
     if (step.kind == Step::Kind::record) return short_events.contains(step.index);
-    return (step.kind == Step::Kind::copy ? step.queue != queue : step.queue == 0) && std::ranges::all_of(step.reads, is_short) &&
-           std::ranges::all_of(step.writes, is_short);
+    return (step.kind == Step::Kind::copy ? step.queue != queue : step.queue == 0) &&
+           std::ranges::all_of(step.reads, is_short) && std::ranges::all_of(step.writes, is_short);
   };
   for (const Step& step : steps) {
     const bool is_long = step.kind == Step::Kind::copy ? !is_short(step.writes[0]) : step.kind != Step::Kind::record;
