@@ -474,10 +474,10 @@ def transformers() -> Iterator[Row]:
         Random((1, 4, 512, 64), -1, 1),
         {"num_heads": 12, "kv_num_heads": 4},
     )
-    for tokens, past, total in ((256, None, 256), (1, cache, 512)):
+    for tokens, held, total in ((256, None, 256), (1, cache, 512)):
         lengths = Given([total - 1], "int32", False), Given(total, "int32")
         packed = Random((1, tokens, 20 * 64), -1, 1)
-        operands = (packed, None, None, past, past, *lengths, angles, angles)
+        operands = (packed, None, None, held, held, *lengths, angles, angles)
         yield from rows(op, SINGLE, f"{tokens} tokens", *operands, do_rotary=1, outputs=3, **grouped)
     yield from rows("TensorScatter", types, "", cache, Random((1, 4, 16, 64)), Given([100], "int64", False))
 

@@ -47,7 +47,9 @@ Work work_of(const Plan& plan, const Step& step) {
 
   std::size_t bytes = 0;
   for (const ByteRange& region : step.writes) bytes += region.bytes;
-  const std::size_t most_read = work.ops.starts_with("Gather") ? bytes : SIZE_MAX;  // Not its whole table.
+  const std::size_t most_read = work.ops.starts_with("Gather") || work.ops.starts_with("com.microsoft.Gather")
+                                    ? bytes
+                                    : SIZE_MAX;  // Not its whole table.
   work.bytes = static_cast<double>(bytes);
   for (std::size_t index = 0; index < step.reads.size(); ++index) {
     const double share = index < ops::expert::weights ? 1 : kernel.share_of_experts;

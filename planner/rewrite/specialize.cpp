@@ -100,7 +100,7 @@ class Specializer {
   bool is_absent(ValueId id) const { return id != no_value && typed_ids_[id] == no_value; }
 
   Operand cast(ValueId id, DType dtype, const StatePort& port) {
-    const Operand from = operand_of(id);
+    Operand from = operand_of(id);
     if (!from || graph_.nodes.empty()) return from;
     const Operator* op = find_operator("Cast");
     const Call call{op, complete_attributes(*op, {{"to", static_cast<std::int64_t>(dtype)}}), {from}, {{.value = 0}}};

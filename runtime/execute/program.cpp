@@ -173,8 +173,8 @@ void Program::with_room_for_state(const DeviceBytes& bytes, const std::function<
     } catch (const OverBudget& error) {
       throw Error({error.code(), error.where(), "there is no room for another state: " + error.cause(),
                    "free a state, call release_memory on idle Sessions, lower --capacity, or " + error.mend()});
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the model refuses the typical shapes, so only a run can tell.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The model refuses the typical shapes, so only a run can tell.
     }
   }
   if (!fits) evict_all_but(nullptr);

@@ -51,7 +51,7 @@ StateStore::Use::Use(const StateStore& store, bool only_reads)
                "give each thread a state of its own, as with copy"});
 }
 
-StateStore::StateStore(std::shared_ptr<const Program> program)
+StateStore::StateStore(const std::shared_ptr<const Program>& program)
     : StateStore(program, types_for_one_row(program->compiler().graph())) {}
 
 StateStore::StateStore(std::shared_ptr<const Program> program, const std::vector<TensorType>& types)

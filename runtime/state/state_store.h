@@ -15,7 +15,7 @@ namespace tandem {
 class StateStore {
  public:
   // Takes the memory for a batch of one, unless the model fixes another size.
-  explicit StateStore(std::shared_ptr<const Program> program);
+  explicit StateStore(const std::shared_ptr<const Program>& program);
   StateStore(const StateStore&) = delete;
   StateStore& operator=(const StateStore&) = delete;
   ~StateStore() { destruction_guard_.emplace(); }

@@ -87,7 +87,8 @@ TEST_CASE("rows of a batch may have different lengths", "[conformance][state]") 
   CHECK(error_from([&] { session.run(toy.inputs({{1}}, {7}), {.state = &state}); }).cause() ==
         "its batch size is 1, but the state's is 2");
   state.truncate(0);
-  CHECK(Conversation{toy, session, std::move(state)}.extend({1, 2}) < 1e-5);
+  Conversation talk{toy, session, std::move(state)};
+  CHECK(talk.extend({1, 2}) < 1e-5);
 }
 
 TEST_CASE("a run that fails leaves its state as it was", "[conformance][state]") {

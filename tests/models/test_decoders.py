@@ -6,15 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tandem
 from bench.decoders import decoder_file
 from bench.program import TANDEM
+from bench.sparse_decoders import Decoder, Sizes
 from tests.models import twins
 from tests.models.comparison import HALF_TOLERANCE
 from tests.models.generation import extend, with_onnxruntime, with_state, without_state
-from tests.python.support import ROOT, code_blocks
+from tests.python.support import ROOT, code_blocks, refused
 
 BUILD = TANDEM.parents[1]
 TOYS = [pytest.param(*toy, marks=pytest.mark.family) for toy in twins.TOYS]
@@ -71,6 +73,34 @@ def test_a_cache_in_float16(name):
 def test_quantised_weights_cost_no_more_than_in_onnxruntime(name, form):
     file = decoder_file(name, form)
     twins.check_divergence(name, file, with_state(file))
+
+
+@pytest.mark.family
+def test_padding_on_the_left_is_refused_where_it_would_be_misread():
+    state = with_state(decoder_file("tiny", "fp32"))
+    with refused("row 1 is padded on the left"):
+        state.run(input_ids=np.array([[5, 6], [0, 7]]), attention_mask=np.array([[1, 1], [0, 1]]))
+
+
+@pytest.mark.family
+@pytest.mark.parametrize("form", ["concat", "attention", "multi_head"])
+def test_a_mask_of_the_wrong_length_is_named(form):
+    file = decoder_file("tiny", form)
+    state = with_state(file)
+    extend(file, state, [1, 2, 3], 0)
+    with refused('"attention_mask"', "the old tokens and the new are 4"):
+        extend(file, state, [4], 7)
+    assert state.model.plan().predicted_tokens_per_s > 0
+
+
+@pytest.mark.family
+def test_a_token_is_not_priced_for_the_whole_table_of_embeddings(tmp_path):
+    def milliseconds(vocabulary):
+        file = Decoder(Sizes(1, 128, 1, 1, 128, vocabulary=vocabulary)).save(tmp_path)
+        return tandem.plan(file, state="auto", device="cuda", place="op:*Gather*Quantized=cpu").predicted_ms
+
+    # The GPU reads its 80 MB for the logits in well under the 2 ms that the CPU would need for the table.
+    assert milliseconds(1 << 20) - milliseconds(32) < 1.5
 
 
 @pytest.mark.family

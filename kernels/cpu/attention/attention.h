@@ -28,7 +28,7 @@ struct Heads {
   const T* row(Addresses addresses, Index batch, Index head, Index row = 0) const {
     if (slot == no_slot) return nullptr;
     const Index place = batch * strides[0] + head * strides[1] + row * strides[2];
-    return static_cast<const T*>(static_cast<const void*>(addresses[slot] + place * element_bytes));
+    return reinterpret_cast<const T*>(addresses[slot] + place * element_bytes);
   }
 };
 

@@ -164,7 +164,8 @@ TEST_CASE("experts stay packed, and a prediction counts only those that a run ca
   }
   REQUIRE(products.size() == 2);
   CHECK(products[1].operations == 2 * tokens * 2 * 64 * 64);
-  CHECK(products[1].bytes == static_cast<double>(stored / 16 * touched + std::size_t{2} * tokens * (2 * 64 * 4 + 8)));
+  const std::size_t of_one_expert = stored / 16;
+  CHECK(products[1].bytes == static_cast<double>(of_one_expert * touched + std::size_t{2} * tokens * (2 * 64 * 4 + 8)));
 }
 
 TEST_CASE("a mixture takes any number of tokens", "[quantized]") {

@@ -60,9 +60,9 @@ TEST_CASE("a state that does not grow starts as zeros, and is replaced only by a
   CHECK(step(state) == Floats{3, 6, 9, 12});
   const Cancellation cancellation;
   error_from([&] {
-    session.run(
-        inputs,
-        {.cancellation = cancellation, .check_output = [&](auto...) { cancellation.cancel(); }, .state = &state});
+    session.run(inputs, {.cancellation = cancellation,
+                         .check_output = [&](const auto&...) { cancellation.cancel(); },
+                         .state = &state});
   });
   CHECK(step(state) == Floats{7, 14, 21, 28});
   CHECK(step(copy) == Floats{3, 6, 9, 12});
@@ -221,7 +221,9 @@ TEST_CASE("threads share a model and a prompt, each with a state of its own", "[
   for (unsigned seed = 0; seed < 4; ++seed) errors.push_back(std::async(std::launch::async, talk, seed));
   for (std::future<double>& error : errors) CHECK(error.get() < 1e-5);
 
-  const auto intrude = [&](auto...) { CHECK(error_from([&] { prompt.truncate(0); }).code() == ErrorCode::busy); };
+  const auto intrude = [&](const auto&...) {
+    CHECK(error_from([&] { prompt.truncate(0); }).code() == ErrorCode::busy);
+  };
   pool.run(toy.inputs({{4}}, {3}), {.check_output = intrude, .state = &prompt});
   CHECK(prompt.length() == 4);
 }
