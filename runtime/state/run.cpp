@@ -7,21 +7,12 @@
 
 #include "base/bad_argument.h"
 #include "base/text.h"
-#include "runtime/state/state_store.h"
+#include "runtime/state/cursor_writes.h"
 #include "runtime/state/token_pieces.h"
 
 namespace tandem {
-namespace {
 
-Ints integers_in(const Tensor& tensor) {
-  if (tensor.dtype() == DType::int32)
-    return {tensor.values<std::int32_t>().begin(), tensor.values<std::int32_t>().end()};
-  return {tensor.values<std::int64_t>().begin(), tensor.values<std::int64_t>().end()};
-}
-
-}  // namespace
-
-// Checks where the run will write, lends it the state's memory, and then makes its results the state's.
+// Lends a run the state's memory, and then makes its results the state's.
 class StatefulRun {
  public:
   StatefulRun(Executor& executor, StateStore& state, std::span<const Tensor> inputs, RunExtras extras)
@@ -32,21 +23,22 @@ class StatefulRun {
         use_(state, false),
         inputs_(inputs),
         extras_(std::move(extras)),
+        writes_(state, inputs),
         next_(state.parts_.size()) {
     extras_.state_memory = [this](std::size_t part, const Binding& binding) { return memory_for(part, binding); };
   }
 
   void run(std::span<Tensor> outputs, const RunOptions& options) {
     size_state();
-    located([&] { return graph_.source; }, [&] { find_writes(); });
-    save_overwritten();
+    located([&] { return graph_.source; }, [&] { writes_.find(); });
+    writes_.save_overwritten();
     try {
       run_within_memory(outputs, options);
     } catch (const Error& error) {
-      undo_writes();
+      writes_.undo();
       throw explained(error);
     } catch (...) {
-      undo_writes();
+      writes_.undo();
       throw;
     }
     commit();
@@ -54,18 +46,12 @@ class StatefulRun {
 
   // As if the inputs put the tokens after the state's, which stays as long as it is.
   void rehearse(std::span<Tensor> outputs) {
-    for (const Ints& rows : state_.rows_) writes_.push_back({rows});
+    writes_.continue_rows();
     run_within_memory(outputs, {});
   }
 
  private:
   using Kind = StateTensor::Kind;
-
-  // What a run does at one cursor.
-  struct Write {
-    Ints starts = {};
-    Ints rows = {};  // Their lengths afterwards.
-  };
 
   // A part's next value, unless it keeps the one that it has.
   struct Next {
@@ -74,23 +60,6 @@ class StatefulRun {
   };
 
   std::string name_of(std::size_t part) const { return quote(graph_.input_specs[spec_.tensors[part].input].name); }
-
-  static std::int64_t tokens_at(const Cursor& cursor, std::span<const Tensor> inputs) {
-    return cursor.tokens ? inputs[cursor.tokens->input].shape()[cursor.tokens->axis] : cursor.fixed_tokens;
-  }
-
-  Error full(std::int64_t needed) const {
-    return bad_argument(
-        concat("the state is full: the run needs ", needed, " positions, and its capacity is ", spec_.capacity),
-        "truncate it, start a new one, or load the model with a larger --capacity");
-  }
-
-  Error wrong_total(InputAxis at, std::int64_t total) const {
-    return bad_argument(
-        concat("input ", quote(graph_.input_specs[at.input].name)),
-        concat("its length is ", inputs_[at.input].shape()[at.axis], ", but the old tokens and the new are ", total),
-        "let it cover both, and use truncate to drop old ones");
-  }
 
   // What a node refuses may be the state's doing, which the caller cannot see.
   Error explained(const Error& error) const {
@@ -101,7 +70,7 @@ class StatefulRun {
     if (!is_refusal || error.where().find(", node ") == std::string::npos) return error;
     for (const InputAxis& at : spec_.total_axes) {
       if (inputs_[at.input].shape()[at.axis] != state_.length_ + tokens)
-        return wrong_total(at, state_.length_ + tokens).within(graph_.source);
+        return wrong_total(graph_, inputs_, at, state_.length_ + tokens).within(graph_.source);
     }
     for (std::size_t part = 0; part < next_.size() && state_.is_new_; ++part) {
       const StateTensor& tensor = spec_.tensors[part];
@@ -135,110 +104,6 @@ class StatefulRun {
       }
     }
   }
-
-  void find_writes() {
-    if (spec_.cursors.empty()) return;
-    std::vector<Tensor> given;
-    for (const std::size_t input : spec_.prelude_inputs) {
-      if (given.emplace_back(inputs_[input]).device().is_host()) continue;
-      throw bad_argument(concat("input ", quote(graph_.input_specs[input].name)),
-                         concat("it decides where the state is written, but is on ", given.back().device()),
-                         "give it on the host");
-    }
-    std::vector<Tensor> places(spec_.cursors.size());
-    state_.prelude_->run(given, places);
-    for (std::size_t index = 0; index < places.size(); ++index)
-      writes_.push_back(write_at(index, integers_in(places[index])));
-  }
-
-  // The node sees only how many tokens a row has, and would take the padding for them.
-  void require_right_padding(std::size_t row) const {
-    for (const auto [input, axis] : spec_.total_axes) {
-      const Tensor& mask = inputs_[input];
-      const bool is_mask = spec_.is_unread[input] && mask.device().is_host() && mask.shape().size() == 2 &&
-                           std::cmp_less(row, mask.shape()[0]) &&
-                           (mask.dtype() == DType::int64 || mask.dtype() == DType::int32);
-      if (!is_mask || mask.shape()[1] == 0) continue;
-      const std::size_t first = row * mask.shape()[1];
-      if ((mask.dtype() == DType::int32 ? mask.values<std::int32_t>()[first] : mask.values<std::int64_t>()[first]) != 0)
-        continue;
-      throw bad_argument(concat("input ", quote(graph_.input_specs[input].name)),
-                         concat("row ", row, " is padded on the left"),
-                         "pad it on the right, as GroupQueryAttention needs");
-    }
-  }
-
-  // A first prompt may be padded on the right, so its rows may have fewer tokens than the run.
-  Write write_at(std::size_t index, const Ints& places) {
-    const Cursor& cursor = spec_.cursors[index];
-    const std::int64_t tokens = tokens_at(cursor, inputs_);
-    Ints held = state_.rows_[index];
-    held.resize(places.size());
-    for (const auto [input, axis] : spec_.total_axes) {
-      if (inputs_[input].shape()[axis] < tokens) throw wrong_total({input, axis}, state_.length_ + tokens);
-    }
-    Write write;
-    for (std::size_t row = 0; row < places.size(); ++row) {
-      const std::int64_t place = std::clamp(places[row], -largest_capacity, 2 * largest_capacity);
-      const bool is_padded = cursor.is_sequential && held[row] == 0 && place >= -1 && place < tokens;
-      const std::int64_t start = cursor.is_sequential ? held[row] : place;
-      if (cursor.is_sequential && !is_padded && place + 1 != start + tokens) {
-        throw bad_argument(concat("the inputs give row ", row, " a length of ", place + 1, ", but the state holds ",
-                                  start, " and ", tokens, tokens == 1 ? " is" : " are", " new"),
-                           "let the mask count the old tokens and the new, and use truncate to drop old ones");
-      }
-      if (start < 0) throw bad_argument(concat("row ", row, " is to be written at ", start), "give positions from 0");
-      if (start + tokens > spec_.capacity) throw full(start + tokens);
-      write.starts.push_back(start);
-      if (is_padded && place >= 0) require_right_padding(row);
-      write.rows.push_back(is_padded ? place + 1 : std::max(held[row], start + tokens));
-      end_ = std::max(end_, start + tokens);
-      first_ = std::min(first_, start);
-    }
-    return write;
-  }
-
-  // A run that fails must give back what it has overwritten. Most overwrite nothing.
-  void save_overwritten() {
-    const auto overwrites = [&](std::size_t cursor) {
-      const Ints& held = state_.rows_[cursor];
-      return !held.empty() && !std::ranges::equal(writes_[cursor].starts, held, std::greater_equal());
-    };
-    for (std::size_t part = 0; part < next_.size() && !state_.is_new_; ++part) {
-      if (!state_.has_open_slots(part) || !overwrites(spec_.tensors[part].cursor)) continue;
-      const std::size_t bytes = state_.position_bytes(part);
-      std::vector<std::byte>& saved = saved_[part];
-      saved.resize((end_ - first_) * bytes);
-      device_of(part).read(saved.data(), state_.parts_[part].current.memory.get() + first_ * bytes, saved.size());
-    }
-  }
-
-  // The slots that the run wrote in rows that are shorter than the longest.
-  void clear_short_rows(std::size_t part) const {
-    const std::size_t cursor = spec_.tensors[part].cursor;
-    const Ints& starts = writes_[cursor].starts;
-    const auto rows = static_cast<std::size_t>(state_.parts_[part].type.shape[0]);
-    if (starts.size() != rows || rows == 0) return;
-    const std::vector<std::byte> zeros(state_.position_bytes(part) / rows);
-    for (std::size_t row = 0; row < rows; ++row) {
-      const std::int64_t end = std::min(state_.written_, starts[row] + tokens_at(spec_.cursors[cursor], inputs_));
-      for (std::int64_t slot = starts[row]; slot < end; ++slot)
-        device_of(part).write(state_.parts_[part].current.memory.get() + (slot * rows + row) * zeros.size(),
-                              zeros.data(), zeros.size());
-    }
-  }
-
-  void undo_writes() const {
-    state_.clear_slots(state_.written_, end_);
-    for (std::size_t part = 0; part < next_.size(); ++part) {
-      if (state_.has_open_slots(part)) clear_short_rows(part);
-    }
-    for (const auto& [part, saved] : saved_)
-      device_of(part).write(state_.parts_[part].current.memory.get() + first_ * state_.position_bytes(part),
-                            saved.data(), saved.size());
-  }
-
-  Device& device_of(std::size_t part) const { return state_.program().device(state_.parts_[part].device); }
 
   std::int64_t tokens_of(std::span<const Tensor> inputs) const {
     return spec_.token_axes.empty() ? 1 : inputs[spec_.token_axes[0].input].shape()[spec_.token_axes[0].axis];
@@ -286,9 +151,9 @@ class StatefulRun {
       all_inputs[input] = {
           {given.dtype(), unread_shape(graph_.input_specs[input], given.shape())}, given.data(), {}, given.device()};
     }
-    for (std::size_t index = 0; index < writes_.size(); ++index) {
+    for (std::size_t index = 0; index < spec_.cursors.size(); ++index) {
       const Cursor& cursor = spec_.cursors[index];
-      Ints places = writes_[index].starts;
+      Ints places = writes_.starts(index);
       for (std::int64_t& place : places) place += first + (cursor.is_sequential ? tokens_at(cursor, inputs) - 1 : 0);
       all_inputs.push_back(Tensor::of({std::ssize(places)}, places));
     }
@@ -336,10 +201,10 @@ class StatefulRun {
     }
     if (tensor.kind != Kind::appended && !tensor.is_joined) return;
     const std::int64_t total = next.shape[tensor.axis];
-    if (total > spec_.capacity) throw full(total);
+    if (total > spec_.capacity) throw state_is_full(spec_, total);
     if (tensor.is_joined || spec_.are_totals_guessed) return;
     for (const InputAxis& axis : spec_.total_axes) {
-      if (inputs_[axis.input].shape()[axis.axis] != total) throw wrong_total(axis, total);
+      if (inputs_[axis.input].shape()[axis.axis] != total) throw wrong_total(graph_, inputs_, axis, total);
     }
   }
 
@@ -355,13 +220,12 @@ class StatefulRun {
       if (next.type) part.type = std::move(*next.type);
       if (tensor.kind == Kind::appended) lengths.insert(part.type.shape[tensor.axis]);
     }
-    for (std::size_t index = 0; index < writes_.size(); ++index) {
-      if (!writes_[index].rows.empty()) lengths.insert(std::ranges::max(writes_[index].rows));
-      state_.rows_[index] = std::move(writes_[index].rows);
+    writes_.commit();
+    for (const Ints& rows : state_.rows_) {
+      if (!rows.empty()) lengths.insert(std::ranges::max(rows));
     }
     const std::int64_t length = lengths.empty() ? state_.length_ + tokens_of(inputs_) : *lengths.rbegin();
     state_.length_ = length;
-    state_.written_ = std::max(state_.written_, end_);
     if (is_uncuttable || lengths.size() > 1) state_.shortest_ = length;
     state_.is_new_ = false;
   }
@@ -373,10 +237,7 @@ class StatefulRun {
   StateStore::Use use_;
   std::span<const Tensor> inputs_;
   RunExtras extras_;
-  std::vector<Write> writes_;                            // For each cursor.
-  std::int64_t first_ = largest_capacity;                // The slots that are written lie from here,
-  std::int64_t end_ = 0;                                 // to here.
-  std::map<std::size_t, std::vector<std::byte>> saved_;  // By part.
+  CursorWrites writes_;
   std::vector<Next> next_;
   bool may_use_variant_ = true;
 };

@@ -35,6 +35,7 @@ class StateStore {
             const std::function<Tensor(const TensorType&)>& make);
 
  private:
+  friend class CursorWrites;
   friend class StatefulRun;
 
   // Keeps other threads' calls out. Those that only read may share it.
