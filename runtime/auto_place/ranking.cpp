@@ -47,7 +47,7 @@ class CandidateRanker {
       return input_.in_file_order(explain_assignments(input_, node_costs_, groups_, assignments, fallback_));
     }
     for (int device = 0; device < groups_.problem.device_count(); ++device)
-      add_candidate(search::all_on(groups_.problem, device));
+      add_candidate(search::all_on(groups_.problem, device), true);
     const std::size_t singles = candidates_.size();
     add_search_results();
     if (input_.graph.state) add_single_cuts();
@@ -79,16 +79,18 @@ class CandidateRanker {
   struct Candidate {
     search::Assignments assignments;
     AutoChoices choices;
+    bool is_single = false;  // On one device. It has no handicap, so that nothing slower can win.
     Rating rating = {};
     DeviceBytes smallest = {};  // For each budget that is too small, the least that would do.
   };
 
   AutoChoices choices_of(std::size_t candidate) const { return input_.in_file_order(candidates_[candidate].choices); }
 
-  Rating try_out(const Graph& graph, const Options& options, const AutoChoices& choices, DeviceBytes& smallest) const {
+  Rating try_out(const Graph& graph, const Options& options, const AutoChoices& choices, bool is_single,
+                 DeviceBytes& smallest) const {
     try {
       const Trial trial(graph, options, choices);
-      return {0, predict(trial.plan, input_.costs).latency_ms * handicap_of(graph, trial.plan)};
+      return {0, predict(trial.plan, input_.costs).latency_ms * (is_single ? 1 : handicap_of(graph, trial.plan))};
     } catch (const OverBudget& error) {
       smallest = error.smallest;
       Rating rating;
@@ -102,16 +104,17 @@ class CandidateRanker {
 
   Rating try_in_file(const Candidate& candidate) const {
     DeviceBytes ignored;
-    return try_out(input_.graph, input_.options, input_.in_file_order(candidate.choices), ignored);
+    return try_out(input_.graph, input_.options, input_.in_file_order(candidate.choices), candidate.is_single, ignored);
   }
 
-  const Candidate& add_candidate(const search::Assignments& assignments) {
+  const Candidate& add_candidate(const search::Assignments& assignments, bool is_single = false) {
     const auto known = std::ranges::find(candidates_, assignments, &Candidate::assignments);
     if (known != candidates_.end()) return *known;
     Options options = input_.unbounded;
     options.budgets = input_.options.budgets;
-    Candidate candidate{assignments, explain_assignments(input_, node_costs_, groups_, assignments, fallback_)};
-    candidate.rating = try_out(input_.sorted, options, candidate.choices, candidate.smallest);
+    Candidate candidate{assignments, explain_assignments(input_, node_costs_, groups_, assignments, fallback_),
+                        is_single};
+    candidate.rating = try_out(input_.sorted, options, candidate.choices, is_single, candidate.smallest);
     return candidates_.emplace_back(std::move(candidate));
   }
 

@@ -65,6 +65,22 @@ TEST_CASE("with half the memory, a token makes few copies and none of the cache"
   for (const int layers : {0, 1, 2}) CHECK(plan.predicted_ms <= plan_of(toy, by_layers(options, layers)).predicted_ms);
 }
 
+TEST_CASE("a single device that is a little faster wins, however many inputs it needs", "[state][auto]") {
+  const Scratch scratch;
+  ToyDecoder toy(CacheForm::scatter);
+  toy.file.outputs.insert(toy.file.outputs.begin(), "layer0/MatMul3");  // A fifth copy.
+  toy.file.declared_outputs.insert(toy.file.declared_outputs.begin(), {"layer0/MatMul3"});
+  const std::string costs = scratch.write("costs.json", R"({"format": "tandem-costs", "version": 1, "devices": {
+    "cpu": {"gflop_per_s": 0.001, "gb_per_s": 0.001}, "sim": {"gflop_per_s": 0.0012, "gb_per_s": 0.0012}}})");
+  Options options{.threads = 1, .costs = costs, .state_auto = true, .capacity = 16};
+  const double searched = plan_of(toy, searching(options)).predicted_ms;
+  const double on_cpu = plan_of(toy, options).predicted_ms;
+  options.device = sim0;
+  const double on_sim = plan_of(toy, options).predicted_ms;
+  REQUIRE((on_sim < on_cpu && on_cpu < 1.3 * on_sim));
+  CHECK(searched <= on_sim);
+}
+
 TEST_CASE("dense parts come before experts, and beat both kinds of split by hand", "[state][auto]") {
   const Scratch scratch;
   const ToyDecoder toy(CacheForm::group_query, {.layers = 4, .depth = 16, .inner = 32, .experts = 16});
