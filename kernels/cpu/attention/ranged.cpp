@@ -13,8 +13,7 @@ using simd::RunningSoftmax;
 
 // Up to this many queries read the keys and values where they lie. More share packed tiles of them.
 constexpr Index most_unpacked_queries = 4;
-constexpr Index unpacked_tile = 64;
-constexpr Index packed_tile = 128;
+constexpr Index tile_keys = 128;
 constexpr Index queries_per_task = 66;
 constexpr Index least_keys_per_task = 32;
 
@@ -66,7 +65,8 @@ class RangedKernel {
       longest = std::max(longest, seen.size());
     }
     // A state has the heads of a position side by side, so a task that takes them all reads memory in order.
-    const Index heads = !packs_ && longest >= threads_ * least_keys_per_task ? key_heads_ : 1;
+    const bool takes_all = !packs_ && k_.strides[1] < k_.strides[2];
+    const Index heads = takes_all && (threads_ == 1 || longest >= threads_ * least_keys_per_task) ? key_heads_ : 1;
     const Index planes = batches_ * key_heads_ / heads;
     const Index splits =
         std::clamp<Index>(longest / least_keys_per_task, 1, packs_ ? 1 : threads_ / std::gcd<Index>(threads_, planes));
@@ -113,11 +113,10 @@ class RangedKernel {
         std::fill_n(mean.values, kernel_.width_, 0.0F);
       });
       const Range keys = kernel_.seen_by(addresses_, batch_, queries_).share(split_, splits);
-      const Index step = kernel_.packs_ ? packed_tile : unpacked_tile;
-      for (Index first = keys.begin; first < keys.end; first += step) {
-        const Range tile{first, std::min(first + step, keys.end)};
+      for (Index first = keys.begin; first < keys.end; first += tile_keys) {
+        const Range tile{first, std::min(first + tile_keys, keys.end)};
         if (kernel_.packs_ && add_packed(tile)) continue;
-        for (Index key_head = key_heads_.begin; key_head < key_heads_.end; ++key_head) add_unpacked(tile, key_head);
+        for (Index query = queries_.begin; query < queries_.end; ++query) add_unpacked(seen_in(tile, query), query);
       }
       if (splits == 1) for_each_row([&](Index /*head*/, const Mean& mean) { kernel_.finish(mean); });
     }
@@ -153,42 +152,29 @@ class RangedKernel {
           mean.softmax);
     }
 
-    void add_unpacked(Range tile, Index key_head) const {
-      const Range heads{key_head * kernel_.group_, (key_head + 1) * kernel_.group_};
-      const bool is_last = key_head + 1 == key_heads_.end;
-      const Heads& k = kernel_.k_;
-      const Heads& v = kernel_.v_;
-      for (Index query = queries_.begin; query < queries_.end; ++query) {
-        const Range keys = seen_in(tile, query);
-        const auto rows_of = [&](const Heads& operand, Index head, Index first, Index columns) {
-          return simd::StridedRows{operand.row<void>(addresses_, batch_, head, first), operand.dtype,
-                                   operand.strides[2], columns};
-        };
-        for (Index first = heads.begin; first < heads.end && keys.size() > 0; first += simd::FewRows::most) {
-          const Index count = std::min(simd::FewRows::most, heads.end - first);
-          simd::FewRows dots{{},
-                             {},
-                             count,
-                             keys.size(),
-                             rows_of(k, key_head, keys.begin, kernel_.depth_),
-                             rows_of(v, key_head, keys.begin, kernel_.width_)};
-          simd::FewRows mix{
-              {},
-              {},
-              count,
-              keys.size(),
-              dots.next,
-              rows_of(k, is_last ? key_heads_.begin : key_head + 1, is_last ? keys.end : keys.begin, kernel_.depth_)};
-          for (Index i = 0; i < count; ++i) {
-            dots.inputs[i] = kernel_.q_.row(addresses_, batch_, first + i, query);
-            mix.inputs[i] = dots.outputs[i] = scores_ + i * packed_tile;
-            mix.outputs[i] = mean_of(first + i, query).values;
-          }
-          routines_.dot_rows(dots);
-          for (Index i = 0; i < count; ++i) share_out(dots.outputs[i], keys, first + i, query);
-          routines_.mix_rows(mix);
-        }
-      }
+    // A tile's values are summed by themselves, so that rounding does not build up along many keys.
+    void add_unpacked(Range keys, Index query) const {
+      if (keys.size() == 0) return;
+      const auto matrices_of = [&](const Heads& operand, Index columns) {
+        return simd::HeadMatrices{operand.row<void>(addresses_, batch_, key_heads_.begin, keys.begin),
+                                  operand.dtype,
+                                  key_heads_.size(),
+                                  keys.size(),
+                                  columns,
+                                  operand.strides[1],
+                                  operand.strides[2]};
+      };
+      const Index width = kernel_.width_;
+      float* const sums = scores_ + kernel_.score_floats();
+      routines_.dot_rows({matrices_of(kernel_.k_, kernel_.depth_), kernel_.group_,
+                          kernel_.q_.row(addresses_, batch_, heads_.begin, query), kernel_.q_.strides[1], scores_,
+                          tile_keys});
+      for (Index head = heads_.begin; head < heads_.end; ++head)
+        share_out(scores_ + (head - heads_.begin) * tile_keys, keys, head, query);
+      std::fill_n(sums, heads_.size() * width, 0.0F);
+      routines_.mix_rows({matrices_of(kernel_.v_, width), kernel_.group_, scores_, tile_keys, sums, width});
+      float* const means = mean_of(heads_.begin, query).values;
+      portable::for_each_lane(heads_.size() * width, [=](Index i) { means[i] += sums[i]; });
     }
 
     // With `transposes`, the tile's rows become columns.
@@ -228,11 +214,11 @@ class RangedKernel {
                             .b = keys,
                             .b_type = kernel_.k_.dtype,
                             .c = scores_,
-                            .c_stride = packed_tile,
+                            .c_stride = tile_keys,
                             .rows = queries_.size(),
                             .columns = tile.size()});
         for (Index query = queries_.begin; query < queries_.end; ++query) {
-          float* const row = scores_ + (query - queries_.begin) * packed_tile;
+          float* const row = scores_ + (query - queries_.begin) * tile_keys;
           const Range seen = seen_in(tile, query);
           std::fill_n(row, seen.begin - tile.begin, 0.0F);
           share_out(row + (seen.begin - tile.begin), seen, head, query);
@@ -240,7 +226,7 @@ class RangedKernel {
         }
         float* const means = mean_of(head, queries_.begin).values;
         const Index stride = kernel_.heads_ * width;
-        routines_.multiply({.a = simd::one_strip(scores_, packed_tile, tile.size()),
+        routines_.multiply({.a = simd::one_strip(scores_, tile_keys, tile.size()),
                             .b = values,
                             .b_type = kernel_.v_.dtype,
                             .c = means,
@@ -261,7 +247,7 @@ class RangedKernel {
     Range queries_;
     Index split_;
     Index end_;
-    float* scores_;  // The thread's part of the workspace, in which the packed keys and values follow.
+    float* scores_;  // The thread's part of the workspace, in which packed keys and values, or sums, follow.
   };
 
   Index end_of(Addresses addresses, Index batch) const {
@@ -308,10 +294,11 @@ class RangedKernel {
   Index rows() const { return batches_ * sight_.queries * heads_; }
   Index softmax_floats() const { return in_lines(2 * most_splits_ * rows()); }
   Index shared_floats() const { return softmax_floats() + in_lines((most_splits_ - 1) * rows() * width_); }
-  Index score_floats() const { return (packs_ ? queries_per_task + 6 : simd::FewRows::most) * packed_tile; }
-  Index key_floats() const { return packs_ ? in_lines(routines_.packed_count(depth_, packed_tile)) : 0; }
+  Index score_floats() const { return (packs_ ? std::max(queries_per_task + 6, group_) : heads_) * tile_keys; }
+  Index key_floats() const { return in_lines(routines_.packed_count(depth_, tile_keys)); }
   Index thread_floats() const {
-    return score_floats() + key_floats() + (packs_ ? in_lines(routines_.packed_count(packed_tile, width_)) : 0);
+    const Index packed = packs_ ? key_floats() + routines_.packed_count(tile_keys, width_) : 0;
+    return score_floats() + in_lines(std::max(packed, (packs_ ? group_ : heads_) * width_));
   }
 
   const simd::Routines& routines_;

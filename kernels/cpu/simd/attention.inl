@@ -1,12 +1,13 @@
 // Attention of a few queries on keys and values that are not packed, and a softmax that is taken part by part.
 
-// Rows whose elements are T: float, or one of Highway's 16-bit reals.
-template <class T>
+// `Streams` rows of one head, `apart` rows from each other. T is float, or one of Highway's 16-bit reals.
+template <class T, int Streams>
 struct RowReader {
   using Stored = std::conditional_t<std::is_same_v<T, float>, float, std::uint16_t>;
+  static constexpr int streams = Streams;
 
-  HWY_INLINE Vector at(Index row, Index column, Index count) const {
-    const Stored* const from = static_cast<const Stored*>(rows.first) + row * rows.stride + column;
+  HWY_INLINE Vector at(int stream, Index column, Index count) const {
+    const Stored* const from = first + stream * stream_stride + column;
     if constexpr (std::is_same_v<T, float>) {
       return load(from, count);
     } else {
@@ -17,124 +18,117 @@ struct RowReader {
     }
   }
 
-  StridedRows rows;
-};
-
-// Fetches rows into the cache, a line at a time, so that the fetches spread over other work. They may lie past the
-// end of their memory.
-class RowFetcher {
- public:
-  explicit RowFetcher(const StridedRows& rows)
-      : first_(reinterpret_cast<std::uintptr_t>(rows.first)),
-        element_(rows.dtype == DType::float32 ? 4 : 2),
-        stride_(rows.stride * element_),
-        bytes_(rows.columns * element_) {}
-
-  HWY_INLINE void next_line() {
-    __builtin_prefetch(reinterpret_cast<const void*>(first_ + done_), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-    done_ += 64;
-    if (done_ < bytes_) return;
-    done_ = 0;
-    first_ += stride_;
+  // Asks for a later row's part, which may lie past the end of the memory.
+  HWY_INLINE void fetch_ahead(Index column) const {
+    if (column % std::max<Index>(64 / sizeof(Stored), lanes) != 0) return;
+    TANDEM_UNROLLED
+    for (int stream = 0; stream < Streams; ++stream) {
+      const auto here = reinterpret_cast<std::uintptr_t>(first + stream * stream_stride + column);
+      __builtin_prefetch(reinterpret_cast<const void*>(here + bytes_ahead));  // NOLINT(performance-no-int-to-ptr)
+    }
   }
 
- private:
-  std::uintptr_t first_;
-  Index element_;
-  Index stride_;
-  Index bytes_;
-  Index done_ = 0;
+  const Stored* first;
+  Index stream_stride;
+  Index bytes_ahead;
+  Index row;
+  Index apart;
 };
 
-// The columns that fill a line of the cache, in whole vectors.
-template <class T>
-constexpr Index line_columns = std::max<Index>(64 / sizeof(T), lanes);
+// Calls visit<Count>(reader, inputs, outputs) until every input has met every row of its matrix.
+// Memory serves several long streams faster than one, so the rows are cut into runs, which take turns.
+template <class T, class Visit>
+HWY_INLINE void for_each_meeting(const FewRows& work, const Visit& visit) {
+  constexpr int streams = 4;
+  constexpr Index least_bytes_ahead = 1024;
+  using Stored = RowReader<T, 1>::Stored;
+  constexpr Index element = sizeof(Stored);
+  const HeadMatrices& matrices = work.matrices;
+  const Index run = matrices.rows / streams;
+  const Index rows_ahead = divide_up(least_bytes_ahead, std::max<Index>(1, matrices.heads * matrices.columns * element));
+  const auto meet = [&]<int Streams>(Index row) HWY_ATTR {
+    RowReader<T, Streams> reader{static_cast<const Stored*>(matrices.first) + row * matrices.row_stride,
+                                 run * matrices.row_stride, rows_ahead * matrices.row_stride * element, row, run};
+    const float* inputs = work.inputs;
+    float* outputs = work.outputs;
+    const auto take = [&]<int Count>() HWY_ATTR {
+      visit.template operator()<Count>(reader, inputs, outputs);
+      inputs += Count * work.input_stride;
+      outputs += Count * work.output_stride;
+    };
+    for (Index head = 0; head < matrices.heads; ++head, reader.first += matrices.head_stride) {
+      Index left = work.group;
+      for (; left == 3 || left > 4; left -= 3) take.template operator()<3>();
+      for (; left >= 2; left -= 2) take.template operator()<2>();
+      if (left == 1) take.template operator()<1>();
+    }
+  };
+  for (Index row = 0; row < run; ++row) meet.template operator()<streams>(row);
+  for (Index row = streams * run; row < matrices.rows; ++row) meet.template operator()<1>(row);
+}
 
-// Takes two rows of the matrix at a time, so that there are enough sums under way.
-template <int Count, class T>
-HWY_FLATTEN void dot_some_rows(const FewRows& given) {
-  const FewRows work = given;
-  const RowReader<T> matrix{work.matrix};
-  RowFetcher fetcher(work.next);
-  for (Index row = 0; row < work.rows; row += 2) {
-    const Index other = std::min(row + 1, work.rows - 1);
-    Vector sums[Count][2];
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void dot_rows_of(const FewRows work) {
+  for_each_meeting<T>(work, [&]<int Count, class Reader>(const Reader& matrix, const float* inputs,
+                                                         float* outputs) HWY_ATTR {
+    Vector sums[Count * Reader::streams];
     TANDEM_UNROLLED
-    for (int i = 0; i < Count; ++i) sums[i][0] = sums[i][1] = all(0);
-    along_row(work.matrix.columns, [&](Index column, Index count) HWY_ATTR {
-      if (column % line_columns<T> == 0) {
-        fetcher.next_line();
-        fetcher.next_line();
-      }
-      const Vector first = matrix.at(row, column, count);
-      const Vector second = matrix.at(other, column, count);
+    for (Vector& sum : sums) sum = all(0);
+    along_row(work.matrices.columns, [&](Index column, Index count) HWY_ATTR {
+      matrix.fetch_ahead(column);
+      Vector own[Count];
       TANDEM_UNROLLED
-      for (int i = 0; i < Count; ++i) {
-        const Vector input = load(work.inputs[i] + column, count);
-        sums[i][0] = hn::MulAdd(input, first, sums[i][0]);
-        sums[i][1] = hn::MulAdd(input, second, sums[i][1]);
+      for (int i = 0; i < Count; ++i) own[i] = load(inputs + i * work.input_stride + column, count);
+      TANDEM_UNROLLED
+      for (int stream = 0; stream < Reader::streams; ++stream) {
+        const Vector keys = matrix.at(stream, column, count);
+        TANDEM_UNROLLED
+        for (int i = 0; i < Count; ++i) sums[stream * Count + i] = hn::MulAdd(own[i], keys, sums[stream * Count + i]);
       }
     });
     TANDEM_UNROLLED
-    for (int i = 0; i < Count; ++i) {
-      work.outputs[i][row] = hn::ReduceSum(floats, sums[i][0]);
-      work.outputs[i][other] = hn::ReduceSum(floats, sums[i][1]);
-    }
-  }
+    for (int i = 0; i < Count * Reader::streams; ++i)
+      outputs[i % Count * work.output_stride + matrix.row + i / Count * matrix.apart] = hn::ReduceSum(floats, sums[i]);
+  });
 }
 
-template <int Count, class T>
-HWY_FLATTEN void mix_some_rows(const FewRows& given) {
-  const FewRows work = given;
-  const RowReader<T> matrix{work.matrix};
-  RowFetcher fetcher(work.next);
-  const auto mix = [&]<int Vectors>(Index column, Index count) HWY_ATTR {
-    const Index lines = divide_up(Vectors * lanes, line_columns<T>) * (column % line_columns<T> == 0 ? 1 : 0);
-    Vector sums[Count * Vectors];
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void mix_rows_of(const FewRows work) {
+  for_each_meeting<T>(work, [&]<int Count, class Reader>(const Reader& matrix, const float* inputs,
+                                                         float* outputs) HWY_ATTR {
+    Vector shares[Count * Reader::streams];
     TANDEM_UNROLLED
-    for (Vector& sum : sums) sum = all(0);
-    for (Index row = 0; row < work.rows; ++row) {
-      for (Index line = 0; line < lines; ++line) fetcher.next_line();
+    for (int i = 0; i < Count * Reader::streams; ++i)
+      shares[i] = all(inputs[i % Count * work.input_stride + matrix.row + i / Count * matrix.apart]);
+    along_row(work.matrices.columns, [&](Index column, Index count) HWY_ATTR {
+      matrix.fetch_ahead(column);
+      Vector sums[Count];
       TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v) {
-        const Vector values = matrix.at(row, column + v * lanes, count);
+      for (int i = 0; i < Count; ++i) sums[i] = load(outputs + i * work.output_stride + column, count);
+      TANDEM_UNROLLED
+      for (int stream = 0; stream < Reader::streams; ++stream) {
+        const Vector values = matrix.at(stream, column, count);
         TANDEM_UNROLLED
-        for (int i = 0; i < Count; ++i)
-          sums[i * Vectors + v] = hn::MulAdd(all(work.inputs[i][row]), values, sums[i * Vectors + v]);
+        for (int i = 0; i < Count; ++i) sums[i] = hn::MulAdd(shares[stream * Count + i], values, sums[i]);
       }
-    }
-    TANDEM_UNROLLED
-    for (int i = 0; i < Count * Vectors; ++i) {
-      float* const to = work.outputs[i / Vectors] + column + i % Vectors * lanes;
-      store(hn::Add(sums[i], load(to, count)), to, count);
-    }
-  };
-  constexpr int widest = Count < 4 ? 4 : 2;
-  Index column = 0;
-  for (; column + widest * lanes <= work.matrix.columns; column += widest * lanes)
-    mix.template operator()<widest>(column, lanes);
-  for (; column < work.matrix.columns; column += lanes)
-    mix.template operator()<1>(column, work.matrix.columns - column);
+      TANDEM_UNROLLED
+      for (int i = 0; i < Count; ++i) store(sums[i], outputs + i * work.output_stride + column, count);
+    });
+  });
 }
-
-template <class T>
-constexpr std::array dot_functions{dot_some_rows<1, T>, dot_some_rows<2, T>, dot_some_rows<3, T>, dot_some_rows<4, T>};
-
-template <class T>
-constexpr std::array mix_functions{mix_some_rows<1, T>, mix_some_rows<2, T>, mix_some_rows<3, T>, mix_some_rows<4, T>};
 
 void dot_rows(const FewRows& work) {
-  const DType dtype = work.matrix.dtype;
-  (dtype == DType::float32   ? dot_functions<float>
-   : dtype == DType::float16 ? dot_functions<hwy::float16_t>
-                             : dot_functions<hwy::bfloat16_t>)[work.count - 1](work);
+  const DType dtype = work.matrices.dtype;
+  (dtype == DType::float32   ? dot_rows_of<float>
+   : dtype == DType::float16 ? dot_rows_of<hwy::float16_t>
+                             : dot_rows_of<hwy::bfloat16_t>)(work);
 }
 
 void mix_rows(const FewRows& work) {
-  const DType dtype = work.matrix.dtype;
-  (dtype == DType::float32   ? mix_functions<float>
-   : dtype == DType::float16 ? mix_functions<hwy::float16_t>
-                             : mix_functions<hwy::bfloat16_t>)[work.count - 1](work);
+  const DType dtype = work.matrices.dtype;
+  (dtype == DType::float32   ? mix_rows_of<float>
+   : dtype == DType::float16 ? mix_rows_of<hwy::float16_t>
+                             : mix_rows_of<hwy::bfloat16_t>)(work);
 }
 
 // For an x that is not positive. It keeps NaN.

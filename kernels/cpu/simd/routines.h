@@ -90,24 +90,25 @@ struct Product {
   const void* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
-// Contiguous rows of float32 or of 16-bit reals.
-struct StridedRows {
+// A matrix for each head, whose rows are contiguous and of float32 or of 16-bit reals.
+struct HeadMatrices {
   const void* first = nullptr;
   DType dtype = DType::float32;
-  Index stride = 0;
+  Index heads = 0;
+  Index rows = 0;
   Index columns = 0;
+  Index head_stride = 0;
+  Index row_stride = 0;
 };
 
-// A few rows against a matrix that is read once, where it lies, so that packing it would not pay.
+// A few rows against each of some matrices that are read once, where they lie, so that packing them would not pay.
 struct FewRows {
-  static constexpr Index most = 4;
-
-  std::array<const float*, most> inputs = {};
-  std::array<float*, most> outputs = {};
-  Index count = 0;
-  Index rows = 0;  // Of the matrix.
-  StridedRows matrix = {};
-  StridedRows next = {};  // As many rows that are needed next, to be fetched meanwhile.
+  HeadMatrices matrices = {};
+  Index group = 0;  // So many neighbouring inputs and outputs belong to each matrix.
+  const float* inputs = nullptr;
+  Index input_stride = 0;
+  float* outputs = nullptr;
+  Index output_stride = 0;
 };
 
 // Of the scores of a row so far: the greatest, and the sum of exp(score - peak).
@@ -195,8 +196,8 @@ struct Routines {
   // Packs, as a matrix of its own, the panel at `column` of the sum of the terms.
   void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);
-  void (*dot_rows)(const FewRows&);  // Each input times the matrix's transpose.
-  void (*mix_rows)(const FewRows&);  // Adds each input times the matrix to its output.
+  void (*dot_rows)(const FewRows&);  // Each input times its matrix's transpose.
+  void (*mix_rows)(const FewRows&);  // Adds each input times its matrix to its output.
   // Turns the scores into their shares of the new total, and scales the mean down to the share of the earlier ones.
   void (*extend_softmax)(const MoreScores&, RunningSoftmax&);
   void (*multiply_doubles)(const Block<double>&);
