@@ -93,13 +93,9 @@ class Crowd {
   std::exception_ptr failure_;
 };
 
-// Sessions with few threads each run side by side, on the cores that no `sim` takes.
 Pipeline pipeline_of(const Compiler& compiler, const Serving& serving) {
-  const auto sims =
-      static_cast<int>(std::ranges::count(compiler.placement().devices, DeviceType::sim, &DeviceId::type));
   return {std::min(serving.callers, serving.sessions),
-          serving.callers <= serving.sessions ? "the callers" : "the Sessions",
-          std::max(1, thread_count({}) / thread_count(compiler.options()) - sims)};
+          serving.callers <= serving.sessions ? "the callers" : "the Sessions", cpu_teams(compiler)};
 }
 
 }  // namespace

@@ -36,9 +36,8 @@ void check_pool(const PoolOptions& options) {
 
 int usual_sessions(const Program& program) {
   const Options& options = program.compiler().options();
-  const int for_cores = std::max(1, thread_count({}) / thread_count(options));
-  const auto accelerators = static_cast<int>(program.compiler().placement().devices.size()) - 1;
-  return for_cores + (options.objective == Objective::throughput ? accelerators : 0);
+  if (options.objective != Objective::throughput) return std::max(1, thread_count({}) / thread_count(options));
+  return cpu_teams(program.compiler()) + static_cast<int>(program.compiler().placement().devices.size()) - 1;
 }
 
 bool needs_watching(const RunOptions& options) { return options.deadline || options.cancellation; }
@@ -64,6 +63,11 @@ std::exception_ptr failure_of(const Work& work) {
 }
 
 }  // namespace
+
+int cpu_teams(const Compiler& compiler) {
+  const auto sims = std::ranges::count(compiler.placement().devices, DeviceType::sim, &DeviceId::type);
+  return std::max(1, thread_count({}) / thread_count(compiler.options()) - static_cast<int>(sims));
+}
 
 Dispatcher::Dispatcher(std::shared_ptr<const Program> program, const PoolOptions& options)
     : program_(std::move(program)), max_waiting_(options.max_waiting) {

@@ -19,6 +19,9 @@
 
 namespace tandem {
 
+// The runs for which the CPU has threads at once, on the cores that no `sim` takes.
+int cpu_teams(const Compiler& compiler);
+
 class Dispatcher {
  public:
   Dispatcher(std::shared_ptr<const Program> program, const PoolOptions& options);
