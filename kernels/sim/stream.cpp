@@ -15,6 +15,22 @@ namespace {
 
 constexpr std::size_t ring_size = 1024;
 
+// An idle stream's thread leaves new commands this long to a thread that is about to wait for them.
+constexpr std::chrono::microseconds head_start{200};
+
+// A thread that waits for an engine keeps its core this long, and offers it to others meanwhile.
+constexpr std::chrono::milliseconds longest_yielding{20};
+
+std::unique_lock<ForkSafeMutex> turn_on(ForkSafeMutex& engine) {
+  const auto end = std::chrono::steady_clock::now() + longest_yielding;
+  std::unique_lock turn(engine, std::defer_lock);
+  for (; std::chrono::steady_clock::now() < end; std::this_thread::yield()) {
+    if (turn.try_lock()) return turn;
+  }
+  turn.lock();
+  return turn;
+}
+
 }  // namespace
 
 void copy_over_link(const SimOptions& options, std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -81,8 +97,13 @@ void Stream::serve() {
     Mark mark;
     {
       Lock lock(mutex_);
-      if (!has_command()) turn = {};
-      has_work_.wait(lock, [&] { return closing_ || has_command(); });
+      while (!closing_ && !has_command()) {
+        turn = {};
+        has_work_.wait(lock, [&] { return closing_ || has_command(); });
+        lock.unlock();
+        std::this_thread::sleep_for(head_start);
+        lock.lock();
+      }
       if (!has_command()) return;
       const auto* next = std::get_if<Mark>(&ring_[ended_ % ring_size]);
       if (next != nullptr && next->stream.get() != this && std::exchange(reached, ended_ + 1) <= ended_) mark = *next;
@@ -145,7 +166,7 @@ void Stream::run_next(Lock& lock, Turn& turn) {
   if (ForkSafeMutex* const engine = engine_for(command);
       engine != turn.mutex() && !std::holds_alternative<std::monostate>(command)) {
     turn = {};
-    if (engine != nullptr) turn = Turn(*engine);
+    if (engine != nullptr) turn = turn_on(*engine);
   }
   std::exception_ptr error;
   try {

@@ -34,9 +34,11 @@ void check_pool(const PoolOptions& options) {
   }
 }
 
+bool is_pipeline(const Program& program) { return program.compiler().options().objective == Objective::throughput; }
+
 int usual_sessions(const Program& program) {
   const Options& options = program.compiler().options();
-  if (options.objective != Objective::throughput) return std::max(1, thread_count({}) / thread_count(options));
+  if (!is_pipeline(program)) return std::max(1, thread_count({}) / thread_count(options));
   return cpu_teams(program.compiler()) + static_cast<int>(program.compiler().placement().devices.size()) - 1;
 }
 
@@ -94,7 +96,7 @@ void Dispatcher::start_workers() {
 
 void Dispatcher::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options) {
   if (must_end(options)) end_run(options, program_->compiler().graph().source);
-  if (program_->joins_requests) start_workers();
+  if (program_->joins_requests || is_pipeline(*program_)) start_workers();
   Ticket ticket{{inputs, outputs, &options, true}};
   const CancellationState::Alarm alarm(options, mutex_, ticket.wake);
   Lock lock(mutex_);
@@ -204,6 +206,7 @@ void Dispatcher::join_queue(Ticket& ticket) {
   queue_.reserve(std::bit_ceil(tickets_ + 1));
   for (const auto& session : sessions_) session->tickets.reserve(1);
   ++tickets_;
+  ticket.prefers_worker = must_wait && is_pipeline(*program_) && !ticket.job.options->poll;
   queue_.push_back(&ticket);
   admit();
   changed_.notify_all();
@@ -266,7 +269,7 @@ void Dispatcher::admit() {
     runs_alone_ = next.needs_pool;
     session.tickets.assign(1, &next);
     gather_batch(next);
-    if (session.batch || next.submission) {
+    if (session.batch || next.submission || next.prefers_worker) {
       for (Ticket* ticket : session.tickets) ticket->phase = Ticket::Phase::with_worker;
       session.worker.wake();
     } else {

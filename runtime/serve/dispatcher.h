@@ -1,5 +1,6 @@
 // The implementation of a SessionPool: its Executors, and the queue of requests that wait for one.
 // A caller who waits runs on its own thread. Batches and submitted requests run on their session's worker.
+// So do those that queue for a pipeline: the worker has a core already, and a woken caller may wait long for one.
 #pragma once
 
 #include <tandem/session_pool.h>
@@ -49,9 +50,10 @@ class Dispatcher {
     std::optional<std::list<Submission>::iterator> submission = {};
     Phase phase = Phase::waiting;
     PooledSession* session = nullptr;
-    bool is_apart = false;    // Its batch failed, so it joins no other.
-    bool needs_pool = false;  // It found no memory beside other runs, so it waits for all, and frees theirs.
-    int limit = 0;            // The pool's, when it first got a session.
+    bool is_apart = false;        // Its batch failed, so it joins no other.
+    bool needs_pool = false;      // It found no memory beside other runs, so it waits for all, and frees theirs.
+    bool prefers_worker = false;  // It had to queue for a pipeline.
+    int limit = 0;                // The pool's, when it first got a session.
     int batch_requests = 0;
     std::condition_variable wake = {};
   };

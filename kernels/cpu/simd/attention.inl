@@ -45,7 +45,8 @@ HWY_INLINE void for_each_meeting(const FewRows& work, const Visit& visit) {
   constexpr Index element = sizeof(Stored);
   const HeadMatrices& matrices = work.matrices;
   const Index run = matrices.rows / streams;
-  const Index rows_ahead = divide_up(least_bytes_ahead, std::max<Index>(1, matrices.heads * matrices.columns * element));
+  const Index rows_ahead =
+      divide_up(least_bytes_ahead, std::max<Index>(1, matrices.heads * matrices.columns * element));
   const auto meet = [&]<int Streams>(Index row) HWY_ATTR {
     RowReader<T, Streams> reader{static_cast<const Stored*>(matrices.first) + row * matrices.row_stride,
                                  run * matrices.row_stride, rows_ahead * matrices.row_stride * element, row, run};
@@ -94,27 +95,27 @@ HWY_NOINLINE HWY_FLATTEN void dot_rows_of(const FewRows work) {
 
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void mix_rows_of(const FewRows work) {
-  for_each_meeting<T>(work, [&]<int Count, class Reader>(const Reader& matrix, const float* inputs,
-                                                         float* outputs) HWY_ATTR {
-    Vector shares[Count * Reader::streams];
-    TANDEM_UNROLLED
-    for (int i = 0; i < Count * Reader::streams; ++i)
-      shares[i] = all(inputs[i % Count * work.input_stride + matrix.row + i / Count * matrix.apart]);
-    along_row(work.matrices.columns, [&](Index column, Index count) HWY_ATTR {
-      matrix.fetch_ahead(column);
-      Vector sums[Count];
-      TANDEM_UNROLLED
-      for (int i = 0; i < Count; ++i) sums[i] = load(outputs + i * work.output_stride + column, count);
-      TANDEM_UNROLLED
-      for (int stream = 0; stream < Reader::streams; ++stream) {
-        const Vector values = matrix.at(stream, column, count);
+  for_each_meeting<T>(
+      work, [&]<int Count, class Reader>(const Reader& matrix, const float* inputs, float* outputs) HWY_ATTR {
+        Vector shares[Count * Reader::streams];
         TANDEM_UNROLLED
-        for (int i = 0; i < Count; ++i) sums[i] = hn::MulAdd(shares[stream * Count + i], values, sums[i]);
-      }
-      TANDEM_UNROLLED
-      for (int i = 0; i < Count; ++i) store(sums[i], outputs + i * work.output_stride + column, count);
-    });
-  });
+        for (int i = 0; i < Count * Reader::streams; ++i)
+          shares[i] = all(inputs[i % Count * work.input_stride + matrix.row + i / Count * matrix.apart]);
+        along_row(work.matrices.columns, [&](Index column, Index count) HWY_ATTR {
+          matrix.fetch_ahead(column);
+          Vector sums[Count];
+          TANDEM_UNROLLED
+          for (int i = 0; i < Count; ++i) sums[i] = load(outputs + i * work.output_stride + column, count);
+          TANDEM_UNROLLED
+          for (int stream = 0; stream < Reader::streams; ++stream) {
+            const Vector values = matrix.at(stream, column, count);
+            TANDEM_UNROLLED
+            for (int i = 0; i < Count; ++i) sums[i] = hn::MulAdd(shares[stream * Count + i], values, sums[i]);
+          }
+          TANDEM_UNROLLED
+          for (int i = 0; i < Count; ++i) store(sums[i], outputs + i * work.output_stride + column, count);
+        });
+      });
 }
 
 void dot_rows(const FewRows& work) {
