@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <vector>
 
 namespace tandem {
 namespace {
@@ -27,6 +28,38 @@ Strides dense_in_order(const Shape& shape, const Axes& outermost_first) {
 }
 
 bool is_empty(const Shape& shape) { return std::ranges::find(shape, 0) != shape.end(); }
+
+// Its strides are in bytes.
+struct CopiedAxis {
+  std::int64_t size = 1;
+  std::int64_t from = 0;
+  std::int64_t to = 0;
+};
+
+// Removes the axis whose elements lie closest on one side. If none is left, it gives one of size 1.
+CopiedAxis take_nearest(std::vector<CopiedAxis>& axes, std::int64_t CopiedAxis::* side) {
+  if (axes.empty()) return {};
+  const auto nearest = std::ranges::min_element(axes, {}, [&](const CopiedAxis& axis) { return std::abs(axis.*side); });
+  const CopiedAxis taken = *nearest;
+  axes.erase(nearest);
+  return taken;
+}
+
+// Goes tile by tile, so that both sides use whole cache lines. `Bytes` is a piece's size, or 0 to take `bytes`.
+template <std::size_t Bytes>
+void copy_plane(const std::byte* from, std::byte* to, CopiedAxis rows, CopiedAxis columns, std::size_t bytes) {
+  constexpr std::int64_t side = 32;
+  for (std::int64_t top = 0; top < rows.size; top += side) {
+    for (std::int64_t left = 0; left < columns.size; left += side) {
+      for (std::int64_t row = top; row < std::min(top + side, rows.size); ++row) {
+        for (std::int64_t column = left; column < std::min(left + side, columns.size); ++column) {
+          std::memcpy(to + row * rows.to + column * columns.to, from + row * rows.from + column * columns.from,
+                      Bytes != 0 ? Bytes : bytes);
+        }
+      }
+    }
+  }
+}
 
 }  // namespace
 
@@ -106,16 +139,25 @@ void copy_strided(const TensorType& type, const std::byte* from, const Strides& 
   while (rank > 0 && (shape[rank - 1] == 1 || (from_strides[rank - 1] == piece && to_strides[rank - 1] == piece))) {
     piece *= shape[--rank];
   }
-  Shape index(rank, 0);
-  std::int64_t source = 0;
-  std::int64_t target = 0;
-  for (std::int64_t left = type.count() / piece; left > 0; --left) {
-    std::memcpy(to + target * element, from + source * element, static_cast<std::size_t>(piece * element));
-    for (std::size_t axis = rank; axis-- > 0;) {
-      const std::int64_t step = index[axis] + 1 < shape[axis] ? 1 : -index[axis];
+  std::vector<CopiedAxis> axes;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (shape[axis] > 1) axes.push_back({shape[axis], from_strides[axis] * element, to_strides[axis] * element});
+  }
+  const CopiedAxis written = take_nearest(axes, &CopiedAxis::to);
+  const CopiedAxis read = take_nearest(axes, &CopiedAxis::from);
+  const auto bytes = static_cast<std::size_t>(piece * element);
+  const auto copy = bytes == 1   ? copy_plane<1>
+                    : bytes == 2 ? copy_plane<2>
+                    : bytes == 4 ? copy_plane<4>
+                                 : copy_plane<0>;
+  Shape index(axes.size(), 0);
+  for (std::int64_t left = type.count() / (piece * read.size * written.size); left > 0; --left) {
+    copy(from, to, read, written, bytes);
+    for (std::size_t axis = axes.size(); axis-- > 0;) {
+      const std::int64_t step = index[axis] + 1 < axes[axis].size ? 1 : -index[axis];
       index[axis] += step;
-      source += step * from_strides[axis];
-      target += step * to_strides[axis];
+      from += step * axes[axis].from;
+      to += step * axes[axis].to;
       if (step == 1) break;
     }
   }

@@ -67,5 +67,22 @@ TEST_CASE("A strided copy moves each element to its place") {
   }
 }
 
+TEST_CASE("A strided copy transposes past the edge of a tile, in elements of each size") {
+  const Shape shape{2, 35, 67};
+  std::string source(8 * 2 * 35 * 67, ' ');
+  for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<char>(i % 251);
+  for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::int64}) {
+    const std::size_t size = size_of(dtype);
+    std::string expected(source.size(), ' ');
+    std::string target = expected;
+    for (const Ints& index : indices_of(shape))
+      source.copy(&expected[size * place_of(index, channels_last(shape))], size,
+                  size * place_of(index, row_major(shape)));
+    copy_strided({dtype, shape}, reinterpret_cast<const std::byte*>(source.data()), row_major(shape),
+                 reinterpret_cast<std::byte*>(target.data()), channels_last(shape));
+    CHECK((target == expected));
+  }
+}
+
 }  // namespace
 }  // namespace tandem::test
