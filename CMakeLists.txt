@@ -16,6 +16,7 @@ tandem_add_floor(report USES planner LINKS nlohmann_json::nlohmann_json)
 tandem_add_floor(runtime USES formats planner kernels report LINKS Threads::Threads)
 target_compile_definitions(tandem_runtime PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 target_include_directories(tandem_runtime SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}")
+target_include_directories(tandem_formats SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 add_library(tandem::tandem ALIAS tandem_runtime)
 
 include(cmake/cuda.cmake)
@@ -26,6 +27,21 @@ add_custom_command(OUTPUT "${page_source}" DEPENDS ${page_files} cmake/page.cmak
   COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/report/page" "-DOUTPUT=${page_source}"
           -P "${PROJECT_SOURCE_DIR}/cmake/page.cmake")
 target_sources(tandem_report PRIVATE "${page_source}")
+
+# Saved packs serve only the build that made them, which is known by all that could change a packed weight.
+file(GLOB_RECURSE library_files CONFIGURE_DEPENDS
+  base/* formats/* graph/* include/* kernels/* planner/* runtime/* cmake/*.cmake)
+list(APPEND library_files "${PROJECT_SOURCE_DIR}/CMakeLists.txt")
+string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
+string(SHA256 toolchain "${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} \
+  ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}} ${dnnl_VERSION} ${hwy_VERSION}")
+string(JOIN "\n" build_inputs ${toolchain} ${library_files})
+set(id_stem "${PROJECT_BINARY_DIR}/build_id")
+file(CONFIGURE OUTPUT "${id_stem}.txt" CONTENT "@build_inputs@\n" @ONLY)
+add_custom_command(OUTPUT "${id_stem}.cpp" DEPENDS ${library_files} "${id_stem}.txt" VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DINPUTS=${id_stem}.txt" "-DOUTPUT=${id_stem}.cpp"
+          -P "${PROJECT_SOURCE_DIR}/cmake/build_id.cmake")
+target_sources(tandem_runtime PRIVATE "${id_stem}.cpp")
 
 if(TANDEM_ONNX)
   tandem_glob(onnx_sources formats/onnx)

@@ -102,7 +102,7 @@ void bench_once(const Request& request) {
   Benchmark benchmark([&] {
     Graph graph = load_to_bench(request);
     given.emplace(graph, request, MissingInputs::make_random);
-    return std::make_shared<const Program>(std::move(graph), given->load_options());
+    return std::make_shared<const Program>(std::move(graph), given->load_options(), request.model);
   });
   const Compiler& compiler = benchmark.compiler();
   note_all(compiler.placement().notes);

@@ -119,7 +119,7 @@ void judge_outputs(const Graph& graph, const std::vector<Tensor>& actual, const 
 Status check_command(const Request& request) {
   Graph graph = with_state(with_seeds(load_graph(request.model)), request.options, make_evaluator(request.options));
   RunInputs given(graph, request, MissingInputs::make_random);
-  const auto placed = std::make_shared<const Program>(graph, given.load_options());
+  const auto placed = std::make_shared<const Program>(graph, given.load_options(), request.model);
   const Compiler& compiler = placed->compiler();
   note_all(compiler.placement().notes);
   const std::vector<Tensor>& inputs = given.tensors();

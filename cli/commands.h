@@ -20,6 +20,7 @@ struct Request {
   std::string dot;
   bool json = false;
   bool sweep = false;
+  bool pack = false;
   bool all_nodes = false;
   std::optional<int> runs;
   int warmup = 10;

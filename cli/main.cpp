@@ -73,6 +73,7 @@ void add_commands(CLI::App& app, Request& request, Command& chosen) {
   compile.add_option("-o,--output", request.output, "The graph to write; its weights go beside it")
       ->required()
       ->type_name("OUT.json");
+  compile.add_flag("--pack", request.pack, "Also store the weights as packed for this processor, to load faster");
 
   CLI::App& check = add("check", check_command, "Name the first node that differs from an unfused run on the CPU");
   add_inputs(check, request);

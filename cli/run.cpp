@@ -41,7 +41,7 @@ std::string first_elements(const Tensor& tensor) {
 Status run_command(const Request& request) {
   Graph loaded = load_model(request.model, request.options, Purpose::run);
   RunInputs given(loaded, request, MissingInputs::refuse);
-  const auto program = std::make_shared<const Program>(std::move(loaded), given.load_options());
+  const auto program = std::make_shared<const Program>(std::move(loaded), given.load_options(), request.model);
   const Graph& graph = program->compiler().graph();
   const Placement& placement = program->compiler().placement();
   note_all(placement.notes);

@@ -8,6 +8,7 @@ find_package(CLI11 2.3 REQUIRED CONFIG)
 find_package(ONNX QUIET CONFIG)
 find_package(mimalloc 3 QUIET CONFIG)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)  # Version 1 or later, whose CMake package still says 0.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)  # Version 0.8 or later. Only the header is used.
 
 option(TANDEM_TESTS "Build the tests (needs Catch2 3)" ${PROJECT_IS_TOP_LEVEL})
 option(TANDEM_ONNX "Load ONNX files (needs libonnx)" ${ONNX_FOUND})

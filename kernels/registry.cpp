@@ -91,6 +91,8 @@ std::shared_ptr<const Target> describe_device(DeviceId id, const Options& option
   return {device, &device->target()};
 }
 
+std::string host_instruction_set() { return cpu::Tuning().routines->instruction_set; }
+
 Evaluator make_evaluator(const Options& options) {
   return [host = open_device(host_device, options)](const Call& call) { return cpu::evaluate(*host, call); };
 }

@@ -5,6 +5,7 @@
 #include <tandem/options.h>
 
 #include <memory>
+#include <string>
 
 #include "kernels/device.h"
 
@@ -19,6 +20,9 @@ std::shared_ptr<const Target> describe_device(DeviceId id, const Options& option
 
 // Computes constants with the CPU's kernels, for calls that are neither views nor expansions.
 Evaluator make_evaluator(const Options& options);
+
+// The name of the instruction set that the CPU's kernels use on this processor.
+std::string host_instruction_set();
 
 // The number of threads that Options::threads stands for.
 int thread_count(const Options& options);

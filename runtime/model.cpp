@@ -16,12 +16,12 @@ namespace tandem {
 namespace {
 
 template <class Load>
-std::shared_ptr<const Program> make_program(const Options& options, const Load& load) {
+std::shared_ptr<const Program> make_program(const Options& options, const Load& load, const std::string& path = {}) {
   return with_errors([&] {
     const ForkGuard guard;
     Options kept = options;
     kept.weights.clear();  // The graph has its own copies.
-    return std::make_shared<Program>(load(), kept);
+    return std::make_shared<Program>(load(), kept, path);
   });
 }
 
@@ -63,7 +63,7 @@ std::vector<Tensor> run_by_name(Runner& runner, const Program& program, const st
 Model::Model(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
 Model Model::load(const std::string& path, const Options& options) {
-  return Model(make_program(options, [&] { return load_model(path, options, Purpose::run); }));
+  return Model(make_program(options, [&] { return load_model(path, options, Purpose::run); }, path));
 }
 
 Model Model::from_memory(std::string_view model, std::string_view weights, const Options& options) {

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <map>
 #include <mutex>
+#include <new>
 #include <system_error>
 
 #include "base/limits.h"
@@ -97,6 +98,15 @@ MappedFile MappedFile::borrow(std::string_view bytes) {
   refuse_failed_download(bytes);
   MappedFile file;
   file.bytes_ = bytes;
+  return file;
+}
+
+MappedFile MappedFile::discarded(std::size_t size) {
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throw std::bad_alloc();
+  MappedFile file;
+  file.mapping_ = own_mapping(address, size, Backing::discarded);
+  file.bytes_ = {static_cast<const char*>(address), size};
   return file;
 }
 

@@ -13,8 +13,8 @@ namespace tandem {
 
 class FileDescriptor;
 
-// Where bytes lie. Nobody else can change a private file.
-enum class Backing { memory, users_file, private_file };
+// Where bytes lie. Nobody else can change a private file. Discarded bytes read as zeros, and mean nothing.
+enum class Backing { memory, users_file, private_file, discarded };
 
 // The bytes of a file, mapped read-only. Copies share the mapping. Errors leave it to the caller to name the file.
 // The bytes change when the file does, so nothing that outlives a load may point into a file of the user's.
@@ -28,6 +28,9 @@ class MappedFile {
 
   // Stands for a file with these bytes, which must outlive it. Its tensors are copies.
   static MappedFile borrow(std::string_view bytes);
+
+  // Stands for this many bytes that were discarded. It takes no memory.
+  static MappedFile discarded(std::size_t size);
 
   std::string_view bytes() const { return bytes_; }
 

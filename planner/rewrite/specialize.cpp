@@ -87,6 +87,16 @@ class Specializer {
     }
   }
 
+  Tensor keep_result(const Node& node, ValueId output, const Keeper& keep) {
+    if (graph_.values[output].constant || !operand_of(output).constant) return operand_of(output).constant;
+    std::vector<Tensor> inputs;
+    for (const ValueId input : node.inputs) {
+      if (const Tensor constant = operand_of(input).constant) inputs.push_back(constant);
+    }
+    Tensor& result = typed_.values[typed_ids_[output]].operand.constant;
+    return result = keep(result, inputs);
+  }
+
   TypedGraph finish() && {
     for (const ValueId output : graph_.outputs) typed_.outputs.push_back(typed_ids_[output]);
     for (const StatePort& port : typed_.states) {
@@ -149,7 +159,8 @@ class Specializer {
 
 }  // namespace
 
-void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate) {
+void fold_constants(Graph& graph, const Placement& placement, const Targets& targets, const Evaluator& evaluate,
+                    const Keeper& keep) {
   Specializer specializer(graph, placement, {&targets, &evaluate, FoldingLimit(graph)}, {});
   for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
     if (const auto type = fixed_type(graph.input_specs[index])) specializer.set_input(index, {*type});
@@ -170,7 +181,7 @@ void fold_constants(Graph& graph, const Placement& placement, const Targets& tar
       if (output == no_value ||
           (result.dtype() == DType::float16 && overflows_float16(specializer.unrounded_of(result).constant)))
         continue;
-      graph.values[output].constant = result.constant;
+      graph.values[output].constant = specializer.keep_result(node, output, keep);
     }
   }
 }

@@ -90,7 +90,7 @@ Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choic
   }
   if (options.storage == Storage::replan || !placement_.as_in_file) discard_storage_ids(graph_);
   order_by_storage(graph_, placement_);  // Only to check the ids.
-  fold_constants(graph_, placement_, targets_, evaluate_);
+  fold_constants(graph_, placement_, targets_, evaluate_, put_away);
   place_tables(graph_, targets_, placement_);
   staging_ = cut_into_stages(graph_, placement_);
 }
@@ -98,6 +98,13 @@ Compiler::Compiler(Graph graph, const Options& options, const AutoChoices& choic
 Compiler Compiler::with_choices(const AutoChoices& choices) const {
   Compiler other(graph_, options_, choices, targets_);
   other.costs_ = costs_;
+  return other;
+}
+
+Compiler Compiler::with_threads(int threads) const {
+  Compiler other = *this;
+  other.options_.threads = threads;
+  other.targets_ = cached_targets(other.options_);
   return other;
 }
 
@@ -116,6 +123,19 @@ Compiler Compiler::for_states(std::size_t count) const {
 void Compiler::detach_from_files() {
   costs_ = costs();
   if (has_precompiled_host_code(graph_, placement_)) return;
+  std::vector<Tensor*> moved = constants();
+  if (needs_one_plan()) std::erase_if(moved, [](const Tensor* constant) { return may_be_spent(*constant); });
+  detach_constants(std::move(moved));
+}
+
+// An accelerator may withdraw a kernel, and a budget may evict a plan.
+bool Compiler::needs_one_plan() const {
+  return staging_.stages.size() == 1 && !has_free_sizes(0) && !graph_.state && graph_.optional_inputs.empty() &&
+         graph_.own_operators.empty() && budgets_.empty() && has_fixed_inputs() &&
+         std::ranges::all_of(placement_.devices, &DeviceId::is_host);
+}
+
+std::vector<Tensor*> Compiler::constants() {
   std::vector<Tensor*> constants;
   const auto add_those_of = [&](Graph& graph) {
     for (Value& value : graph.values) {
@@ -124,7 +144,7 @@ void Compiler::detach_from_files() {
   };
   add_those_of(graph_);
   for (Stage& stage : staging_.stages) add_those_of(stage.graph);
-  detach_constants(std::move(constants));
+  return constants;
 }
 
 CostModel Compiler::costs() const { return costs_ ? *costs_ : cost_model(options_, targets_); }
@@ -159,6 +179,10 @@ DeviceBytes Compiler::state_bytes(const Shapes& shapes) const {
     bytes[staging_.state_devices[index]] += capacity_bytes(graph_, tensor, types[tensor.input]) * tensor.copies();
   }
   return bytes;
+}
+
+bool Compiler::has_fixed_inputs() const {
+  return std::ranges::all_of(graph_.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); });
 }
 
 bool Compiler::has_free_sizes(std::size_t stage) const { return has_free_sizes(staging_.stages[stage]); }

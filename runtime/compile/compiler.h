@@ -37,6 +37,9 @@ class Compiler {
   // The same model, placed by other choices.
   Compiler with_choices(const AutoChoices& choices) const;
 
+  // The same model in the same placement, for another number of threads.
+  Compiler with_threads(int threads) const;
+
   // The same model, for a step of this many states at once. See join_states.
   Compiler for_states(std::size_t count) const;
 
@@ -44,7 +47,14 @@ class Compiler {
   std::shared_ptr<const PromptPlacement> prompt_placement;
 
   // After this, what happens to the model's files and to the cost file changes nothing. Not thread-safe.
+  // If the model needs_one_plan, the constants that may_be_spent are left to the caller. See runtime/compile/detach.h.
   void detach_from_files();
+
+  // Whether the plan that is made at load serves every run.
+  bool needs_one_plan() const;
+
+  // Each of its tensors that is a constant, to be moved.
+  std::vector<Tensor*> constants();
 
   const Options& options() const { return options_; }
   const Targets& targets() const { return targets_; }
@@ -81,6 +91,9 @@ class Compiler {
   // clearly more memory than a plan of their own, or more than is left.
   std::optional<Resizing> resize(const Plan& plan, const std::vector<Binding>& inputs, std::size_t stage,
                                  const MemoryInUse& in_use) const;
+
+  // Whether no input has a free size.
+  bool has_fixed_inputs() const;
 
   // Whether the stage's shapes may differ from run to run.
   bool has_free_sizes(std::size_t stage) const;

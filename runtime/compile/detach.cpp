@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <span>
 
 #include "formats/files/private_file.h"
@@ -92,6 +93,67 @@ void detach_constants(std::vector<Tensor*> constants) {
     if (has_file ? !extent.is_large() : extent.backing() == Backing::users_file) move_to_memory(extent);
   }
   if (has_file && uses_heap) return_free_memory();
+}
+
+Tensor put_away(const Tensor& folded, std::span<const Tensor> inputs) {
+  const std::string_view bytes = bytes_of(folded);
+  const auto holds_it = [&](const Tensor& input) {
+    return !std::less()(bytes.begin(), bytes_of(input).begin()) && std::less()(bytes.begin(), bytes_of(input).end());
+  };
+  if (bytes.size() < least_spilled_bytes || backing_of(bytes) != Backing::memory ||
+      std::ranges::any_of(inputs, holds_it))
+    return folded;
+  for (const Tensor& input : inputs) release_mapped_pages(bytes_of(input));
+  Tensor moved = folded;
+  Tensor* constant = &moved;
+  move_to_file({{bytes, {&constant, 1}}});
+  return moved;
+}
+
+// No kernel is chosen by the elements of a large real weight, so reports can still plan the model without them.
+bool may_be_spent(const Tensor& constant) {
+  return is_floating(constant.dtype()) && constant.bytes() >= least_spilled_bytes &&
+         backing_of(bytes_of(constant)) != Backing::private_file;
+}
+
+std::vector<Tensor*> detach_unless_spent(std::vector<Tensor*> constants, std::vector<Weight>& weights) {
+  std::set<const Tensor*> packed;
+  std::set<const Tensor*> read_in_runs;
+  for (Weight& weight : weights) {
+    for (Tensor& source : weight.sources) {
+      (weight.packing.fill ? packed : read_in_runs).insert(&source);
+      constants.push_back(&source);
+    }
+  }
+  std::vector<Tensor*> kept;
+  std::vector<Tensor*> spent;
+  for (const Stretch& extent : extents_of(constants)) {
+    const auto is_spent = [&](const Tensor* it) { return packed.contains(it) && may_be_spent(*it); };
+    const auto is_read = [&](const Tensor* it) { return read_in_runs.contains(it); };
+    const bool goes =
+        std::ranges::any_of(extent.constants, is_spent) && std::ranges::none_of(extent.constants, is_read);
+    std::ranges::copy(extent.constants, std::back_inserter(goes ? spent : kept));
+  }
+  detach_constants(std::move(kept));
+  return spent;
+}
+
+void discard_constants(std::vector<Tensor*> constants) {
+  if (constants.empty()) return;
+  const std::vector<Stretch> extents = extents_of(constants);
+  const auto room_for = [](const Stretch& extent) {
+    return ((extent.lead() + extent.bytes.size()) / buffer_alignment + 1) * buffer_alignment;
+  };
+  std::size_t size = 0;
+  for (const Stretch& extent : extents) size += room_for(extent);
+  const bool uses_heap = std::ranges::count(extents, Backing::memory, &Stretch::backing) > 0;
+  const auto nothing = std::make_shared<const MappedFile>(MappedFile::discarded(size));
+  const char* next = nothing->bytes().data();
+  for (const Stretch& extent : extents) {
+    extent.move_to(next + extent.lead(), nothing);
+    next += room_for(extent);
+  }
+  if (uses_heap) return_free_memory();
 }
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #include "runtime/compile/guessed_plan.h"
 
 #include <algorithm>
+#include <set>
 
 namespace tandem {
 namespace {
@@ -61,14 +62,22 @@ std::optional<GuessedPlan> guess_plan(const Compiler& compiler) {
   }
   std::optional<Plan> plan = plan_for_lengths(compiler, 1, 1);
   if (!plan) return std::nullopt;
-  std::vector<int> weights;
+  std::set<int> seen;
+  std::vector<Weight> weights;
   for (const Step& step : plan->steps) {
     if (step.kind != Step::Kind::launch || convolves(plan->kernels[step.index].ops)) continue;
     for (const ByteRange& read : step.reads) {
-      if (read.space == Space::weight) weights.push_back(read.index);
+      if (read.space == Space::weight && seen.insert(read.index).second) weights.push_back(plan->weights[read.index]);
     }
   }
   return GuessedPlan{std::move(*plan), std::move(weights)};
+}
+
+std::vector<Weight> weights_at_load(const Compiler& compiler) {
+  if (compiler.has_fixed_inputs()) return compiler.plan_from_host().weights;
+  const std::optional<GuessedPlan> guess = guess_plan(compiler);
+  if (!guess) return {};
+  return guess->is_worth_keeping ? guess->plan.weights : guess->lasting_weights;
 }
 
 }  // namespace tandem

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 
 #include "base/bad_argument.h"
 #include "base/text.h"
@@ -12,9 +11,11 @@
 #include "planner/symbolic/infer.h"
 #include "runtime/auto_place/auto_place.h"
 #include "runtime/compile/batching.h"
+#include "runtime/compile/detach.h"
 #include "runtime/compile/guessed_plan.h"
 #include "runtime/compile/output_specs.h"
 #include "runtime/execute/sample_run.h"
+#include "runtime/execute/weights/weight_loader.h"
 
 namespace tandem {
 namespace {
@@ -57,9 +58,13 @@ Compiler compile_to_keep(Graph graph, const Options& options) {
 
 }  // namespace
 
-Program::Program(Graph graph, const Options& options) : Program(compile_to_keep(std::move(graph), options)) {}
+Program::Program(Graph graph, const Options& options, const std::string& path)
+    : Program(compile_to_keep(std::move(graph), options), open_device, nullptr, path) {}
 
 Program::Program(Compiler compiler, const Opener& open, const Program* original)
+    : Program(std::move(compiler), open, original, std::nullopt) {}
+
+Program::Program(Compiler compiler, const Opener& open, const Program* original, const std::optional<std::string>& path)
     : original_(original != nullptr ? *original : *this),
       compiler_(std::move(compiler)),
       devices_(original != nullptr ? original->devices_ : decltype(devices_)()),
@@ -76,12 +81,7 @@ Program::Program(Compiler compiler, const Opener& open, const Program* original)
   if (original != nullptr) return;
   if (placed.state && placed.state->prelude)
     prelude_ = std::make_shared<const Program>(Compiler(*placed.state->prelude, {.threads = 1}));
-  if (std::ranges::all_of(placed.input_specs, [](const InputSpec& spec) { return fixed_type(spec).has_value(); })) {
-    fixed_plan_ = load(plan_fixed_shapes());
-    plans_.add(0, fixed_plan_);
-  } else {
-    preload_weights();
-  }
+  load_first_weights(path);
   if (compiler_.prompt_placement) add_prompt_variant(open);
   allow_batches();
   load_notes_ = compiler_.placement().notes;
@@ -175,12 +175,35 @@ Plan Program::plan_fixed_shapes() const {
   }
 }
 
+void Program::load_first_weights(const std::optional<std::string>& path) {
+  SavedPack saved(path.value_or(""));
+  if (compiler_.has_fixed_inputs()) {
+    fixed_plan_ = path && compiler_.needs_one_plan() ? load_only_plan(plan_fixed_shapes(), saved)
+                                                     : load(plan_fixed_shapes(), &saved);
+    plans_.add(0, fixed_plan_);
+  } else {
+    preload_weights(saved);
+  }
+  if (const std::optional<std::string> note = saved.note()) note_fallback(*note);
+}
+
+// Its weights are packed straight from the user's files, and their originals are not kept.
+std::shared_ptr<const LoadedPlan> Program::load_only_plan(Plan plan, SavedPack& saved) {
+  const std::vector<Tensor*> spent = detach_unless_spent(compiler_.constants(), plan.weights);
+  std::vector<Memory> weights = load(plan.weights, &saved);
+  for (const Weight& weight : plan.weights) {
+    if (weight.packing.fill) weights_->drop_sources(weight);
+  }
+  discard_constants(spent);
+  return with_weights(std::move(plan), std::move(weights));
+}
+
 // So that the first run need not pack them.
-void Program::preload_weights() {
+void Program::preload_weights(SavedPack& saved) {
   std::optional<GuessedPlan> guess = guess_plan(compiler_);
   if (!guess) return;
-  if (guess->is_worth_keeping) return plans_.add(0, load(std::move(guess->plan)));
-  for (const int weight : guess->lasting_weights) preloaded_.push_back(load(guess->plan.weights[weight]));
+  if (guess->is_worth_keeping) return plans_.add(0, load(std::move(guess->plan), &saved));
+  preloaded_ = load(guess->lasting_weights, &saved);
 }
 
 void Program::with_room_for_state(const DeviceBytes& bytes, const std::function<void()>& allocate) const {
@@ -355,7 +378,7 @@ std::shared_ptr<const LoadedPlan> Program::resized_plan(std::size_t stage, const
     if (!held) continue;
     std::vector<Memory> weights = base->weights;
     held.reset();
-    for (const auto& [index, weight] : resizing->weights) weights[index] = load(weight);
+    for (const auto& [index, weight] : resizing->weights) weights[index] = load({&weight, 1}).front();
     const auto loaded = std::make_shared<LoadedPlan>(base->plan, std::move(weights), eviction_lock(), base->revision,
                                                      std::move(resizing));
     plans_.add(stage, loaded, base.get());
@@ -408,22 +431,21 @@ void Program::evict_all_but(const LoadedPlan* kept) const {
   for (const auto& [count, variant] : state_variants) variant->plans_.evict_if(is_other);
 }
 
-Memory Program::load(const Weight& weight) const {
-  return located([&] { return concat(compiler_.graph().source, ", weight ", quote(weight.name)); },
-                 [&] { return weights_->get(weight, device(weight.device), *counted_device(host_device)); });
+std::vector<Memory> Program::load(std::span<const Weight> weights, SavedPack* saved) const {
+  return WeightLoader{*weights_, devices_, compiler_.graph().source, thread_count(compiler_.options()), saved}.load(
+      weights);
 }
 
 std::shared_ptr<LoadedPlan::EvictionLock> Program::eviction_lock() const {
   return compiler_.budgets().empty() ? nullptr : std::make_shared<LoadedPlan::EvictionLock>();
 }
 
-std::shared_ptr<const LoadedPlan> Program::load(Plan plan) const {
-  // A weight is in memory twice while it is packed, so the largest go first.
-  std::vector<std::size_t> order(plan.weights.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) { return plan.weights[index].packing.bytes; });
-  std::vector<Memory> weights(order.size());
-  for (const std::size_t index : order) weights[index] = load(plan.weights[index]);
+std::shared_ptr<const LoadedPlan> Program::load(Plan plan, SavedPack* saved) const {
+  std::vector<Memory> weights = load(plan.weights, saved);
+  return with_weights(std::move(plan), std::move(weights));
+}
+
+std::shared_ptr<const LoadedPlan> Program::with_weights(Plan plan, std::vector<Memory> weights) const {
   for (const std::string& note : plan.notes) note_fallback(note);
   return std::make_shared<LoadedPlan>(std::make_shared<Plan>(std::move(plan)), std::move(weights), eviction_lock(),
                                       revision());

@@ -21,9 +21,11 @@
 #include "runtime/execute/batch_limit.h"
 #include "runtime/execute/counted_device.h"
 #include "runtime/execute/plan_cache.h"
-#include "runtime/execute/weight_store.h"
+#include "runtime/execute/weights/weight_store.h"
 
 namespace tandem {
+
+class SavedPack;
 
 // What a Session says when it asks for a plan: the memory that it holds, and which plans may be evicted.
 struct MemoryRequest {
@@ -46,8 +48,8 @@ class Program {
  public:
   using Opener = std::function<std::shared_ptr<Device>(DeviceId, const Options&)>;
 
-  // It depends on no file afterwards.
-  Program(Graph graph, const Options& options);
+  // It depends on no file afterwards. `path` is the model's file, beside which there may be a pack.
+  Program(Graph graph, const Options& options, const std::string& path = {});
 
   // `original` is given for a variant, and must outlive it.
   explicit Program(Compiler compiler, const Opener& open = open_device, const Program* original = nullptr);
@@ -134,21 +136,27 @@ class Program {
   void forget_plans(const std::function<bool(const PlanSizes&)>& is_unwanted) const;
 
  private:
+  // With a path, even an empty one, `compiler` has been through detach_from_files.
+  Program(Compiler compiler, const Opener& open, const Program* original, const std::optional<std::string>& path);
+
   int revision() const;
   Plan plan_fixed_shapes() const;
-  void preload_weights();
+  void load_first_weights(const std::optional<std::string>& path);
+  std::shared_ptr<const LoadedPlan> load_only_plan(Plan plan, SavedPack& saved);
+  void preload_weights(SavedPack& saved);
   void allow_batches();
   void add_prompt_variant(const Opener& open);
   void insist_on_room(const Plan& plan, const MemoryRequest& request) const;
   std::shared_ptr<const LoadedPlan> resized_plan(std::size_t stage, const std::vector<Binding>& inputs,
                                                  std::span<const DeviceId> output_devices,
                                                  const MemoryRequest& request) const;
-  Memory load(const Weight& weight) const;
+  std::vector<Memory> load(std::span<const Weight> weights, SavedPack* saved = nullptr) const;
   std::shared_ptr<LoadedPlan::EvictionLock> eviction_lock() const;
   void open_devices(const Opener& open);
   MemoryInUse memory_in_use(const MemoryRequest& request) const;
   void evict_all_but(const LoadedPlan* kept) const;
-  std::shared_ptr<const LoadedPlan> load(Plan plan) const;
+  std::shared_ptr<const LoadedPlan> load(Plan plan, SavedPack* saved = nullptr) const;
+  std::shared_ptr<const LoadedPlan> with_weights(Plan plan, std::vector<Memory> weights) const;
 
   std::optional<ForkGuard> destruction_guard_;  // Lasts while the members below are destroyed.
   const Program& original_;                     // Itself, unless it is a variant.

@@ -30,6 +30,7 @@ HOMES = {
     r"kernels/(cpu|cuda|sim)/": ("kernels/",),
     r"onnx/|google/": ("formats/onnx/",),
     r"nlohmann/": ("formats/", "report/"),
+    r"xxhash": ("formats/digest.cpp",),
     r"dlpack/": ("include/tandem/c_api.h", "runtime/c/", "kernels/tvm/"),
     r"CLI/|nanobind/|mimalloc|httplib|catch2/|iostream": (),
 }

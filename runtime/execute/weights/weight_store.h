@@ -1,7 +1,8 @@
-// Packs and uploads each weight once, however many plans use it.
+// Keeps each weight once, however many plans use it.
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,8 +10,8 @@
 #include <tuple>
 #include <vector>
 
+#include "kernels/device.h"
 #include "planner/plan.h"
-#include "runtime/execute/counted_device.h"
 
 namespace tandem {
 
@@ -18,10 +19,14 @@ namespace tandem {
 // Safe to share between threads: only those that want the same weight wait while it is packed.
 class WeightStore {
  public:
-  Memory get(const Weight& weight, Device& device, CountedDevice& host);
+  // Calls `make` unless the weight is stored.
+  Memory get(const Weight& weight, const std::function<Memory()>& make);
 
   // Keeps the weight alive if it is stored, streamed or resident as asked, and is null if not.
   std::shared_ptr<void> find(const Weight& weight, bool streamed) const;
+
+  // For a weight that is stored in a form of its own. Nothing may be looked up afterwards.
+  void drop_sources(const Weight& weight);
 
   std::size_t bytes_on(DeviceId device) const;
 
