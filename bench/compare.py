@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.decoding import measure_decoding
 from bench.models import DECODER, MODELS
-from bench.overheads import measure_nodes, measure_start
+from bench.overheads import measure_nodes, measure_peak, measure_start
 from bench.plot import plot_speeds
 from bench.program import output_of
 from bench.quantized import measure_errors, measure_quantized
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write a picture of the speeds")
     args = parser.parse_args()
 
-    needed = [*args.models, "resnet50", *([] if args.no_overheads else ["minilm", DECODER.name])]
+    needed = [*args.models, "resnet50", *([] if args.no_overheads else ["minilm", "bert_base", DECODER.name])]
     output_of(sys.executable, "-m", "bench.models", *needed)  # Keeps PyTorch out of this process.
     versions = f"ONNX Runtime {metadata.version('onnxruntime')}, OpenVINO {metadata.version('openvino')}"
     print(f"{processor()}, {versions}, {args.rounds} rounds\n\n{HEADER}")
@@ -59,6 +59,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for measure in (measure_start, measure_nodes):
                 missed += measure(threads, args.rounds, Path(folder))
+            missed += measure_peak(threads, Path(folder))
         missed += measure_tvm(threads, args.rounds, args.seconds)
         missed += measure_shapes(threads, args.rounds)
         missed += measure_quantized(threads, args.rounds, args.seconds)

@@ -1,6 +1,10 @@
 """What Tandem costs beside the arithmetic: its start, its memory and each node. Each returns the missed targets."""
 
+import json
+import statistics
 import sys
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +17,11 @@ ENGINES = {
     "tandem": (TANDEM, "bench", "--json"),
     "onnxruntime": (sys.executable, "-m", "bench.peer"),
 }
+MOST_START_RATIO = 0.5
+MOST_PEAK_OVER_WEIGHTS = 1.2
 MOST_MEMORY_RATIO = 1.25
 MOST_NODE_RATIO = 0.5
+LEAST_START_ROUNDS = 7  # The cost of new memory varies much from process to process.
 CHAIN_NODES = 1000
 
 
@@ -23,25 +30,69 @@ def judge(what: str, ours: str, theirs: str, ratio: float, most: float) -> list[
     return [f"{what}: the ratio is {ratio:.3f}, over {most}"] if ratio > most else []
 
 
+def read_ms(files: Iterable[Path]) -> float:
+    """The time to read the files through one small buffer, on one thread."""
+    buffer = bytearray(1 << 18)
+    start = time.perf_counter()
+    for path in files:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+    return 1e3 * (time.perf_counter() - start)
+
+
 def measure_start(threads: int, count: int, folder: Path) -> list[str]:
-    model, compiled = MODELS["resnet50"].onnx_file(), folder / "resnet50.json"
-    output_of(TANDEM, "compile", model, "-o", compiled)
+    model, packed, optimized = MODELS["resnet50"].onnx_file(), folder / "resnet50.json", folder / "optimized.onnx"
     options = ("--threads", threads, "--runs", 2, "--warmup", 1)
+    output_of(TANDEM, "compile", model, "--pack", "--threads", threads, "-o", packed)
+    output_of(*ENGINES["onnxruntime"], model, "--save-optimized", optimized, *options)
     commands = {
-        "usual": (*ENGINES["tandem"], compiled, *options),
-        "compact": (*ENGINES["tandem"], compiled, "--compact-weights", *options),
+        "packed": (*ENGINES["tandem"], packed, *options),
+        "peer optimized": (*ENGINES["onnxruntime"], optimized, "--no-fuse", *options),
+        "plain": (*ENGINES["tandem"], model, *options),
         "peer": (*ENGINES["onnxruntime"], model, *options),
+        "compact": (*ENGINES["tandem"], model, "--compact-weights", *options),
     }
-    rounds = run_rounds(commands, count)
+    rounds = run_rounds(commands, max(count, LEAST_START_ROUNDS))
     start, peak = ("load_ms", "first_run_ms"), "peak_resident_bytes"
     ms = {name: f"{rounds.median(name, *start):.0f} ms" for name in commands}
     mb = {name: f"{rounds.median(name, peak) / 1e6:.0f} MB" for name in commands}
-    what = f"Precompiled ResNet-50, threads={threads}"
+    what = f"ResNet-50, threads={threads}"
+    missed = []
+    for how, ours, theirs, files in (
+        ("from each engine's own files", "packed", "peer optimized", list(folder.glob(f"{packed.name}*"))),
+        ("from ONNX", "plain", "peer", [model]),
+    ):
+        ratio = rounds.ratio(ours, theirs, *start)
+        missed += judge(f"{what}, first result {how}", ms[ours], ms[theirs], ratio, MOST_START_RATIO)
+        reading, run = statistics.median(read_ms(files) for _ in range(3)), rounds.median(ours, "median_ms")
+        best, their_best = (min(rounds.values(name, *start)) for name in (ours, theirs))
+        print(f"  At best: {best:.0f} ms against {their_best:.0f} ms, a ratio of {best / their_best:.2f}.")
+        print(
+            f"  Reading its {sum(file.stat().st_size for file in files) / 1e6:.0f} MB takes {reading:.0f} ms"
+            f" and a run {run:.0f} ms, which leaves {rounds.median(ours, *start) - reading - run:.0f} ms."
+        )
     return [
-        *judge(f"{what}, first result", ms["usual"], ms["peer"], rounds.ratio("usual", "peer", *start), 1),
-        *judge(f"{what}, peak memory", mb["usual"], mb["peer"], rounds.ratio("usual", "peer", peak), MOST_MEMORY_RATIO),
+        *missed,
+        *judge(f"{what}, peak memory", mb["plain"], mb["peer"], rounds.ratio("plain", "peer", peak), MOST_MEMORY_RATIO),
         *judge(f"{what}, with compact weights", mb["compact"], mb["peer"], rounds.ratio("compact", "peer", peak), 1),
     ]
+
+
+def measure_peak(threads: int, folder: Path) -> list[str]:
+    """The model keeps its free sizes, and so the originals of its weights."""
+    model = MODELS["bert_base"]
+    inputs = []
+    for name, value in model.sample_inputs().items():
+        np.save(folder / f"{name}.npy", value)
+        inputs += ["--input", f"{name}={folder / name}.npy"]
+    command = (*ENGINES["tandem"], model.onnx_file(), *inputs, "--threads", threads, "--runs", 1, "--warmup", 1)
+    peak, weights = json.loads(output_of(*command))["peak_resident_bytes"], model.onnx_file().stat().st_size
+    what, ratio = f"BERT-base from ONNX, threads={threads}, peak memory", peak / weights
+    print(f"{what}: {peak / 1e6:.0f} MB for {weights / 1e6:.0f} MB of weights, a ratio of {ratio:.2f}.")
+    return (
+        [f"{what}: the ratio is {ratio:.3f}, over {MOST_PEAK_OVER_WEIGHTS}"] if ratio > MOST_PEAK_OVER_WEIGHTS else []
+    )
 
 
 def write_chain(path: Path) -> None:

@@ -9,6 +9,8 @@ import onnxruntime
 
 from bench.program import resident_bytes
 
+ERRORS_ONLY = 3
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,12 +18,16 @@ def main() -> None:
     for option in ("--threads", "--runs", "--warmup"):
         parser.add_argument(option, type=int, required=True)
     parser.add_argument("--no-fuse", action="store_true")
+    parser.add_argument("--save-optimized", help="write the optimised model here; --no-fuse loads that fastest")
     args = parser.parse_args()
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = args.threads
     if args.no_fuse:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if args.save_optimized:
+        options.optimized_model_filepath = args.save_optimized
+        options.log_severity_level = ERRORS_ONLY  # It would warn that the file suits only this processor.
     random = np.random.default_rng(0)
     resident_before = resident_bytes("VmRSS")
     start = time.perf_counter()
