@@ -134,6 +134,16 @@ TEST_CASE("no change to one byte of a pack gives a wrong weight", "[weights]") {
   }
 }
 
+TEST_CASE("a source's shape names a weight in a pack, unless its form ignores that", "[weights]") {
+  const Scratch scratch;
+  std::vector weights{letters('a', 4, Tensor::of<float>({2, 1}, {1, 2}))};
+  weights[0].packing.ignores_shapes = GENERATE(false, true);
+  REQUIRE(save_pack(scratch.path("model"), weights));
+  weights[0].sources = {Tensor::of<float>({1, 2}, {1, 2})};
+  std::vector<std::byte> packed(4);
+  CHECK(SavedPack(scratch.path("model")).read(weights[0], packed.data()) == weights[0].packing.ignores_shapes);
+}
+
 TEST_CASE("a weight that may hold indices never comes from a pack", "[weights]") {
   const Scratch scratch;
   CHECK_FALSE(save_pack(scratch.path("model"), std::vector{letters('a', 4, Tensor::of<std::int32_t>({1}, {0}))}));

@@ -27,7 +27,10 @@ bool may_be_saved(const Weight& weight) {
 
 std::string name_in_pack(const Weight& weight) {
   std::string facts = concat(weight.packing.bytes, ' ', digest_of(weight.packing.form));
-  for (const Tensor& source : weight.sources) facts += concat(' ', source.type(), ' ', digest_of(bytes_of(source)));
+  for (const Tensor& source : weight.sources) {
+    facts += concat(' ', source.dtype(), weight.packing.ignores_shapes ? Shape() : source.shape(), ' ',
+                    digest_of(bytes_of(source)));
+  }
   return digest_of(facts);
 }
 
