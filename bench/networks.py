@@ -72,6 +72,12 @@ def image_transformer(name: str) -> nn.Module:
     return Wrapped(AutoModelForImageClassification.from_pretrained(name), lambda vit, images: vit(images).logits)
 
 
+def speech_encoder(name: str) -> nn.Module:
+    from transformers import WhisperModel
+
+    return Wrapped(WhisperModel.from_pretrained(name).encoder, lambda encoder, mel: encoder(mel).last_hidden_state)
+
+
 def detector(name: str) -> nn.Module:
     """Gives boxes, scores and labels, with all of torchvision's processing before and after the network."""
     ssd = torchvision.models.get_model(name, weights_backbone=None, num_classes=4, detections_per_img=20)
@@ -98,6 +104,30 @@ def unet_block(inputs: int, outputs: int) -> nn.Module:
 def unet(_name: str) -> nn.Module:
     network = nn.Sequential(unet_block(3, 16), unet_level(16, 4), unet_block(32, 16), nn.Conv2d(16, 2, 1))
     return randomise(network, network, 64)
+
+
+def wavenet(_name: str) -> nn.Module:
+    """Gated convolutions of a waveform, whose dilations double, with residual and skip connections."""
+    channels, dilations = 64, [2**level for level in range(8)] * 2
+    layers = nn.ModuleDict(
+        {
+            "first": nn.Conv1d(1, channels, 7, padding=3),
+            "gates": nn.ModuleList(nn.Conv1d(channels, 2 * channels, 3, padding=d, dilation=d) for d in dilations),
+            "mixes": nn.ModuleList(nn.Conv1d(channels, 2 * channels, 1) for _ in dilations),
+            "last": nn.Sequential(nn.ReLU(), nn.Conv1d(channels, channels, 1), nn.ReLU(), nn.Conv1d(channels, 1, 1)),
+        }
+    )
+
+    def call(network: nn.ModuleDict, wave: torch.Tensor) -> Any:
+        signal, skips = network["first"](wave), []
+        for gate, mix in zip(network["gates"], network["mixes"], strict=True):
+            content, opening = gate(signal).chunk(2, dim=1)
+            residual, skip = mix(content.tanh() * opening.sigmoid()).chunk(2, dim=1)
+            signal = signal + residual
+            skips.append(skip)
+        return network["last"](sum(skips[1:], skips[0]))
+
+    return Wrapped(layers, call)
 
 
 def build(source: str, name: str) -> nn.Module:
