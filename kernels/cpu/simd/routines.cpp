@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/routines.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -25,6 +26,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 #include "kernels/cpu/simd/vectors.inl"
 #include "kernels/cpu/simd/activation.inl"
+#include "kernels/cpu/simd/packing.inl"
+#include "kernels/cpu/simd/product_tiles.inl"
+#include "kernels/cpu/simd/sparse_product.inl"
 #include "kernels/cpu/simd/product.inl"
 #include "kernels/cpu/simd/attention.inl"
 #include "kernels/cpu/simd/general.inl"

@@ -80,6 +80,7 @@ struct Product {
   std::span<const Strip> a;       // From left to right; none is empty.
   const void* b = nullptr;        // Packed.
   DType b_type = DType::float32;  // Or a 16-bit real.
+  bool b_is_finite = false;       // If that is known, the zeros of `a` may be skipped.
   float* c = nullptr;
   Index c_stride = 0;
   Index rows = 0;

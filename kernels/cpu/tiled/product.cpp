@@ -67,7 +67,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
           : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
-  const Slot weights = is_16_bit_real(stored)
+  const PackedMatrix weights = is_16_bit_real(stored)
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
@@ -82,16 +82,14 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
       std::ranges::transform(inputs, strips.begin(), [&](const Part& input) {
         return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
       });
-      routines.multiply({.a = std::span(strips).first(inputs.size()),
-                         .b = addresses[weights],
-                         .b_type = stored,
+      routines.multiply(weights.times(addresses, {.a = std::span(strips).first(inputs.size()),
                          .c = output_of(addresses) + own.begin * columns,
                          .c_stride = columns,
                          .rows = own.size(),
                          .columns = columns,
                          .first_column = across.begin,
                          .end_column = across.end,
-                         .finish = tail.at(addresses, own.begin * columns, columns)});
+                         .finish = tail.at(addresses, own.begin * columns, columns)}));
     });
   });
   return choice;

@@ -22,18 +22,16 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Index columns = shape[1];
   const Index height = shape[2];
   const Index width = shape[3];
-  const Slot weights =
+  const PackedMatrix weights =
       add_matrix(choice, layer.call.inputs[1], layer.epilogue.affine, {nullptr, depth, columns, 1, depth}, routines);
   const EpilogueOperands tail(choice, layer.epilogue, channels_last(shape), true);
   return {window_axis_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
-            routines.multiply(
-                {.a = simd::one_strip(work.inputs[0], depth, depth),
-                 .b = floats_at(work.addresses, weights),
+            routines.multiply(weights.times(work.addresses, {.a = simd::one_strip(work.inputs[0], depth, depth),
                  .c = work.output,
                  .c_stride = columns,
                  .rows = width,
                  .columns = columns,
-                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
+                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)}));
           }};
 }
 
@@ -121,20 +119,19 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
   const WindowAxis unpadded = window_axis_of(layer.call, 0);
   const WindowAxis down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
   const WindowAxis across = window_axis_of(layer.call, 1);
-  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
+  const PackedMatrix weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
   const EpilogueOperands tail(choice, layer.epilogue, {}, false);
   return {down, width * filters, [=, &routines](const RowWork& work) {
             std::array<simd::Strip, most_window_side> strips;
             for (Index i = 0; i < down.kernel; ++i) {
               strips[i] = {work.inputs[i], across.stride * channels, across.kernel * channels};
             }
-            routines.multiply({.a = std::span(strips).first(down.kernel),
-                               .b = floats_at(work.addresses, weights),
+            routines.multiply(weights.times(work.addresses, {.a = std::span(strips).first(down.kernel),
                                .c = work.output,
                                .c_stride = filters,
                                .rows = width,
                                .columns = filters,
-                               .finish = tail.at(work.addresses, 0, 0)});
+                               .finish = tail.at(work.addresses, 0, 0)}));
           }};
 }
 

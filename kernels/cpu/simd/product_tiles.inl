@@ -1,0 +1,141 @@
+// Some rows times a panel. A tile of sums stays in registers over a block's depth.
+
+// What the tiles of one panel and one block of depth share. Rows count from the product's first.
+struct Panel {
+  std::span<const Strip> a;
+  const float* b;
+  float* c;
+  Index c_stride;
+  Index columns;
+  const float* bias;
+  const float* addend;
+  Index addend_stride;
+  float low;
+  float high;
+  std::uintptr_t ahead;  // Weights to fetch meanwhile, `ahead_step` bytes for each step in depth.
+  Index ahead_step;
+  const std::uint16_t* halves;  // The weights in 16 bits, for a tile that widens them into `b`.
+};
+
+template <int Rows, int Vectors, bool Whole>
+HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, Index row) {
+  const auto count = [&](int v) { return Whole || v + 1 < Vectors ? lanes : panel.columns - v * lanes; };
+  const auto each = [&](const auto& work) HWY_ATTR __attribute__((always_inline)) {
+    TANDEM_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      TANDEM_UNROLLED
+      for (int v = 0; v < Vectors; ++v) work(sums[r][v], r, v);
+    }
+  };
+  // The bias comes after the products, since sums that began with a large one would lose their small terms.
+  if (const float* bias = panel.bias) {
+    each([&](Vector& sum, int, int v) HWY_ATTR { sum = hn::Add(sum, load(bias + v * lanes, count(v))); });
+  }
+  if (panel.addend != nullptr) {
+    const float* addend = panel.addend + row * panel.addend_stride;
+    each([&](Vector& sum, int r, int v)
+             HWY_ATTR { sum = hn::Add(sum, load(addend + r * panel.addend_stride + v * lanes, count(v))); });
+  }
+  if (panel.low != -INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, panel.low); });
+  if (panel.high != INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, panel.high); });
+  const Index c_stride = panel.c_stride;
+  float* const c = panel.c + row * c_stride;
+  each([&](Vector& sum, int r, int v) HWY_ATTR { store(sum, c + r * c_stride + v * lanes, count(v)); });
+}
+
+template <int Rows, int Vectors, bool Whole, class Weight = float>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_row) {
+  std::uintptr_t ahead = panel.ahead;
+  const Index ahead_step = panel.ahead_step;
+  for (; row < end_row; row += Rows) {
+    Vector sums[Rows][Vectors];
+    TANDEM_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      TANDEM_UNROLLED
+      for (Vector& sum : sums[r]) sum = all(0);
+      __builtin_prefetch(panel.c + (row + r) * panel.c_stride, 1);
+      if (panel.addend != nullptr) __builtin_prefetch(panel.addend + (row + r) * panel.addend_stride);
+    }
+    const float* b = panel.b;
+    const std::uint16_t* halves = panel.halves;
+    for (const Strip& strip : panel.a) {
+      const Index stride = strip.stride;
+      const float* a = strip.data + row * stride;
+      const float* const end = a + strip.depth;
+      _Pragma("GCC unroll 2") for (; a != end; ++a, b += Vectors * lanes, ahead += ahead_step) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        Vector weights[Vectors];
+        TANDEM_UNROLLED
+        for (int v = 0; v < Vectors; ++v) {
+          if constexpr (std::is_same_v<Weight, float>) {
+            weights[v] = load(b + v * lanes);
+          } else {
+            weights[v] = load_widened<Weight>(halves);
+            store(weights[v], const_cast<float*>(b) + v * lanes);
+            halves += lanes;
+          }
+        }
+        TANDEM_UNROLLED
+        for (int r = 0; r < Rows; ++r) {
+          const Vector x = all(a[r * stride]);
+          TANDEM_UNROLLED
+          for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+        }
+      }
+    }
+    store_tile<Rows, Vectors, Whole>(sums, panel, row);
+  }
+  panel.ahead = ahead;
+}
+
+// One row waits only for memory, which serves several streams at once faster than one, and needs no hints for them.
+constexpr int row_panels = 4;
+
+// The row times `row_panels` whole panels, of which `first` is the first.
+template <class Weight>
+HWY_NOINLINE HWY_FLATTEN void multiply_row(Panel first, Index row, Index depth) {
+  Vector sums[row_panels][1][tile_vectors];
+  TANDEM_UNROLLED
+  for (int i = 0; i < row_panels * tile_vectors; ++i) sums[i / tile_vectors][0][i % tile_vectors] = all(0);
+  Index at = 0;
+  for (const Strip& strip : first.a) {
+    for (const float x : std::span(strip.data + row * strip.stride, strip.depth)) {
+      TANDEM_UNROLLED
+      for (int i = 0; i < row_panels * tile_vectors; ++i) {
+        Vector& sum = sums[i / tile_vectors][0][i % tile_vectors];
+        const Index own = at + i / tile_vectors * panel * depth + i % tile_vectors * lanes;
+        if constexpr (std::is_same_v<Weight, float>) {
+          sum = hn::MulAdd(all(x), load(first.b + own), sum);
+        } else {
+          sum = hn::MulAdd(all(x), load_widened<Weight>(first.halves + own), sum);
+        }
+      }
+      at += panel;
+    }
+  }
+  TANDEM_UNROLLED
+  for (auto& tile : sums) {
+    store_tile<1, tile_vectors, true>(tile, first, row);
+    first.c += panel;
+    if (first.bias != nullptr) first.bias += panel;
+    if (first.addend != nullptr) first.addend += panel;
+  }
+}
+
+using TileFunction = void (*)(Panel&, Index row, Index end_row);
+
+template <int Vectors, bool Whole, class Weight = float>
+constexpr std::array<TileFunction, tile_rows> tiles_of_width = {
+    multiply_tiles<1, Vectors, Whole, Weight>, multiply_tiles<2, Vectors, Whole, Weight>,
+    multiply_tiles<3, Vectors, Whole, Weight>, multiply_tiles<4, Vectors, Whole, Weight>,
+    multiply_tiles<5, Vectors, Whole, Weight>, multiply_tiles<6, Vectors, Whole, Weight>};
+
+// Indexed by the number of rows, less one.
+template <int Vectors = tile_vectors>
+const std::array<TileFunction, tile_rows>& tiles_for(Index columns) {
+  if (columns == panel) return tiles_of_width<tile_vectors, true>;
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * lanes) return tiles_for<Vectors - 1>(columns);
+  }
+  return tiles_of_width<Vectors, false>;
+}
