@@ -1,7 +1,7 @@
 // Operators that read or write the places that another input names.
 
 #include "graph/ops/axes.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/composer.h"
 
 namespace tandem::ops {
 namespace {
@@ -15,6 +15,18 @@ Types infer_gather(const Call& call) {
     require_within("the index input", integers_of(call, 1), -type.shape[axis], type.shape[axis] - 1);
   type.shape.insert(type.shape.erase(type.shape.begin() + axis), indices.shape().begin(), indices.shape().end());
   return {type};
+}
+
+// One constant index picks a view.
+Replacement expand_gather(const Call& call, Expansion& expansion) {
+  const Operand& data = call.inputs[0];
+  const Operand& index = call.inputs[1];
+  if (data.constant || !is_floating(data.dtype()) || !index.constant || index.rank() > 0) return std::nullopt;
+  const Shape shape = infer_gather(call)[0].shape;
+  const int axis = axis_of(call);
+  const std::int64_t place = (integers_of(call, 1)[0] + data.shape()[axis]) % data.shape()[axis];
+  const Composer make(expansion);
+  return Operands{make.reshape(make.slice(data, axis, place, place + 1), shape)};
 }
 
 Types infer_gather_elements(const Call& call) {
@@ -68,6 +80,7 @@ std::vector<Operator> gather_operators() {
       {.name = "Gather",
        .inputs = {2, 2},
        .attributes = {integer("axis", 0)},
+       .expand = expand_gather,
        .infer = infer_gather,
        .takes_narrow = true},
       {.name = "GatherElements", .inputs = {2, 2}, .attributes = {integer("axis", 0)}, .infer = infer_gather_elements},

@@ -1,37 +1,78 @@
 // Activations, and the normalisations of rows. Each gives NaN and infinity where its operator's definition does.
 
-// To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
-HWY_INLINE Vector bounded_exp(Vector x) {
-  const Vector shifter = all(0x1.8p23F);  // Adding it leaves a rounded number in the lowest bits.
-  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
-  const Vector rest = hn::NegMulAdd(hn::Sub(shifted, shifter), all(0.69314718F), x);
-  Vector power = all(0.00829022953F);
+// Several vectors take each step of a long chain together, since the processor looks too little ahead to overlap them.
+template <std::size_t N>
+using Several = std::array<Vector, N>;
+
+template <std::size_t N, class Function>
+HWY_INLINE Several<N> each_of(const Function& function) {
+  Several<N> results;
   TANDEM_UNROLLED
-  for (const float term : {0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F, 1.0F})
-    power = hn::MulAdd(power, rest, all(term));
-  const hn::RebindToUnsigned<Floats> bits;
-  return hn::BitCast(floats, hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, shifted))));
+  for (std::size_t i = 0; i < N; ++i) results[i] = function(i);
+  return results;
 }
 
-// factor * sigmoid(x), for an x that is not NaN.
-HWY_INLINE Vector times_sigmoid(Vector factor, Vector x) {
-  const Vector divisor = hn::Add(all(1), bounded_exp(hn::Max(hn::Neg(x), all(-80))));
-  return hn::Div(factor, hn::IfThenElse(hn::Lt(x, all(-80)), all(INFINITY), divisor));
+// GCC would otherwise put each vector's chain in one piece again.
+template <std::size_t N>
+HWY_INLINE void keep_in_order([[maybe_unused]] Several<N>& vectors) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  TANDEM_UNROLLED
+  for (Vector& vector : vectors) asm volatile("" : "+v"(vector.raw));
+#endif
+}
+
+// The terms go from the highest power down.
+template <std::size_t N, std::size_t Terms>
+HWY_INLINE Several<N> polynomial(const Several<N>& x, const float (&terms)[Terms]) {
+  Several<N> sums = each_of<N>([&](auto) HWY_ATTR { return all(terms[0]); });
+  TANDEM_UNROLLED
+  for (std::size_t term = 1; term < Terms; ++term) {
+    sums = each_of<N>([&](auto i) HWY_ATTR { return hn::MulAdd(sums[i], x[i], all(terms[term])); });
+    keep_in_order(sums);
+  }
+  return sums;
+}
+
+// To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
+template <std::size_t N>
+HWY_INLINE Several<N> bounded_exp(const Several<N>& x) {
+  const Vector shifter = all(0x1.8p23F);  // Adding it leaves a rounded number in the lowest bits.
+  const auto shifted = each_of<N>([&](auto i) HWY_ATTR { return hn::MulAdd(x[i], all(1.44269504F), shifter); });
+  const auto rest =
+      each_of<N>([&](auto i) HWY_ATTR { return hn::NegMulAdd(hn::Sub(shifted[i], shifter), all(0.69314718F), x[i]); });
+  const auto power = polynomial(rest, {0.00829022953F, 0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F, 1.0F});
+  const hn::RebindToUnsigned<Floats> bits;
+  return each_of<N>([&](auto i) HWY_ATTR {
+    return hn::BitCast(floats, hn::Add(hn::BitCast(bits, power[i]), hn::ShiftLeft<23>(hn::BitCast(bits, shifted[i]))));
+  });
+}
+
+HWY_INLINE Vector bounded_exp(Vector x) { return bounded_exp(Several<1>{x})[0]; }
+
+// factor(x) * sigmoid(x), which is NaN only if the factor makes it so.
+template <std::size_t N, class Factor>
+HWY_INLINE Several<N> times_sigmoid(const Several<N>& x, const Factor& factor) {
+  const auto powers = bounded_exp(each_of<N>([&](auto i) HWY_ATTR { return hn::Max(hn::Neg(x[i]), all(-80)); }));
+  return each_of<N>([&](auto i) HWY_ATTR {
+    return hn::Div(factor(x[i]), hn::IfThenElse(hn::Lt(x[i], all(-80)), all(INFINITY), hn::Add(all(1), powers[i])));
+  });
 }
 
 // With erfc(z) as a polynomial to the power -16, to within 3e-7 (Abramowitz and Stegun, 7.1.28).
-HWY_INLINE Vector gelu(Vector x) {
-  const Vector magnitude = hn::Min(hn::Abs(x), all(9));
-  const Vector z = hn::Mul(magnitude, all(0.70710678F));
-  Vector power = all(0.0000430638F);
+template <std::size_t N>
+HWY_INLINE Several<N> gelu(const Several<N>& x) {
+  const auto magnitude = each_of<N>([&](auto i) HWY_ATTR { return hn::Min(hn::Abs(x[i]), all(9)); });
+  auto power = polynomial(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(magnitude[i], all(0.70710678F)); }),
+                          {0.0000430638F, 0.0002765672F, 0.0001520143F, 0.0092705272F, 0.0422820123F, 0.0705230784F, 1.0F});
   TANDEM_UNROLLED
-  for (const float term : {0.0002765672F, 0.0001520143F, 0.0092705272F, 0.0422820123F, 0.0705230784F, 1.0F}) {
-    power = hn::MulAdd(power, z, all(term));
+  for (int squaring = 0; squaring < 4; ++squaring) {
+    power = each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(power[i], power[i]); });
+    keep_in_order(power);
   }
-  TANDEM_UNROLLED
-  for (int squaring = 0; squaring < 4; ++squaring) power = hn::Mul(power, power);
-  const Vector rectified = hn::Mul(x, hn::IfThenZeroElse(hn::Lt(x, all(0)), all(1)));
-  return hn::NegMulAdd(all(0.5F), hn::Div(magnitude, power), rectified);
+  return each_of<N>([&](auto i) HWY_ATTR {
+    const Vector rectified = hn::Mul(x[i], hn::IfThenZeroElse(hn::Lt(x[i], all(0)), all(1)));
+    return hn::NegMulAdd(all(0.5F), hn::Div(magnitude[i], power[i]), rectified);
+  });
 }
 
 template <class Function>
@@ -43,12 +84,30 @@ HWY_INLINE void map_rows(float* row, Index stride, Index rows, Index length, con
   }
 }
 
+// The same for a function of several vectors.
+template <class Function>
+HWY_INLINE void map_rows_by_several(float* row, Index stride, Index rows, Index length, const Function& function) {
+  constexpr std::size_t together = 4;
+  constexpr Index step = together * lanes;
+  if (stride == length) length *= std::exchange(rows, 1);
+  for (; rows > 0; --rows, row += stride) {
+    float* at = row;
+    for (; at + step <= row + length; at += step) {
+      const auto results = function(each_of<together>([&](auto i) HWY_ATTR { return load(at + i * lanes); }));
+      TANDEM_UNROLLED
+      for (std::size_t i = 0; i < together; ++i) store(results[i], at + i * lanes);
+    }
+    map_rows(at, 0, 1, row + length - at, [&](Vector x) HWY_ATTR { return function(Several<1>{x})[0]; });
+  }
+}
+
 HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float* first, Index stride, Index rows,
                                             Index length) {
   const Vector alpha = all(activation.alpha);
   const Vector beta = all(activation.beta);
-  const Vector one = all(1);
   const auto map = [&](const auto& function) HWY_ATTR { map_rows(first, stride, rows, length, function); };
+  const auto map_several = [&](const auto& function)
+                               HWY_ATTR { map_rows_by_several(first, stride, rows, length, function); };
   const auto gate = [&](Vector x) HWY_ATTR { return at_most(at_least(hn::MulAdd(x, alpha, beta), 0), 1); };
   switch (activation.kind) {
     case Activation::Kind::leaky_relu:
@@ -57,7 +116,7 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float*
       return map([low = activation.alpha, high = activation.beta](Vector x)
                      HWY_ATTR { return at_most(at_least(x, low), high); });
     case Activation::Kind::sigmoid:
-      return map([&](Vector x) HWY_ATTR { return times_sigmoid(with_nan_of(x, one), x); });
+      return map_several([](const auto& xs) HWY_ATTR { return times_sigmoid(xs, [](Vector x) HWY_ATTR { return with_nan_of(x, all(1)); }); });
     case Activation::Kind::tanh:
       return map([&](Vector x) HWY_ATTR { return with_nan_of(x, hn::Tanh(floats, x)); });
     case Activation::Kind::hard_sigmoid:
@@ -65,9 +124,9 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float*
     case Activation::Kind::hard_swish:
       return map([&](Vector x) HWY_ATTR { return hn::Mul(x, gate(x)); });
     case Activation::Kind::swish:
-      return map([&](Vector x) HWY_ATTR { return times_sigmoid(x, x); });
+      return map_several([](const auto& xs) HWY_ATTR { return times_sigmoid(xs, [](Vector x) HWY_ATTR { return x; }); });
     case Activation::Kind::gelu:
-      return map([&](Vector x) HWY_ATTR { return gelu(x); });
+      return map_several([](const auto& xs) HWY_ATTR { return gelu(xs); });
   }
 }
 
@@ -139,13 +198,20 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
     }
     for (Index row = 0; row < few; ++row) {
       Vector total = all(0);
-      along_row(length, [&](Index i, Index count) HWY_ATTR {
-        const Vector below = hn::Sub(at(row * length + i, count), peaks[row]);
-        const auto negligible = hn::Lt(below, all(Flushes ? -70 : -104));
-        const Vector power = hn::IfThenZeroElse(negligible, Flushes ? bounded_exp(below) : hn::Exp(floats, below));
-        total = hn::Add(total, with_nan_of(below, power));
-        store(Logarithm ? below : power, to + row * length + i, count);
-      });
+      const auto raise = [&]<std::size_t N>(Index first, Index count) HWY_ATTR {
+        const auto below = each_of<N>([&](auto i) HWY_ATTR { return hn::Sub(at(first + i * lanes, count), peaks[row]); });
+        const auto powers =
+            Flushes ? bounded_exp(below) : each_of<N>([&](auto i) HWY_ATTR { return hn::Exp(floats, below[i]); });
+        TANDEM_UNROLLED
+        for (std::size_t i = 0; i < N; ++i) {
+          const Vector power = hn::IfThenZeroElse(hn::Lt(below[i], all(Flushes ? -70 : -104)), powers[i]);
+          total = hn::Add(total, with_nan_of(below[i], power));
+          store(Logarithm ? below[i] : power, to + first + i * lanes, count);
+        }
+      };
+      Index done = 0;
+      for (; Flushes && done + 4 * lanes <= length; done += 4 * lanes) raise.template operator()<4>(row * length + done, lanes);
+      along_row(length - done, [&](Index i, Index count) HWY_ATTR { raise.template operator()<1>(row * length + done + i, count); });
       shares[row] =
           Logarithm ? all(std::log(hn::ReduceSum(floats, total))) : hn::Div(all(1), hn::SumOfLanes(floats, total));
     }

@@ -4,6 +4,9 @@
 constexpr Index row_block_floats = 56 << 10;
 constexpr Index cached_weight_floats = 48 << 10;
 
+// An activation that takes a pass of its own waits for so many columns.
+constexpr Index least_finished_columns = 128;
+
 // Rows in tiles of nearly equal heights, since a low one leaves the multipliers waiting.
 struct RowTiles {
   RowTiles(Index first_row, Index rows)
@@ -78,6 +81,7 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
     const bool is_sparse =
         product.b_is_finite && gains_from_zeros(work.a, depth, tiles.first, tiles.end - tiles.first, product.end_column - product.first_column);
     const float* addend = k == 0 ? finish.residual : product.c;
+    Index finished = product.first_column;
     for (Index column = product.first_column; column < product.end_column; column += work.columns) {
       const std::byte* weights = b + (k * padded + column * depth) * element;
       work.c = product.c + column;
@@ -101,12 +105,14 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
         if (tiles.first_low > row) functions[tiles.height](work, row, tiles.first_low);
         functions[tiles.height - 1](work, std::max(row, tiles.first_low), tiles.end);
       }
-      if (last && clamp.other != nullptr) {
-        activate_rows(*clamp.other, work.c + tiles.first * work.c_stride, work.c_stride, tiles.end - tiles.first,
-                      work.columns);
-      }
-      for (Index row = tiles.first; last && finish.factor != nullptr && row < tiles.end; ++row)
-        scale_row(work.c + row * work.c_stride, finish.factor + row * work.c_stride + column, work.columns);
+      const Index end = column + work.columns;
+      if (!last || (end - finished < least_finished_columns && end < product.end_column)) continue;
+      const Index offset = tiles.first * product.c_stride + finished;
+      if (clamp.other != nullptr)
+        activate_rows(*clamp.other, product.c + offset, product.c_stride, tiles.end - tiles.first, end - finished);
+      for (Index row = 0; finish.factor != nullptr && row < tiles.end - tiles.first; ++row)
+        scale_row(product.c + offset + row * product.c_stride, finish.factor + offset + row * product.c_stride, end - finished);
+      finished = end;
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "base/half.h"
 
@@ -30,6 +31,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/cpu/simd/product_tiles.inl"
 #include "kernels/cpu/simd/sparse_product.inl"
 #include "kernels/cpu/simd/product.inl"
+#include "kernels/cpu/simd/grouped_product.inl"
 #include "kernels/cpu/simd/attention.inl"
 #include "kernels/cpu/simd/general.inl"
 #include "kernels/cpu/simd/window.inl"
@@ -43,6 +45,7 @@ constexpr Routines routines{.lanes = lanes,
                             .pack_halves = pack<std::uint16_t>,
                             .combine_panel = combine_panel,
                             .multiply = multiply,
+.multiply_groups = multiply_groups,
                             .dot_rows = dot_rows,
                             .mix_rows = mix_rows,
                             .extend_softmax = extend_softmax,

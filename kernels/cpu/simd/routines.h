@@ -91,6 +91,30 @@ struct Product {
   const void* next_b = nullptr;  // The packed matrix of the same size that is needed next, to be fetched meanwhile.
 };
 
+// Columns [first_column, end_column) of a product in which each `group_columns` columns have `depth` inputs to
+// themselves. The first is a multiple of the panel, and the end of a vector.
+struct GroupedProduct {
+  static constexpr Index most_depth = 512;
+
+  // A group is whole vectors, or a vector is whole groups that have as many inputs as columns.
+  static bool suits(Index depth, Index group_columns, Index lanes) {
+    return depth <= most_depth && (group_columns % lanes == 0 || (depth == group_columns && lanes % depth == 0));
+  }
+
+  const float* a = nullptr;
+  Index a_stride = 0;
+  const float* b = nullptr;  // Packed as a matrix of `depth` rows, from the first column on.
+  float* c = nullptr;
+  Index c_stride = 0;
+  Index rows = 0;
+  Index depth = 0;
+  Index group_columns = 0;
+  Index first_column = 0;
+  Index end_column = 0;
+  bool adds = false;              // To what `c` holds.
+  const float* next_b = nullptr;  // As in a Product.
+};
+
 // A matrix for each head, whose rows are contiguous and of float32 or of 16-bit reals.
 struct HeadMatrices {
   const void* first = nullptr;
@@ -140,7 +164,7 @@ struct Taps {
   Index output_step = channels;
 };
 
-// A row of a depthwise convolution whose windows are 3 or 5 pixels wide and 1 or 2 apart, so that they share loads.
+// A row of a depthwise convolution whose windows are 3, 5 or 7 pixels wide and 1 or 2 apart, so that they share loads.
 // None reaches past the image by more than half. At least `lanes` channels, and `least_pixels`.
 struct SlidingRow {
   static constexpr Index least_pixels = 7;
@@ -197,6 +221,7 @@ struct Routines {
   // Packs, as a matrix of its own, the panel at `column` of the sum of the terms.
   void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);
+  void (*multiply_groups)(const GroupedProduct&);
   void (*dot_rows)(const FewRows&);  // Each input times its matrix's transpose.
   void (*mix_rows)(const FewRows&);  // Adds each input times its matrix to its output.
   // Turns the scores into their shares of the new total, and scales the mean down to the share of the earlier ones.

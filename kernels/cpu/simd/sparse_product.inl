@@ -68,6 +68,7 @@ struct SlabPass {
 template <int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& result) {
   constexpr Index line = 64;
+  constexpr int panels = divide_up(Vectors, tile_vectors);
   const SlabPass pass = given;
   const Index bytes_per_row = round_up(divide_up(pass.ahead_bytes, pass.rows), line);
   const float* a = pass.stretch->a;
@@ -75,11 +76,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
   for (Index row = 0, fetched = 0; row < pass.rows; ++row, a += pass.stretch->stride, carried += Vectors * lanes) {
     for (const Index end = std::min(fetched + bytes_per_row, pass.ahead_bytes); fetched < end; fetched += line) {
       TANDEM_UNROLLED
-      for (int p = 0; p < divide_up(Vectors, tile_vectors); ++p)  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      for (int p = 0; p < panels; ++p)  // NOLINTNEXTLINE(performance-no-int-to-ptr)
         __builtin_prefetch(reinterpret_cast<const void*>(pass.ahead + p * pass.panel_bytes + fetched), 0, 2);
     }
     TANDEM_UNROLLED
-    for (Index i = 0; i < Vectors * lanes && pass.is_last; i += line / sizeof(float)) {
+    for (Index i = 0; i < Vectors * lanes; i += line / sizeof(float)) {
+      if (!pass.is_last) break;
       __builtin_prefetch(result.c + (pass.first_row + row) * result.c_stride + i, 1);
       if (result.addend != nullptr)
         __builtin_prefetch(result.addend + (pass.first_row + row) * result.addend_stride + i);

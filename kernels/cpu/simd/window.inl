@@ -88,8 +88,10 @@ HWY_NOINLINE HWY_FLATTEN void slide_pixels(const SlidingRow& given, Index first,
 
 void sliding_depthwise(const SlidingRow& row, const Finish& finish) {
   constexpr int pixels = SlidingRow::least_pixels;
-  const auto slide = row.width == 3 ? (row.stride == 1 ? slide_pixels<3, 1, pixels> : slide_pixels<3, 2, pixels>)
-                                    : (row.stride == 1 ? slide_pixels<5, 1, pixels> : slide_pixels<5, 2, pixels>);
+  constexpr std::array slides{std::array{slide_pixels<3, 1, pixels>, slide_pixels<3, 2, pixels>},
+                              std::array{slide_pixels<5, 1, pixels>, slide_pixels<5, 2, pixels>},
+                              std::array{slide_pixels<7, 1, pixels>, slide_pixels<7, 2, pixels>}};
+  const auto slide = slides[row.width / 2 - 1][row.stride - 1];
   const Clamp clamp(finish.activation);
   for (Index first = 0; first < row.pixels; first += pixels) {
     slide(row, std::min(first, row.pixels - pixels), finish.bias, clamp);

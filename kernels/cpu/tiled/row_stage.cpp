@@ -37,7 +37,7 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
 
 bool shares_loads(const WindowAxis& across, Index pixels) {
   const Index half = across.kernel / 2;
-  return (across.kernel == 3 || across.kernel == 5) && across.stride <= 2 && across.dilation == 1 &&
+  return (across.kernel == 3 || across.kernel == 5 || across.kernel == 7) && across.stride <= 2 && across.dilation == 1 &&
          pixels >= simd::SlidingRow::least_pixels && across.pad <= half && across.place(pixels - 1, half) < across.size;
 }
 

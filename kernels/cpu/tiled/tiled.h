@@ -35,6 +35,8 @@ std::optional<KernelChoice> choose_rotation(const Group& group, const Tuning& tu
 bool is_rowwise(const Call& call);
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);
 
+std::optional<KernelChoice> choose_group_norm(const Group& group, const Tuning& tuning);
+
 // Any single product or convolution, in double or in 64-bit integers. It comes after oneDNN's kernels.
 std::optional<KernelChoice> choose_general(const Group& group, const Tuning& tuning);
 

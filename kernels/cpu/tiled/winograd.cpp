@@ -18,6 +18,7 @@ namespace {
 
 constexpr Index most_positions = 36;
 constexpr Index least_tiles = 12;              // For each pass over the weights.
+constexpr Index least_slice_filters = 64;      // Of a grouped convolution.
 constexpr Index tile_block_floats = 96 << 10;  // Transformed tiles that stay in the second-level cache.
 
 // Of the sums of squares of a tile and of one pixel in each of its windows. An even tile has 36. At this ratio the
@@ -29,8 +30,11 @@ struct Winograd {
   Index images, height, width, channels;
   Index output_height, output_width, filters;
   Index pad_top, pad_left;
+  Index groups;
   Index side = 0;  // Of a tile of the output.
 
+  Index depth() const { return channels / groups; }
+  Index group_filters() const { return filters / groups; }
   Index positions() const { return (side + 2) * (side + 2); }
   Index tiles_across() const { return divide_up(output_width, side); }
   Index tiles_per_image() const { return divide_up(output_height, side) * tiles_across(); }
@@ -42,7 +46,9 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
   constexpr double weights_per_cycle = 2;  // From main memory.
   constexpr double cycles_per_transformed_vector = 3;
   const auto lanes = static_cast<double>(tuning.routines->lanes);
-  const auto pairs = static_cast<double>(conv.channels * conv.filters);
+  constexpr double slowdown_of_direct_groups = 1.5;
+  const auto pairs = static_cast<double>(std::max(conv.depth(), tuning.routines->lanes) * conv.filters) *
+                     (conv.side == 0 && conv.groups > 1 ? slowdown_of_direct_groups : 1);
   const auto positions = static_cast<double>(conv.side == 0 ? 9 : conv.positions());
   const auto tiles =
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
@@ -52,7 +58,7 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
 }
 
 std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
-  if (!call.is("Conv") || call.attrs.integer("group") != 1) return std::nullopt;
+  if (!call.is("Conv")) return std::nullopt;
   const Window window = window_of(call);
   if (window.kernel != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1})
     return std::nullopt;
@@ -61,7 +67,13 @@ std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
   if (std::min(in[1], out[1]) < tuning.routines->lanes) return std::nullopt;
   // Each window must hold a pixel of the image, to be compared with.
   if (std::max(std::ranges::max(window.pads_begin), std::ranges::max(window.pads_end)) > 2) return std::nullopt;
-  Winograd best{in[0], in[2], in[3], in[1], out[2], out[3], out[1], window.pads_begin[0], window.pads_begin[1]};
+  Winograd best{in[0], in[2], in[3], in[1], out[2], out[3], out[1], window.pads_begin[0], window.pads_begin[1], call.attrs.integer("group")};
+  const Index lanes = tuning.routines->lanes;
+  const bool fills_slices = best.depth() >= lanes || (best.depth() >= 4 && best.depth() == best.group_filters());
+  if (best.groups > 1 && (!fills_slices || best.filters % lanes != 0 ||
+                          !simd::GroupedProduct::suits(best.depth(), best.group_filters(), lanes))) {
+    return std::nullopt;
+  }
   for (const Index side : {2, 4}) {
     Winograd candidate = best;
     candidate.side = side;
@@ -77,16 +89,19 @@ class WinogradKernel {
       : conv_(conv),
         routines_(*tuning.routines),
         transforms_(conv.side == 2 ? routines_.winograd_2 : routines_.winograd_4),
-        grid_(conv.tiles(), 2 * least_tiles, conv.filters, routines_.panel, tuning.threads),
-        weight_stride_(staggered(routines_.packed_count(conv.channels, conv.filters))) {
+        unit_(conv.groups == 1 ? routines_.panel : std::lcm(conv.group_filters(), routines_.panel)),
+        grid_(conv.tiles(), 2 * least_tiles, conv.filters, unit_, tuning.threads),
+        slice_filters_(conv.groups == 1 ? conv.filters : std::min(conv.filters, round_up(least_slice_filters, unit_))),
+        slice_channels_(slice_filters_ / conv.group_filters() * conv.depth()),
+        weight_stride_(staggered(routines_.packed_count(conv.depth(), conv.filters))) {
     // Large weights are worth passing less often, even if the tiles then leave the cache.
-    const Index fitting = tile_block_floats / (conv.positions() * (conv.channels + conv.filters));
+    const Index fitting = tile_block_floats / (conv.positions() * (slice_channels_ + slice_filters_));
     const Index wanted =
-        std::max(fitting, std::clamp(std::min(conv.channels, conv.filters) / 4, least_tiles, 6 * least_tiles));
+        std::max(fitting, std::clamp(std::min(conv.depth(), conv.group_filters()) / 4, least_tiles, 6 * least_tiles));
     const Index share = grid_.rows(grid_.parts() - 1).size() + 1;
     block_ = round_up(divide_up(share, std::max<Index>(1, share / wanted)), 6);
-    input_stride_ = staggered(block_ * conv.channels);
-    sum_stride_ = staggered(block_ * conv.filters);
+    input_stride_ = staggered(block_ * slice_channels_);
+    sum_stride_ = staggered(block_ * slice_filters_);
     choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
     input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
     weights_ = add_weights(choice, call.inputs[1], epilogue.affine,
@@ -99,22 +114,14 @@ class WinogradKernel {
   void operator()(Addresses addresses) const {
     parallel_for(grid_.parts(), [&](int part) {
       const Scratch scratch = scratch_at(workspace_of(addresses) + part * scratch_floats());
-      const float* weights = floats_at(addresses, weights_);
       const Range filters = grid_.columns(part);
       const Range tiles = grid_.rows(part);
-      std::fill_n(scratch.zeros, conv_.channels, 0.0F);
+      std::fill_n(scratch.zeros, slice_channels_, 0.0F);
       for (Index first = tiles.begin; first < tiles.end; first += block_) {
-        const std::span<Index> block(scratch.tiles, std::min(block_, tiles.end - first));
-        Index even = 0;  // These tiles go to the front of the block, and the others to its back.
-        for (Index i = 0; i < std::ssize(block); ++i) {
-          const bool is_even = is_transformed(weights) &&
-                               read_tile(addresses, first + i, scratch.zeros, scratch.inputs + even * conv_.channels);
-          block[is_even ? even : std::ssize(block) - 1 - (i - even)] = first + i;
-          even += is_even ? 1 : 0;
+        for (Index filter = filters.begin; filter < filters.end; filter += slice_filters_) {
+          convolve(addresses, {first, std::min(first + block_, tiles.end)},
+                   slice_of({filter, std::min(filter + slice_filters_, filters.end)}), scratch);
         }
-        if (even > 0) multiply(weights, scratch.inputs, scratch.sums, even, filters);
-        for (Index i = 0; i < even; ++i) write_tile(addresses, block[i], scratch.sums + i * conv_.filters, filters);
-        if (even < std::ssize(block)) convolve_directly(addresses, block.subspan(even), filters, scratch);
       }
     });
   }
@@ -126,6 +133,21 @@ class WinogradKernel {
   struct Corner {
     Index image, y, x;
   };
+
+  // Some filters, and the channels that they read. A row of the scratch holds one slice's.
+  struct Slice {
+    Range channels;
+    Index first_filter;
+    Range columns;  // The filters, counted from that one.
+
+    Index filter() const { return first_filter + columns.begin; }
+  };
+
+  Slice slice_of(Range filters) const {
+    if (conv_.groups == 1) return {{0, conv_.channels}, 0, filters};
+    const auto channel_of = [&](Index filter) { return filter / conv_.group_filters() * conv_.depth(); };
+    return {{channel_of(filters.begin), channel_of(filters.end)}, filters.begin, {0, filters.size()}};
+  }
 
   Corner corner_of(Index tile) const {
     const Index within = tile % conv_.tiles_per_image();
@@ -144,8 +166,8 @@ class WinogradKernel {
 
   // Where each part but the first starts, and where the last ends.
   std::array<Index, 5> scratch_offsets() const {
-    std::array offsets{in_lines(conv_.channels), conv_.positions() * input_stride_, conv_.positions() * sum_stride_,
-                       in_lines(conv_.channels * routines_.panel), in_lines(2 * block_)};
+    std::array offsets{in_lines(slice_channels_), conv_.positions() * input_stride_, conv_.positions() * sum_stride_,
+                       in_lines(conv_.depth() * routines_.panel), in_lines(2 * block_)};
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     return offsets;
   }
@@ -157,16 +179,31 @@ class WinogradKernel {
     return {first, first + at[0], first + at[1], first + at[2], reinterpret_cast<Index*>(first + at[3])};
   }
 
+  void convolve(Addresses addresses, Range tiles, const Slice& slice, const Scratch& scratch) const {
+    const float* weights = floats_at(addresses, weights_);
+    const std::span<Index> block(scratch.tiles, tiles.size());
+    Index even = 0;  // These tiles go to the front of the block, and the others to its back.
+    for (Index i = 0; i < tiles.size(); ++i) {
+      const bool is_even = is_transformed(weights) && read_tile(addresses, tiles.begin + i, slice.channels, scratch.zeros,
+                                                                scratch.inputs + even * slice_channels_);
+      block[is_even ? even : tiles.size() - 1 - (i - even)] = tiles.begin + i;
+      even += is_even ? 1 : 0;
+    }
+    if (even > 0) multiply(weights, scratch, even, slice);
+    for (Index i = 0; i < even; ++i) write_tile(addresses, block[i], scratch.sums + i * slice_filters_, slice);
+    if (even < tiles.size()) convolve_directly(addresses, block.subspan(even), slice, scratch);
+  }
+
   // The transform would turn an infinite weight into NaN. Such a filter is stored as its nine taps, and a flag says so.
   Index flag_offset() const { return conv_.positions() * weight_stride_; }
   bool is_transformed(const float* packed) const { return packed[flag_offset()] != 0; }
 
   void pack(const float* weights, const float* scales, float* packed) const {
-    const Index count = routines_.packed_count(conv_.channels, conv_.filters);
+    const Index count = routines_.packed_count(conv_.depth(), conv_.filters);
     const auto taps = std::make_unique_for_overwrite<float[]>(9 * count);
     int extreme = 0;
     for (Index tap = 0; tap < 9; ++tap) {
-      routines_.pack({weights + tap, conv_.channels, conv_.filters, 9, 9 * conv_.channels, scales}, &taps[tap * count]);
+      routines_.pack({weights + tap, conv_.depth(), conv_.filters, 9, 9 * conv_.depth(), scales}, &taps[tap * count]);
       for (const float x : std::span(&taps[tap * count], count))
         extreme |= std::abs(x) <= largest_transformed_weight ? 0 : 1;
     }
@@ -203,17 +240,17 @@ class WinogradKernel {
   }
 
   // Transforms a tile, and tells whether it is even enough for that.
-  bool read_tile(Addresses addresses, Index tile, const float* zeros, float* to) const {
+  bool read_tile(Addresses addresses, Index tile, Range channels, const float* zeros, float* to) const {
     const Corner corner = corner_of(tile);
     const Index top = corner.y - conv_.pad_top;
     const Index left = corner.x - conv_.pad_left;
-    const float* input = floats_at(addresses, input_);
+    const float* input = floats_at(addresses, input_) + channels.begin;
     std::array<const float*, most_positions> pixels;
     const float** pixel = pixels.data();
     for (Index y = top; y < top + conv_.side + 2; ++y) {
       for (Index x = left; x < left + conv_.side + 2; ++x) *pixel++ = pixel_at(input, {corner.image, y, x}, zeros);
     }
-    const float energy = transforms_.transform_input(pixels.data(), conv_.channels, to, input_stride_);
+    const float energy = transforms_.transform_input(pixels.data(), channels.size(), to, input_stride_);
 
     // Every window holds one of the tile's four middle pixels or, where that is padding, the nearest in the image.
     std::array<const float*, 4> middle;
@@ -222,7 +259,7 @@ class WinogradKernel {
       const Index x = std::clamp<Index>(left + conv_.side / 2 + i % 2, 0, conv_.width - 1);
       middle[i] = pixel_at(input, {corner.image, y, x}, zeros);
     }
-    return std::isfinite(energy) && energy <= most_energy_ratio * routines_.least_energy(middle, conv_.channels);
+    return std::isfinite(energy) && energy <= most_energy_ratio * routines_.least_energy(middle, channels.size());
   }
 
   // Calls visit(row, pixel, its offset in the output) for the outputs of these tiles, and returns how many there are.
@@ -242,72 +279,101 @@ class WinogradKernel {
   }
 
   // One product for each tap, whose rows are the tiles' outputs.
-  void convolve_directly(Addresses addresses, std::span<const Index> tiles, Range filters,
+  void convolve_directly(Addresses addresses, std::span<const Index> tiles, const Slice& slice,
                          const Scratch& scratch) const {
-    const simd::Finish finish = tail_.at(addresses, 0, 0);
-    const auto sums_of = [&](Index row) { return scratch.sums + row * conv_.filters + filters.begin; };
-    const Index rows = for_each_output(tiles, [&](Index row, const Corner& /*pixel*/, Index offset) {
-      finish.residual != nullptr ? std::copy_n(finish.residual + offset + filters.begin, filters.size(), sums_of(row))
-                                 : std::fill_n(sums_of(row), filters.size(), 0.0F);
-    });
+    const Index count = slice.columns.size();
+    const auto sums_of = [&](Index row) { return scratch.sums + row * slice_filters_ + slice.columns.begin; };
+    const Index rows =
+        for_each_output(tiles, [&](Index row, const Corner&, Index) { std::fill_n(sums_of(row), count, 0.0F); });
     for (Index tap = 0; tap < 9; ++tap) {
       for_each_output(tiles, [&](Index row, const Corner& pixel, Index /*offset*/) {
         const Corner under{pixel.image, pixel.y - conv_.pad_top + tap / 3, pixel.x - conv_.pad_left + tap % 3};
-        std::copy_n(pixel_at(floats_at(addresses, input_), under, scratch.zeros), conv_.channels,
-                    scratch.inputs + row * conv_.channels);
+        std::copy_n(pixel_at(floats_at(addresses, input_) + slice.channels.begin, under, scratch.zeros),
+                    slice.channels.size(), scratch.inputs + row * slice_channels_);
       });
       std::array<simd::Term, 4> room{};
       const std::span terms = terms_of_tap(floats_at(addresses, weights_), tap, room);
-      for (Index column = filters.begin; column < filters.end; column += routines_.panel) {
-        routines_.combine_panel(terms, conv_.channels, conv_.filters, column, scratch.panel);
-        routines_.multiply({.a = simd::one_strip(scratch.inputs, conv_.channels, conv_.channels),
-                            .b = scratch.panel,
-                            .c = scratch.sums + column,
-                            .c_stride = conv_.filters,
-                            .rows = rows,
-                            .columns = std::min(routines_.panel, filters.end - column),
-                            .finish = {.bias = tap == 8 && finish.bias != nullptr ? finish.bias + column : nullptr,
-                                       .residual = scratch.sums + column,
-                                       .residual_stride = conv_.filters,
-                                       .activation = tap == 8 ? finish.activation : nullptr}});
+      for (Index column = slice.columns.begin; column < slice.columns.end; column += routines_.panel) {
+        routines_.combine_panel(terms, conv_.depth(), conv_.filters, slice.first_filter + column, scratch.panel);
+        add_panel(scratch, rows, {column, std::min(column + routines_.panel, slice.columns.end)});
       }
     }
     for_each_output(tiles, [&](Index row, const Corner& /*pixel*/, Index offset) {
-      std::copy_n(sums_of(row), filters.size(), output_of(addresses) + offset + filters.begin);
+      routines_.finish(finish_at(addresses, offset, 0, slice), sums_of(row), 0,
+                       output_of(addresses) + offset + slice.filter(), 0, 1, count);
     });
   }
 
-  void multiply(const float* weights, const float* inputs, float* sums, Index tiles, Range filters) const {
+  simd::GroupedProduct grouped_product(const float* a, const float* b, float* c, Index rows, Range columns) const {
+    return {a, slice_channels_, b, c, slice_filters_, rows, conv_.depth(), conv_.group_filters(), columns.begin, columns.end};
+  }
+
+  // Adds the scratch's inputs times its panel to its sums.
+  void add_panel(const Scratch& scratch, Index rows, Range columns) const {
+    if (conv_.groups > 1) {
+      simd::GroupedProduct product = grouped_product(scratch.inputs, scratch.panel, scratch.sums, rows, columns);
+      product.adds = true;
+      return routines_.multiply_groups(product);
+    }
+    routines_.multiply({.a = simd::one_strip(scratch.inputs, conv_.channels, conv_.channels),
+                        .b = scratch.panel,
+                        .c = scratch.sums + columns.begin,
+                        .c_stride = conv_.filters,
+                        .rows = rows,
+                        .columns = columns.size(),
+                        .finish = {.residual = scratch.sums + columns.begin, .residual_stride = conv_.filters}});
+  }
+
+  void multiply(const float* weights, const Scratch& scratch, Index tiles, const Slice& slice) const {
+    weights += slice.first_filter * conv_.depth();
     for (Index position = 0; position < conv_.positions(); ++position) {
-      routines_.multiply({.a = simd::one_strip(inputs + position * input_stride_, conv_.channels, conv_.channels),
-                          .b = weights + position * weight_stride_,
-                          .c = sums + position * sum_stride_,
-                          .c_stride = conv_.filters,
-                          .rows = tiles,
-                          .columns = conv_.filters,
-                          .first_column = filters.begin,
-                          .end_column = filters.end,
-                          .next_b = weights + (position + 1) % conv_.positions() * weight_stride_});
+      const float* const a = scratch.inputs + position * input_stride_;
+      const float* const b = weights + position * weight_stride_;
+      const float* const next_b = weights + (position + 1) % conv_.positions() * weight_stride_;
+      float* const c = scratch.sums + position * sum_stride_;
+      if (conv_.groups > 1) {
+        simd::GroupedProduct product = grouped_product(a, b, c, tiles, slice.columns);
+        product.next_b = next_b;
+        routines_.multiply_groups(product);
+      } else {
+        routines_.multiply({.a = simd::one_strip(a, conv_.channels, conv_.channels),
+                            .b = b,
+                            .c = c,
+                            .c_stride = conv_.filters,
+                            .rows = tiles,
+                            .columns = conv_.filters,
+                            .first_column = slice.columns.begin,
+                            .end_column = slice.columns.end,
+                            .next_b = next_b});
+      }
     }
   }
 
-  void write_tile(Addresses addresses, Index tile, const float* sums, Range filters) const {
+  // For a slice of the pixel that starts `offset` elements into the output.
+  simd::Finish finish_at(Addresses addresses, Index offset, Index row_stride, const Slice& slice) const {
+    simd::Finish finish = tail_.at(addresses, offset + slice.filter(), row_stride);
+    if (finish.bias != nullptr) finish.bias += slice.filter();
+    return finish;
+  }
+
+  void write_tile(Addresses addresses, Index tile, const float* sums, const Slice& slice) const {
     const auto [image, y, x] = corner_of(tile);
     const Index row_stride = conv_.output_width * conv_.filters;
-    const Index offset = (image * conv_.output_height + y) * row_stride + x * conv_.filters + filters.begin;
-    simd::Finish finish = tail_.at(addresses, offset, row_stride);
-    if (finish.bias != nullptr) finish.bias += filters.begin;
+    const Index offset = (image * conv_.output_height + y) * row_stride + x * conv_.filters;
     transforms_.transform_output(
-        sums + filters.begin, sum_stride_, filters.size(),
-        {output_of(addresses) + offset, row_stride, conv_.filters, std::min(conv_.side, conv_.output_height - y),
+        sums + slice.columns.begin, sum_stride_, slice.columns.size(),
+        {output_of(addresses) + offset + slice.filter(), row_stride, conv_.filters, std::min(conv_.side, conv_.output_height - y),
          std::min(conv_.side, conv_.output_width - x)},
-        finish);
+        finish_at(addresses, offset, row_stride, slice));
   }
 
   Winograd conv_;
   const simd::Routines& routines_;
   const simd::WinogradRoutines& transforms_;
+  Index unit_;  // The filters are shared out in multiples of this.
   Grid grid_;
+  Index slice_filters_;  // At most.
+  Index slice_channels_;
   Index weight_stride_;
   Index block_ = 0;  // The tiles that are transformed at once.
   Index input_stride_ = 0;
