@@ -17,7 +17,7 @@ from bench.quantized import measure_errors, measure_quantized
 from bench.serving import measure_serving
 from bench.shapes import measure_growth, measure_shapes
 from bench.sharing import measure_sharing
-from bench.speed import FURTHER_MODELS, HALF_MODELS, HEADER, MAIN_MODELS, judge_means, measure_speed
+from bench.speed import HALF_MODELS, HEADER, MAIN_MODELS, WIDE_MODELS, judge_means, measure_speed
 from bench.tvm_speed import measure_tvm
 
 
@@ -34,7 +34,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="*", choices=list(MODELS), default=MAIN_MODELS + FURTHER_MODELS + HALF_MODELS)
+    parser.add_argument("--models", nargs="*", choices=list(MODELS), default=MAIN_MODELS + WIDE_MODELS + HALF_MODELS)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2][: len(os.sched_getaffinity(0))])
     parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--seconds", type=float, default=0.8, help="of timed runs, for each engine and round")

@@ -67,11 +67,11 @@ def take_turns(commands: Mapping[str, Sequence[object]], rounds: int, seconds: f
     for _ in range(rounds):
         with ExitStack() as stack:
             engines = {name: Engine(commands[name], stack) for name in order}
-            run_ms = min(min(engine.turn(3)) for engine in engines.values())
-            runs = min(max(1, round(TURN_MS / run_ms)), MOST_RUNS)
-            for _ in range(max(LEAST_TURNS, round(1e3 * seconds / max(TURN_MS, run_ms)))):
+            run_ms = {name: min(engine.turn(3)) for name, engine in engines.items()}
+            for _ in range(max(LEAST_TURNS, round(1e3 * seconds / max(TURN_MS, *run_ms.values())))):
                 for name in order:
-                    times = engines[name].turn(runs + 1)[1:] if run_ms < LONG_RUN_MS else engines[name].turn(1)
+                    engine, runs = engines[name], min(max(1, round(TURN_MS / run_ms[name])), MOST_RUNS)
+                    times = engine.turn(runs + 1)[1:] if run_ms[name] < LONG_RUN_MS else engine.turn(1)
                     reports[name].append({"median_ms": statistics.median(times), "min_ms": min(times)})
                 order.append(order.pop(0))
     return Rounds(reports)

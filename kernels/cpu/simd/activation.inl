@@ -62,8 +62,9 @@ HWY_INLINE Several<N> times_sigmoid(const Several<N>& x, const Factor& factor) {
 template <std::size_t N>
 HWY_INLINE Several<N> gelu(const Several<N>& x) {
   const auto magnitude = each_of<N>([&](auto i) HWY_ATTR { return hn::Min(hn::Abs(x[i]), all(9)); });
-  auto power = polynomial(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(magnitude[i], all(0.70710678F)); }),
-                          {0.0000430638F, 0.0002765672F, 0.0001520143F, 0.0092705272F, 0.0422820123F, 0.0705230784F, 1.0F});
+  auto power =
+      polynomial(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(magnitude[i], all(0.70710678F)); }),
+                 {0.0000430638F, 0.0002765672F, 0.0001520143F, 0.0092705272F, 0.0422820123F, 0.0705230784F, 1.0F});
   TANDEM_UNROLLED
   for (int squaring = 0; squaring < 4; ++squaring) {
     power = each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(power[i], power[i]); });
@@ -116,7 +117,9 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float*
       return map([low = activation.alpha, high = activation.beta](Vector x)
                      HWY_ATTR { return at_most(at_least(x, low), high); });
     case Activation::Kind::sigmoid:
-      return map_several([](const auto& xs) HWY_ATTR { return times_sigmoid(xs, [](Vector x) HWY_ATTR { return with_nan_of(x, all(1)); }); });
+      return map_several([](const auto& xs) HWY_ATTR {
+        return times_sigmoid(xs, [](Vector x) HWY_ATTR { return with_nan_of(x, all(1)); });
+      });
     case Activation::Kind::tanh:
       return map([&](Vector x) HWY_ATTR { return with_nan_of(x, hn::Tanh(floats, x)); });
     case Activation::Kind::hard_sigmoid:
@@ -124,7 +127,8 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float*
     case Activation::Kind::hard_swish:
       return map([&](Vector x) HWY_ATTR { return hn::Mul(x, gate(x)); });
     case Activation::Kind::swish:
-      return map_several([](const auto& xs) HWY_ATTR { return times_sigmoid(xs, [](Vector x) HWY_ATTR { return x; }); });
+      return map_several([](const auto& xs)
+                             HWY_ATTR { return times_sigmoid(xs, [](Vector x) HWY_ATTR { return x; }); });
     case Activation::Kind::gelu:
       return map_several([](const auto& xs) HWY_ATTR { return gelu(xs); });
   }
@@ -199,7 +203,8 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
     for (Index row = 0; row < few; ++row) {
       Vector total = all(0);
       const auto raise = [&]<std::size_t N>(Index first, Index count) HWY_ATTR {
-        const auto below = each_of<N>([&](auto i) HWY_ATTR { return hn::Sub(at(first + i * lanes, count), peaks[row]); });
+        const auto below =
+            each_of<N>([&](auto i) HWY_ATTR { return hn::Sub(at(first + i * lanes, count), peaks[row]); });
         const auto powers =
             Flushes ? bounded_exp(below) : each_of<N>([&](auto i) HWY_ATTR { return hn::Exp(floats, below[i]); });
         TANDEM_UNROLLED
@@ -210,8 +215,10 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
         }
       };
       Index done = 0;
-      for (; Flushes && done + 4 * lanes <= length; done += 4 * lanes) raise.template operator()<4>(row * length + done, lanes);
-      along_row(length - done, [&](Index i, Index count) HWY_ATTR { raise.template operator()<1>(row * length + done + i, count); });
+      for (; Flushes && done + 4 * lanes <= length; done += 4 * lanes)
+        raise.template operator()<4>(row * length + done, lanes);
+      along_row(length - done,
+                [&](Index i, Index count) HWY_ATTR { raise.template operator()<1>(row * length + done + i, count); });
       shares[row] =
           Logarithm ? all(std::log(hn::ReduceSum(floats, total))) : hn::Div(all(1), hn::SumOfLanes(floats, total));
     }

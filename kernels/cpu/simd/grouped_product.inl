@@ -11,12 +11,14 @@ struct GroupSpreader {
   explicit GroupSpreader(Index depth)
       : firsts(hn::AndNot(hn::Set(Places(), static_cast<std::uint32_t>(depth - 1)), hn::Iota(Places(), 0))) {
     if (moves_bytes)
-      firsts = hn::MulAdd(hn::And(firsts, hn::Set(Places(), 3)), hn::Set(Places(), 0x04040404), hn::Set(Places(), 0x03020100));
+      firsts = hn::MulAdd(hn::And(firsts, hn::Set(Places(), 3)), hn::Set(Places(), 0x04040404),
+                          hn::Set(Places(), 0x03020100));
   }
 
   // Gives each lane input `k` of its group.
   HWY_INLINE Vector spread(Vector inputs, Index k) const {
-    const auto places = hn::Add(firsts, hn::Set(Places(), static_cast<std::uint32_t>(k) * (moves_bytes ? 0x04040404 : 1)));
+    const auto places =
+        hn::Add(firsts, hn::Set(Places(), static_cast<std::uint32_t>(k) * (moves_bytes ? 0x04040404 : 1)));
     if constexpr (moves_bytes) {
       return hn::BitCast(floats, hn::TableLookupBytes(hn::BitCast(Places(), inputs), places));
     } else {
@@ -29,7 +31,8 @@ struct GroupSpreader {
 
 // Some vectors of columns that share their inputs, or with `Spreads` one vector of several groups.
 template <int Vectors, bool Spreads>
-HWY_INLINE void multiply_group(const GroupedProduct& product, const float* a, const float* b, Index b_stride, float* c) {
+HWY_INLINE void multiply_group(const GroupedProduct& product, const float* a, const float* b, Index b_stride,
+                               float* c) {
   const GroupSpreader spreader(product.depth);
   Index left = product.rows;
   const auto take = [&]<int Rows>() HWY_ATTR {

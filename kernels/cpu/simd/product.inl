@@ -57,8 +57,8 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
                                  : product.b_type == DType::float16 ? multiply_row<hwy::float16_t>
                                                                     : multiply_row<hwy::bfloat16_t>;
   const auto multiply_without_zeros = !widens                            ? multiply_sparse<float>
-                                 : product.b_type == DType::float16 ? multiply_sparse<hwy::float16_t>
-                                                                    : multiply_sparse<hwy::bfloat16_t>;
+                                      : product.b_type == DType::float16 ? multiply_sparse<hwy::float16_t>
+                                                                         : multiply_sparse<hwy::bfloat16_t>;
   alignas(64) float widened[most_block_depth * panel];
   const Index element = widens ? sizeof(std::uint16_t) : sizeof(float);
   const auto* const b = static_cast<const std::byte*>(product.b);
@@ -78,8 +78,8 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
                .low = last && clamp.applies ? clamp.low : -INFINITY,
                .high = last ? clamp.high : INFINITY,
                .ahead_step = ahead_step};
-    const bool is_sparse =
-        product.b_is_finite && gains_from_zeros(work.a, depth, tiles.first, tiles.end - tiles.first, product.end_column - product.first_column);
+    const bool is_sparse = product.b_is_finite && gains_from_zeros(work.a, depth, tiles.first, tiles.end - tiles.first,
+                                                                   product.end_column - product.first_column);
     const float* addend = k == 0 ? finish.residual : product.c;
     Index finished = product.first_column;
     for (Index column = product.first_column; column < product.end_column; column += work.columns) {
@@ -111,7 +111,8 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
       if (clamp.other != nullptr)
         activate_rows(*clamp.other, product.c + offset, product.c_stride, tiles.end - tiles.first, end - finished);
       for (Index row = 0; finish.factor != nullptr && row < tiles.end - tiles.first; ++row)
-        scale_row(product.c + offset + row * product.c_stride, finish.factor + offset + row * product.c_stride, end - finished);
+        scale_row(product.c + offset + row * product.c_stride, finish.factor + offset + row * product.c_stride,
+                  end - finished);
       finished = end;
     }
   }

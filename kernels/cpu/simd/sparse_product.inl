@@ -201,7 +201,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
       for (const Stretch& stretch : stretches) {
         group.fill_slab(k, stretch.depth, slab);
         k += stretch.depth;
-        const std::uintptr_t ahead = k == depth ? next_group : reinterpret_cast<std::uintptr_t>(group.first + k * panel);
+        const std::uintptr_t ahead =
+            k == depth ? next_group : reinterpret_cast<std::uintptr_t>(group.first + k * panel);
         slab_product_for(group.width / lanes)({&stretch, slab, begin, rows, carried, k == stretch.depth, k == depth,
                                                ahead, slab_depth * row_bytes, depth * row_bytes},
                                               result);

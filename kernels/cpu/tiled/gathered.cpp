@@ -8,7 +8,8 @@ namespace tandem::cpu::tiled {
 namespace {
 
 constexpr Index least_gathered_panels = 4;
-constexpr Index least_gathered_rows = 54;  // For each pass over the weights.
+constexpr Index least_sparse_vectors = 16;  // Of filters.
+constexpr Index least_gathered_rows = 54;   // For each pass over the weights.
 constexpr Index gathered_floats = 56 << 10;
 
 class GatheredKernel {
@@ -44,13 +45,13 @@ class GatheredKernel {
           gather(floats_at(addresses, input_), rows.begin + i, windows + i * row_stride());
         }
         routines_.multiply(weights_.times(addresses, {.a = simd::one_strip(windows, row_stride(), depth_),
-                            .c = output_of(addresses) + rows.begin * filters_,
-                            .c_stride = filters_,
-                            .rows = rows.size(),
-                            .columns = filters_,
-                            .first_column = columns.begin,
-                            .end_column = columns.end,
-                            .finish = tail_.at(addresses, rows.begin * filters_, filters_)}));
+                                                      .c = output_of(addresses) + rows.begin * filters_,
+                                                      .c_stride = filters_,
+                                                      .rows = rows.size(),
+                                                      .columns = filters_,
+                                                      .first_column = columns.begin,
+                                                      .end_column = columns.end,
+                                                      .finish = tail_.at(addresses, rows.begin * filters_, filters_)}));
       }
     });
   }
@@ -87,10 +88,20 @@ class GatheredKernel {
 
 }  // namespace
 
+// The graph does not say what made the input. But where a layer ends in a ReLU, the one before it mostly does too.
+bool expects_zeros(const Group& group, const Tuning& tuning) {
+  const Call& call = group.front();
+  const std::optional<Activation> last = match_activation(group.back());
+  return last && last->kind == Activation::Kind::clip && last->alpha == 0 && call.attrs.integer("group") == 1 &&
+         call.inputs[0].shape()[1] >= 2 * tuning.routines->lanes &&
+         call.outputs[0].shape()[1] >= least_sparse_vectors * tuning.routines->lanes;
+}
+
 std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning) {
   const Call& call = group.front();
   if (!call.is("Conv") || call.inputs[0].rank() > 4 || call.attrs.integer("group") != 1 ||
-      window_of(call).strides == Ints{1, 1} || call.inputs[0].shape()[1] < 2 * tuning.routines->lanes ||
+      (window_of(call).strides == Ints{1, 1} && !expects_zeros(group, tuning)) ||
+      call.inputs[0].shape()[1] < 2 * tuning.routines->lanes ||
       call.outputs[0].shape()[1] < least_gathered_panels * tuning.routines->panel) {
     return std::nullopt;
   }

@@ -62,7 +62,8 @@ class GroupNormKernel {
       for (Index i = 0; i < span_; ++i) array(addresses, origins)[i] = from[i % form_.channels / depth() * depth()];
       parallel_for(threads_, [&](int part) { sum(addresses, from, part); });
       for (Index group = 0; group < form_.groups; ++group) settle(addresses, group);
-      parallel_for(threads_, [&](int part) { apply(addresses, from, output_of(addresses) + image * image_floats(), part); });
+      parallel_for(threads_,
+                   [&](int part) { apply(addresses, from, output_of(addresses) + image * image_floats(), part); });
     }
   }
 
@@ -96,7 +97,8 @@ class GroupNormKernel {
   void settle(Addresses addresses, Index group) const {
     const auto for_each_place = [&](const auto& visit) {
       for (Index first = 0; first < span_; first += form_.channels) {
-        for (Index channel = group * depth(); channel < (group + 1) * depth(); ++channel) visit(first + channel, channel);
+        for (Index channel = group * depth(); channel < (group + 1) * depth(); ++channel)
+          visit(first + channel, channel);
       }
     };
     const auto mean_of = [&](int power) {

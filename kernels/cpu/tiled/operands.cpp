@@ -72,20 +72,20 @@ PackedMatrix add_panels(KernelChoice& choice, const Operand& weights, const Chan
 
 }  // namespace
 
-PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
-                const simd::Routines& routines) {
+PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                        const simd::Weights& layout, const simd::Routines& routines) {
   return add_panels(choice, weights, affine, matrix_form(layout, routines),
-                     routines.packed_count(layout.depth, layout.columns),
-                     [layout, &routines, scaled = affine.scales()](const float* from, const float* scales, float* to) {
-                       simd::Weights matrix = layout;
-                       matrix.data = from;
-                       matrix.column_scales = scaled ? scales : nullptr;
-                       routines.pack(matrix, to);
-                     });
+                    routines.packed_count(layout.depth, layout.columns),
+                    [layout, &routines, scaled = affine.scales()](const float* from, const float* scales, float* to) {
+                      simd::Weights matrix = layout;
+                      matrix.data = from;
+                      matrix.column_scales = scaled ? scales : nullptr;
+                      routines.pack(matrix, to);
+                    });
 }
 
 PackedMatrix add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
-                     const simd::Routines& routines) {
+                             const simd::Routines& routines) {
   const Index count = routines.packed_count(layout.depth, layout.columns);
   const std::size_t bytes = count * sizeof(std::uint16_t);
   const auto fill = [=, &routines](std::span<const Tensor> sources, std::byte* packed) {
@@ -94,16 +94,15 @@ PackedMatrix add_half_matrix(KernelChoice& choice, const Operand& weights, const
                          reinterpret_cast<std::uint16_t*>(packed));
     packed[bytes] = are_finite(packed, count, sources[0].dtype()) ? std::byte{1} : std::byte{0};
   };
-  const Slot slot = add_operand(choice,
-                     Packed{.sources = {weights.value},
-                            .form = "16-bit " + matrix_form(layout, routines),
-                            .bytes = bytes + 1,
-                            .fill = fill});
+  const Slot slot = add_operand(choice, Packed{.sources = {weights.value},
+                                               .form = "16-bit " + matrix_form(layout, routines),
+                                               .bytes = bytes + 1,
+                                               .fill = fill});
   return {slot, weights.dtype(), bytes};
 }
 
 PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                 const simd::Routines& routines) {
+                         const simd::Routines& routines) {
   const Index filters = weights.shape()[0];
   const Index depth = weights.type.count() / filters;
   const auto pack = [=, &routines, type = TensorType{.shape = weights.shape()}](const float* from, const float* scales,
@@ -114,7 +113,7 @@ PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const Cha
     routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
   };
   return add_panels(choice, weights, affine, concat(routines.instruction_set, " panels of windows"),
-                     routines.packed_count(depth, filters), pack);
+                    routines.packed_count(depth, filters), pack);
 }
 
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine) {

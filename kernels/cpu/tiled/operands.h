@@ -53,16 +53,16 @@ struct PackedMatrix {
 };
 
 // The same for the matrix that `layout` describes.
-PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
-                const simd::Routines& routines);
+PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                        const simd::Weights& layout, const simd::Routines& routines);
 
 // Keeps 16-bit weights in 16 bits.
 PackedMatrix add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
-                     const simd::Routines& routines);
+                             const simd::Routines& routines);
 
 // As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
 PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                 const simd::Routines& routines);
+                         const simd::Routines& routines);
 
 // The filters of a depthwise convolution: for each tap, one weight per channel.
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);

@@ -10,6 +10,9 @@ namespace {
 // With fewer rows than this, fetching the weights takes as long as multiplying by them.
 constexpr Index least_product_rows = 48;
 
+// In a narrower piece, skipping zeros gains little.
+constexpr Index least_piece_vectors = 8;
+
 // Dense rows times constant weights.
 struct RowsByWeights {
   ConcatInput joined;
@@ -68,11 +71,14 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
   const PackedMatrix weights = is_16_bit_real(stored)
-                           ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
-                           : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
+                                   ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
+                                   : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
-  const int pieces = pieces_for(work, grid.parts());
-  const bool by_rows = grid.rows(0).size() >= pieces * least_product_rows;
+  const Index row_pieces = grid.rows(0).size() / least_product_rows;
+  const Index column_pieces = grid.columns(0).size() / (least_piece_vectors * routines.lanes);
+  const auto pieces =
+      static_cast<int>(std::clamp<Index>(std::max(row_pieces, column_pieces), 1, pieces_for(work, grid.parts())));
+  const bool by_rows = row_pieces >= pieces;
   choice.kernel = stateless([=, &routines](Addresses addresses) {
     in_parallel_pieces(grid.parts(), pieces, [&](int part, int piece) {
       const Range own = by_rows ? grid.rows(part).share(piece, pieces, 6) : grid.rows(part);
@@ -83,13 +89,13 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
         return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
       });
       routines.multiply(weights.times(addresses, {.a = std::span(strips).first(inputs.size()),
-                         .c = output_of(addresses) + own.begin * columns,
-                         .c_stride = columns,
-                         .rows = own.size(),
-                         .columns = columns,
-                         .first_column = across.begin,
-                         .end_column = across.end,
-                         .finish = tail.at(addresses, own.begin * columns, columns)}));
+                                                  .c = output_of(addresses) + own.begin * columns,
+                                                  .c_stride = columns,
+                                                  .rows = own.size(),
+                                                  .columns = columns,
+                                                  .first_column = across.begin,
+                                                  .end_column = across.end,
+                                                  .finish = tail.at(addresses, own.begin * columns, columns)}));
     });
   });
   return choice;

@@ -26,7 +26,9 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
       add_matrix(choice, layer.call.inputs[1], layer.epilogue.affine, {nullptr, depth, columns, 1, depth}, routines);
   const EpilogueOperands tail(choice, layer.epilogue, channels_last(shape), true);
   return {window_axis_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
-            routines.multiply(weights.times(work.addresses, {.a = simd::one_strip(work.inputs[0], depth, depth),
+            routines.multiply(weights.times(
+                work.addresses,
+                {.a = simd::one_strip(work.inputs[0], depth, depth),
                  .c = work.output,
                  .c_stride = columns,
                  .rows = width,
@@ -37,8 +39,9 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
 
 bool shares_loads(const WindowAxis& across, Index pixels) {
   const Index half = across.kernel / 2;
-  return (across.kernel == 3 || across.kernel == 5 || across.kernel == 7) && across.stride <= 2 && across.dilation == 1 &&
-         pixels >= simd::SlidingRow::least_pixels && across.pad <= half && across.place(pixels - 1, half) < across.size;
+  return (across.kernel == 3 || across.kernel == 5 || across.kernel == 7) && across.stride <= 2 &&
+         across.dilation == 1 && pixels >= simd::SlidingRow::least_pixels && across.pad <= half &&
+         across.place(pixels - 1, half) < across.size;
 }
 
 // A depthwise convolution, or without weights a max pool.
@@ -127,11 +130,11 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
               strips[i] = {work.inputs[i], across.stride * channels, across.kernel * channels};
             }
             routines.multiply(weights.times(work.addresses, {.a = std::span(strips).first(down.kernel),
-                               .c = work.output,
-                               .c_stride = filters,
-                               .rows = width,
-                               .columns = filters,
-                               .finish = tail.at(work.addresses, 0, 0)}));
+                                                             .c = work.output,
+                                                             .c_stride = filters,
+                                                             .rows = width,
+                                                             .columns = filters,
+                                                             .finish = tail.at(work.addresses, 0, 0)}));
           }};
 }
 

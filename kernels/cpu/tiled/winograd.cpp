@@ -31,6 +31,7 @@ struct Winograd {
   Index output_height, output_width, filters;
   Index pad_top, pad_left;
   Index groups;
+  bool has_zeros;  // In its input, probably.
   Index side = 0;  // Of a tile of the output.
 
   Index depth() const { return channels / groups; }
@@ -47,17 +48,22 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
   constexpr double cycles_per_transformed_vector = 3;
   const auto lanes = static_cast<double>(tuning.routines->lanes);
   constexpr double slowdown_of_direct_groups = 1.5;
-  const auto pairs = static_cast<double>(std::max(conv.depth(), tuning.routines->lanes) * conv.filters) *
-                     (conv.side == 0 && conv.groups > 1 ? slowdown_of_direct_groups : 1);
+  constexpr double slowdown_with_zeros = 0.6;
+  const double slowdown = conv.side > 0     ? 1
+                          : conv.groups > 1 ? slowdown_of_direct_groups
+                          : conv.has_zeros  ? slowdown_with_zeros
+                                            : 1;
+  const auto pairs = static_cast<double>(std::max(conv.depth(), tuning.routines->lanes) * conv.filters);
   const auto positions = static_cast<double>(conv.side == 0 ? 9 : conv.positions());
   const auto tiles =
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
   const double transforms =
       conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
-  return positions * (tiles * (pairs / 2 + transforms) / lanes / tuning.threads + pairs / weights_per_cycle);
+  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes / tuning.threads + pairs / weights_per_cycle);
 }
 
-std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
+std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
+  const Call& call = group.front();
   if (!call.is("Conv")) return std::nullopt;
   const Window window = window_of(call);
   if (window.kernel != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1})
@@ -67,7 +73,17 @@ std::optional<Winograd> as_winograd(const Call& call, const Tuning& tuning) {
   if (std::min(in[1], out[1]) < tuning.routines->lanes) return std::nullopt;
   // Each window must hold a pixel of the image, to be compared with.
   if (std::max(std::ranges::max(window.pads_begin), std::ranges::max(window.pads_end)) > 2) return std::nullopt;
-  Winograd best{in[0], in[2], in[3], in[1], out[2], out[3], out[1], window.pads_begin[0], window.pads_begin[1], call.attrs.integer("group")};
+  Winograd best{in[0],
+                in[2],
+                in[3],
+                in[1],
+                out[2],
+                out[3],
+                out[1],
+                window.pads_begin[0],
+                window.pads_begin[1],
+                call.attrs.integer("group"),
+                expects_zeros(group, tuning)};
   const Index lanes = tuning.routines->lanes;
   const bool fills_slices = best.depth() >= lanes || (best.depth() >= 4 && best.depth() == best.group_filters());
   if (best.groups > 1 && (!fills_slices || best.filters % lanes != 0 ||
@@ -184,8 +200,8 @@ class WinogradKernel {
     const std::span<Index> block(scratch.tiles, tiles.size());
     Index even = 0;  // These tiles go to the front of the block, and the others to its back.
     for (Index i = 0; i < tiles.size(); ++i) {
-      const bool is_even = is_transformed(weights) && read_tile(addresses, tiles.begin + i, slice.channels, scratch.zeros,
-                                                                scratch.inputs + even * slice_channels_);
+      const bool is_even = is_transformed(weights) && read_tile(addresses, tiles.begin + i, slice.channels,
+                                                                scratch.zeros, scratch.inputs + even * slice_channels_);
       block[is_even ? even : tiles.size() - 1 - (i - even)] = tiles.begin + i;
       even += is_even ? 1 : 0;
     }
@@ -305,7 +321,9 @@ class WinogradKernel {
   }
 
   simd::GroupedProduct grouped_product(const float* a, const float* b, float* c, Index rows, Range columns) const {
-    return {a, slice_channels_, b, c, slice_filters_, rows, conv_.depth(), conv_.group_filters(), columns.begin, columns.end};
+    return {
+        a,          slice_channels_, b, c, slice_filters_, rows, conv_.depth(), conv_.group_filters(), columns.begin,
+        columns.end};
   }
 
   // Adds the scratch's inputs times its panel to its sums.
@@ -362,8 +380,8 @@ class WinogradKernel {
     const Index offset = (image * conv_.output_height + y) * row_stride + x * conv_.filters;
     transforms_.transform_output(
         sums + slice.columns.begin, sum_stride_, slice.columns.size(),
-        {output_of(addresses) + offset + slice.filter(), row_stride, conv_.filters, std::min(conv_.side, conv_.output_height - y),
-         std::min(conv_.side, conv_.output_width - x)},
+        {output_of(addresses) + offset + slice.filter(), row_stride, conv_.filters,
+         std::min(conv_.side, conv_.output_height - y), std::min(conv_.side, conv_.output_width - x)},
         finish_at(addresses, offset, row_stride, slice));
   }
 
@@ -387,7 +405,7 @@ class WinogradKernel {
 
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning) {
   const Call& call = group.front();
-  const std::optional<Winograd> conv = tuning.expands_weights ? as_winograd(call, tuning) : std::nullopt;
+  const std::optional<Winograd> conv = tuning.expands_weights ? as_winograd(group, tuning) : std::nullopt;
   const std::optional<Epilogue> epilogue = conv ? own_epilogue(group) : std::nullopt;
   if (!epilogue) return std::nullopt;
   KernelChoice choice{.name = concat("tiled:winograd", conv->side),
@@ -396,6 +414,7 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
   if (!kernel.fills_vectors()) return std::nullopt;
   Winograd direct = *conv;
   direct.side = 0;
+  direct.has_zeros = false;
   choice.slowdown = cost_of(*conv, tuning) / cost_of(direct, tuning);
   choice.kernel = stateless(kernel);
   return choice;

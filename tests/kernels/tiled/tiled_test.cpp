@@ -1,86 +1,9 @@
 // Tandem's own kernels against the portable ones, on odd sizes and on every instruction set that this processor has.
 
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/generators/catch_generators_range.hpp>
-#include <map>
-
-#include "kernels/cpu/tiled/tiled.h"
-#include "tests/kernels/bench.h"
+#include "tests/kernels/tiled/layers.h"
 
 namespace tandem::test {
 namespace {
-
-cpu::Tuning each_tuning() {
-  const std::size_t index = GENERATE(range(std::size_t{0}, cpu::simd::supported_routines().size()));
-
-#ifdef __SANITIZE_ADDRESS__
-  const int threads = index == 0 ? 3 : 1;  // Sanitizers make each run many times slower.
-#else
-  const int threads = GENERATE(1, 3);
-#endif
-
-  return {.threads = threads, .routines = &cpu::simd::supported_routines()[index]};
-}
-
-// Builds a group call by call.
-struct Layers {
-  Bench& bench;
-  Operand last;
-  Group group = {};
-
-  void then(std::string_view op, std::vector<Operand> rest = {}, const Attributes& attrs = {}) {
-    rest.insert(rest.begin(), last);
-    group.push_back(bench.call(op, std::move(rest), attrs));
-    last = group.back().outputs[0];
-  }
-
-  Ints pads(std::int64_t most) {
-    return {bench.draw(0, most), bench.draw(0, most), bench.draw(0, most), bench.draw(0, most)};
-  }
-
-  void convolve(std::int64_t filters, const Ints& kernel, Attributes attrs = {}, std::int64_t groups = 1) {
-    const Shape shape{filters, last.shape()[1] / groups, kernel[0], kernel[1]};
-    const float bound = 1.5F / std::sqrt(static_cast<float>(shape[1] * shape[2] * shape[3]));
-    std::vector rest{bench.constant(shape, -bound, bound)};
-    if (bench.draw(0, 2) > 0) rest.push_back(bench.constant({filters}));
-    attrs.set("group", groups);
-    then("Conv", rest, attrs);
-    if (bench.draw(0, 1) == 1) then("Mul", {bench.constant({filters, 1, 1})});
-  }
-
-  void slide(bool pools) {
-    const Ints kernel{bench.draw(2, 5), bench.draw(2, 5)};
-    Attributes attrs{{"strides", Ints{bench.draw(1, 3), bench.draw(1, 2)}},
-                     {"pads", pads(1)},
-                     {"dilations", Ints{bench.draw(4, 8) / 4, bench.draw(4, 8) / 4}}};
-    if (!pools) return convolve(last.shape()[1], kernel, attrs, last.shape()[1]);
-    attrs.set("kernel_shape", kernel);
-    attrs.set("ceil_mode", bench.draw(0, 1));
-    then("MaxPool", {}, attrs);
-  }
-
-  void maybe_add_residual() {
-    if (bench.draw(0, 1) == 1) then("Add", {bench.variable(last.shape())});
-  }
-
-  void maybe_activate() {
-    const std::vector names = {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish", "Gelu"};
-    const std::int64_t pick = bench.draw(0, 10);
-    if (pick < std::ssize(names)) then(names[pick]);
-    if (pick == 8) then("Clip", {bench.constant({}, -0.5, -0.5), bench.constant({}, 1, 1)});
-  }
-
-  // Returns the kernel's name.
-  std::string check() {
-    const KernelChoice choice = bench.choose(group);
-    std::string calls;
-    for (const Call& call : group) calls += call.op->name + to_string(call.outputs[0].shape()) + " ";
-    CAPTURE(calls, group[0].inputs[0].shape(), choice.name);
-    const std::vector<double> expected = bench.run_plainly(group);
-    for (const bool in_place : {false, true}) require_close(bench.run(group, choice, in_place), expected);
-    return choice.name;
-  }
-};
 
 TEST_CASE("own products, with every size of tile and several blocks of depth and of rows") {
   const cpu::Tuning tuning = each_tuning();
@@ -156,84 +79,6 @@ TEST_CASE("attention keeps the smallest share of an infinite value") {
   std::ranges::copy(std::array{1.0F, INFINITY}, bench.values(values).begin());
   layers.then("DotProductAttention", {keys, values});
   CHECK(bench.run(layers.group, bench.choose(layers.group), false) == std::vector{INFINITY});
-}
-
-TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
-  const cpu::Tuning tuning = each_tuning();
-  INFO(tuning.routines->instruction_set);
-  Bench bench(tuning);
-  std::map<std::string, int> kernels;
-  for (int trial = 0; trial < 20; ++trial) {
-    const auto size = [&] { return trial % 2 == 0 ? bench.draw(3, 6) : bench.draw(13, 19); };
-    Layers layers{bench, bench.variable({trial % 4 / 3 + 1, bench.draw(16, 27), size(), size()})};
-    layers.convolve(trial % 3 == 0 ? 32 : bench.draw(17, 49), {3, 3}, {{"pads", layers.pads(2)}});
-    layers.maybe_add_residual();
-    layers.maybe_activate();
-    ++kernels[layers.check()];
-  }
-  CHECK(kernels["tiled:winograd2"] > 0);
-  CHECK(kernels["tiled:winograd4"] > 0);
-}
-
-// Each output is judged by the size of its own window's values, which is all that the direct sum's rounding depends on.
-// Returns the name of the kernel.
-std::string require_right_for_each_window(Layers& layers) {
-  Bench& bench = layers.bench;
-  const KernelChoice choice = bench.choose(layers.group);
-  const std::vector<float> actual = bench.run(layers.group, choice, true);
-  const std::vector<double> expected = bench.run_plainly(layers.group);
-  const Operand& input = layers.group[0].inputs[0];
-  const std::int64_t side = input.shape()[2];
-  std::vector<double> scale(side * side, 1);
-  for (std::int64_t i = 0; i < input.type.count(); ++i) {
-    for (std::int64_t tap = 0; tap < 9; ++tap) {
-      const std::int64_t y = std::clamp<std::int64_t>(i / side % side + tap / 3 - 1, 0, side - 1);
-      const std::int64_t x = std::clamp<std::int64_t>(i % side + tap % 3 - 1, 0, side - 1);
-      scale[y * side + x] = std::fmax(scale[y * side + x], std::abs(bench.values(input)[i]));
-    }
-  }
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
-    if (std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) < 1e-3 * scale[i % scale.size()]) continue;
-    FAIL("element " << i << " is " << actual[i] << ", not " << expected[i]);
-  }
-  return choice.name;
-}
-
-TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winograd whose windows hold them") {
-  Bench bench(each_tuning());
-  for (const float no_data : {300.0F, -9999.0F, 1e20F, -1e38F, INFINITY, NAN}) {
-    std::map<std::string, int> kernels;
-    for (const std::int64_t side : {4, 5, 6, 14, 23}) {
-      CAPTURE(no_data, side);
-      Layers layers{bench, bench.variable({1, 19, side, side})};
-      const std::span<float> values = bench.values(layers.last);
-      values[bench.draw(0, std::ssize(values) - 1)] = no_data;
-      const std::int64_t masked = bench.draw(0, 2) * side / 4;
-      for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-        if (i / side % side < masked && i % side <= masked) values[i] = no_data;
-      }
-      layers.then("Conv", {bench.constant({61, 19, 3, 3}, -0.05F, 0.05F), bench.constant({61})},
-                  {{"pads", Ints(4, 1)}});
-      layers.maybe_add_residual();
-      layers.maybe_activate();
-      ++kernels[require_right_for_each_window(layers)];
-    }
-    CHECK(kernels["tiled:winograd2"] > 0);
-    CHECK(kernels["tiled:winograd4"] > 0);
-  }
-}
-
-TEST_CASE("Winograd treats weights that are zero or infinite as the direct sum does") {
-  Bench bench(each_tuning());
-  for (const float special : {0.0F, INFINITY}) {
-    Layers layers{bench, bench.variable({1, 16, 22, 22})};
-    if (special == 0) bench.values(layers.last)[6 * 22 + 6] = INFINITY;
-    const Operand weights = bench.constant({16, 16, 3, 3}, -0.1F, 0.1F);
-    for (std::int64_t tap = 0; tap < 9; ++tap) bench.values(weights)[tap * 16 * 9 + tap] = special;
-    layers.then("Conv", {weights});
-    CHECK(layers.check().starts_with("tiled:winograd"));
-  }
 }
 
 TEST_CASE("convolutions along one axis, with any taps, dilation and padding") {
@@ -394,9 +239,9 @@ TEST_CASE("the choice of a kernel takes no memory or time for each position of a
 TEST_CASE("depthwise windows that share their loads, at each edge") {
   Bench bench(each_tuning());
   for (int trial = 0; trial < 24; ++trial) {
-    const std::int64_t side = trial % 2 == 0 ? 3 : 5;
-    const std::int64_t stride = trial / 2 % 2 + 1;
-    Layers layers{bench, bench.variable({1, bench.draw(16, 27), 6, bench.draw(7, 16) * stride + trial % 3})};
+    const std::int64_t side = 3 + trial % 3 * 2;
+    const std::int64_t stride = trial % 2 + 1;
+    Layers layers{bench, bench.variable({1, bench.draw(16, 27), 6, bench.draw(7, 16) * stride + trial / 6 % 3})};
     layers.convolve(layers.last.shape()[1], {bench.draw(1, 5), side},
                     {{"strides", Ints{1, stride}}, {"pads", layers.pads(side / 2 + trial / 16)}},
                     layers.last.shape()[1]);
@@ -515,6 +360,20 @@ TEST_CASE("own layer normalisation, also far from zero") {
       layers.then("LayerNormalization", {bench.constant({length}), length > 9 ? bench.constant({length}) : Operand()});
       CHECK(layers.check() == "tiled:normalize");
     }
+  }
+}
+
+TEST_CASE("group and instance normalisation of channels-last images, also far from zero and beside NaN") {
+  Bench bench(each_tuning());
+  for (const auto& [groups, depth, side] :
+       std::vector<std::array<std::int64_t, 3>>{{4, 3, 37}, {19, 1, 9}, {3, 90, 2}}) {
+    const std::int64_t channels = groups * depth;
+    Layers layers{bench, bench.variable({2, groups, depth, side, side}, 29, 31)};
+    layers.last.layout.strides = {channels * side * side, depth, 1, channels * side, channels};
+    bench.values(layers.last).back() = NAN;
+    layers.then("LayerNormalization", {bench.constant({groups, depth, 1, 1}), bench.constant({groups, depth, 1, 1})},
+                {{"axis", 2}});
+    CHECK(layers.check() == "tiled:normalize");
   }
 }
 
