@@ -17,30 +17,44 @@ struct Panel {
   const std::uint16_t* halves;  // The weights in 16 bits, for a tile that widens them into `b`.
 };
 
+// Calls visit(r, row) for some rows. Stepping from one to the next takes fewer instructions than GCC would find.
+template <int Rows, class T, class Visit>
+HWY_INLINE void for_each_row(T* row, Index stride, const Visit& visit) {
+  TANDEM_UNROLLED
+  for (int r = 0; r < Rows; ++r, row += stride) {
+    asm("" : "+r"(row));
+    visit(r, row);
+  }
+}
+
 template <int Rows, int Vectors, bool Whole>
 HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, Index row) {
   const auto count = [&](int v) { return Whole || v + 1 < Vectors ? lanes : panel.columns - v * lanes; };
-  const auto each = [&](const auto& work) HWY_ATTR __attribute__((always_inline)) {
-    TANDEM_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v) work(sums[r][v], r, v);
-    }
-  };
   // The bias comes after the products, since sums that began with a large one would lose their small terms.
   if (const float* bias = panel.bias) {
-    each([&](Vector& sum, int, int v) HWY_ATTR { sum = hn::Add(sum, load(bias + v * lanes, count(v))); });
+    TANDEM_UNROLLED
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      Vector& sum = sums[i / Vectors][i % Vectors];
+      sum = hn::Add(sum, load(bias + i % Vectors * lanes, count(i % Vectors)));
+    }
   }
   if (panel.addend != nullptr) {
-    const float* addend = panel.addend + row * panel.addend_stride;
-    each([&](Vector& sum, int r, int v)
-             HWY_ATTR { sum = hn::Add(sum, load(addend + r * panel.addend_stride + v * lanes, count(v))); });
+    for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride, [&](int r, const float* addend) HWY_ATTR {
+      TANDEM_UNROLLED
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Add(sums[r][v], load(addend + v * lanes, count(v)));
+    });
   }
-  if (panel.low != -INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, panel.low); });
-  if (panel.high != INFINITY) each([&](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, panel.high); });
-  const Index c_stride = panel.c_stride;
-  float* const c = panel.c + row * c_stride;
-  each([&](Vector& sum, int r, int v) HWY_ATTR { store(sum, c + r * c_stride + v * lanes, count(v)); });
+  const float low = panel.low;
+  const float high = panel.high;
+  const auto store_all = [&](const auto& clamp) HWY_ATTR {
+    for_each_row<Rows>(panel.c + row * panel.c_stride, panel.c_stride, [&](int r, float* c) HWY_ATTR {
+      TANDEM_UNROLLED
+      for (int v = 0; v < Vectors; ++v) store(clamp(sums[r][v]), c + v * lanes, count(v));
+    });
+  };
+  if (high != INFINITY) return store_all([&](Vector x) HWY_ATTR { return at_most(at_least(x, low), high); });
+  if (low != -INFINITY) return store_all([&](Vector x) HWY_ATTR { return at_least(x, low); });
+  store_all([](Vector x) HWY_ATTR { return x; });
 }
 
 template <int Rows, int Vectors, bool Whole, class Weight = float>
@@ -53,9 +67,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
     for (int r = 0; r < Rows; ++r) {
       TANDEM_UNROLLED
       for (Vector& sum : sums[r]) sum = all(0);
-      __builtin_prefetch(panel.c + (row + r) * panel.c_stride, 1);
-      if (panel.addend != nullptr) __builtin_prefetch(panel.addend + (row + r) * panel.addend_stride);
     }
+    const auto fetch = [](int, const float* first) { __builtin_prefetch(first); };
+    for_each_row<Rows>(panel.c + row * panel.c_stride, panel.c_stride, fetch);
+    if (panel.addend != nullptr) for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride, fetch);
     const float* b = panel.b;
     const std::uint16_t* halves = panel.halves;
     for (const Strip& strip : panel.a) {
