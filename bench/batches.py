@@ -26,6 +26,7 @@ from bench.shapes_worker import PAUSE_S, Engine, Inputs, text_of
 
 CALLERS, STATES = 16, 8
 LENGTHS = {"6 to 20 tokens": range(6, 21), "12 tokens": [12]}
+KINDS = ["minilm", "int4", "int8", "fp32"]  # All but the first are precisions of the decoder.
 PROMPTS = (16, 128)
 TURN_S = 1.0
 LEAST_OVER_PEER, LEAST_OVER_ONE_STATE = 1.5, 2.5
@@ -129,7 +130,7 @@ def measure_decoder(precision: str, prompt: int, threads: int, rounds: int) -> l
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=["minilm", "int4", "int8"], default=["minilm", "int4", "int8"])
+    parser.add_argument("--models", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="for the decoder")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

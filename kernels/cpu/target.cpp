@@ -22,6 +22,7 @@ constexpr std::array own_families = {
     tiled::choose_winograd_1d, tiled::choose_transposed_1d, tiled::choose_product,
     tiled::choose_gathered,    tiled::choose_affine,        tiled::choose_attention,
     tiled::choose_rowwise,     tiled::choose_group_norm,    tiled::choose_depthwise_1d,
+ tiled::choose_large_depthwise,
     tiled::choose_rotation,    choose_recurrence,           choose_experts};
 constexpr std::array families = {choose_convolution, choose_matmul,    choose_pooling,
                                  choose_random,      choose_selection, choose_forest};
@@ -72,7 +73,7 @@ class HostTarget final : public Target {
       if (tiled::is_rowwise(group.front())) return false;
       if (quantized::fuses_integer(group) || quantized::fuses_blocks(group)) return true;
       if (tiled::fuses_pipeline(group, tuning_) || tiled::fuses_product(group, tuning_) ||
-          tiled::fuses_affine(group, tuning_))
+          tiled::fuses_affine(group, tuning_) || tiled::fuses_winograd(group, tuning_))
         return true;
     }
     return fuses_convolution(group) || fuses_matmul(group) || portable::fuses(group);

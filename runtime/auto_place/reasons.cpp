@@ -62,31 +62,36 @@ class Explainer {
     return work[here].ms < work[rival].ms ? times : concat(times, ", ", obstacle(group, rival));
   }
 
-  // Why the group alone does not move to a device that is as fast.
-  std::string obstacle(int group, int device) {
+  // What a figure would be if the group alone moved.
+  struct Move {
+    double before;
+    double after;
+    bool overflows;
+  };
+
+  Move try_move(int group, int device, double (search::IncrementalCost::*figure)() const) {
     const search::Assignment assignment = cost_.assignments()[group];
     const std::size_t excess = cost_.excess_bytes(device);
-    const double before = cost_.serial_ms();
+    const double before = (cost_.*figure)();
     cost_.move(group, {device});
-    const bool overflows = cost_.excess_bytes(device) > excess;
-    const double loss = cost_.serial_ms() - before;
+    const Move move{before, (cost_.*figure)(), cost_.excess_bytes(device) > excess};
     cost_.move(group, assignment);
+    return move;
+  }
+
+  // Why the group alone does not move to a device that is as fast.
+  std::string obstacle(int group, int device) {
+    const auto [before, after, overflows] = try_move(group, device, &search::IncrementalCost::serial_ms);
+    const double loss = after - before;
     const std::vector<search::NodeCost>& work = groups_.problem.nodes[group];
     if (overflows) return "whose budget has no room for it";
     if (loss > 1e-9)
-      return concat("but copies would add ", describe_time(loss + work[assignment.device].ms - work[device].ms));
+      return concat("but copies would add ", describe_time(loss + work[cost_.assignments()[group].device].ms - work[device].ms));
     return cost_.busy_ms(device) > 0 ? "which has other work meanwhile" : "but the whole run would gain nothing";
   }
 
-  // Of moving the group alone.
   std::string effect_on_throughput(int group, int device) {
-    const search::Assignment assignment = cost_.assignments()[group];
-    const std::size_t excess = cost_.excess_bytes(device);
-    const double before = cost_.period_ms();
-    cost_.move(group, {device});
-    const bool overflows = cost_.excess_bytes(device) > excess;
-    const double after = cost_.period_ms();
-    cost_.move(group, assignment);
+    const auto [before, after, overflows] = try_move(group, device, &search::IncrementalCost::period_ms);
     if (overflows) return "whose budget has no room for it in a pipeline";
     if (after <= before * (1 + 1e-9)) return "where the throughput would gain little or nothing";
     return concat("where the throughput would fall by ", fixed_decimal(100 * (1 - before / after), 1), '%');

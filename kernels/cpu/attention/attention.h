@@ -14,6 +14,10 @@ KernelChoice dense_attention(const Call& call, const Tuning& tuning);
 // For few queries, or ones that see only some keys. It goes through those in tiles, with a running softmax.
 KernelChoice ranged_attention(const Call& call, const Tuning& tuning);
 
+// Rotary embeddings.
+bool keeps_rotation(const Call& call);
+std::optional<KernelChoice> choose_rotation(const Group& group, const Tuning& tuning);
+
 // An operand with the axes batch, head, row and column.
 struct Heads {
   Slot slot = no_slot;

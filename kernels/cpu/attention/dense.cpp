@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "kernels/cpu/attention/attention.h"
@@ -42,10 +43,32 @@ class DenseKernel {
   }
 
  private:
-  void zero_nan_rows(float* shares, Index rows) const {
-    for (float* row = shares; zeroes_nan_rows_ && row != shares + rows * keys_; row += keys_) {
-      if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
+  // Turns the scores into shares of the totals. Beside extreme values those must be 1, lest a sum overflow.
+  void share_out(float* scores, Index rows, bool may_flush, float* totals) const {
+    if (may_flush) {
+      std::fill(scores + rows * stride(), scores + round_up(rows, 4) * stride(), 0.0F);
+      routines_.exponentiate(scores, rows, keys_, totals);
     }
+    for (Index index = 0; index < rows; ++index) {
+      float* const row = scores + index * stride();
+      if (!may_flush) {
+        routines_.softmax(row, row, 1, keys_);
+        totals[index] = std::isnan(*row) ? NAN : 1;
+      }
+      if (!zeroes_nan_rows_ || !std::isnan(totals[index])) continue;
+      std::fill_n(row, keys_, 0.0F);
+      totals[index] = 1;
+    }
+  }
+
+  void divide(float* first, Index rows, const float* totals) const {
+    portable::vectorized([=, width = width_, stride = heads_ * width_] {
+      for (Index row = 0; row < rows; ++row) {
+        const float factor = 1 / totals[row];
+#pragma omp simd
+        for (Index i = 0; i < width; ++i) first[row * stride + i] *= factor;
+      }
+    });
   }
 
   void run(Addresses addresses, const float* scales) const {
@@ -70,25 +93,28 @@ class DenseKernel {
             {.a = simd::one_strip(q_.row(addresses, batch, head, first), q_.strides[2], depth_),
              .b = keys,
              .c = scores,
-             .c_stride = keys_,
+             .c_stride = stride(),
              .rows = end - first,
-             .columns = keys_,
+             .columns = mask_.slot == no_slot ? stride() : keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
-        (may_flush ? routines_.flushing_softmax : routines_.softmax)(scores, scores, end - first, keys_);
-        zero_nan_rows(scores, end - first);
-        routines_.multiply({.a = simd::one_strip(scores, keys_, keys_),
+        std::array<float, query_block> totals;
+        share_out(scores, end - first, may_flush, totals.data());
+        float* const output = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_;
+        routines_.multiply({.a = simd::one_strip(scores, stride(), keys_),
                             .b = values,
-                            .c = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_,
+                            .c = output,
                             .c_stride = heads_ * width_,
                             .rows = end - first,
                             .columns = width_});
+        divide(output, end - first, totals.data());
       }
     });
   }
 
+  Index stride() const { return round_up(keys_, routines_.lanes); }  // Of the scores.
   Index key_floats() const { return in_lines(routines_.packed_count(depth_, keys_)); }
   Index value_floats() const { return in_lines(routines_.packed_count(keys_, width_)); }
-  Index thread_floats() const { return key_floats() + value_floats() + in_lines(query_block * keys_); }
+  Index thread_floats() const { return key_floats() + value_floats() + in_lines(query_block * stride()); }
 
   const simd::Routines& routines_;
   Index heads_;

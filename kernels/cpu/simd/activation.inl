@@ -34,16 +34,17 @@ HWY_INLINE Several<N> polynomial(const Several<N>& x, const float (&terms)[Terms
 }
 
 // To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
+// It keeps NaN.
 template <std::size_t N>
 HWY_INLINE Several<N> bounded_exp(const Several<N>& x) {
-  const Vector shifter = all(0x1.8p23F);  // Adding it leaves a rounded number in the lowest bits.
+  const Vector shifter = all(0x1.8p23F + 127);  // Adding it leaves the exponent of a power of two in the lowest bits.
   const auto shifted = each_of<N>([&](auto i) HWY_ATTR { return hn::MulAdd(x[i], all(1.44269504F), shifter); });
   const auto rest =
       each_of<N>([&](auto i) HWY_ATTR { return hn::NegMulAdd(hn::Sub(shifted[i], shifter), all(0.69314718F), x[i]); });
   const auto power = polynomial(rest, {0.00829022953F, 0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F, 1.0F});
   const hn::RebindToUnsigned<Floats> bits;
   return each_of<N>([&](auto i) HWY_ATTR {
-    return hn::BitCast(floats, hn::Add(hn::BitCast(bits, power[i]), hn::ShiftLeft<23>(hn::BitCast(bits, shifted[i]))));
+    return hn::Mul(power[i], hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted[i]))));
   });
 }
 
@@ -184,7 +185,7 @@ HWY_FLATTEN void finish_rows(const Finish& given, const float* sums, Index sums_
 
 // A row with NaN or infinity, or with nothing but minus infinity, becomes NaN throughout. Each step goes through a few
 // rows, so that none waits for the one before it.
-template <bool Flushes, bool Logarithm = false>
+template <bool Logarithm>
 HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length) {
   constexpr Index together = 8;
   const Vector lowest = all(-INFINITY);
@@ -202,23 +203,12 @@ HWY_FLATTEN void softmax(const float* from, float* to, Index rows, Index length)
     }
     for (Index row = 0; row < few; ++row) {
       Vector total = all(0);
-      const auto raise = [&]<std::size_t N>(Index first, Index count) HWY_ATTR {
-        const auto below =
-            each_of<N>([&](auto i) HWY_ATTR { return hn::Sub(at(first + i * lanes, count), peaks[row]); });
-        const auto powers =
-            Flushes ? bounded_exp(below) : each_of<N>([&](auto i) HWY_ATTR { return hn::Exp(floats, below[i]); });
-        TANDEM_UNROLLED
-        for (std::size_t i = 0; i < N; ++i) {
-          const Vector power = hn::IfThenZeroElse(hn::Lt(below[i], all(Flushes ? -70 : -104)), powers[i]);
-          total = hn::Add(total, with_nan_of(below[i], power));
-          store(Logarithm ? below[i] : power, to + first + i * lanes, count);
-        }
-      };
-      Index done = 0;
-      for (; Flushes && done + 4 * lanes <= length; done += 4 * lanes)
-        raise.template operator()<4>(row * length + done, lanes);
-      along_row(length - done,
-                [&](Index i, Index count) HWY_ATTR { raise.template operator()<1>(row * length + done + i, count); });
+      along_row(length, [&](Index i, Index count) HWY_ATTR {
+        const Vector below = hn::Sub(at(row * length + i, count), peaks[row]);
+        const Vector power = hn::IfThenZeroElse(hn::Lt(below, all(-104)), hn::Exp(floats, below));
+        total = hn::Add(total, with_nan_of(below, power));
+        store(Logarithm ? below : power, to + row * length + i, count);
+      });
       shares[row] =
           Logarithm ? all(std::log(hn::ReduceSum(floats, total))) : hn::Div(all(1), hn::SumOfLanes(floats, total));
     }

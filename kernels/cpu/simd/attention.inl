@@ -132,6 +132,35 @@ void mix_rows(const FewRows& work) {
                              : mix_rows_of<hwy::bfloat16_t>)(work);
 }
 
+HWY_FLATTEN void exponentiate(float* scores, Index rows, Index length, float* totals) {
+  constexpr Index together = 4;
+  const Index stride = round_up(length, lanes);
+  const auto is_score = hn::FirstN(floats, length - (stride - lanes));
+  for (Index row = 0; row < rows; row += together, scores += together * stride) {
+    const auto at = [&](Index i, Index column) { return scores + i * stride + column; };
+    auto peaks = each_of<together>([&](Index i) HWY_ATTR {
+      const Vector last = hn::IfThenElse(is_score, load(at(i, stride - lanes)), all(-INFINITY));
+      store(last, at(i, stride - lanes));
+      return last;
+    });
+    for (Index column = 0; column < stride - lanes; column += lanes)
+      peaks = each_of<together>([&](Index i) HWY_ATTR { return hn::Max(peaks[i], load(at(i, column))); });
+    peaks = each_of<together>([&](Index i) HWY_ATTR { return hn::MaxOfLanes(floats, peaks[i]); });
+    auto sums = each_of<together>([](Index) HWY_ATTR { return all(0); });
+    for (Index column = 0; column < stride; column += lanes) {
+      const auto below = each_of<together>([&](Index i) HWY_ATTR { return hn::Sub(load(at(i, column)), peaks[i]); });
+      const auto powers = bounded_exp(below);
+      sums = each_of<together>([&](Index i) HWY_ATTR {
+        const Vector power = hn::IfThenZeroElse(hn::Lt(below[i], all(-70)), powers[i]);
+        store(power, at(i, column));
+        return hn::Add(sums[i], power);
+      });
+    }
+    TANDEM_UNROLLED
+    for (Index i = 0; i < together; ++i) totals[row + i] = hn::ReduceSum(floats, sums[i]);
+  }
+}
+
 // For an x that is not positive. It keeps NaN.
 HWY_INLINE Vector share_of_peak(Vector x) {
   const auto is_nothing = hn::Lt(x, all(-104));

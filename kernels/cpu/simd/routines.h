@@ -181,6 +181,19 @@ struct SlidingRow {
   float* output = nullptr;
 };
 
+// Two rows of a depthwise convolution of stride 1, whose pixels are one vector of channels and lie side by side.
+struct PlaneRows {
+  const float* plane;  // Padded to the left and right.
+  Index plane_rows;
+  Index row_stride;
+  Index top;  // The row under the first tap of the upper windows. It may lie outside the plane.
+  const float* weights;
+  Index height;  // Of a window.
+  Index width;
+  Index pixels;  // In each row of the sums.
+  float* sums;
+};
+
 // Winograd's F(m x m, 3 x 3) multiplies at (m + 2)^2 positions, which lie `stride` apart. At least `lanes` channels.
 struct WinogradRoutines {
   // From 9 arrays of `count` weights, one after another, to one array for each position. `count` is whole vectors.
@@ -226,11 +239,15 @@ struct Routines {
   void (*mix_rows)(const FewRows&);  // Adds each input times its matrix to its output.
   // Turns the scores into their shares of the new total, and scales the mean down to the share of the earlier ones.
   void (*extend_softmax)(const MoreScores&, RunningSoftmax&);
+  // A softmax in place, but for the division by each row's total. The rows are padded to whole vectors, and to a multiple
+  // of four in number. It gives 0 for powers below 4e-31, which would soon be subnormal and make later products slow.
+  void (*exponentiate)(float* scores, Index rows, Index length, float* totals);
   void (*multiply_doubles)(const Block<double>&);
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 
   void (*depthwise)(const Taps&, const Finish&);  // With no residual.
   void (*sliding_depthwise)(const SlidingRow&, const Finish&);
+  void (*convolve_plane)(const PlaneRows&);
   void (*maximum)(const Taps&);  // Keeps NaN.
 
   WinogradRoutines winograd_2;
@@ -247,8 +264,6 @@ struct Routines {
   // Each of these takes rows of `length` that lie end to end, and may work in place.
   void (*softmax)(const float* from, float* to, Index rows, Index length);
   void (*log_softmax)(const float* from, float* to, Index rows, Index length);
-  // Gives 0 for shares below 4e-31. They would soon be subnormal, which makes later products slow.
-  void (*flushing_softmax)(const float* from, float* to, Index rows, Index length);
   using Normalize = void (*)(const float* from, float* to, Index rows, Index length, const float* scale,
                              const float* bias, float epsilon);
   Normalize normalize;

@@ -99,6 +99,47 @@ void sliding_depthwise(const SlidingRow& row, const Finish& finish) {
   if (clamp.other != nullptr) activate_rows(*clamp.other, row.output, 0, 1, row.pixels * row.channels);
 }
 
+// Each pixel that is loaded serves both rows.
+template <int Pixels>
+HWY_NOINLINE HWY_FLATTEN void convolve_plane_tile(const PlaneRows& given, Index first) {
+  const PlaneRows rows = given;
+  Vector sums[2][Pixels];
+  TANDEM_UNROLLED
+  for (int p = 0; p < Pixels; ++p) sums[0][p] = sums[1][p] = all(0);
+  const auto add = [&]<bool Upper, bool Lower>(Index begin, Index end) HWY_ATTR {
+    for (Index y = std::max(begin, -rows.top); y < std::min(end, rows.plane_rows - rows.top); ++y) {
+      const float* input = rows.plane + (rows.top + y) * rows.row_stride + first * lanes;
+      for (Index tap = y * rows.width; tap < (y + 1) * rows.width; ++tap, input += lanes) {
+        const Vector upper = Upper ? load(rows.weights + tap * lanes) : all(0);
+        const Vector lower = Lower ? load(rows.weights + (tap - rows.width) * lanes) : all(0);
+        TANDEM_UNROLLED
+        for (int p = 0; p < Pixels; ++p) {
+          Several<1> x{load(input + p * lanes)};
+          keep_in_order(x);
+          if (Upper) sums[0][p] = hn::MulAdd(x[0], upper, sums[0][p]);
+          if (Lower) sums[1][p] = hn::MulAdd(x[0], lower, sums[1][p]);
+        }
+      }
+    }
+  };
+  add.template operator()<true, false>(0, 1);
+  add.template operator()<true, true>(1, rows.height);
+  add.template operator()<false, true>(rows.height, rows.height + 1);
+  TANDEM_UNROLLED
+  for (int i = 0; i < 2 * Pixels; ++i)
+    store(sums[i / Pixels][i % Pixels], rows.sums + (i / Pixels * rows.pixels + first + i % Pixels) * lanes);
+}
+
+void convolve_plane(const PlaneRows& rows) {
+  constexpr std::array tiles{convolve_plane_tile<1>, convolve_plane_tile<2>, convolve_plane_tile<3>,
+                             convolve_plane_tile<4>, convolve_plane_tile<5>, convolve_plane_tile<6>};
+  for (Index first = 0, left = divide_up(rows.pixels, std::ssize(tiles)); left > 0; --left) {
+    const Index pixels = (rows.pixels - first) / left;
+    tiles[pixels - 1](rows, first);
+    first += pixels;
+  }
+}
+
 // Taps are taken in pairs, since one comparison finds a NaN in either.
 template <int Pixels>
 HWY_INLINE void pool_pixels(const Taps& taps, Index first) {

@@ -20,7 +20,7 @@ std::optional<Epilogue> match_affine(const Group& group) {
   }
   if (group.size() == 1) return epilogue;
   const Call& last = group.back();
-  if (last.is("Relu") || last.is("LeakyRelu") || last.is("Clip")) epilogue.activation = match_activation(last);
+  epilogue.activation = match_activation(last);
   return epilogue.activation && last.inputs[0].value == call.outputs[0].value ? std::optional(epilogue) : std::nullopt;
 }
 

@@ -13,6 +13,7 @@ namespace tandem::cpu::tiled {
 bool fuses_product(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning);
 
+bool fuses_winograd(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning);
 
 // Convolutions that step over pixels or have one axis, whose windows are gathered into the rows of a matrix.
@@ -22,16 +23,16 @@ std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tu
 
 std::optional<KernelChoice> choose_depthwise_1d(const Group& group, const Tuning& tuning);
 
+bool is_large_depthwise(const Call& call, const simd::Routines& routines);
+std::optional<KernelChoice> choose_large_depthwise(const Group& group, const Tuning& tuning);
+
 // Convolutions and pools that pass rows to each other, with no whole image between them.
 bool fuses_pipeline(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning);
 
-// BatchNormalization and a rectifier, where no convolution has taken them.
+// BatchNormalization and an activation, where no convolution has taken them.
 bool fuses_affine(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
-
-bool keeps_rotation(const Call& call);
-std::optional<KernelChoice> choose_rotation(const Group& group, const Tuning& tuning);
 
 // Softmax, LogSoftmax, LayerNormalization and RMSNormalization.
 bool is_rowwise(const Call& call);

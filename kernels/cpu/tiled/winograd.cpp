@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 #include "graph/ops/nn/window.h"
-#include "kernels/cpu/tiled/operands.h"
+#include "kernels/cpu/tiled/concat_input.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {
@@ -100,7 +100,7 @@ std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
 
 class WinogradKernel {
  public:
-  WinogradKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const Winograd& conv,
+  WinogradKernel(KernelChoice& choice, const ConcatInput& joined, const Epilogue& epilogue, const Winograd& conv,
                  const Tuning& tuning)
       : conv_(conv),
         routines_(*tuning.routines),
@@ -119,8 +119,8 @@ class WinogradKernel {
     input_stride_ = staggered(block_ * slice_channels_);
     sum_stride_ = staggered(block_ * slice_filters_);
     choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
-    input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
-    weights_ = add_weights(choice, call.inputs[1], epilogue.affine,
+    parts_ = read_parts(choice, joined.parts);
+    weights_ = add_weights(choice, joined.rest.front().inputs[1], epilogue.affine,
                            concat(routines_.instruction_set, " Winograd ", conv.side), flag_offset() + 1,
                            [*this](const float* from, const float* scales, float* to) { pack(from, scales, to); });
     // A last vector that steps back would add the residual twice.
@@ -250,9 +250,21 @@ class WinogradKernel {
     return std::span(room).first(count);
   }
 
-  const float* pixel_at(const float* input, const Corner& at, const float* zeros) const {
+  // The channels of one part that a slice reads.
+  struct Source {
+    const float* first;
+    Index pixel_stride;
+    Index channels;
+    Index place;  // In a row of the scratch.
+  };
+
+  Source source_of(Addresses addresses, const Part& part, Range channels) const {
+    return {part.pixel(addresses, 0) + channels.begin, part.channels, std::min(part.channels, channels.size()), part.first_channel};
+  }
+
+  const float* pixel_at(const Source& source, const Corner& at, const float* zeros) const {
     const bool inside = at.y >= 0 && at.y < conv_.height && at.x >= 0 && at.x < conv_.width;
-    return inside ? input + ((at.image * conv_.height + at.y) * conv_.width + at.x) * conv_.channels : zeros;
+    return inside ? source.first + ((at.image * conv_.height + at.y) * conv_.width + at.x) * source.pixel_stride : zeros;
   }
 
   // Transforms a tile, and tells whether it is even enough for that.
@@ -260,22 +272,27 @@ class WinogradKernel {
     const Corner corner = corner_of(tile);
     const Index top = corner.y - conv_.pad_top;
     const Index left = corner.x - conv_.pad_left;
-    const float* input = floats_at(addresses, input_) + channels.begin;
-    std::array<const float*, most_positions> pixels;
-    const float** pixel = pixels.data();
-    for (Index y = top; y < top + conv_.side + 2; ++y) {
-      for (Index x = left; x < left + conv_.side + 2; ++x) *pixel++ = pixel_at(input, {corner.image, y, x}, zeros);
-    }
-    const float energy = transforms_.transform_input(pixels.data(), channels.size(), to, input_stride_);
+    float energy = 0;
+    float least_energy = 0;
+    for (const Part& part : parts_) {
+      const Source source = source_of(addresses, part, channels);
+      std::array<const float*, most_positions> pixels;
+      const float** pixel = pixels.data();
+      for (Index y = top; y < top + conv_.side + 2; ++y) {
+        for (Index x = left; x < left + conv_.side + 2; ++x) *pixel++ = pixel_at(source, {corner.image, y, x}, zeros);
+      }
+      energy += transforms_.transform_input(pixels.data(), source.channels, to + source.place, input_stride_);
 
-    // Every window holds one of the tile's four middle pixels or, where that is padding, the nearest in the image.
-    std::array<const float*, 4> middle;
-    for (Index i = 0; i < 4; ++i) {
-      const Index y = std::clamp<Index>(top + conv_.side / 2 + i / 2, 0, conv_.height - 1);
-      const Index x = std::clamp<Index>(left + conv_.side / 2 + i % 2, 0, conv_.width - 1);
-      middle[i] = pixel_at(input, {corner.image, y, x}, zeros);
+      // Every window holds one of the tile's four middle pixels or, where that is padding, the nearest in the image.
+      std::array<const float*, 4> middle;
+      for (Index i = 0; i < 4; ++i) {
+        const Index y = std::clamp<Index>(top + conv_.side / 2 + i / 2, 0, conv_.height - 1);
+        const Index x = std::clamp<Index>(left + conv_.side / 2 + i % 2, 0, conv_.width - 1);
+        middle[i] = pixel_at(source, {corner.image, y, x}, zeros);
+      }
+      least_energy += routines_.least_energy(middle, source.channels);
     }
-    return std::isfinite(energy) && energy <= most_energy_ratio * routines_.least_energy(middle, channels.size());
+    return std::isfinite(energy) && energy <= most_energy_ratio * least_energy;
   }
 
   // Calls visit(row, pixel, its offset in the output) for the outputs of these tiles, and returns how many there are.
@@ -304,8 +321,11 @@ class WinogradKernel {
     for (Index tap = 0; tap < 9; ++tap) {
       for_each_output(tiles, [&](Index row, const Corner& pixel, Index /*offset*/) {
         const Corner under{pixel.image, pixel.y - conv_.pad_top + tap / 3, pixel.x - conv_.pad_left + tap % 3};
-        std::copy_n(pixel_at(floats_at(addresses, input_) + slice.channels.begin, under, scratch.zeros),
-                    slice.channels.size(), scratch.inputs + row * slice_channels_);
+        for (const Part& part : parts_) {
+          const Source source = source_of(addresses, part, slice.channels);
+          std::copy_n(pixel_at(source, under, scratch.zeros), source.channels,
+                      scratch.inputs + row * slice_channels_ + source.place);
+        }
       });
       std::array<simd::Term, 4> room{};
       const std::span terms = terms_of_tap(floats_at(addresses, weights_), tap, room);
@@ -396,21 +416,28 @@ class WinogradKernel {
   Index block_ = 0;  // The tiles that are transformed at once.
   Index input_stride_ = 0;
   Index sum_stride_ = 0;
-  Slot input_ = no_slot;
+  std::vector<Part> parts_;  // Of the input. With groups, there is one.
   Slot weights_ = no_slot;
   EpilogueOperands tail_;
 };
 
 }  // namespace
 
+bool fuses_winograd(const Group& group, const Tuning& tuning) {
+  return group.front().is("Concat") && choose_winograd(group, tuning);
+}
+
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning) {
-  const Call& call = group.front();
-  const std::optional<Winograd> conv = tuning.expands_weights ? as_winograd(group, tuning) : std::nullopt;
-  const std::optional<Epilogue> epilogue = conv ? own_epilogue(group) : std::nullopt;
-  if (!epilogue) return std::nullopt;
+  const std::optional<ConcatInput> joined = tuning.expands_weights ? split_concat(group) : std::nullopt;
+  const std::optional<Winograd> conv = joined ? as_winograd(joined->rest, tuning) : std::nullopt;
+  const std::optional<Epilogue> epilogue = conv ? own_epilogue(joined->rest) : std::nullopt;
+  const auto is_narrow = [&](const Operand& part) { return part.shape()[1] < tuning.routines->lanes; };
+  if (!epilogue || std::ranges::any_of(joined->parts, is_narrow) || (conv->groups > 1 && joined->parts.size() > 1))
+    return std::nullopt;
+  const Call& call = joined->rest.front();
   KernelChoice choice{.name = concat("tiled:winograd", conv->side),
                       .outputs = {channels_last(call.outputs[0].shape())}};
-  const WinogradKernel kernel(choice, call, *epilogue, *conv, tuning);
+  const WinogradKernel kernel(choice, *joined, *epilogue, *conv, tuning);
   if (!kernel.fills_vectors()) return std::nullopt;
   Winograd direct = *conv;
   direct.side = 0;

@@ -250,6 +250,28 @@ TEST_CASE("depthwise windows that share their loads, at each edge") {
   }
 }
 
+TEST_CASE("depthwise convolutions with large windows, in bands of rows and with any padding") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 6; ++trial) {
+    const Ints kernel{trial == 1 ? 1 : bench.draw(8, 10), trial == 1 ? 64 : bench.draw(8, 14)};
+    Layers layers{bench, bench.variable({trial % 2 + 1, bench.draw(16, 21), trial == 0 ? 43 : kernel[0] + trial, kernel[1] + trial})};
+    bench.values(layers.last)[70] = trial == 2 ? INFINITY : 0;
+    layers.convolve(layers.last.shape()[1], kernel, {{"pads", layers.pads(trial < 3 ? 4 : 12)}}, layers.last.shape()[1]);
+    layers.maybe_add_residual();
+    layers.maybe_activate();
+    CHECK(layers.check() == "tiled:depthwise");
+  }
+}
+
+TEST_CASE("a wide rectified convolution of a small image is a product of its windows") {
+  const cpu::Tuning tuning = each_tuning();
+  Bench bench(tuning);
+  Layers layers{bench, bench.variable({1, 40, 4, 5})};
+  layers.convolve(16 * tuning.routines->lanes, {1, 3}, {{"pads", Ints{0, 1, 0, 1}}});
+  layers.then("Relu");
+  CHECK(layers.check() == "tiled:gathered");
+}
+
 TEST_CASE("strided convolutions with gathered windows") {
   const cpu::Tuning tuning = each_tuning();
   Bench bench(tuning);
@@ -288,6 +310,13 @@ TEST_CASE("readers of a Concat take its parts where they lie") {
   product.maybe_add_residual();
   CHECK(kernel_of(product) == "tiled:product");
 
+  for (const float no_data : {0.0F, NAN}) {
+    Layers winograd = join({16, 37});
+    bench.values(winograd.group[0].inputs[1])[50] = no_data;
+    winograd.convolve(35, {3, 3}, {{"pads", Ints(4, 1)}});
+    CHECK(kernel_of(winograd).starts_with("tiled:winograd"));
+  }
+
   Layers rows = join({5, 19}, -3);
   rows.then("MaxPool", {}, {{"kernel_shape", Ints{3, 2}}, {"pads", Ints{1, 0, 1, 1}}});
   CHECK(kernel_of(rows) == "tiled:rows");
@@ -315,7 +344,7 @@ TEST_CASE("a batch normalisation with its activation") {
     layers.last.layout.strides = channels_last(layers.last.shape());
     layers.then("BatchNormalization", {bench.constant({channels}), bench.constant({channels}),
                                        bench.constant({channels}), bench.constant({channels}, 0.5, 2)});
-    layers.then(channels == 16 ? "Relu" : "LeakyRelu");
+    layers.then(channels == 16 ? "Relu" : "Swish");
     CHECK(layers.check() == "tiled:affine");
   }
 }

@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/tiled/tiled.h"
+#include "kernels/cpu/attention/attention.h"
 
 namespace tandem::cpu::tiled {
 namespace {
