@@ -16,14 +16,25 @@ namespace tandem::cpu {
 namespace {
 
 // In order of preference. The portable kernels take whatever these leave.
-constexpr std::array own_families = {
-    quantized::choose_integer, quantized::choose_blocks,    quantized::choose_dynamic_quantization,
-    quantized::choose_lookup,  tiled::choose_pipeline,      tiled::choose_winograd,
-    tiled::choose_winograd_1d, tiled::choose_transposed_1d, tiled::choose_product,
-    tiled::choose_gathered,    tiled::choose_affine,        tiled::choose_attention,
-    tiled::choose_rowwise,     tiled::choose_group_norm,    tiled::choose_depthwise_1d,
- tiled::choose_large_depthwise,
-    tiled::choose_rotation,    choose_recurrence,           choose_experts};
+constexpr std::array own_families = {quantized::choose_integer,
+                                     quantized::choose_blocks,
+                                     quantized::choose_dynamic_quantization,
+                                     quantized::choose_lookup,
+                                     tiled::choose_pipeline,
+                                     tiled::choose_winograd,
+                                     tiled::choose_winograd_1d,
+                                     tiled::choose_transposed_1d,
+                                     tiled::choose_product,
+                                     tiled::choose_gathered,
+                                     tiled::choose_affine,
+                                     tiled::choose_attention,
+                                     tiled::choose_rowwise,
+                                     tiled::choose_group_norm,
+                                     tiled::choose_depthwise_1d,
+                                     tiled::choose_large_depthwise,
+                                     tiled::choose_rotation,
+                                     choose_recurrence,
+                                     choose_experts};
 constexpr std::array families = {choose_convolution, choose_matmul,    choose_pooling,
                                  choose_random,      choose_selection, choose_forest};
 

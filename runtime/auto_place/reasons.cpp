@@ -86,7 +86,8 @@ class Explainer {
     const std::vector<search::NodeCost>& work = groups_.problem.nodes[group];
     if (overflows) return "whose budget has no room for it";
     if (loss > 1e-9)
-      return concat("but copies would add ", describe_time(loss + work[cost_.assignments()[group].device].ms - work[device].ms));
+      return concat("but copies would add ",
+                    describe_time(loss + work[cost_.assignments()[group].device].ms - work[device].ms));
     return cost_.busy_ms(device) > 0 ? "which has other work meanwhile" : "but the whole run would gain nothing";
   }
 

@@ -32,7 +32,7 @@ Tensor run_composite(const std::string& op, const std::vector<Tensor>& tensors, 
 }
 
 // Notes the calls that an expansion leaves, and how many constants it transposes.
-struct IncrementalCost : Expansion {
+struct CallCounter : Expansion {
   std::map<std::string, int> calls;
   int transposed_constants = 0;
 
@@ -84,6 +84,22 @@ Tensor einsum_by_definition(const std::vector<std::string>& terms, const std::ve
   return result;
 }
 
+TEST_CASE("a Gather of one constant index is a view") {
+  const Tensor matrix = Tensor::of({2, 3}, std::vector<float>{1, 2, 3, 4, 5, 6});
+  const auto picked = [&](std::int64_t axis, std::int64_t index) {
+    const Tensor result = run_composite("Gather", {matrix, Tensor::of({}, Ints{index})}, {{"axis", axis}}, 1);
+    REQUIRE(result.shape() == Shape{axis == 0 ? 3 : 2});
+    return std::vector(result.values<const float>().begin(), result.values<const float>().end());
+  };
+  CHECK(picked(0, 1) == std::vector<float>{4, 5, 6});
+  CHECK(picked(-1, -2) == std::vector<float>{2, 5});
+  CHECK_THROWS_WITH(picked(0, 2), Catch::Matchers::ContainsSubstring("the index input"));
+
+  CallCounter counter;
+  counter.add("Gather", {{.value = 0, .type = matrix.type()}, counter.constant(Tensor::of({}, Ints{1}))}, {}, 1);
+  CHECK_FALSE(counter.calls.contains("Gather"));
+}
+
 TEST_CASE("Einsum agrees with its definition", "[composites]") {
   struct Example {
     std::string equation;
@@ -124,7 +140,7 @@ TEST_CASE("Einsum agrees with its definition", "[composites]") {
 
 TEST_CASE("Einsum is one product, and leaves the usual weights as they lie", "[composites]") {
   for (const char* equation : {"bsd,dhk->bshk", "bsd,hdk->bshk", "bsd,hkd->bshk", "bhd,hkd->bhk", "bhk,hkd->bd"}) {
-    IncrementalCost tally;
+    CallCounter tally;
     tally.add("Einsum", {f32({4, 4, 4}), constant(Tensor({DType::float32, {4, 4, 4}}))}, {{"equation", equation}}, 1);
     CAPTURE(equation);
     CHECK(tally.calls["MatMul"] + tally.calls["Gemm"] == 1);
@@ -135,7 +151,7 @@ TEST_CASE("Einsum is one product, and leaves the usual weights as they lie", "[c
 TEST_CASE("Attention stays one call that a device can fuse, unless it needs the scores", "[composites]") {
   const auto fused_calls = [](float cap, std::size_t outputs) {
     const Operand past = f32({2, 2, 3, 8});
-    IncrementalCost tally;
+    CallCounter tally;
     tally.add("Attention",
               {f32({2, 5, 32}), f32({2, 5, 16}), f32({2, 5, 16}), variable(DType::boolean, {5, 6}), past, past},
               {{"q_num_heads", 4}, {"kv_num_heads", 2}, {"is_causal", 1}, {"softcap", cap}}, outputs);

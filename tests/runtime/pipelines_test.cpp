@@ -175,6 +175,12 @@ TEST_CASE("under a budget, a pipeline leaves room for two Sessions, which give r
   CHECK(pool.status().sessions == 2);
 }
 
+TEST_CASE("a pipeline has a Session for each core, of which sim takes one", "[pipeline]") {
+  const Options options{.place = {{"n1", sim0}}, .threads = 1, .objective = Objective::throughput};
+  const Dispatcher pool(std::make_shared<const Program>(chain_of(2).build(), options), {});
+  CHECK(pool.status().sessions == std::max(2, thread_count({})));
+}
+
 TEST_CASE("a budget with room for one Session is the bottleneck", "[pipeline]") {
   const FlatMachine machine(1, 0.5);
   const Options pinned{.place = {{"n1", sim0}, {"n2", sim0}}, .costs = machine.options.costs};

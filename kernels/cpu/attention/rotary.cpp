@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/tiled/operands.h"
-#include "kernels/cpu/attention/attention.h"
 
 namespace tandem::cpu::tiled {
 namespace {

@@ -39,10 +39,12 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, In
     }
   }
   if (panel.addend != nullptr) {
-    for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride, [&](int r, const float* addend) HWY_ATTR {
-      TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Add(sums[r][v], load(addend + v * lanes, count(v)));
-    });
+    for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride,
+                       [&](int r, const float* addend) HWY_ATTR {
+                         TANDEM_UNROLLED
+                         for (int v = 0; v < Vectors; ++v)
+                           sums[r][v] = hn::Add(sums[r][v], load(addend + v * lanes, count(v)));
+                       });
   }
   const float low = panel.low;
   const float high = panel.high;
@@ -70,7 +72,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
     }
     const auto fetch = [](int, const float* first) { __builtin_prefetch(first); };
     for_each_row<Rows>(panel.c + row * panel.c_stride, panel.c_stride, fetch);
-    if (panel.addend != nullptr) for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride, fetch);
+    if (panel.addend != nullptr)
+      for_each_row<Rows>(panel.addend + row * panel.addend_stride, panel.addend_stride, fetch);
     const float* b = panel.b;
     const std::uint16_t* halves = panel.halves;
     for (const Strip& strip : panel.a) {

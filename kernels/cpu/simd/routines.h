@@ -239,8 +239,9 @@ struct Routines {
   void (*mix_rows)(const FewRows&);  // Adds each input times its matrix to its output.
   // Turns the scores into their shares of the new total, and scales the mean down to the share of the earlier ones.
   void (*extend_softmax)(const MoreScores&, RunningSoftmax&);
-  // A softmax in place, but for the division by each row's total. The rows are padded to whole vectors, and to a multiple
-  // of four in number. It gives 0 for powers below 4e-31, which would soon be subnormal and make later products slow.
+  // A softmax in place, but for the division by each row's total. The rows are padded to whole vectors, and to a
+  // multiple of four in number. It gives 0 for powers below 4e-31, which would soon be subnormal and make later
+  // products slow.
   void (*exponentiate)(float* scores, Index rows, Index length, float* totals);
   void (*multiply_doubles)(const Block<double>&);
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.

@@ -30,15 +30,16 @@ class PlaneKernel {
         pieces_(call.outputs[0].shape()[0] * bands_ * vectors_),
         threads_(threads_for(static_cast<double>(call.outputs[0].type.count() * taps()), pieces_, tuning.threads)),
         input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
-        weights_(add_weights(choice, call.inputs[1], epilogue.affine, concat("by tap in vectors of ", lanes_),
-                             vectors_ * taps() * lanes_,
-                             [lanes = lanes_, taps = taps(), channels = channels_](const float* from, const float* scales, float* to) {
-                               std::fill_n(to, round_up(channels, lanes) * taps, 0.0F);
-                               for (Index i = 0; i < channels * taps; ++i) {
-                                 const Index channel = i / taps;
-                                 to[(channel / lanes * taps + i % taps) * lanes + channel % lanes] = from[i] * scales[channel];
-                               }
-                             })),
+        weights_(add_weights(
+            choice, call.inputs[1], epilogue.affine, concat("by tap in vectors of ", lanes_),
+            vectors_ * taps() * lanes_,
+            [lanes = lanes_, taps = taps(), channels = channels_](const float* from, const float* scales, float* to) {
+              std::fill_n(to, round_up(channels, lanes) * taps, 0.0F);
+              for (Index i = 0; i < channels * taps; ++i) {
+                const Index channel = i / taps;
+                to[(channel / lanes * taps + i % taps) * lanes + channel % lanes] = from[i] * scales[channel];
+              }
+            })),
         tail_(choice, epilogue, choice.outputs[0], true) {
     choice.workspace_bytes = threads_ * thread_floats() * sizeof(float);
   }
@@ -66,12 +67,14 @@ class PlaneKernel {
     std::fill_n(plane, (end - first) * row_floats(), 0.0F);
     for (Index y = first; y < end; ++y) {
       routines_.finish({}, floats_at(addresses, input_) + (image * down_.size + y) * across_.size * channels_ + channel,
-                       channels_, plane + (y - first) * row_floats() + across_.pad * lanes_, lanes_, across_.size, count);
+                       channels_, plane + (y - first) * row_floats() + across_.pad * lanes_, lanes_, across_.size,
+                       count);
     }
     float* const sums = plane + plane_floats();
     for (Index y = rows.begin; y < rows.end; y += 2) {
       routines_.convolve_plane({plane, end - first, row_floats(), down_.place(y, 0) - first,
-                                floats_at(addresses, weights_) + channel * taps(), down_.kernel, across_.kernel, width_, sums});
+                                floats_at(addresses, weights_) + channel * taps(), down_.kernel, across_.kernel, width_,
+                                sums});
       const Index pixels = std::min<Index>(2, rows.end - y) * width_;
       const Index offset = (image * height_ + y) * width_ * channels_ + channel;
       simd::Finish finish = tail_.at(addresses, offset, channels_);
@@ -112,7 +115,8 @@ bool is_large_depthwise(const Call& call, const simd::Routines& routines) {
 
 std::optional<KernelChoice> choose_large_depthwise(const Group& group, const Tuning& tuning) {
   const Call& call = group.front();
-  const std::optional<Epilogue> epilogue = is_large_depthwise(call, *tuning.routines) ? own_epilogue(group) : std::nullopt;
+  const std::optional<Epilogue> epilogue =
+      is_large_depthwise(call, *tuning.routines) ? own_epilogue(group) : std::nullopt;
   if (!epilogue) return std::nullopt;
   KernelChoice choice{.name = "tiled:depthwise", .outputs = {channels_last(call.outputs[0].shape())}};
   choice.kernel = stateless(PlaneKernel(choice, call, *epilogue, tuning));

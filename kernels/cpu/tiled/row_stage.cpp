@@ -145,7 +145,8 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
 std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& routines) {
   using enum RowLayer::Kind;
   const Call& call = group.front();
-  if ((!call.is("Conv") && !call.is("MaxPool")) || call.inputs[0].rank() != 4 || is_large_depthwise(call, routines)) return std::nullopt;
+  if ((!call.is("Conv") && !call.is("MaxPool")) || call.inputs[0].rank() != 4 || is_large_depthwise(call, routines))
+    return std::nullopt;
   const Window window = window_of(call);
   if (std::ranges::max(window.kernel) > most_window_side || std::ranges::max(window.output) > longest_listed_axis)
     return std::nullopt;

@@ -106,7 +106,7 @@ class WinogradKernel {
         routines_(*tuning.routines),
         transforms_(conv.side == 2 ? routines_.winograd_2 : routines_.winograd_4),
         unit_(conv.groups == 1 ? routines_.panel : std::lcm(conv.group_filters(), routines_.panel)),
-        grid_(conv.tiles(), 2 * least_tiles, conv.filters, unit_, tuning.threads),
+        grid_(conv.tiles(), 2 * least_tiles, conv.filters - leftover(), unit_, tuning.threads),
         slice_filters_(conv.groups == 1 ? conv.filters : std::min(conv.filters, round_up(least_slice_filters, unit_))),
         slice_channels_(slice_filters_ / conv.group_filters() * conv.depth()),
         weight_stride_(staggered(routines_.packed_count(conv.depth(), conv.filters))) {
@@ -130,7 +130,8 @@ class WinogradKernel {
   void operator()(Addresses addresses) const {
     parallel_for(grid_.parts(), [&](int part) {
       const Scratch scratch = scratch_at(workspace_of(addresses) + part * scratch_floats());
-      const Range filters = grid_.columns(part);
+      Range filters = grid_.columns(part);
+      if (filters.end + leftover() == conv_.filters) filters.end = conv_.filters;
       const Range tiles = grid_.rows(part);
       std::fill_n(scratch.zeros, slice_channels_, 0.0F);
       for (Index first = tiles.begin; first < tiles.end; first += block_) {
@@ -142,10 +143,10 @@ class WinogradKernel {
     });
   }
 
-  // Whether each thread has at least a vector of channels to transform.
-  bool fills_vectors() const { return grid_.columns(grid_.parts() - 1).size() >= routines_.lanes; }
-
  private:
+  // Filters that are too few to transform by themselves go with the unit before them.
+  Index leftover() const { return conv_.filters % unit_ < routines_.lanes ? conv_.filters % unit_ : 0; }
+
   struct Corner {
     Index image, y, x;
   };
@@ -259,12 +260,14 @@ class WinogradKernel {
   };
 
   Source source_of(Addresses addresses, const Part& part, Range channels) const {
-    return {part.pixel(addresses, 0) + channels.begin, part.channels, std::min(part.channels, channels.size()), part.first_channel};
+    return {part.pixel(addresses, 0) + channels.begin, part.channels, std::min(part.channels, channels.size()),
+            part.first_channel};
   }
 
   const float* pixel_at(const Source& source, const Corner& at, const float* zeros) const {
     const bool inside = at.y >= 0 && at.y < conv_.height && at.x >= 0 && at.x < conv_.width;
-    return inside ? source.first + ((at.image * conv_.height + at.y) * conv_.width + at.x) * source.pixel_stride : zeros;
+    return inside ? source.first + ((at.image * conv_.height + at.y) * conv_.width + at.x) * source.pixel_stride
+                  : zeros;
   }
 
   // Transforms a tile, and tells whether it is even enough for that.
@@ -438,7 +441,6 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
   KernelChoice choice{.name = concat("tiled:winograd", conv->side),
                       .outputs = {channels_last(call.outputs[0].shape())}};
   const WinogradKernel kernel(choice, *joined, *epilogue, *conv, tuning);
-  if (!kernel.fills_vectors()) return std::nullopt;
   Winograd direct = *conv;
   direct.side = 0;
   direct.has_zeros = false;

@@ -254,9 +254,11 @@ TEST_CASE("depthwise convolutions with large windows, in bands of rows and with 
   Bench bench(each_tuning());
   for (int trial = 0; trial < 6; ++trial) {
     const Ints kernel{trial == 1 ? 1 : bench.draw(8, 10), trial == 1 ? 64 : bench.draw(8, 14)};
-    Layers layers{bench, bench.variable({trial % 2 + 1, bench.draw(16, 21), trial == 0 ? 43 : kernel[0] + trial, kernel[1] + trial})};
+    Layers layers{bench, bench.variable({trial % 2 + 1, bench.draw(16, 21), trial == 0 ? 43 : kernel[0] + trial,
+                                         kernel[1] + trial})};
     bench.values(layers.last)[70] = trial == 2 ? INFINITY : 0;
-    layers.convolve(layers.last.shape()[1], kernel, {{"pads", layers.pads(trial < 3 ? 4 : 12)}}, layers.last.shape()[1]);
+    layers.convolve(layers.last.shape()[1], kernel, {{"pads", layers.pads(trial < 3 ? 4 : 12)}},
+                    layers.last.shape()[1]);
     layers.maybe_add_residual();
     layers.maybe_activate();
     CHECK(layers.check() == "tiled:depthwise");
