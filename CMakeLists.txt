@@ -60,6 +60,8 @@ if(TANDEM_SANITIZE MATCHES "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND simd_options -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
 endif()
 set_source_files_properties(kernels/cpu/simd/routines.cpp kernels/cpu/simd/quantized.cpp PROPERTIES COMPILE_OPTIONS "${simd_options}")
+# xxHash does not compile under -Og.
+set_source_files_properties(formats/digest.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 tandem_glob(cli_sources cli)
 add_executable(tandem ${cli_sources})
