@@ -9,9 +9,10 @@
 #include "graph/ops/axes.h"
 #include "graph/ops/nn/window.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/loops/loops.h"
 #include "kernels/cpu/loops/vectorized.h"
+#include "kernels/cpu/tiled/grid.h"
 #include "kernels/cpu/tuning.h"
+#include "kernels/portable/arithmetic.h"
 
 namespace tandem::cpu {
 namespace {
@@ -81,9 +82,9 @@ void pool_window(const Taps& z, const Taps& y, const Taps& x, const T* corner, d
   for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) output[c] = Rule::finish(totals[c], divisor);
 }
 
-// The range counts the output's pixels.
 template <class Rule, class T>
-void pool_pixels(const Pool& pool, const T* input, T* output, std::int64_t begin, std::int64_t end) {
+void pool_pixels(const Pool& pool, const T* input, T* output, tiled::Range pixels, tiled::Range channels) {
+  const auto [begin, end] = pixels;
   const auto& [planes, rows, columns] = pool.windows;
   for (std::int64_t pixel = begin; pixel < end;) {
     const std::int64_t row = pixel / std::ssize(columns);
@@ -95,15 +96,15 @@ void pool_pixels(const Pool& pool, const T* input, T* output, std::int64_t begin
       const Taps& x = columns[column];
       const double divisor =
           static_cast<double>(z.divisor) * static_cast<double>(y.divisor) * static_cast<double>(x.divisor);
-      std::int64_t c = 0;
+      std::int64_t c = channels.begin;
       const auto take = [&](auto count) {
-        for (; count > 0 && c + count <= pool.channels; c += count) {
+        for (; count > 0 && c + count <= channels.end; c += count) {
           pool_window<Rule>(z, y, x, line + x.first + c, divisor, output + pixel * pool.channels + c, count);
         }
       };
       take(std::integral_constant<std::int64_t, channel_block>());
       take(std::integral_constant<std::int64_t, least_channels>());
-      take(pool.channels - c);
+      take(channels.end - c);
     }
   }
 }
@@ -115,8 +116,9 @@ void run(const Pool& pool, Addresses addresses) {
   std::int64_t pixels = pool.images;
   for (const std::vector<Taps>& axis : pool.windows) pixels *= std::ssize(axis);
   const int threads = pool.images * pool.image_stride > 32768 ? pool.threads : 1;
-  portable::share_out(pixels, threads, [&](std::int64_t begin, std::int64_t end) {
-    portable::vectorized([&] { pool_pixels<Rule>(pool, input, output, begin, end); });
+  const tiled::Grid grid(pixels, 1, pool.channels, channel_block, threads);
+  parallel_for(grid.parts(), [&](int part) {
+    portable::vectorized([&] { pool_pixels<Rule>(pool, input, output, grid.rows(part), grid.columns(part)); });
   });
 }
 

@@ -77,15 +77,20 @@ void share_pieces(int threads, Index pieces, const Work& work) {
 }
 
 // Shares out a matrix by rows, which keeps each thread's results in its own cache, while each then has `least_rows`.
-// Beyond that it shares by panels of columns, so that no weight is fetched twice.
+// Beyond that it shares by panels of columns, so that no weight is fetched twice. A thread stays idle where
+// that makes the largest part smaller.
 class Grid {
  public:
   Grid(Index rows, Index least_rows, Index columns, Index panel, int threads)
       : rows_(rows), columns_(columns), panel_(panel) {
-    for (int parts = 1; parts <= threads && parts <= divide_up(columns, panel); ++parts) {
-      if (threads % parts != 0) continue;
-      column_parts_ = parts;
-      if (rows >= least_rows * (threads / parts)) break;
+    const Index panels = divide_up(columns, panel);
+    const auto largest_part = [&](int column_parts) {
+      return static_cast<double>(std::max(least_rows, divide_up(rows, threads / column_parts))) *
+             static_cast<double>(divide_up(panels, column_parts));
+    };
+    constexpr double least_gain = 1.05;
+    for (int parts = 2; parts <= threads && parts <= panels; ++parts) {
+      if (least_gain * largest_part(parts) < largest_part(column_parts_)) column_parts_ = parts;
     }
     row_parts_ = static_cast<int>(std::min<Index>(threads / column_parts_, rows));
   }
