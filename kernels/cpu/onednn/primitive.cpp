@@ -144,7 +144,12 @@ Primitive Primitive::reorder(int threads, const MemoryDesc& from, const MemoryDe
           }};
 }
 
-bool Primitive::tuned() const { return state_ && implementation().find("ref") == std::string::npos; }
+bool Primitive::tuned() const {
+  if (!state_) return false;
+  // On NEON, a convolution is a blocked product in plain C++, which is called "gemm:ref".
+  const std::string name = implementation();
+  return name.find("ref") == std::string::npos || name.ends_with("gemm:ref");
+}
 
 std::string Primitive::implementation() const {
   const char* name = nullptr;

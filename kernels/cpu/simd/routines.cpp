@@ -1,9 +1,12 @@
 #include "kernels/cpu/simd/routines.h"
 
+#include <sys/auxv.h>
+
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -75,14 +78,27 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tandem::cpu::simd {
+namespace {
+
+std::int64_t supported_targets() {
+#if HWY_ARCH_ARM_A64
+  // A Highway that was built with an old glibc, as conda-forge's is, never finds this target.
+  constexpr std::uint64_t aes_halves_and_dots = 1 << 3 | 1 << 10 | 1 << 20;
+  constexpr std::uint64_t i8mm_and_bf16 = 1 << 13 | 1 << 14;
+  if ((~getauxval(AT_HWCAP) & aes_halves_and_dots) == 0 && (~getauxval(AT_HWCAP2) & i8mm_and_bf16) == 0)
+    return hwy::SupportedTargets() | HWY_NEON_BF16;
+#endif
+  return hwy::SupportedTargets();
+}
+
+}  // namespace
 
 const std::vector<Routines>& supported_routines() {
   static const std::vector<Routines> supported = [] {
-    std::vector<std::pair<std::int64_t, Routines>> compiled;
-#define TANDEM_LIST(TARGET, NAMESPACE) compiled.emplace_back(TARGET, NAMESPACE::routines);
+    std::map<std::int64_t, Routines> compiled;  // Better targets have lower bits. The baseline is visited twice.
+#define TANDEM_LIST(TARGET, NAMESPACE) compiled.emplace(TARGET, NAMESPACE::routines);
     HWY_VISIT_TARGETS(TANDEM_LIST)
 #undef TANDEM_LIST
-    std::ranges::sort(compiled, {}, [](const auto& entry) { return entry.first; });  // Better targets have lower bits.
     std::vector<Routines> all;
     for (const auto& [target, routines] : compiled) {
       // Dot products of bytes change only the quantised routines.
@@ -91,7 +107,7 @@ const std::vector<Routines>& supported_routines() {
                                                                               : 0;
       for (const std::int64_t variant : {with_dot_products, target}) {
         const QuantizedRoutines* const quantized = quantized_routines_for(variant);
-        if ((hwy::SupportedTargets() & variant) == 0 || quantized == nullptr) continue;
+        if ((supported_targets() & variant) == 0 || quantized == nullptr) continue;
         all.emplace_back(routines).instruction_set = hwy::TargetName(variant);
         all.back().quantized = quantized;
       }

@@ -1,5 +1,9 @@
 // What all the routines share. Like them, it is included by routines.cpp once for each instruction set.
 
+#ifndef HWY_REGISTERS  // Before Highway 1.4.
+#define HWY_REGISTERS (HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16)
+#endif
+
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr Floats floats;

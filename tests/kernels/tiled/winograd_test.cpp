@@ -15,7 +15,8 @@ TEST_CASE("Winograd convolutions, with partial tiles and unequal padding") {
   for (int trial = 0; trial < 20; ++trial) {
     const auto size = [&] { return trial % 2 == 0 ? bench.draw(3, 6) : bench.draw(13, 19); };
     Layers layers{bench, bench.variable({trial % 4 / 3 + 1, bench.draw(16, 27), size(), size()})};
-    layers.convolve(trial % 3 == 0 ? 32 : bench.draw(17, 49), {3, 3}, {{"pads", layers.pads(2)}});
+    const Ints pads = layers.pads(2);  // Drawn apart, since the order of arguments differs between processors.
+    layers.convolve(trial % 3 == 0 ? 32 : bench.draw(17, 49), {3, 3}, {{"pads", pads}});
     layers.maybe_add_residual();
     layers.maybe_activate();
     ++kernels[layers.check()];
