@@ -17,6 +17,7 @@
 #   make format        format all C++, Python and JavaScript
 #   make sanitize      run the tests under ASan and UBSan, and the executor's under TSan (WHOLE=1 adds the longest)
 #   make fuzz          fuzz each parser with libFuzzer, ASan and UBSan, for ten minutes (ARGS go to tools/fuzz)
+#   make test-neon     cross-compile for Arm, and test the CPU's kernels under QEMU (needs Debian; ARGS pick the tests)
 #   make test-cudnn    have cuDNN plan whole networks for every described GPU (needs the CUDA Toolkit, and no GPU)
 #   make gpu-bundle    pack what tools/gpu-check needs into build/gpu-check.tar.gz (needs the CUDA Toolkit)
 #   make rehearse      try that check without a GPU, from the bundle (ARGS go to tools/gpu-check)
@@ -86,7 +87,7 @@ optimised := -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
 shipped := $(optimised) -DTANDEM_DEPS="$(deps)"
 sanitized = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-Og -g1" -DTANDEM_WERROR=OFF -DTANDEM_SANITIZE=$(1)
 
-.PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-cudnn gpu-bundle rehearse test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
+.PHONY: all build run classify test lint format sanitize sanitize-address sanitize-thread fuzz test-neon test-cudnn gpu-bundle rehearse test-browser test-server soak test-models bench bench-operators bench-planner bench-scaling clean configured program FORCE
 .PHONY: chat bench-decoding bench-launches bench-published bench-splitting test-architectures test-families test-install install wheel wheel-toolchain test-package test-python test-ray python-package python-site python-configured
 .PHONY: triton test-triton test-triton-long test-provider bench-provider bench-batches bench-pipelines soak-batches
 test-python test-server test-models test-package: export TANDEM_CACHE_DIR = $(CURDIR)/build/gpu-cache
@@ -168,6 +169,27 @@ fuzz: build/.toolchain $(DEPS)/fuzz.stamp $(DEPS)/onnx.stamp
 	$(call configure,build/fuzz,$(call sanitized,address$(comma)undefined$(comma)fuzzer-no-link) $(fuzzed))
 	$(call compile,build/fuzz,fuzzer)
 	ASAN_SYMBOLIZER_PATH="$(deps)/fuzz/bin/llvm-symbolizer-22" "$(PYTHON)" tools/fuzz $(ARGS)
+
+# Only the kernels are optimised as in a release.
+for_arm = --toolchain cmake/arm_toolchain.cmake -DTANDEM_CROSS_DEPS="$(deps)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	-DCMAKE_CXX_FLAGS_RELEASE="-Og -DNDEBUG" -DTANDEM_CUDA=OFF
+
+# $(call emulate,INSTRUCTIONS,PROGRAM,TESTS). The sim's awkward orders would only run the same kernels again.
+emulate = TANDEM_TEST_INSTRUCTIONS=$(1) TANDEM_TEST_ORDERS=0 "$(deps)/cross/bin/qemu-execve-aarch64" -cpu $(cpu_with_$(1)) \
+	-L "$(deps)/arm/aarch64-conda-linux-gnu/sysroot" build/neon/bin/$(2) $(if $(ARGS),--allow-running-no-tests $(ARGS),$(3))
+cpu_with_NEON_WITHOUT_AES := cortex-a72
+cpu_with_NEON_BF16 := max,sve=off,sme=off,pauth=off
+
+# Dot products of bytes change only the quantised kernels. QEMU cannot start a thread in the child of a fork.
+test-neon: build/.toolchain $(DEPS)/cross.stamp $(DEPS)/arm.stamp
+	$(with_build) cmake -S . -B build/neon -G Ninja $(for_arm) $(CMAKE_FLAGS) >/dev/null
+	$(call compile,build/neon,test_kernels test_runtime)
+	status=0; \
+	$(call emulate,NEON_WITHOUT_AES,test_kernels,"~*fork*") || status=1; \
+	$(call emulate,NEON_WITHOUT_AES,test_runtime,"[conformance]$(comma)[threads]") || status=1; \
+	$(call emulate,NEON_BF16,test_kernels,"[simd]") || status=1; \
+	$(call emulate,NEON_BF16,test_runtime,"[conformance]$(comma)[quantized]") || status=1; \
+	exit $$status
 
 test-cudnn: configured
 	$(call compile,build,test_cudnn)
