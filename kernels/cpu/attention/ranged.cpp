@@ -189,6 +189,14 @@ class RangedKernel {
                             reinterpret_cast<std::uint16_t*>(to));
     }
 
+    static bool are_finite(const float* packed, Index count, DType dtype) {
+      if (dtype == DType::float32)
+        return portable::all_lanes(count, [=](Index i) { return std::abs(packed[i]) < INFINITY; });
+      const int exponent = dtype == DType::float16 ? 0x7c00 : 0x7f80;
+      const auto* const halves = reinterpret_cast<const std::uint16_t*>(packed);
+      return portable::all_lanes(count, [=](Index i) { return (halves[i] & exponent) != exponent; });
+    }
+
     // A key that a query does not see gets a share of zero. So this declines a tile whose values would spoil that.
     bool add_packed(Range tile) const {
       float* const keys = scores_ + kernel_.score_floats();

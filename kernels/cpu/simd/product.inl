@@ -78,8 +78,9 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
                .low = last && clamp.applies ? clamp.low : -INFINITY,
                .high = last ? clamp.high : INFINITY,
                .ahead_step = ahead_step};
-    const bool is_sparse = product.b_is_finite && gains_from_zeros(work.a, depth, tiles.first, tiles.end - tiles.first,
-                                                                   product.end_column - product.first_column);
+    const bool is_sparse =
+        product.may_be_sparse && gains_from_zeros(work.a, depth, tiles.first, tiles.end - tiles.first,
+                                                  product.end_column - product.first_column);
     const float* addend = k == 0 ? finish.residual : product.c;
     Index finished = product.first_column;
     for (Index column = product.first_column; column < product.end_column; column += work.columns) {

@@ -27,12 +27,12 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 #include "kernels/cpu/simd/vectors.inl"
-#include "kernels/cpu/simd/integer_vectors.inl"
-#include "kernels/cpu/simd/integer_bounds.inl"
-#include "kernels/cpu/simd/integer_product.inl"
-#include "kernels/cpu/simd/integer_depthwise.inl"
-#include "kernels/cpu/simd/requantize.inl"
-#include "kernels/cpu/simd/block_product.inl"
+#include "kernels/cpu/simd/integer/vectors.inl"
+#include "kernels/cpu/simd/integer/bounds.inl"
+#include "kernels/cpu/simd/integer/product.inl"
+#include "kernels/cpu/simd/integer/depthwise.inl"
+#include "kernels/cpu/simd/integer/requantize.inl"
+#include "kernels/cpu/simd/integer/block_product.inl"
 // clang-format on
 
 constexpr QuantizedRoutines routines{.panel = panel,

@@ -78,9 +78,9 @@ inline std::array<Strip, 1> one_strip(const float* data, Index stride, Index dep
 // Columns [first_column, end_column) of c = finish(a times b). The first is a multiple of the panel.
 struct Product {
   std::span<const Strip> a;       // From left to right; none is empty.
+  bool may_be_sparse = false;     // Then `a` is sampled, and its zeros are skipped if they are many.
   const void* b = nullptr;        // Packed.
   DType b_type = DType::float32;  // Or a 16-bit real.
-  bool b_is_finite = false;       // If that is known, the zeros of `a` may be skipped.
   float* c = nullptr;
   Index c_stride = 0;
   Index rows = 0;
@@ -257,6 +257,11 @@ struct Routines {
   Winograd1dRoutines winograd_4_taps;
   // The least sum of the squares of any one of four pixels.
   float (*least_energy)(const std::array<const float*, 4>& pixels, Index channels);
+
+  // Whether in each group of `depth` channels, the sum of the squares of `pixels` is at most `ratio` times that of
+  // every fourth of `blocks`, from each of the first four. A group is at least a vector, or a vector is whole groups.
+  bool (*are_groups_even)(std::span<const float* const> pixels, const std::array<const float*, 16>& blocks,
+                          Index channels, Index depth, float ratio);
 
   void (*finish)(const Finish&, const float* sums, Index sums_stride, float* result, Index stride, Index rows,
                  Index length);

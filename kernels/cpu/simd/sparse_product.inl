@@ -27,23 +27,28 @@ template <class Weight>
 struct PanelGroup {
   using Stored = std::conditional_t<std::is_same_v<Weight, float>, float, std::uint16_t>;
 
-  // Copies `rows` rows from `row` on, and makes each contiguous.
-  HWY_INLINE void fill_slab(Index row, Index rows, float* slab) const {
+  // Copies `rows` rows from `row` on, and makes each contiguous. Returns whether they are all finite.
+  HWY_INLINE bool fill_slab(Index row, Index rows, float* slab) const {
+    Vector differences = all(0);  // Of each weight from itself, which has no bit set unless it is NaN.
     for (Index column = 0; column < width; column += panel) {
       const auto copy = [&](Index own) HWY_ATTR {
         const Stored* from = first + column * depth + row * own;
         for (float* to = slab + column; to < slab + rows * width; to += width, from += own) {
           for (Index j = 0; j < own; j += lanes) {
+            Vector weights;
             if constexpr (std::is_same_v<Weight, float>) {
-              store(load(from + j), to + j);
+              weights = load(from + j);
             } else {
-              store(load_widened<Weight>(from + j), to + j);
+              weights = load_widened<Weight>(from + j);
             }
+            store(weights, to + j);
+            differences = hn::Or(differences, hn::Sub(weights, weights));
           }
         }
       };
       width - column >= panel ? copy(panel) : copy(width - column);
     }
+    return hn::AllFalse(floats, hn::IsNaN(differences));
   }
 
   const Stored* first;
@@ -55,6 +60,7 @@ struct PanelGroup {
 struct SlabPass {
   const Stretch* stretch;
   const float* slab;
+  std::uint64_t kept;  // The elements that count even if they are zero.
   Index first_row;
   Index rows;
   float* carried;  // The sums from one slab to the next.
@@ -89,7 +95,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
     Vector sums[1][Vectors];
     TANDEM_UNROLLED
     for (int v = 0; v < Vectors; ++v) sums[0][v] = pass.is_first ? all(0) : load(carried + v * lanes);
-    for (std::uint64_t bits = pass.stretch->bits[row]; bits != 0; bits &= bits - 1) {
+    for (std::uint64_t bits = pass.stretch->bits[row] | pass.kept; bits != 0; bits &= bits - 1) {
       const std::size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
       const Vector x = all(a[k]);
       TANDEM_UNROLLED
@@ -199,12 +205,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
           index + 1 < slabs.count ? reinterpret_cast<std::uintptr_t>(group.first + group.width * depth) : whole.ahead;
       Index k = 0;
       for (const Stretch& stretch : stretches) {
-        group.fill_slab(k, stretch.depth, slab);
+        // Zero times infinity is NaN.
+        const std::uint64_t kept =
+            group.fill_slab(k, stretch.depth, slab) ? 0 : ~std::uint64_t{0} >> (64 - stretch.depth);
         k += stretch.depth;
         const std::uintptr_t ahead =
             k == depth ? next_group : reinterpret_cast<std::uintptr_t>(group.first + k * panel);
-        slab_product_for(group.width / lanes)({&stretch, slab, begin, rows, carried, k == stretch.depth, k == depth,
-                                               ahead, slab_depth * row_bytes, depth * row_bytes},
+        slab_product_for(group.width / lanes)({&stretch, slab, kept, begin, rows, carried, k == stretch.depth,
+                                               k == depth, ahead, slab_depth * row_bytes, depth * row_bytes},
                                               result);
       }
     }

@@ -44,14 +44,16 @@ class GatheredKernel {
         for (Index i = 0; i < rows.size(); ++i) {
           gather(floats_at(addresses, input_), rows.begin + i, windows + i * row_stride());
         }
-        routines_.multiply(weights_.times(addresses, {.a = simd::one_strip(windows, row_stride(), depth_),
-                                                      .c = output_of(addresses) + rows.begin * filters_,
-                                                      .c_stride = filters_,
-                                                      .rows = rows.size(),
-                                                      .columns = filters_,
-                                                      .first_column = columns.begin,
-                                                      .end_column = columns.end,
-                                                      .finish = tail_.at(addresses, rows.begin * filters_, filters_)}));
+        routines_.multiply({.a = simd::one_strip(windows, row_stride(), depth_),
+                            .may_be_sparse = true,
+                            .b = floats_at(addresses, weights_),
+                            .c = output_of(addresses) + rows.begin * filters_,
+                            .c_stride = filters_,
+                            .rows = rows.size(),
+                            .columns = filters_,
+                            .first_column = columns.begin,
+                            .end_column = columns.end,
+                            .finish = tail_.at(addresses, rows.begin * filters_, filters_)});
       }
     });
   }
@@ -82,7 +84,7 @@ class GatheredKernel {
   Grid grid_;
   Index most_rows_;  // That are gathered at once.
   Slot input_;
-  PackedMatrix weights_;
+  Slot weights_;
   EpilogueOperands tail_;
 };
 

@@ -1,11 +1,7 @@
 #include "kernels/cpu/tiled/operands.h"
 
-#include <cmath>
-#include <cstring>
-
 #include "base/reals.h"
 #include "base/text.h"
-#include "kernels/cpu/loops/vectorized.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -23,16 +19,6 @@ bool reads(const KernelChoice& choice, ValueId value) {
 }
 
 }  // namespace
-
-bool are_finite(const void* reals, Index count, DType dtype) {
-  if (dtype == DType::float32) {
-    const auto* const singles = static_cast<const float*>(reals);
-    return portable::all_lanes(count, [=](Index i) { return std::abs(singles[i]) < INFINITY; });
-  }
-  const int exponent = dtype == DType::float16 ? 0x7c00 : 0x7f80;
-  const auto* const halves = static_cast<const std::uint16_t*>(reals);
-  return portable::all_lanes(count, [=](Index i) { return (halves[i] & exponent) != exponent; });
-}
 
 Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, bool may_overwrite) {
   return add_operand(choice, Read{.value = operand.value,
@@ -61,48 +47,36 @@ std::string matrix_form(const simd::Weights& layout, const simd::Routines& routi
                 Shape{layout.depth_stride, layout.column_stride});
 }
 
-PackedMatrix add_panels(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                        const std::string& form, Index count, WeightFill pack) {
-  const auto fill = [count, pack = std::move(pack)](const float* from, const float* scales, float* to) {
-    pack(from, scales, to);
-    std::memset(to + count, are_finite(to, count, DType::float32) ? 1 : 0, sizeof(float));
-  };
-  return {add_weights(choice, weights, affine, form, count + 1, fill), DType::float32, count * sizeof(float)};
-}
-
 }  // namespace
 
-PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                        const simd::Weights& layout, const simd::Routines& routines) {
-  return add_panels(choice, weights, affine, matrix_form(layout, routines),
-                    routines.packed_count(layout.depth, layout.columns),
-                    [layout, &routines, scaled = affine.scales()](const float* from, const float* scales, float* to) {
-                      simd::Weights matrix = layout;
-                      matrix.data = from;
-                      matrix.column_scales = scaled ? scales : nullptr;
-                      routines.pack(matrix, to);
-                    });
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
+                const simd::Routines& routines) {
+  return add_weights(choice, weights, affine, matrix_form(layout, routines),
+                     routines.packed_count(layout.depth, layout.columns),
+                     [layout, &routines, scaled = affine.scales()](const float* from, const float* scales, float* to) {
+                       simd::Weights matrix = layout;
+                       matrix.data = from;
+                       matrix.column_scales = scaled ? scales : nullptr;
+                       routines.pack(matrix, to);
+                     });
 }
 
-PackedMatrix add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
-                             const simd::Routines& routines) {
-  const Index count = routines.packed_count(layout.depth, layout.columns);
-  const std::size_t bytes = count * sizeof(std::uint16_t);
-  const auto fill = [=, &routines](std::span<const Tensor> sources, std::byte* packed) {
+Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
+                     const simd::Routines& routines) {
+  const auto fill = [layout, &routines](std::span<const Tensor> sources, std::byte* packed) {
     routines.pack_halves({reinterpret_cast<const std::uint16_t*>(sources[0].data()), layout.depth, layout.columns,
                           layout.depth_stride, layout.column_stride},
                          reinterpret_cast<std::uint16_t*>(packed));
-    packed[bytes] = are_finite(packed, count, sources[0].dtype()) ? std::byte{1} : std::byte{0};
   };
-  const Slot slot = add_operand(choice, Packed{.sources = {weights.value},
-                                               .form = "16-bit " + matrix_form(layout, routines),
-                                               .bytes = bytes + 1,
-                                               .fill = fill});
-  return {slot, weights.dtype(), bytes};
+  return add_operand(choice,
+                     Packed{.sources = {weights.value},
+                            .form = "16-bit " + matrix_form(layout, routines),
+                            .bytes = routines.packed_count(layout.depth, layout.columns) * sizeof(std::uint16_t),
+                            .fill = fill});
 }
 
-PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                         const simd::Routines& routines) {
+Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                 const simd::Routines& routines) {
   const Index filters = weights.shape()[0];
   const Index depth = weights.type.count() / filters;
   const auto pack = [=, &routines, type = TensorType{.shape = weights.shape()}](const float* from, const float* scales,
@@ -112,8 +86,8 @@ PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const Cha
                  channels_last(type.shape));
     routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
   };
-  return add_panels(choice, weights, affine, concat(routines.instruction_set, " panels of windows"),
-                    routines.packed_count(depth, filters), pack);
+  return add_weights(choice, weights, affine, concat(routines.instruction_set, " panels of windows"),
+                     routines.packed_count(depth, filters), pack);
 }
 
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine) {

@@ -27,9 +27,6 @@ inline Index in_lines(Index floats) { return round_up(floats, 16); }
 // Arrays that lie a power of two apart would fight for the same sets of the cache.
 inline Index staggered(Index floats) { return in_lines(floats) | 16; }
 
-// For float32, and for 16-bit reals.
-bool are_finite(const void* reals, Index count, DType dtype);
-
 Slot add_read(KernelChoice& choice, const Operand& operand, Strides strides, bool may_overwrite = false);
 
 // Makes weights of `count` floats from the row-major ones and one scale per output channel. `form` names how.
@@ -37,32 +34,17 @@ using WeightFill = std::function<void(const float* weights, const float* scales,
 Slot add_weights(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const std::string& form,
                  Index count, WeightFill fill);
 
-// A matrix that is packed for Routines::multiply.
-struct PackedMatrix {
-  Slot slot = no_slot;
-  DType dtype = DType::float32;
-  std::size_t bytes = 0;  // One more follows these, which tells whether the weights are all finite.
-
-  // Fills in the product's weights.
-  simd::Product times(Addresses addresses, simd::Product product) const {
-    product.b = addresses[slot];
-    product.b_type = dtype;
-    product.b_is_finite = addresses[slot][bytes] != std::byte{0};
-    return product;
-  }
-};
-
-// The same for the matrix that `layout` describes.
-PackedMatrix add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                        const simd::Weights& layout, const simd::Routines& routines);
+// The same for the matrix that `layout` describes, packed for Routines::multiply.
+Slot add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine, const simd::Weights& layout,
+                const simd::Routines& routines);
 
 // Keeps 16-bit weights in 16 bits.
-PackedMatrix add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
-                             const simd::Routines& routines);
+Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
+                     const simd::Routines& routines);
 
 // As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
-PackedMatrix add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
-                         const simd::Routines& routines);
+Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
+                 const simd::Routines& routines);
 
 // The filters of a depthwise convolution: for each tap, one weight per channel.
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);

@@ -70,9 +70,9 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
           : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
-  const PackedMatrix weights = is_16_bit_real(stored)
-                                   ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
-                                   : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
+  const Slot weights = is_16_bit_real(stored)
+                           ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
+                           : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
   const Index row_pieces = grid.rows(0).size() / least_product_rows;
   const Index column_pieces = grid.columns(0).size() / (least_piece_vectors * routines.lanes);
@@ -88,14 +88,17 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
       std::ranges::transform(inputs, strips.begin(), [&](const Part& input) {
         return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
       });
-      routines.multiply(weights.times(addresses, {.a = std::span(strips).first(inputs.size()),
-                                                  .c = output_of(addresses) + own.begin * columns,
-                                                  .c_stride = columns,
-                                                  .rows = own.size(),
-                                                  .columns = columns,
-                                                  .first_column = across.begin,
-                                                  .end_column = across.end,
-                                                  .finish = tail.at(addresses, own.begin * columns, columns)}));
+      routines.multiply({.a = std::span(strips).first(inputs.size()),
+                         .may_be_sparse = true,
+                         .b = addresses[weights],
+                         .b_type = stored,
+                         .c = output_of(addresses) + own.begin * columns,
+                         .c_stride = columns,
+                         .rows = own.size(),
+                         .columns = columns,
+                         .first_column = across.begin,
+                         .end_column = across.end,
+                         .finish = tail.at(addresses, own.begin * columns, columns)});
     });
   });
   return choice;

@@ -24,18 +24,19 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Index columns = shape[1];
   const Index height = shape[2];
   const Index width = shape[3];
-  const PackedMatrix weights =
+  const Slot weights =
       add_matrix(choice, layer.call.inputs[1], layer.epilogue.affine, {nullptr, depth, columns, 1, depth}, routines);
   const EpilogueOperands tail(choice, layer.epilogue, channels_last(shape), true);
   return {window_axis_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
-            routines.multiply(weights.times(
-                work.addresses,
+            routines.multiply(
                 {.a = simd::one_strip(work.inputs[0], depth, depth),
+                 .may_be_sparse = true,
+                 .b = floats_at(work.addresses, weights),
                  .c = work.output,
                  .c_stride = columns,
                  .rows = width,
                  .columns = columns,
-                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)}));
+                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
           }};
 }
 
@@ -124,19 +125,20 @@ RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, Kerne
   const WindowAxis unpadded = window_axis_of(layer.call, 0);
   const WindowAxis down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
   const WindowAxis across = window_axis_of(layer.call, 1);
-  const PackedMatrix weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
+  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
   const EpilogueOperands tail(choice, layer.epilogue, {}, false);
   return {down, width * filters, [=, &routines](const RowWork& work) {
             std::array<simd::Strip, most_window_side> strips;
             for (Index i = 0; i < down.kernel; ++i) {
               strips[i] = {work.inputs[i], across.stride * channels, across.kernel * channels};
             }
-            routines.multiply(weights.times(work.addresses, {.a = std::span(strips).first(down.kernel),
-                                                             .c = work.output,
-                                                             .c_stride = filters,
-                                                             .rows = width,
-                                                             .columns = filters,
-                                                             .finish = tail.at(work.addresses, 0, 0)}));
+            routines.multiply({.a = std::span(strips).first(down.kernel),
+                               .b = floats_at(work.addresses, weights),
+                               .c = work.output,
+                               .c_stride = filters,
+                               .rows = width,
+                               .columns = filters,
+                               .finish = tail.at(work.addresses, 0, 0)});
           }};
 }
 

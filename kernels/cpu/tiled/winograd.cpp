@@ -46,6 +46,7 @@ struct Winograd {
 double cost_of(const Winograd& conv, const Tuning& tuning) {
   constexpr double weights_per_cycle = 2;  // From main memory.
   constexpr double cycles_per_transformed_vector = 3;
+  const int threads = std::min(tuning.threads, 2);  // Further threads speed up memory about as much as arithmetic.
   const auto lanes = static_cast<double>(tuning.routines->lanes);
   constexpr double slowdown_of_direct_groups = 1.5;
   constexpr double slowdown_with_zeros = 0.6;
@@ -59,7 +60,7 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
   const double transforms =
       conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
-  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes / tuning.threads + pairs / weights_per_cycle);
+  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes / threads + pairs / weights_per_cycle);
 }
 
 std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
@@ -286,13 +287,25 @@ class WinogradKernel {
       }
       energy += transforms_.transform_input(pixels.data(), source.channels, to + source.place, input_stride_);
 
+      const auto nearest = [&](Index y, Index x) {
+        return pixel_at(source,
+                        {corner.image, std::clamp<Index>(top + y, 0, conv_.height - 1),
+                         std::clamp<Index>(left + x, 0, conv_.width - 1)},
+                        zeros);
+      };
+
+      // Each group is judged by itself. One pixel of so few channels is often nearly zero, but every window also holds
+      // one of four blocks of 2 x 2.
+      if (conv_.groups > 1) {
+        std::array<const float*, 16> blocks;
+        for (Index i = 0; i < 16; ++i)
+          blocks[i] = nearest(1 + i / 2 % 2 * (conv_.side - 2) + i / 8, 1 + i % 2 * (conv_.side - 2) + i / 4 % 2);
+        return std::isfinite(energy) && routines_.are_groups_even({pixels.data(), pixel}, blocks, source.channels,
+                                                                  conv_.depth(), most_energy_ratio);
+      }
       // Every window holds one of the tile's four middle pixels or, where that is padding, the nearest in the image.
       std::array<const float*, 4> middle;
-      for (Index i = 0; i < 4; ++i) {
-        const Index y = std::clamp<Index>(top + conv_.side / 2 + i / 2, 0, conv_.height - 1);
-        const Index x = std::clamp<Index>(left + conv_.side / 2 + i % 2, 0, conv_.width - 1);
-        middle[i] = pixel_at(source, {corner.image, y, x}, zeros);
-      }
+      for (Index i = 0; i < 4; ++i) middle[i] = nearest(conv_.side / 2 + i / 2, conv_.side / 2 + i % 2);
       least_energy += routines_.least_energy(middle, source.channels);
     }
     return std::isfinite(energy) && energy <= most_energy_ratio * least_energy;

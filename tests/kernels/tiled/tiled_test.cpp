@@ -295,7 +295,7 @@ TEST_CASE("readers of a Concat take its parts where they lie") {
   const auto join = [&](const Ints& channels, std::int64_t axis = 1) {
     std::vector<Operand> parts;
     for (const std::int64_t count : channels) {
-      parts.push_back(bench.variable({2, count, 5, 7}));
+      parts.push_back(bench.variable({2, count, 9, 11}));
       parts.back().layout.strides = channels_last(parts.back().shape());
     }
     Layers layers{bench, parts.back()};

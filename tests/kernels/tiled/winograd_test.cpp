@@ -91,7 +91,7 @@ TEST_CASE("grouped Winograd convolutions, whose groups are narrower or wider tha
   INFO(tuning.routines->instruction_set);
   Bench bench(tuning);
   for (const auto& [groups, depth, filters, side] : std::vector<std::array<std::int64_t, 4>>{
-           {20, 4, 4, 18}, {10, 8, 8, 15}, {7, 16, 16, 14}, {3, 17, 48, 11}, {2, 32, 32, 7}}) {
+           {20, 4, 4, 18}, {10, 8, 8, 15}, {7, 16, 16, 14}, {3, 17, 48, 11}, {2, 32, 32, 10}}) {
     for (const float no_data : {0.0F, NAN}) {
       CAPTURE(groups, depth, filters, no_data);
       Layers layers{bench, bench.variable({1, groups * depth, side, side})};
@@ -101,6 +101,19 @@ TEST_CASE("grouped Winograd convolutions, whose groups are narrower or wider tha
       layers.maybe_activate();
       CHECK(layers.check().starts_with("tiled:winograd"));
     }
+  }
+}
+
+TEST_CASE("large values in one group do not hide a no-data pixel in another from Winograd") {
+  Bench bench(each_tuning());
+  constexpr std::int64_t side = 18;
+  for (const std::int64_t depth : {4, 8, 16}) {
+    Layers layers{bench, bench.variable({1, 64, side, side})};
+    std::ranges::fill(bench.values(layers.last).first(side * side), 1e15F);
+    bench.values(layers.last)[(depth * side + 9) * side + 9] = 1e15F;
+    layers.then("Conv", {bench.constant({64, depth, 3, 3})}, {{"group", 64 / depth}, {"pads", Ints(4, 1)}});
+    layers.then("Clip", {bench.constant({}, -9, -9), bench.constant({}, 9, 9)});
+    CHECK(layers.check().starts_with("tiled:winograd"));
   }
 }
 
