@@ -35,26 +35,25 @@ class GatheredKernel {
   }
 
   void operator()(Addresses addresses) const {
-    parallel_for(grid_.parts(), [&](int part) {
-      float* windows = workspace_of(addresses) + part * most_rows_ * row_stride();
+    const auto blocks = static_cast<int>(divide_up(grid_.rows(grid_.parts() - 1).size(), most_rows_));
+    in_parallel_pieces_on(grid_.parts(), blocks, [&](int thread, int part, int block) {
+      float* windows = workspace_of(addresses) + thread * most_rows_ * row_stride();
       const Range columns = grid_.columns(part);
-      const Index blocks = divide_up(grid_.rows(part).size(), most_rows_);
-      for (Index block = 0; block < blocks; ++block) {
-        const Range rows = grid_.rows(part).share(block, blocks);
-        for (Index i = 0; i < rows.size(); ++i) {
-          gather(floats_at(addresses, input_), rows.begin + i, windows + i * row_stride());
-        }
-        routines_.multiply({.a = simd::one_strip(windows, row_stride(), depth_),
-                            .may_be_sparse = true,
-                            .b = floats_at(addresses, weights_),
-                            .c = output_of(addresses) + rows.begin * filters_,
-                            .c_stride = filters_,
-                            .rows = rows.size(),
-                            .columns = filters_,
-                            .first_column = columns.begin,
-                            .end_column = columns.end,
-                            .finish = tail_.at(addresses, rows.begin * filters_, filters_)});
+      const Range rows = grid_.rows(part).share(block, blocks);
+      if (rows.size() == 0) return;
+      for (Index i = 0; i < rows.size(); ++i) {
+        gather(floats_at(addresses, input_), rows.begin + i, windows + i * row_stride());
       }
+      routines_.multiply({.a = simd::one_strip(windows, row_stride(), depth_),
+                          .may_be_sparse = true,
+                          .b = floats_at(addresses, weights_),
+                          .c = output_of(addresses) + rows.begin * filters_,
+                          .c_stride = filters_,
+                          .rows = rows.size(),
+                          .columns = filters_,
+                          .first_column = columns.begin,
+                          .end_column = columns.end,
+                          .finish = tail_.at(addresses, rows.begin * filters_, filters_)});
     });
   }
 

@@ -45,14 +45,14 @@ inline int pieces_for(double work, int parts) {
   return parts == 1 ? 1 : static_cast<int>(std::clamp(work / parts / least_piece_work, 1.0, most_pieces));
 }
 
-// Calls work(part, piece) for each piece of each part. A thread that has finished its own part helps with the others',
-// since cores that are shared with other work run at unequal speeds.
+// Calls work(thread, part, piece) for each piece of each part. A thread that has finished its own part helps with the
+// others', since cores that are shared with other work run at unequal speeds.
 template <class Work>
-void in_parallel_pieces(int parts, int pieces, const Work& work) {
+void in_parallel_pieces_on(int parts, int pieces, const Work& work) {
   constexpr int most_helping = 16;
   if (pieces == 1 || parts > most_helping) {
     return parallel_for(parts, [pieces, &work](int part) {
-      for (int piece = 0; piece < pieces; ++piece) work(part, piece);
+      for (int piece = 0; piece < pieces; ++piece) work(part, part, piece);
     });
   }
   struct alignas(64) Counter {
@@ -62,9 +62,15 @@ void in_parallel_pieces(int parts, int pieces, const Work& work) {
   parallel_for(parts, [&](int own) {
     for (int offset = 0; offset < parts; ++offset) {
       const int part = (own + offset) % parts;
-      for (int piece = counters[part].taken++; piece < pieces; piece = counters[part].taken++) work(part, piece);
+      for (int piece = counters[part].taken++; piece < pieces; piece = counters[part].taken++) work(own, part, piece);
     }
   });
+}
+
+// The same for a work(part, piece) that has no workspace.
+template <class Work>
+void in_parallel_pieces(int parts, int pieces, const Work& work) {
+  in_parallel_pieces_on(parts, pieces, [&work](int /*thread*/, int part, int piece) { work(part, piece); });
 }
 
 // Calls work(thread, piece) for each piece, on whichever of the threads is free first.
@@ -96,6 +102,7 @@ class Grid {
   }
 
   int parts() const { return row_parts_ * column_parts_; }
+  int row_parts() const { return row_parts_; }
   Range rows(int part) const { return share_of(rows_, part / column_parts_, row_parts_); }
   Range columns(int part) const { return share_of(columns_, part % column_parts_, column_parts_, panel_); }
 

@@ -42,11 +42,11 @@ struct Winograd {
   Index tiles() const { return images * tiles_per_image(); }
 };
 
-// In cycles, roughly. A side of 0 stands for direct convolution.
+// In cycles of one thread, roughly. Further ones speed up memory about as much as arithmetic. A side of 0 stands for
+// direct convolution.
 double cost_of(const Winograd& conv, const Tuning& tuning) {
   constexpr double weights_per_cycle = 2;  // From main memory.
   constexpr double cycles_per_transformed_vector = 3;
-  const int threads = std::min(tuning.threads, 2);  // Further threads speed up memory about as much as arithmetic.
   const auto lanes = static_cast<double>(tuning.routines->lanes);
   constexpr double slowdown_of_direct_groups = 1.5;
   constexpr double slowdown_with_zeros = 0.6;
@@ -60,7 +60,7 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
   const double transforms =
       conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
-  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes / threads + pairs / weights_per_cycle);
+  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes + pairs / weights_per_cycle);
 }
 
 std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
@@ -129,18 +129,15 @@ class WinogradKernel {
   }
 
   void operator()(Addresses addresses) const {
-    parallel_for(grid_.parts(), [&](int part) {
-      const Scratch scratch = scratch_at(workspace_of(addresses) + part * scratch_floats());
+    const auto blocks = static_cast<int>(divide_up(divide_up(conv_.tiles(), grid_.row_parts()), block_));
+    in_parallel_pieces_on(grid_.parts(), blocks, [&](int thread, int part, int block) {
+      const Scratch scratch = scratch_at(workspace_of(addresses) + thread * scratch_floats());
       Range filters = grid_.columns(part);
       if (filters.end + leftover() == conv_.filters) filters.end = conv_.filters;
-      const Range tiles = grid_.rows(part);
+      const Range tiles = grid_.rows(part).share(block, blocks, 6);
       std::fill_n(scratch.zeros, slice_channels_, 0.0F);
-      for (Index first = tiles.begin; first < tiles.end; first += block_) {
-        for (Index filter = filters.begin; filter < filters.end; filter += slice_filters_) {
-          convolve(addresses, {first, std::min(first + block_, tiles.end)},
-                   slice_of({filter, std::min(filter + slice_filters_, filters.end)}), scratch);
-        }
-      }
+      for (Index filter = filters.begin; filter < filters.end && tiles.size() > 0; filter += slice_filters_)
+        convolve(addresses, tiles, slice_of({filter, std::min(filter + slice_filters_, filters.end)}), scratch);
     });
   }
 
