@@ -27,9 +27,10 @@ MOST_OVER_ARITHMETIC = 1.15  # For a float32 model that is slower than that.
 MOST_ARENA_BYTES = {"resnet50": 10_000_000}
 MOST_ARENA_OVER_BOUND = 1.05
 
+# The slow share is that of the time in steps that reach under half of their roofline.
 HEADER = """\
-                                  median ms          speed / faster peer's   speed /     arena MB     time /  under half
-model            threads  Tandem  ONNX Rt. OpenVINO  median    best  control  ONNX Rt.   used  bound  at peak  of roofline"""
+                                  median ms          speed / faster peer's   speed /     arena MB     time /  slow
+model            threads  Tandem  ONNX Rt. OpenVINO  median    best  control  ONNX Rt.   used  bound  at peak share"""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Speed:
             f" {min(best['onnxruntime'], best['openvino']) / best['tandem']:>7.2f} {control:>8}"
             f" {self.over_onnxruntime:>9.2f}"
             f" {self.arena_bytes / 1e6:>6.2f} {self.lower_bound_bytes / 1e6:>6.2f}"
-            f" {self.roofline.over_arithmetic:>8.2f} {self.roofline.slow_share:>12.0%}"
+            f" {self.roofline.over_arithmetic:>8.2f} {self.roofline.slow_share:>5.0%}"
         )
 
     def missed_targets(self) -> list[str]:

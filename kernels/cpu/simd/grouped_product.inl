@@ -34,7 +34,6 @@ template <int Vectors, bool Spreads>
 HWY_INLINE void multiply_group(const GroupedProduct& product, const float* a, const float* b, Index b_stride,
                                float* c) {
   const GroupSpreader spreader(product.depth);
-  Index left = product.rows;
   const auto take = [&]<int Rows>() HWY_ATTR {
     Vector sums[Rows * Vectors];
     TANDEM_UNROLLED
@@ -54,11 +53,11 @@ HWY_INLINE void multiply_group(const GroupedProduct& product, const float* a, co
     for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], c + i / Vectors * product.c_stride + i % Vectors * lanes);
     a += Rows * product.a_stride;
     c += Rows * product.c_stride;
-    left -= Rows;
   };
-  while (left >= 6 && left != 8) take.template operator()<6>();
-  while (left >= 4) take.template operator()<4>();
-  while (left >= 1) take.template operator()<1>();
+  Index left = product.rows;
+  for (; left >= 6 && left != 8; left -= 6) take.template operator()<6>();
+  for (; left >= 4; left -= 4) take.template operator()<4>();
+  for (; left >= 1; --left) take.template operator()<1>();
 }
 
 HWY_FLATTEN void multiply_groups(const GroupedProduct& given) {
