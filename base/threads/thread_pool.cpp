@@ -52,7 +52,7 @@ struct PoolWorker {
   // A task goes to whoever moves the state away from `offered`. Only the worker moves it to `working` and back.
   enum class State { resting, offered, working };
 
-  alignas(64) std::atomic<State> state = State::resting;
+  alignas(64) std::atomic<State> state = State::working;  // Until its thread has started.
   std::atomic<int> sleepers = 0;
   ParallelLoop loop;
   int task = 0;
@@ -101,6 +101,7 @@ struct PoolWorker {
   [[noreturn]] void serve() {
     pthread_setname_np(pthread_self(), "tandem");
     is_in_task = true;
+    announce(State::resting);
     while (true) {
       await(State::offered);
       if (!take_task(State::working)) continue;
@@ -141,6 +142,8 @@ PoolWorker* start_worker() noexcept {
   try {
     worker = std::make_unique<PoolWorker>();
     std::thread(&PoolWorker::serve, worker.get()).detach();
+    // A fork must not find it starting, when it may hold a lock of the allocator.
+    worker->await(PoolWorker::State::resting);
     worker->next_in_pool = newest_worker;
     while (!newest_worker.compare_exchange_weak(worker->next_in_pool, worker.get())) relax();
   } catch (const std::exception&) {
