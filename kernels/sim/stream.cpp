@@ -67,7 +67,12 @@ Stream::~Stream() {
 
 std::uint64_t Stream::submit(Command command) {
   Lock lock(mutex_);
-  if (!options_.awkward_seed && !worker_.joinable()) worker_ = std::thread([this] { serve(); });
+  if (!options_.awkward_seed && !worker_.joinable()) {
+    has_started_ = false;
+    worker_ = std::thread([this] { serve(); });
+    // A fork must not find it starting, when it may hold a lock of the allocator.
+    reached_.wait(lock, [this] { return has_started_; });
+  }
   if (submitted_ >= ring_size) advance(lock, submitted_ - ring_size + 1);
   ring_[submitted_++ % ring_size] = std::move(command);
   has_work_.notify_one();
@@ -91,6 +96,11 @@ std::exception_ptr Stream::drain() {
 
 // It waits for a mark without taking that command, so that a caller who comes meanwhile can go on by itself.
 void Stream::serve() {
+  {
+    const Lock lock(mutex_);
+    has_started_ = true;
+    reached_.notify_all();
+  }
   Turn turn;
   const auto has_command = [this] { return ended_ < submitted_ && !running_ && helpers_ == 0; };
   for (std::uint64_t reached = 0;;) {

@@ -103,6 +103,7 @@ class Stream {
   std::uint64_t awaited_ = UINT64_MAX;  // No waiter is woken before this, as it would take a core from a kernel.
   bool running_ = false;
   int helpers_ = 0;  // The threads in `advance`.
+  bool has_started_ = false;
   bool closing_ = false;
   Failure failure_;
   std::minstd_rand random_;
