@@ -259,6 +259,9 @@ TEST_CASE("a child uses a Session and a pool of its parent's, however their othe
 }
 
 TEST_CASE("a child gets right answers while its parent's threads plan, run and evict", "[fork]") {
+#ifdef __SANITIZE_ADDRESS__
+  SKIP("a child hangs in AddressSanitizer's allocator if a caller was allocating at the fork");
+#endif
   const GraphBuilder file = encoder(1, -1);
   Options options{.threads = 2};
   if (GENERATE(false, true)) options = with_budget({.place = {{"op:MatMul", sim0}}, .threads = 2}, sim0, 200'000);
