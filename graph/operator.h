@@ -28,8 +28,9 @@ inline constexpr ValueId no_value = -1;  // An optional input or output that is 
 struct Operand {
   ValueId value = no_value;
   TensorType type = {};
-  Tensor constant = {};  // Its elements, when they are known before the run.
-  Layout layout = {};    // How it lies in memory now. Set only for the inputs that a Target is asked about.
+  Tensor constant = {};       // Its elements, when they are known before the run.
+  Layout layout = {};         // How it lies in memory now. Set only for the inputs that a Target is asked about.
+  bool is_rectified = false;  // Set for the same: it comes from a ReLU, so many of its elements are likely to be zero.
 
   explicit operator bool() const { return value != no_value; }
   DType dtype() const { return type.dtype; }

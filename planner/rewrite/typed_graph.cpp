@@ -12,6 +12,22 @@ TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& bes
   return {{{op, attrs, {from}, {to}}}, beside.origins, beside.device};
 }
 
+std::vector<int> sole_readers(const TypedGraph& graph) {
+  constexpr int several_nodes = -2;
+  std::vector<int> reader(graph.values.size(), no_node);
+  for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
+    for (const Operand& input : graph.nodes[index].calls.front().inputs) {
+      if (!input) continue;
+      int& sole = reader[input.value];
+      sole = sole == no_node || sole == index ? index : several_nodes;
+    }
+  }
+  for (const ValueId output : graph.outputs) {
+    if (output != no_value) reader[output] = several_nodes;
+  }
+  return reader;
+}
+
 void remove_unused_nodes(TypedGraph& graph) {
   std::vector<bool> is_read(graph.values.size());
   std::set<std::pair<ValueId, DeviceId>> idle_landings;

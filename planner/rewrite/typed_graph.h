@@ -77,6 +77,9 @@ struct TypedGraph {
 // Stands for the same node of the file as `beside`, on the same device.
 TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& beside);
 
+// For each value, the one node that reads it, or a negative number. None may be fused yet.
+std::vector<int> sole_readers(const TypedGraph& graph);
+
 // Drops the nodes that no output needs. None may be fused yet.
 void remove_unused_nodes(TypedGraph& graph);
 

@@ -122,7 +122,8 @@ std::vector<SizeTracer::Source> SizeTracer::describe(const Question& question, s
     Source& source = sources.emplace_back();
     key << bool(operand);
     if (!operand) return;
-    key << first_places.try_emplace(operand.value, sources.size()).first->second << operand.dtype();
+    key << first_places.try_emplace(operand.value, sources.size()).first->second << operand.dtype()
+        << operand.is_rectified;
     if (operand.constant && hides_elements && is_literal(operand)) {
       key << no_variable << operand.shape();
       return;

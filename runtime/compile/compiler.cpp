@@ -14,6 +14,8 @@
 #include "planner/rewrite/attention_padding.h"
 #include "planner/rewrite/fusion/chains.h"
 #include "planner/rewrite/fusion/graphs.h"
+#include "planner/rewrite/fusion/pool_first.h"
+#include "planner/rewrite/fusion/rectified.h"
 #include "planner/rewrite/join_products.h"
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/quantized/quantized.h"
@@ -318,6 +320,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   if (options_.fuse) recognize_quantized(typed, folding());
   delay_dequantization(typed);
   if (options_.fuse) recognize_operators(typed, targets_);
+  if (options_.fuse) pool_before_convolving(typed);
   update_state_in_place(typed);
   use_float32(typed, targets_);
   use_float16(typed, targets_);
@@ -325,6 +328,7 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   pad_attention(typed, folding());
   const bool has_joined = options_.fuse && may_join && join_products(typed, targets_);
   if (options_.fuse) join_state_attention(typed, targets_);
+  mark_rectified(typed);
   if (options_.fuse) fuse_chains(typed, targets_);
   if (options_.fuse) fuse_graphs(typed, targets_);
 

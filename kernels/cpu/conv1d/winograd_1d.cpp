@@ -10,19 +10,18 @@
 
 #include "base/text.h"
 #include "kernels/cpu/conv1d/conv1d.h"
+#include "kernels/cpu/conv1d/line_transform.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/window_axis.h"
 
 namespace tandem::cpu::tiled {
 namespace {
 
-constexpr Index tile_pixels = 4;
+constexpr Index tile_pixels = LineTransform::outputs;
 constexpr Index block_tiles = 48;      // For each pass over the weights.
 constexpr Index least_line_tiles = 4;  // With fewer, the products mostly wait for their weights.
 constexpr Index most_line_taps = 64;
 constexpr Index most_line_weights = 1 << 20;  // More would come from main memory, and there are twice as many to fetch.
-constexpr float most_line_energy_ratio = 2048;
-constexpr float largest_line_weight = 1e30F;
 
 // Packed weights: for each position a matrix of [groups * channels, filters], and then a flag. The transform would turn
 // an infinite weight into NaN, and let a pixel leak through a weight of 0. So such filters are stored with a tap of
@@ -33,45 +32,33 @@ struct LineWeights {
   Index filters;
   Index taps;
 
-  // Of the positions, in the order of the routines.
-  static constexpr std::array<double, 7> points{0, 1, -1, 2, -2, INFINITY, 0.5};
-  static constexpr Index at_infinity = 5;
-
   Index group_taps() const { return std::min(taps, tile_pixels); }
   Index groups() const { return divide_up(taps, tile_pixels); }
-  Index positions() const { return group_taps() + tile_pixels - 1; }
+  LineTransform transform() const { return {group_taps()}; }
+  Index positions() const { return transform().positions(); }
   Index depth() const { return groups() * channels; }
   Index stride() const { return staggered(routines.packed_count(depth(), filters)); }
   Index flag() const { return positions() * stride(); }
-
-  // A position holds the polynomial of a group's taps at its point, over this.
-  double divisor(Index position) const {
-    double product = 1;
-    for (Index other = 0; other < positions(); ++other) {
-      if (other != position && other != at_infinity) product *= points[position] - points[other];
-    }
-    return product;
-  }
 
   void pack(const float* from, const float* scales, float* to) const {
     bool transforms = true;
     for (Index filter = 0; filter < filters; ++filter) {
       for (const float weight : std::span(from + filter * channels * taps, channels * taps))
-        transforms &= weight != 0 && std::abs(weight * scales[filter]) <= largest_line_weight;
+        transforms &= weight != 0 && std::abs(weight * scales[filter]) <= LineTransform::largest_weight;
     }
     to[flag()] = transforms ? 1 : 0;
     std::vector<float> matrix(filters * depth());
     for (Index position = 0; position < positions(); ++position) {
-      const Index lone_tap = !transforms ? position : position == at_infinity ? group_taps() - 1 : -1;
-      const double scale = lone_tap < 0 ? 1 / divisor(position) : 1;
+      const std::array factors = transform().factors(position);
       for (Index row = 0; row < filters * groups(); ++row) {
         const Index first = row % groups() * tile_pixels;
         const Index count = std::min(group_taps(), taps - first);
         const float* group = from + row / groups() * channels * taps + first;
         for (Index channel = 0; channel < channels; ++channel, group += taps) {
-          double value = lone_tap >= 0 && lone_tap < count ? group[lone_tap] : 0;
-          for (Index tap = count; lone_tap < 0 && tap-- > 0;) value = value * points[position] + group[tap];
-          matrix[row * channels + channel] = static_cast<float>(value * scale * scales[row / groups()]);
+          const double value = transforms         ? std::inner_product(group, group + count, factors.begin(), 0.0)
+                               : position < count ? group[position]
+                                                  : 0;
+          matrix[row * channels + channel] = static_cast<float>(value * scales[row / groups()]);
         }
       }
       routines.pack({matrix.data(), depth(), filters, 1, depth()}, to + position * stride());
@@ -84,11 +71,11 @@ struct LineWeights {
       return simd::Term{packed + position * stride(), static_cast<float>(factor)};
     };
     if (packed[flag()] == 0) return {&(room[0] = term(tap, 1)), 1};
-    if (tap == 0) return {&(room[0] = term(0, divisor(0))), 1};
-    if (tap == group_taps() - 1) return {&(room[0] = term(at_infinity, 1)), 1};
+    if (tap == 0) return {&(room[0] = term(0, transform().divisor(0))), 1};
+    if (tap == group_taps() - 1) return {&(room[0] = term(LineTransform::at_infinity, 1)), 1};
     // The values at 1 and -1 give the sums of the odd and of the even taps.
-    room = {term(1, divisor(1) / 2), term(2, divisor(2) / (tap == 1 ? -2 : 2)),
-            tap == 1 ? term(at_infinity, -1) : term(0, -divisor(0))};
+    room = {term(1, transform().divisor(1) / 2), term(2, transform().divisor(2) / (tap == 1 ? -2 : 2)),
+            tap == 1 ? term(LineTransform::at_infinity, -1) : term(0, -transform().divisor(0))};
     return std::span(room).first(group_taps() == tile_pixels ? 3 : 2);
   }
 };
@@ -99,7 +86,7 @@ class Winograd1dKernel {
                    int threads)
       : weights_(weights),
         routines_(weights.routines),
-        transforms_(weights.taps == 3 ? routines_.winograd_3_taps : routines_.winograd_4_taps),
+        transforms_(weights.transform().routines_in(routines_)),
         slide_(window_axis_of(call, 0)),
         length_(call.outputs[0].shape()[2]),
         lines_(call.outputs[0].shape()[0] * slide_.dilation),
@@ -183,9 +170,9 @@ class Winograd1dKernel {
         std::accumulate(energies, energies + (weights_.groups() - 1) * tile_pixels + weights_.positions(), 0.0F);
     // Every window holds the fourth pixel or, if it has only three taps, the third.
     const float common = std::min(energies[2], energies[3]);
-    if (!std::isfinite(whole) || whole <= most_line_energy_ratio * common) return std::isfinite(whole);
+    if (!std::isfinite(whole) || whole <= LineTransform::most_energy_ratio * common) return std::isfinite(whole);
     return std::ranges::all_of(std::span(energies, outputs), [&](const float& first) {
-      return whole <= most_line_energy_ratio * std::accumulate(&first, &first + weights_.taps, 0.0F);
+      return whole <= LineTransform::most_energy_ratio * std::accumulate(&first, &first + weights_.taps, 0.0F);
     });
   }
 
@@ -195,7 +182,7 @@ class Winograd1dKernel {
     std::fill_n(block.zeros, weights_.channels, 0.0F);
     std::array<float, block_tiles * tile_pixels + most_line_taps> energies;
     for (Index tile = 0; tile < tiles + weights_.groups(); ++tile) {
-      std::array<const float*, LineWeights::points.size()> pixels;
+      std::array<const float*, LineTransform::points.size()> pixels;
       for (Index i = 0; i < std::ssize(pixels); ++i) pixels[i] = pixel_at(block, tile * tile_pixels + i);
       transforms_.transform_input(pixels.data(), weights_.channels, block.inputs + tile * weights_.channels,
                                   input_stride_, &energies[tile * tile_pixels]);
@@ -265,7 +252,7 @@ class Winograd1dKernel {
 
   LineWeights weights_;
   const simd::Routines& routines_;
-  const simd::Winograd1dRoutines& transforms_;
+  simd::Winograd1dRoutines transforms_;
   WindowAxis slide_;
   Index length_;  // Of the output.
   Index lines_;

@@ -40,6 +40,9 @@ template <class Bits>
     for (Index row = 0; row < rows; ++row) {
       Bits* target = to + row * length;
       const Bits* source = from + row * row_stride;
+      // The next block's rows arrive while this one is worked on.
+      for (Index i = 0; stride == 1 && row_stride != 0 && i < length; i += 64 / sizeof(Bits))
+        __builtin_prefetch(source + rows * row_stride + i);
       if (stride == 2) {  // A constant stride vectorises.
         for (Index i = 0; i < length; ++i) target[i] = source[2 * i];
       } else {

@@ -17,6 +17,11 @@ struct Panel {
   const std::uint16_t* halves;  // The weights in 16 bits, for a tile that widens them into `b`.
 };
 
+// Into the second-level cache. The address may lie past the end of the memory.
+HWY_INLINE void fetch_weights(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Calls visit(r, row) for some rows. Stepping from one to the next takes fewer instructions than GCC would find.
 template <int Rows, class T, class Visit>
 HWY_INLINE void for_each_row(T* row, Index stride, const Visit& visit) {
@@ -81,7 +86,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Panel& panel, Index row, Index end_
       const float* a = strip.data + row * stride;
       const float* const end = a + strip.depth;
       _Pragma("GCC unroll 2") for (; a != end; ++a, b += Vectors * lanes, ahead += ahead_step) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        fetch_weights(ahead);
+        // A few tiles must fetch several lines each for a wide panel.
+        if (Vectors * lanes > 32) fetch_weights(ahead + ahead_step / 2);
         Vector weights[Vectors];
         TANDEM_UNROLLED
         for (int v = 0; v < Vectors; ++v) {

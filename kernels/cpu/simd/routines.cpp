@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/routines.h"
 
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include <array>
 #include <bit>
@@ -44,6 +45,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr Routines routines{.lanes = lanes,
                             .panel = panel,
+                            .sliding_rows = sliding_rows,
                             .pack = pack<float>,
                             .pack_halves = pack<std::uint16_t>,
                             .combine_panel = combine_panel,

@@ -164,9 +164,9 @@ struct Taps {
   Index output_step = channels;
 };
 
-// A row of a depthwise convolution whose windows are 3, 5 or 7 pixels wide and 1 or 2 apart, so that they share loads.
+// Rows of a depthwise convolution whose windows are 3, 5 or 7 pixels wide and 1 or 2 apart, so that they share loads.
 // None reaches past the image by more than half. At least `lanes` channels, and `least_pixels`.
-struct SlidingRow {
+struct SlidingRows {
   static constexpr Index least_pixels = 7;
 
   const float* const* inputs = nullptr;  // The rows under the windows, from the top; null for padding.
@@ -179,6 +179,9 @@ struct SlidingRow {
   Index channels = 0;
   const float* weights = nullptr;  // For each tap, one per channel.
   float* output = nullptr;
+  Index output_stride = 0;
+  Index rows = 1;       // Up to Routines::sliding_rows.
+  Index step_down = 0;  // From one row's windows to the next one's, in `inputs`. At most their height.
 };
 
 // Two rows of a depthwise convolution of stride 1, whose pixels are one vector of channels and lie side by side.
@@ -228,6 +231,7 @@ struct Routines {
   const char* instruction_set;
   Index lanes;
   Index panel;  // The columns that are multiplied at once.
+  Index sliding_rows;
 
   void (*pack)(const Weights&, float* packed);
   void (*pack_halves)(const Matrix<std::uint16_t>&, std::uint16_t* packed);
@@ -247,7 +251,7 @@ struct Routines {
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 
   void (*depthwise)(const Taps&, const Finish&);  // With no residual.
-  void (*sliding_depthwise)(const SlidingRow&, const Finish&);
+  void (*sliding_depthwise)(const SlidingRows&, const Finish&);
   void (*convolve_plane)(const PlaneRows&);
   void (*maximum)(const Taps&);  // Keeps NaN.
 

@@ -2,7 +2,8 @@
 // No two rows share a load of weights, so a slab of those stays in the first-level cache while the rows pass it.
 
 constexpr int slab_vectors = 12;
-constexpr Index slab_depth = std::min<Index>(64, 512 / lanes);
+constexpr Index most_slab_depth = 64;
+constexpr Index least_slab_depth = 32;
 constexpr Index most_sparse_rows = 112;
 
 // NaN is not zero.
@@ -22,45 +23,43 @@ struct Stretch {
   std::uint64_t bits[most_sparse_rows];
 };
 
-// Neighbouring panels of one block of depth, of which the last may be narrow. Weight is float, or a 16-bit real.
-template <class Weight>
-struct PanelGroup {
-  using Stored = std::conditional_t<std::is_same_v<Weight, float>, float, std::uint16_t>;
-
-  // Copies `rows` rows from `row` on, and makes each contiguous. Returns whether they are all finite.
-  HWY_INLINE bool fill_slab(Index row, Index rows, float* slab) const {
-    Vector differences = all(0);  // Of each weight from itself, which has no bit set unless it is NaN.
-    for (Index column = 0; column < width; column += panel) {
-      const auto copy = [&](Index own) HWY_ATTR {
-        const Stored* from = first + column * depth + row * own;
-        for (float* to = slab + column; to < slab + rows * width; to += width, from += own) {
-          for (Index j = 0; j < own; j += lanes) {
-            Vector weights;
-            if constexpr (std::is_same_v<Weight, float>) {
-              weights = load(from + j);
-            } else {
-              weights = load_widened<Weight>(from + j);
-            }
-            store(weights, to + j);
-            differences = hn::Or(differences, hn::Sub(weights, weights));
-          }
-        }
-      };
-      width - column >= panel ? copy(panel) : copy(width - column);
-    }
-    return hn::AllFalse(floats, hn::IsNaN(differences));
-  }
-
-  const Stored* first;
-  Index depth;
-  Index width;  // Whole vectors.
+// Some rows of neighbouring panels, of which the last may be narrow.
+struct Slab {
+  const float* panels[slab_vectors / tile_vectors];
+  bool is_finite;
 };
+
+// Brings `rows` rows from `row` on into the first-level cache. `width` is whole vectors. 16-bit weights are widened
+// into `room`.
+template <class Weight, class Stored>
+HWY_INLINE Slab load_slab(const Stored* first, Index depth, Index width, Index row, Index rows, float* room) {
+  Slab slab;
+  auto zeros = each_of<tile_vectors>([](Index) HWY_ATTR { return all(0); });  // Unless a weight is not finite.
+  for (Index column = 0; column < width; column += panel) {
+    const Index own = std::min(panel, width - column);
+    const Stored* const from = first + column * depth + row * own;
+    const float*& weights = slab.panels[column / panel];
+    if constexpr (std::is_same_v<Weight, float>) {
+      weights = from;
+    } else {
+      widen_panel<Weight>(from, rows * own, room + column * rows);
+      weights = room + column * rows;
+    }
+    Index i = 0;
+    for (; i + panel <= rows * own; i += panel) {
+      zeros = each_of<tile_vectors>(
+          [&](Index v) HWY_ATTR { return hn::MulAdd(load(weights + i + v * lanes), all(0), zeros[v]); });
+    }
+    for (; i < rows * own; i += lanes) zeros[0] = hn::MulAdd(load(weights + i), all(0), zeros[0]);
+  }
+  slab.is_finite = std::ranges::all_of(zeros, [](Vector x) HWY_ATTR { return hn::AllFalse(floats, hn::IsNaN(x)); });
+  return slab;
+}
 
 // Some rows against a slab.
 struct SlabPass {
   const Stretch* stretch;
-  const float* slab;
-  std::uint64_t kept;  // The elements that count even if they are zero.
+  Slab slab;
   Index first_row;
   Index rows;
   float* carried;  // The sums from one slab to the next.
@@ -77,13 +76,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
   constexpr int panels = divide_up(Vectors, tile_vectors);
   const SlabPass pass = given;
   const Index bytes_per_row = round_up(divide_up(pass.ahead_bytes, pass.rows), line);
+  // Zero times infinity is NaN.
+  const std::uint64_t kept = pass.slab.is_finite ? 0 : ~std::uint64_t{0} >> (64 - pass.stretch->depth);
   const float* a = pass.stretch->a;
   float* carried = pass.carried;
   for (Index row = 0, fetched = 0; row < pass.rows; ++row, a += pass.stretch->stride, carried += Vectors * lanes) {
     for (const Index end = std::min(fetched + bytes_per_row, pass.ahead_bytes); fetched < end; fetched += line) {
       TANDEM_UNROLLED
-      for (int p = 0; p < panels; ++p)  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(pass.ahead + p * pass.panel_bytes + fetched), 0, 2);
+      for (int p = 0; p < panels; ++p) fetch_weights(pass.ahead + p * pass.panel_bytes + fetched);
     }
     TANDEM_UNROLLED
     for (Index i = 0; i < Vectors * lanes; i += line / sizeof(float)) {
@@ -95,12 +95,18 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
     Vector sums[1][Vectors];
     TANDEM_UNROLLED
     for (int v = 0; v < Vectors; ++v) sums[0][v] = pass.is_first ? all(0) : load(carried + v * lanes);
-    for (std::uint64_t bits = pass.stretch->bits[row] | pass.kept; bits != 0; bits &= bits - 1) {
+    for (std::uint64_t bits = pass.stretch->bits[row] | kept; bits != 0; bits &= bits - 1) {
       const std::size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
       const Vector x = all(a[k]);
       TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v)
-        sums[0][v] = hn::MulAdd(x, load(pass.slab + (k * Vectors + v) * lanes), sums[0][v]);
+      for (int p = 0; p < panels; ++p) {
+        const int vectors = std::min(tile_vectors, Vectors - p * tile_vectors);
+        const float* weights = pass.slab.panels[p] + k * vectors * lanes;
+        asm("" : "+r"(weights));  // An address with an index would take Intel's processors a step of its own.
+        TANDEM_UNROLLED
+        for (int v = p * tile_vectors; v < p * tile_vectors + vectors; ++v, weights += lanes)
+          sums[0][v] = hn::MulAdd(x, load(weights), sums[0][v]);
+      }
     }
     if (pass.is_last) {
       store_tile<1, Vectors, false>(sums, result, pass.first_row + row);
@@ -124,33 +130,41 @@ auto slab_product_for(Index vectors) {
 
 // Cuts some columns into slabs of nearly equal widths, of which the last is among the widest.
 struct SlabColumns {
-  explicit SlabColumns(Index given)
-      : columns(given), panels(divide_up(given, panel)), count(divide_up(panels, slab_vectors / tile_vectors)) {}
+  explicit SlabColumns(Index given) : columns(given), panels(divide_up(given, panel)) {
+    static const Index room = std::max<Index>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10) * 3 / 4;
+    const auto depth_for = [&](Index width) { return room / (width * panel * Index{sizeof(float)}) / lanes * lanes; };
+    // Deep slabs spare loads and stores of the sums, but a lone panel is too narrow.
+    Index widest = slab_vectors / tile_vectors;
+    if (depth_for(widest) < most_slab_depth && panels % 2 == 0) widest = 2;
+    count = divide_up(panels, widest);
+    depth = std::clamp(depth_for(divide_up(panels, count)), least_slab_depth, most_slab_depth);
+  }
 
   Index start_of(Index slab) const { return std::min(columns, panels * slab / count * panel); }
 
   Index columns;
   Index panels;
   Index count;
+  Index depth;
 };
 
 // Judges by a few of the rows. Times are in multiplications of vectors.
 bool gains_from_zeros(std::span<const Strip> strips, Index depth, Index first_row, Index rows, Index columns) {
   constexpr Index samples = 3;
-  constexpr Index time_of_a_stretch = 100;  // For each row and slab.
-  constexpr Index least_time_of_an_element = 9;
-  constexpr Index time_to_copy = 3;
-  if (rows <= 2 * time_to_copy || columns < least_slab_vectors * lanes) return false;
-  const Index slabs = SlabColumns(columns).count;
+  constexpr Index time_of_a_stretch = 80;  // For each row and slab.
+  constexpr Index least_time_of_an_element = 8;
+  constexpr Index time_to_load = 2;
+  if (rows <= tile_rows || columns < least_slab_vectors * lanes) return false;
+  const SlabColumns slabs(columns);
   const Index vectors = divide_up(columns, lanes);
-  Index time = samples * depth * vectors * time_to_copy / std::min(rows, most_sparse_rows);
-  const Index time_of_an_element = std::max(vectors + 2 * slabs, least_time_of_an_element * slabs);
+  Index time = samples * depth * vectors * time_to_load / std::min(rows, most_sparse_rows);
+  const Index time_of_an_element = std::max(vectors + 2 * slabs.count, least_time_of_an_element * slabs.count);
   for (Index sample = 0; sample < samples; ++sample) {
     const Index row = first_row + (2 * sample + 1) * rows / (2 * samples);
     for (const Strip& strip : strips) {
-      for (Index k = 0; k < strip.depth; k += slab_depth) {
-        const auto bits = nonzero_bits(strip.data + row * strip.stride + k, std::min(slab_depth, strip.depth - k));
-        time += std::popcount(bits) * time_of_an_element + slabs * time_of_a_stretch;
+      for (Index k = 0; k < strip.depth; k += slabs.depth) {
+        const auto bits = nonzero_bits(strip.data + row * strip.stride + k, std::min(slabs.depth, strip.depth - k));
+        time += std::popcount(bits) * time_of_an_element + slabs.count * time_of_a_stretch;
       }
     }
   }
@@ -158,7 +172,7 @@ bool gains_from_zeros(std::span<const Strip> strips, Index depth, Index first_ro
 }
 
 HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips, Index first_row, Index rows,
-                                                   Stretch* room) {
+                                                   Index slab_depth, Stretch* room) {
   Stretch* end = room;
   for (const Strip& strip : strips) {
     const Index step = round_up(divide_up(strip.depth, divide_up(strip.depth, slab_depth)), lanes);
@@ -171,7 +185,8 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
   for (Index row = 0; row < rows; ++row) {
     for (Stretch& stretch : std::span(room, end)) {
       const float* const a = stretch.a + row * stretch.stride;
-      stretch.bits[row] = stretch.depth == slab_depth ? nonzero_bits(a, slab_depth) : nonzero_bits(a, stretch.depth);
+      stretch.bits[row] =
+          stretch.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, stretch.depth);
     }
   }
   return {room, end};
@@ -181,17 +196,17 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
 template <class Weight>
 HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b, Index depth, Index first_row,
                                               Index all_rows) {
-  using Stored = PanelGroup<Weight>::Stored;
+  using Stored = std::conditional_t<std::is_same_v<Weight, float>, float, std::uint16_t>;
   constexpr Index row_bytes = panel * sizeof(Stored);
-  Stretch room[most_block_depth / slab_depth + most_strips];
-  alignas(64) float slab[slab_depth * slab_vectors * lanes];
+  Stretch room[most_block_depth / least_slab_depth + most_strips];
+  alignas(64) float widened[std::is_same_v<Weight, float> ? 1 : most_slab_depth * slab_vectors * lanes];
   alignas(64) float carried[most_sparse_rows * slab_vectors * lanes];
   const SlabColumns slabs(whole.columns);
   const Index blocks = divide_up(all_rows, most_sparse_rows);
   for (Index block = 0; block < blocks; ++block) {
     const Index begin = first_row + all_rows * block / blocks;
     const Index rows = first_row + all_rows * (block + 1) / blocks - begin;
-    const std::span stretches = find_stretches(whole.a, begin, rows, room);
+    const std::span stretches = find_stretches(whole.a, begin, rows, slabs.depth, room);
     for (Index index = 0; index < slabs.count; ++index) {
       const Index column = slabs.start_of(index);
       Panel result = whole;
@@ -199,21 +214,18 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
       result.c += column;
       if (result.bias != nullptr) result.bias += column;
       if (result.addend != nullptr) result.addend += column;
-      const PanelGroup<Weight> group{static_cast<const Stored*>(b) + column * depth, depth,
-                                     round_up(result.columns, lanes)};
-      const std::uintptr_t next_group =
-          index + 1 < slabs.count ? reinterpret_cast<std::uintptr_t>(group.first + group.width * depth) : whole.ahead;
+      const Stored* const first = static_cast<const Stored*>(b) + column * depth;
+      const Index width = round_up(result.columns, lanes);
+      const std::uintptr_t next_slab =
+          index + 1 < slabs.count ? reinterpret_cast<std::uintptr_t>(first + width * depth) : whole.ahead;
       Index k = 0;
       for (const Stretch& stretch : stretches) {
-        // Zero times infinity is NaN.
-        const std::uint64_t kept =
-            group.fill_slab(k, stretch.depth, slab) ? 0 : ~std::uint64_t{0} >> (64 - stretch.depth);
+        const Slab slab = load_slab<Weight>(first, depth, width, k, stretch.depth, widened);
         k += stretch.depth;
-        const std::uintptr_t ahead =
-            k == depth ? next_group : reinterpret_cast<std::uintptr_t>(group.first + k * panel);
-        slab_product_for(group.width / lanes)({&stretch, slab, kept, begin, rows, carried, k == stretch.depth,
-                                               k == depth, ahead, slab_depth * row_bytes, depth * row_bytes},
-                                              result);
+        const std::uintptr_t ahead = k == depth ? next_slab : reinterpret_cast<std::uintptr_t>(first + k * panel);
+        slab_product_for(width / lanes)({&stretch, slab, begin, rows, carried, k == stretch.depth, k == depth, ahead,
+                                         slabs.depth * row_bytes, depth * row_bytes},
+                                        result);
       }
     }
   }

@@ -12,8 +12,7 @@ HWY_INLINE void store_pixels(Vector (&sums)[Pixels], const float* bias, const Cl
     TANDEM_UNROLLED
     for (Vector& sum : sums) sum = clamped(sum, clamp);
   }
-  TANDEM_UNROLLED
-  for (int p = 0; p < Pixels; ++p) store(sums[p], output + p * step + channel);
+  for_each_row<Pixels>(output + channel, step, [&](int p, float* pixel) HWY_ATTR { store(sums[p], pixel); });
 }
 
 template <int Pixels>
@@ -54,49 +53,71 @@ void depthwise(const Taps& taps, const Finish& finish) {
   if (clamp.other != nullptr) activate_rows(*clamp.other, taps.output, taps.output_step, taps.pixels, taps.channels);
 }
 
-template <int Width, int Stride, int Pixels>
-HWY_NOINLINE HWY_FLATTEN void slide_pixels(const SlidingRow& given, Index first, const float* bias, Clamp clamp) {
-  constexpr int span = (Pixels - 1) * Stride + Width;
-  const SlidingRow row = given;
-  const Index left = first * Stride - row.pad;
-  const Index right = row.input_pixels - left;
-  for (Index next = 0; next < row.channels; next += lanes) {
-    const Index channel = overlapping(next, row.channels);
-    Vector sums[Pixels];
+// With two rows, each pixel that is loaded serves both.
+template <int Width, int Stride, int Rows>
+HWY_NOINLINE HWY_FLATTEN void slide_pixels(const SlidingRows& given, Index first, const float* bias, Clamp clamp) {
+  constexpr int pixels = SlidingRows::least_pixels;
+  constexpr int span = (pixels - 1) * Stride + Width;
+  const SlidingRows rows = given;
+  const Index left = first * Stride - rows.pad;
+  const Index right = rows.input_pixels - left;
+  for (Index next = 0; next < rows.channels; next += lanes) {
+    const Index channel = overlapping(next, rows.channels);
+    Vector sums[Rows][pixels];
     TANDEM_UNROLLED
-    for (Vector& sum : sums) sum = all(0);
-    for (Index y = 0; y < row.height; ++y) {
-      if (row.inputs[y] == nullptr) continue;
-      Vector weights[Width];
-      TANDEM_UNROLLED
-      for (int x = 0; x < Width; ++x) weights[x] = load(row.weights + (y * Width + x) * row.channels + channel);
-      const float* input = row.inputs[y] + channel;
-      TANDEM_UNROLLED
-      for (int x = 0; x < span; ++x) {
-        const bool outside = (x < Width / 2 && left + x < 0) || (x >= span - Width / 2 && x >= right);
-        const Vector value = outside ? all(0) : load(input + (left + x) * row.channels);
+    for (int i = 0; i < Rows * pixels; ++i) sums[i / pixels][i % pixels] = all(0);
+    // Adds some rows of the image to the sums from row `Top` to row `Bottom`.
+    const auto add = [&]<int Top, int Bottom>(Index begin, Index end) HWY_ATTR {
+      for (Index y = begin; y < end; ++y) {
+        if (rows.inputs[y] == nullptr) continue;
+        Vector weights[Rows][Width];
         TANDEM_UNROLLED
-        for (int p = 0; p < Pixels; ++p) {
-          const int tap = x - p * Stride;
-          if (tap >= 0 && tap < Width) sums[p] = hn::MulAdd(value, weights[tap], sums[p]);
+        for (int r = Top; r <= Bottom; ++r) {
+          for_each_row<Width>(rows.weights + (y - r * rows.step_down) * Width * rows.channels + channel, rows.channels,
+                              [&](int x, const float* weight) HWY_ATTR { weights[r][x] = load(weight); });
         }
+        for_each_row<span>(
+            rows.inputs[y] + left * rows.channels + channel, rows.channels, [&](int x, const float* input) HWY_ATTR {
+              const bool outside = (x < Width / 2 && left + x < 0) || (x >= span - Width / 2 && x >= right);
+              Several<1> value{outside ? all(0) : load(input)};
+              keep_in_order(value);
+              TANDEM_UNROLLED
+              for (int i = Top * pixels; i < (Bottom + 1) * pixels; ++i) {
+                Vector& sum = sums[i / pixels][i % pixels];
+                const int tap = x - i % pixels * Stride;
+                if (tap >= 0 && tap < Width) sum = hn::MulAdd(value[0], weights[i / pixels][tap], sum);
+              }
+            });
       }
+    };
+    add.template operator()<0, 0>(0, Rows == 1 ? rows.height : rows.step_down);
+    if constexpr (Rows == 2) {
+      add.template operator()<0, 1>(rows.step_down, rows.height);
+      add.template operator()<1, 1>(rows.height, rows.height + rows.step_down);
     }
-    store_pixels(sums, bias, clamp, channel, row.output + first * row.channels, row.channels);
+    TANDEM_UNROLLED
+    for (int r = 0; r < Rows; ++r)
+      store_pixels(sums[r], bias, clamp, channel, rows.output + r * rows.output_stride + first * rows.channels,
+                   rows.channels);
   }
 }
 
-void sliding_depthwise(const SlidingRow& row, const Finish& finish) {
-  constexpr int pixels = SlidingRow::least_pixels;
-  constexpr std::array slides{std::array{slide_pixels<3, 1, pixels>, slide_pixels<3, 2, pixels>},
-                              std::array{slide_pixels<5, 1, pixels>, slide_pixels<5, 2, pixels>},
-                              std::array{slide_pixels<7, 1, pixels>, slide_pixels<7, 2, pixels>}};
-  const auto slide = slides[row.width / 2 - 1][row.stride - 1];
+constexpr int sliding_rows = HWY_REGISTERS >= 32 ? 2 : 1;
+
+template <int Rows>
+constexpr std::array slides{std::array{slide_pixels<3, 1, Rows>, slide_pixels<3, 2, Rows>},
+                            std::array{slide_pixels<5, 1, Rows>, slide_pixels<5, 2, Rows>},
+                            std::array{slide_pixels<7, 1, Rows>, slide_pixels<7, 2, Rows>}};
+
+void sliding_depthwise(const SlidingRows& rows, const Finish& finish) {
+  constexpr int pixels = SlidingRows::least_pixels;
+  const auto slide = (rows.rows == 1 ? slides<1> : slides<sliding_rows>)[rows.width / 2 - 1][rows.stride - 1];
   const Clamp clamp(finish.activation);
-  for (Index first = 0; first < row.pixels; first += pixels) {
-    slide(row, std::min(first, row.pixels - pixels), finish.bias, clamp);
+  for (Index first = 0; first < rows.pixels; first += pixels) {
+    slide(rows, std::min(first, rows.pixels - pixels), finish.bias, clamp);
   }
-  if (clamp.other != nullptr) activate_rows(*clamp.other, row.output, 0, 1, row.pixels * row.channels);
+  if (clamp.other != nullptr)
+    activate_rows(*clamp.other, rows.output, rows.output_stride, rows.rows, rows.pixels * rows.channels);
 }
 
 // Each pixel that is loaded serves both rows.

@@ -31,6 +31,7 @@ template <int Taps>
 void transform_output_1d(const float* positions, Index stride, Index channels, float* first, Index pixel_stride,
                          Index pixels, const Finish& given) {
   const Finish finish = given;
+  const Clamp clamp(finish.activation);
   for (Index next = 0; next < channels; next += lanes) {
     const Index channel = overlapping(next, channels);
     Line<4> line;
@@ -46,10 +47,10 @@ void transform_output_1d(const float* positions, Index stride, Index channels, f
         sum = hn::MulAdd(load(positions + 6 * stride + channel), all(1 / static_cast<float>(1 << i)), sum);
       sum = hn::Add(sum, bias);
       if (finish.residual != nullptr) sum = hn::Add(sum, load(finish.residual + i * pixel_stride + channel));
-      store(sum, first + i * pixel_stride + channel);
+      store(clamp.applies ? clamped(sum, clamp) : sum, first + i * pixel_stride + channel);
     }
   }
-  if (finish.activation != nullptr) activate_rows(*finish.activation, first, pixel_stride, pixels, channels);
+  if (clamp.other != nullptr) activate_rows(*clamp.other, first, pixel_stride, pixels, channels);
 }
 
 template <int Taps>

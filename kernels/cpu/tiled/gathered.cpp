@@ -8,8 +8,8 @@ namespace tandem::cpu::tiled {
 namespace {
 
 constexpr Index least_gathered_panels = 4;
-constexpr Index least_sparse_vectors = 16;  // Of filters.
-constexpr Index least_gathered_rows = 54;   // For each pass over the weights.
+constexpr Index least_sparse_vectors = 8;  // Of filters.
+constexpr Index least_gathered_rows = 54;  // For each pass over the weights.
 constexpr Index gathered_floats = 56 << 10;
 
 class GatheredKernel {
@@ -89,23 +89,19 @@ class GatheredKernel {
 
 }  // namespace
 
-// The graph does not say what made the input. But where a layer ends in a ReLU, the one before it mostly does too.
-bool expects_zeros(const Group& group, const Tuning& tuning) {
-  const Call& call = group.front();
-  const std::optional<Activation> last = match_activation(group.back());
-  return last && last->kind == Activation::Kind::clip && last->alpha == 0 && call.attrs.integer("group") == 1 &&
-         call.inputs[0].shape()[1] >= 2 * tuning.routines->lanes &&
-         call.outputs[0].shape()[1] >= least_sparse_vectors * tuning.routines->lanes;
+bool expects_zeros(const Call& conv, const simd::Routines& routines) {
+  return conv.inputs[0].is_rectified && conv.attrs.integer("group") == 1 &&
+         conv.inputs[0].shape()[1] >= 2 * routines.lanes &&
+         conv.outputs[0].shape()[1] >= least_sparse_vectors * routines.lanes;
 }
 
 std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning) {
   const Call& call = group.front();
-  if (!call.is("Conv") || call.inputs[0].rank() > 4 || call.attrs.integer("group") != 1 ||
-      (window_of(call).strides == Ints{1, 1} && !expects_zeros(group, tuning)) ||
-      call.inputs[0].shape()[1] < 2 * tuning.routines->lanes ||
-      call.outputs[0].shape()[1] < least_gathered_panels * tuning.routines->panel) {
+  if (!call.is("Conv") || call.inputs[0].rank() > 4) return std::nullopt;
+  const bool is_wide = call.attrs.integer("group") == 1 && call.inputs[0].shape()[1] >= 2 * tuning.routines->lanes &&
+                       call.outputs[0].shape()[1] >= least_gathered_panels * tuning.routines->panel;
+  if (!expects_zeros(call, *tuning.routines) && (!is_wide || window_of(call).strides == Ints{1, 1}))
     return std::nullopt;
-  }
   const std::optional<Epilogue> epilogue = own_epilogue(group);
   if (!epilogue) return std::nullopt;
   KernelChoice choice{.name = "tiled:gathered", .outputs = {channels_last(call.outputs[0].shape())}};

@@ -1,6 +1,6 @@
 #include "base/reals.h"
 #include "graph/ops/nn/window.h"
-#include "kernels/cpu/tiled/concat_input.h"
+#include "kernels/cpu/tiled/channel_scaling.h"
 #include "kernels/cpu/tiled/tiled.h"
 #include "kernels/matrix_product.h"
 
@@ -13,9 +13,14 @@ constexpr Index least_product_rows = 48;
 // In a narrower piece, skipping zeros gains little.
 constexpr Index least_piece_vectors = 8;
 
+// So many scaled rows are multiplied at once, unless they are few enough to stay in the cache.
+constexpr Index least_scaled_rows = 112;
+constexpr Index scaled_floats = 32 << 10;
+
 // Dense rows times constant weights.
 struct RowsByWeights {
   ConcatInput joined;
+  Group scaling;  // What a convolution's input goes through first.
   Epilogue epilogue;
   simd::Weights weights = {};
 };
@@ -23,14 +28,22 @@ struct RowsByWeights {
 std::optional<RowsByWeights> as_product(const Group& group, const simd::Routines& routines) {
   std::optional<ConcatInput> joined = split_concat(group);
   if (!joined) return std::nullopt;
+  const auto convolution = std::ranges::find_if(joined->rest, [](const Call& call) { return call.is("Conv"); });
+  const Group scaling(joined->rest.begin(), convolution == joined->rest.end() ? joined->rest.begin() : convolution);
+  if (!scaling.empty()) {
+    if (!ChannelScaling::suits(scaling, joined->parts, routines) ||
+        convolution->inputs[0].value != scaling.back().outputs[0].value)
+      return std::nullopt;
+    joined->rest.erase(joined->rest.begin(), convolution);
+  }
   std::optional<Epilogue> epilogue =
       own_epilogue(joined->rest, joined->rest.front().is("Conv") ? Factor::refused : Factor::taken);
   if (!epilogue) return std::nullopt;
-  RowsByWeights form{std::move(*joined), std::move(*epilogue)};
+  RowsByWeights form{std::move(*joined), scaling, std::move(*epilogue)};
   const Call& call = form.joined.rest.front();
   const Shape& weights = call.inputs[1].shape();
   if (call.is("Conv")) {
-    if (!is_pointwise(call) || form.joined.parts.size() > simd::most_strips) return std::nullopt;
+    if (!is_pointwise(call) || (scaling.empty() && form.joined.parts.size() > simd::most_strips)) return std::nullopt;
     form.weights = {nullptr, weights[1], weights[0], 1, weights[1]};
   } else {
     if (group.front().is("Concat") || weights.size() != 2 || (call.is("Gemm") && call.attrs.flag("transA"))) {
@@ -46,7 +59,9 @@ std::optional<RowsByWeights> as_product(const Group& group, const simd::Routines
 }  // namespace
 
 bool fuses_product(const Group& group, const Tuning& tuning) {
-  return (group.front().is("Concat") || group.back().is("Mul")) && as_product(group, *tuning.routines);
+  const Call& first = group.front();
+  return (first.is("Concat") || first.is("BatchNormalization") || first.is("Mul") || group.back().is("Mul")) &&
+         as_product(group, *tuning.routines);
 }
 
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning) {
@@ -64,10 +79,15 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Shape& output = call.outputs[0].shape();
   KernelChoice choice{.name = "tiled:product",
                       .outputs = {call.is("Conv") ? channels_last(output) : row_major(output)}};
-  const std::vector<Part> inputs =
-      call.is("Conv")
-          ? read_parts(choice, form->joined.parts)
-          : std::vector<Part>{{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
+  std::optional<ChannelScaling> scaling;
+  std::vector<Part> inputs;
+  if (!form->scaling.empty()) {
+    scaling.emplace(choice, form->scaling, form->joined.parts, routines);
+  } else if (call.is("Conv")) {
+    inputs = read_parts(choice, form->joined.parts);
+  } else {
+    inputs = {{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
+  }
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
   const Slot weights = is_16_bit_real(stored)
@@ -75,30 +95,46 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
   const Index row_pieces = grid.rows(0).size() / least_product_rows;
-  const Index column_pieces = grid.columns(0).size() / (least_piece_vectors * routines.lanes);
+  const Index column_pieces = scaling ? 1 : grid.columns(0).size() / (least_piece_vectors * routines.lanes);
   const auto pieces =
       static_cast<int>(std::clamp<Index>(std::max(row_pieces, column_pieces), 1, pieces_for(work, grid.parts())));
   const bool by_rows = row_pieces >= pieces;
+  const Index stride = staggered(depth);  // Of scaled rows.
+  const Index block_rows =
+      std::min(divide_up(rows, grid.row_parts()), std::max(least_scaled_rows, scaled_floats / stride));
+  if (scaling) choice.workspace_bytes = grid.parts() * block_rows * stride * sizeof(float);
+  const auto multiply = [=, &routines](Addresses addresses, std::span<const simd::Strip> strips, Range own,
+                                       Range across) {
+    routines.multiply({.a = strips,
+                       .may_be_sparse = true,
+                       .b = addresses[weights],
+                       .b_type = stored,
+                       .c = output_of(addresses) + own.begin * columns,
+                       .c_stride = columns,
+                       .rows = own.size(),
+                       .columns = columns,
+                       .first_column = across.begin,
+                       .end_column = across.end,
+                       .finish = tail.at(addresses, own.begin * columns, columns)});
+  };
   choice.kernel = stateless([=, &routines](Addresses addresses) {
-    in_parallel_pieces(grid.parts(), pieces, [&](int part, int piece) {
+    in_parallel_pieces_on(grid.parts(), pieces, [&](int thread, int part, int piece) {
       const Range own = by_rows ? grid.rows(part).share(piece, pieces, 6) : grid.rows(part);
       const Range across = by_rows ? grid.columns(part) : grid.columns(part).share(piece, pieces, routines.panel);
       if (own.size() == 0 || across.size() == 0) return;
-      std::array<simd::Strip, simd::most_strips> strips;
-      std::ranges::transform(inputs, strips.begin(), [&](const Part& input) {
-        return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
-      });
-      routines.multiply({.a = std::span(strips).first(inputs.size()),
-                         .may_be_sparse = true,
-                         .b = addresses[weights],
-                         .b_type = stored,
-                         .c = output_of(addresses) + own.begin * columns,
-                         .c_stride = columns,
-                         .rows = own.size(),
-                         .columns = columns,
-                         .first_column = across.begin,
-                         .end_column = across.end,
-                         .finish = tail.at(addresses, own.begin * columns, columns)});
+      if (!scaling) {
+        std::array<simd::Strip, simd::most_strips> strips;
+        std::ranges::transform(inputs, strips.begin(), [&](const Part& input) {
+          return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
+        });
+        return multiply(addresses, std::span(strips).first(inputs.size()), own, across);
+      }
+      float* const scaled = workspace_of(addresses) + thread * block_rows * stride;
+      const Index blocks = divide_up(own.size(), block_rows);
+      for (Index block = 0; block < blocks; ++block) {
+        scaling->apply(addresses, own.share(block, blocks), scaled, stride);
+        multiply(addresses, simd::one_strip(scaled, stride, depth), own.share(block, blocks), across);
+      }
     });
   });
   return choice;

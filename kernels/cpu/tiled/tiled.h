@@ -18,7 +18,7 @@ std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tu
 
 // Convolutions that step over pixels or have one axis, whose windows are gathered into the rows of a matrix.
 // It also takes wide ones that do not step, if their input is likely to have many zeros, which a product skips.
-bool expects_zeros(const Group& group, const Tuning& tuning);
+bool expects_zeros(const Call& conv, const simd::Routines& routines);
 std::optional<KernelChoice> choose_gathered(const Group& group, const Tuning& tuning);
 
 std::optional<KernelChoice> choose_depthwise_1d(const Group& group, const Tuning& tuning);

@@ -60,7 +60,10 @@ double cost_of(const Winograd& conv, const Tuning& tuning) {
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
   const double transforms =
       conv.side == 0 ? 0 : cycles_per_transformed_vector * static_cast<double>(conv.channels + conv.filters);
-  return positions * (tiles * (slowdown * pairs / 2 + transforms) / lanes + pairs / weights_per_cycle);
+  const auto [less, more] =
+      std::minmax({tiles * (slowdown * pairs / 2 + transforms) / lanes, pairs / weights_per_cycle});
+  constexpr double unhidden_share = 0.4;  // Weights are fetched while the ones before them are multiplied.
+  return positions * (more + unhidden_share * less);
 }
 
 std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
@@ -84,7 +87,7 @@ std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
                 window.pads_begin[0],
                 window.pads_begin[1],
                 call.attrs.integer("group"),
-                expects_zeros(group, tuning)};
+                expects_zeros(call, *tuning.routines)};
   const Index lanes = tuning.routines->lanes;
   const bool fills_slices = best.depth() >= lanes || (best.depth() >= 4 && best.depth() == best.group_filters());
   if (best.groups > 1 && (!fills_slices || best.filters % lanes != 0 ||

@@ -8,24 +8,6 @@
 namespace tandem {
 namespace {
 
-constexpr int several_nodes = -2;
-
-// For each value, the one node that reads it, or a negative number.
-std::vector<int> sole_readers(const TypedGraph& graph) {
-  std::vector<int> reader(graph.values.size(), no_node);
-  for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
-    for (const Operand& input : graph.nodes[index].calls.front().inputs) {
-      if (!input) continue;
-      int& sole = reader[input.value];
-      sole = sole == no_node || sole == index ? index : several_nodes;
-    }
-  }
-  for (const ValueId output : graph.outputs) {
-    if (output != no_value) reader[output] = several_nodes;
-  }
-  return reader;
-}
-
 // A kernel might fold such a number into its weights, which would then be packed again for each set of shapes.
 bool would_change_weights(const TypedGraph& graph, const Group& group) {
   const auto follows_sizes = [&](const Operand& in) { return in && graph.values[in.value].follows_sizes; };

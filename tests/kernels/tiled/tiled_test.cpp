@@ -241,9 +241,10 @@ TEST_CASE("depthwise windows that share their loads, at each edge") {
   for (int trial = 0; trial < 24; ++trial) {
     const std::int64_t side = 3 + trial % 3 * 2;
     const std::int64_t stride = trial % 2 + 1;
-    Layers layers{bench, bench.variable({1, bench.draw(16, 27), 6, bench.draw(7, 16) * stride + trial / 6 % 3})};
+    Layers layers{
+        bench, bench.variable({1, bench.draw(16, 27), bench.draw(6, 9), bench.draw(7, 16) * stride + trial / 6 % 3})};
     layers.convolve(layers.last.shape()[1], {bench.draw(1, 5), side},
-                    {{"strides", Ints{1, stride}}, {"pads", layers.pads(side / 2 + trial / 16)}},
+                    {{"strides", Ints{trial / 2 % 2 + 1, stride}}, {"pads", layers.pads(side / 2 + trial / 16)}},
                     layers.last.shape()[1]);
     layers.maybe_activate();
     CHECK(layers.check() == "tiled:rows");
@@ -265,12 +266,12 @@ TEST_CASE("depthwise convolutions with large windows, in bands of rows and with 
   }
 }
 
-TEST_CASE("a wide rectified convolution of a small image is a product of its windows") {
+TEST_CASE("a wide convolution of a small rectified image is a product of its windows") {
   const cpu::Tuning tuning = each_tuning();
   Bench bench(tuning);
   Layers layers{bench, bench.variable({1, 40, 4, 5})};
-  layers.convolve(16 * tuning.routines->lanes, {1, 3}, {{"pads", Ints{0, 1, 0, 1}}});
-  layers.then("Relu");
+  layers.last.is_rectified = true;
+  layers.convolve(8 * tuning.routines->lanes, {1, 3}, {{"pads", Ints{0, 1, 0, 1}}});
   CHECK(layers.check() == "tiled:gathered");
 }
 
@@ -336,6 +337,30 @@ TEST_CASE("readers of a Concat take its parts where they lie") {
   for (Layers other : {join({16, 16}, 2), join(Ints(cpu::simd::most_strips, 2))}) {
     other.convolve(16, {1, 1});
     CHECK_FALSE(bench.device->target().fuses(other.group));
+  }
+}
+
+TEST_CASE("a pointwise convolution applies the gate or the batch normalisation before it") {
+  Bench bench(each_tuning());
+  for (int trial = 0; trial < 8; ++trial) {
+    const Shape shape =
+        trial < 2 ? Shape{1, 300, 15, 16} : Shape{trial % 3 + 1, bench.draw(16, 40), bench.draw(2, 9), 7};
+    Layers layers{bench, bench.variable(shape)};
+    if (trial % 2 == 0) {
+      Operand other = bench.variable({shape[0], shape[1], 1, 1});
+      if (trial % 4 == 0) std::swap(layers.last, other);
+      layers.then("Mul", {other});
+    } else {
+      if (trial > 3) layers.then("Concat", {bench.variable(shape)}, {{"axis", 1}});
+      const Shape each = {layers.last.shape()[1]};
+      layers.then("BatchNormalization",
+                  {bench.constant(each), bench.constant(each), bench.constant(each), bench.constant(each, 0.5, 2)});
+      layers.maybe_activate();
+    }
+    layers.convolve(bench.draw(16, 150), {1, 1});
+    layers.maybe_add_residual();
+    CHECK(bench.device->target().fuses(layers.group));
+    CHECK(layers.check() == "tiled:product");
   }
 }
 

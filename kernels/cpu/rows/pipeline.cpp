@@ -4,7 +4,7 @@
 #include <array>
 
 #include "graph/flops.h"
-#include "kernels/cpu/tiled/row_stage.h"
+#include "kernels/cpu/rows/stage.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {
@@ -64,30 +64,34 @@ class Pipeline {
     }
     double work = 0;
     for (const RowLayer& layer : layers) {
-      add_stages(layer, *tuning.routines, choice, stages_);
+      add_stages(layer, tuning, choice, stages_);
       work += 16 * static_cast<double>(layer.call.outputs[0].type.count());
     }
-    const Shape& output = layers.back().call.outputs[0].shape();
-    height_ = output[2];
-    rows_ = output[0] * height_;
-    threads_ = threads_for(work, rows_, tuning.threads);
+    image_steps_ = divide_up(stages_.back().height, stages_.back().rows_at_once);
+    steps_ = layers.back().call.outputs[0].shape()[0] * image_steps_;
+    threads_ = threads_for(work, steps_, tuning.threads);
 
+    thread_floats_ = std::ranges::max(stages_, {}, &RowStage::scratch_floats).scratch_floats;
     for (std::size_t index = 0; index + 1 < stages_.size(); ++index) {
-      const WindowAxis& down = stages_[index + 1].down;
-      rings_.push_back({thread_floats_, std::min(down.span(), down.size), staggered(stages_[index].row_floats)});
+      const RowStage& stage = stages_[index];
+      const Index rows = std::min(stages_[index + 1].down.span() + stage.rows_at_once - 1, stage.height);
+      rings_.push_back({thread_floats_, round_up(rows, stage.rows_at_once), staggered(stage.row_floats)});
       thread_floats_ += rings_.back().rows * rings_.back().stride;
     }
     choice.workspace_bytes = threads_ * thread_floats_ * sizeof(float);
   }
 
   void operator()(Addresses addresses) const {
+    const RowStage& last = stages_.back();
     parallel_for(threads_, [&](int part) {
       Band band{addresses, workspace_of(addresses) + part * thread_floats_};
-      const Range rows = share_of(rows_, part, threads_);
-      for (Index row = rows.begin; row < rows.end; ++row) {
-        if (row % height_ == 0) band.made = {};
-        band.image = row / height_;
-        make(band, stages_.size() - 1, row % height_, output_of(addresses) + row * stages_.back().row_floats);
+      const Range steps = share_of(steps_, part, threads_);
+      for (Index step = steps.begin; step < steps.end; ++step) {
+        if (step % image_steps_ == 0) band.made = {};
+        band.image = step / image_steps_;
+        const Index row = band.image * last.height + step % image_steps_ * last.rows_at_once;
+        make(band, stages_.size() - 1, step % image_steps_, output_of(addresses) + row * last.row_floats,
+             last.row_floats);
       }
     });
   }
@@ -103,36 +107,41 @@ class Pipeline {
 
   struct Band {
     Addresses addresses;
-    float* workspace;
+    float* workspace;  // The stages' scratch, and then the rings.
     Index image = 0;
-    std::array<Index, most_layers + 1> made = {};  // For each stage, one past the last row in its ring.
+    std::array<Index, most_layers + 1> made = {};  // For each stage, one past the last step in its ring.
   };
 
-  void make(Band& band, std::size_t stage, Index y, float* output) const {
-    const WindowAxis& down = stages_[stage].down;
-    if (stage > 0) {
-      Index& made = band.made[stage - 1];
-      const Index end = std::min(down.size, down.place(y, 0) + down.span());
-      for (made = std::max(made, down.place(y, 0)); made < end; ++made) {
-        make(band, stage - 1, made, rings_[stage - 1].row(band.workspace, made));
-      }
+  // A step is the rows that a stage makes at once.
+  void make(Band& band, std::size_t index, Index step, float* output, Index output_stride) const {
+    const RowStage& stage = stages_[index];
+    const WindowAxis& down = stage.down;
+    if (index > 0) {
+      const Ring& ring = rings_[index - 1];
+      const Index at_once = stages_[index - 1].rows_at_once;
+      const Index top = down.place(step, 0);
+      Index& made = band.made[index - 1];
+      for (made = std::max(made, top / at_once); made * at_once < std::min(down.size, top + down.span()); ++made)
+        make(band, index - 1, made, ring.row(band.workspace, made * at_once), ring.stride);
     }
-    std::array<const float*, most_window_side> inputs{};
+    std::array<const float*, most_stage_inputs> inputs;
     for (Index tap = 0; tap < down.kernel; ++tap) {
-      const Index row = down.place(y, tap);
-      if (!down.holds(row)) continue;
-      inputs[tap] = stage > 0 ? rings_[stage - 1].row(band.workspace, row)
-                              : floats_at(band.addresses, input_) + (band.image * down.size + row) * input_row_floats_;
+      const Index row = down.place(step, tap);
+      inputs[tap] = !down.holds(row) ? nullptr
+                    : index > 0
+                        ? rings_[index - 1].row(band.workspace, row)
+                        : floats_at(band.addresses, input_) + (band.image * down.size + row) * input_row_floats_;
     }
-    stages_[stage].make({band.addresses, band.image, y, inputs.data(), output});
+    const Range rows{step * stage.rows_at_once, std::min((step + 1) * stage.rows_at_once, stage.height)};
+    stage.make({band.addresses, band.image, rows, inputs.data(), output, output_stride, band.workspace});
   }
 
   std::vector<RowStage> stages_;
   std::vector<Ring> rings_;  // For the rows of each stage but the last.
   Slot input_ = no_slot;
   Index input_row_floats_ = 0;
-  Index height_ = 0;
-  Index rows_ = 0;  // Of all the images.
+  Index image_steps_ = 0;  // Of the last stage.
+  Index steps_ = 0;
   Index thread_floats_ = 0;
   int threads_ = 1;
 };

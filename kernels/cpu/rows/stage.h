@@ -11,20 +11,27 @@
 namespace tandem::cpu::tiled {
 
 inline constexpr Index most_window_side = 13;
+inline constexpr Index most_stem_channels = 4;
+inline constexpr Index most_stage_inputs = 2 * most_window_side;  // Rows.
 
 struct RowWork {
   Addresses addresses;
   Index image;
-  Index y;
-  const float* const* inputs;  // The rows under the window, from the top; null for padding.
+  Range rows;
+  const float* const* inputs;  // The rows under their windows, from the top; null for padding.
   float* output;
+  Index output_stride;
+  float* scratch;
 };
 
-// Makes the rows of a channels-last image, one at a time, from a few rows of another.
+// Makes the rows of a channels-last image, one or a few at a time, from a few rows of another.
 struct RowStage {
-  WindowAxis down;
+  WindowAxis down;  // A place of this window gives `rows_at_once` rows.
+  Index height = 0;
   Index row_floats = 0;
   std::function<void(const RowWork&)> make;
+  Index rows_at_once = 1;
+  Index scratch_floats = 0;
 };
 
 // A convolution with its epilogue, or a pool, that can work row by row.
@@ -46,7 +53,7 @@ std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& r
 RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choice);
 
 // Adds the layer's operands and stages. A stem reads its input by itself, as it lies, so it must come first.
-void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice,
-                std::vector<RowStage>& stages);
+void add_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages);
+void add_stem_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages);
 
 }  // namespace tandem::cpu::tiled

@@ -1,4 +1,4 @@
-#include "kernels/cpu/tiled/row_stage.h"
+#include "kernels/cpu/rows/stage.h"
 
 #include <array>
 
@@ -6,9 +6,6 @@
 
 namespace tandem::cpu::tiled {
 namespace {
-
-constexpr Index most_stem_channels = 4;
-static_assert(most_window_side <= simd::most_strips);
 
 bool has_empty_windows(const Call& call) {
   const auto along = [&](int axis) {
@@ -27,29 +24,30 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
   const Slot weights =
       add_matrix(choice, layer.call.inputs[1], layer.epilogue.affine, {nullptr, depth, columns, 1, depth}, routines);
   const EpilogueOperands tail(choice, layer.epilogue, channels_last(shape), true);
-  return {window_axis_of(layer.call, 0), width * columns, [=, &routines](const RowWork& work) {
-            routines.multiply(
-                {.a = simd::one_strip(work.inputs[0], depth, depth),
-                 .may_be_sparse = true,
-                 .b = floats_at(work.addresses, weights),
-                 .c = work.output,
-                 .c_stride = columns,
-                 .rows = width,
-                 .columns = columns,
-                 .finish = tail.at(work.addresses, (work.image * height + work.y) * width * columns, columns)});
+  return {window_axis_of(layer.call, 0), height, width * columns, [=, &routines](const RowWork& work) {
+            routines.multiply({.a = simd::one_strip(work.inputs[0], depth, depth),
+                               .may_be_sparse = true,
+                               .b = floats_at(work.addresses, weights),
+                               .c = work.output,
+                               .c_stride = columns,
+                               .rows = width,
+                               .columns = columns,
+                               .finish = tail.at(work.addresses,
+                                                 (work.image * height + work.rows.begin) * width * columns, columns)});
           }};
 }
 
 bool shares_loads(const WindowAxis& across, Index pixels) {
   const Index half = across.kernel / 2;
   return (across.kernel == 3 || across.kernel == 5 || across.kernel == 7) && across.stride <= 2 &&
-         across.dilation == 1 && pixels >= simd::SlidingRow::least_pixels && across.pad <= half &&
+         across.dilation == 1 && pixels >= simd::SlidingRows::least_pixels && across.pad <= half &&
          across.place(pixels - 1, half) < across.size;
 }
 
 // A depthwise convolution, or without weights a max pool.
 RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice) {
   const Index channels = layer.call.outputs[0].shape()[1];
+  const Index height = layer.call.outputs[0].shape()[2];
   const Index width = layer.call.outputs[0].shape()[3];
   const WindowAxis down = window_axis_of(layer.call, 0);
   const WindowAxis across = window_axis_of(layer.call, 1);
@@ -58,13 +56,19 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
                         : add_depthwise_filters(choice, layer.call.inputs[1], layer.epilogue.affine);
   const EpilogueOperands tail(choice, layer.epilogue, {}, false);
   if (slot != no_slot && shares_loads(across, width)) {
-    return {down, width * channels, [=, &routines](const RowWork& work) {
-              routines.sliding_depthwise({work.inputs, down.kernel, across.kernel, across.stride, across.pad,
-                                          across.size, width, channels, floats_at(work.addresses, slot), work.output},
-                                         tail.at(work.addresses, 0, 0));
-            }};
+    const Index at_once = down.dilation == 1 && down.stride < down.kernel ? routines.sliding_rows : 1;
+    WindowAxis together = down;
+    together.kernel += (at_once - 1) * down.stride;
+    together.stride *= at_once;
+    const auto make = [=, &routines](const RowWork& work) {
+      routines.sliding_depthwise(
+          {work.inputs, down.kernel, across.kernel, across.stride, across.pad, across.size, width, channels,
+           floats_at(work.addresses, slot), work.output, work.output_stride, work.rows.size(), down.stride},
+          tail.at(work.addresses, 0, 0));
+    };
+    return {together, height, width * channels, make, at_once};
   }
-  return {down, width * channels, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
+  return {down, height, width * channels, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
             const float* all_weights = floats_at(work.addresses, slot);
             std::array<const float*, most_window_side * most_window_side> inputs;
             std::array<const float*, most_window_side * most_window_side> weights;
@@ -85,60 +89,6 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
               }
               slot != no_slot ? routines.depthwise(taps, tail.at(work.addresses, 0, 0)) : routines.maximum(taps);
             }
-          }};
-}
-
-template <int Channels>
-void interleave_channels(const float* from, Index channel_stride, Index pixel_stride, Index pixels, float* to) {
-  for (; pixels > 0; --pixels, from += pixel_stride) {
-    for (int c = 0; c < Channels; ++c) *to++ = from[c * channel_stride];
-  }
-}
-
-// Brings the channels of each pixel together, with zeros for the padding on all sides.
-RowStage padding_stage(const Call& call, KernelChoice& choice) {
-  const Operand& input = call.inputs[0];
-  const Strides strides = input.layout.strides;
-  const Slot slot = add_read(choice, input, strides);
-  const Index channels = input.shape()[1];
-  const WindowAxis down = window_axis_of(call, 0);
-  const WindowAxis across = window_axis_of(call, 1);
-  const Index width =
-      std::max(across.pad + across.size, (call.outputs[0].shape()[3] - 1) * across.stride + across.kernel);
-  const auto interleave = std::array{interleave_channels<1>, interleave_channels<2>, interleave_channels<3>,
-                                     interleave_channels<most_stem_channels>}[channels - 1];
-  return {{.kernel = 0}, width * channels, [=](const RowWork& work) {
-            std::fill_n(work.output, width * channels, 0.0F);
-            if (!down.holds(work.y - down.pad)) return;
-            const float* row =
-                floats_at(work.addresses, slot) + work.image * strides[0] + (work.y - down.pad) * strides[2];
-            interleave(row, strides[1], strides[3], across.size, work.output + across.pad * channels);
-          }};
-}
-
-// Each row of a window is a strip, so the windows are multiplied where they lie.
-RowStage stem_stage(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice) {
-  const Shape& shape = layer.call.outputs[0].shape();
-  const Index channels = layer.call.inputs[0].shape()[1];
-  const Index filters = shape[1];
-  const Index width = shape[3];
-  const WindowAxis unpadded = window_axis_of(layer.call, 0);
-  const WindowAxis down{(shape[2] - 1) * unpadded.stride + unpadded.kernel, unpadded.kernel, unpadded.stride};
-  const WindowAxis across = window_axis_of(layer.call, 1);
-  const Slot weights = add_filters(choice, layer.call.inputs[1], layer.epilogue.affine, routines);
-  const EpilogueOperands tail(choice, layer.epilogue, {}, false);
-  return {down, width * filters, [=, &routines](const RowWork& work) {
-            std::array<simd::Strip, most_window_side> strips;
-            for (Index i = 0; i < down.kernel; ++i) {
-              strips[i] = {work.inputs[i], across.stride * channels, across.kernel * channels};
-            }
-            routines.multiply({.a = std::span(strips).first(down.kernel),
-                               .b = floats_at(work.addresses, weights),
-                               .c = work.output,
-                               .c_stride = filters,
-                               .rows = width,
-                               .columns = filters,
-                               .finish = tail.at(work.addresses, 0, 0)});
           }};
 }
 
@@ -179,9 +129,9 @@ RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choic
   const Index channels = parts.back().first_channel + parts.back().channels;
   const Index height = operands[0].shape()[2];
   const Index width = operands[0].shape()[3];
-  return {{.kernel = 0}, width * channels, [=](const RowWork& work) {
+  return {{.kernel = 0}, height, width * channels, [=](const RowWork& work) {
             for (const Part& part : parts) {
-              const float* from = part.pixel(work.addresses, (work.image * height + work.y) * width);
+              const float* from = part.pixel(work.addresses, (work.image * height + work.rows.begin) * width);
               for (Index x = 0; x < width; ++x) {
                 std::copy_n(from + x * part.channels, part.channels, work.output + x * channels + part.first_channel);
               }
@@ -189,16 +139,10 @@ RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choic
           }};
 }
 
-void add_stages(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice,
-                std::vector<RowStage>& stages) {
-  if (layer.kind == RowLayer::Kind::stem) {
-    stages.push_back(padding_stage(layer.call, choice));
-    stages.push_back(stem_stage(layer, routines, choice));
-  } else if (layer.kind == RowLayer::Kind::pointwise) {
-    stages.push_back(pointwise_stage(layer, routines, choice));
-  } else {
-    stages.push_back(window_stage(layer, routines, choice));
-  }
+void add_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages) {
+  if (layer.kind == RowLayer::Kind::stem) return add_stem_stages(layer, tuning, choice, stages);
+  const auto stage = layer.kind == RowLayer::Kind::pointwise ? pointwise_stage : window_stage;
+  stages.push_back(stage(layer, *tuning.routines, choice));
 }
 
 }  // namespace tandem::cpu::tiled
