@@ -18,6 +18,13 @@ template <class Work>
 [[TANDEM_AVX2, gnu::flatten]] auto with_avx2(Work work) {
   return work();
 }
+
+extern const bool has_avx512;
+
+template <class Work>
+[[gnu::target("avx512f,avx512vl,avx512dq,avx512bw,fma,f16c"), gnu::flatten]] auto with_avx512(Work work) {
+  return work();
+}
 #endif
 
 // Calls `work`, with all that it calls inlined. It should capture by value: a store of bytes might change a reference.
@@ -36,6 +43,20 @@ void for_each_lane(std::int64_t length, Body body) {
 #pragma omp simd
     for (std::int64_t i = 0; i < length; ++i) body(i);
   });
+}
+
+// The same for a body with so much arithmetic that it is worth compiling for AVX-512 too.
+template <class Body>
+void for_each_heavy_lane(std::int64_t length, Body body) {
+#ifdef TANDEM_AVX2
+  if (has_avx512) {
+    return with_avx512([=] {
+#pragma omp simd simdlen(16)
+      for (std::int64_t i = 0; i < length; ++i) body(i);
+    });
+  }
+#endif
+  for_each_lane(length, body);
 }
 
 template <class Test>

@@ -17,12 +17,12 @@ constexpr Index least_band_rows = 6;
 
 bool starts_layer(const Call& call) { return call.is("Conv") || call.is("MaxPool"); }
 
-std::optional<std::vector<RowLayer>> row_layers(const ConcatInput& joined, const simd::Routines& routines) {
+std::optional<std::vector<RowLayer>> row_layers(const ConcatInput& joined, const Tuning& tuning) {
   const Group& group = joined.rest;
   std::vector<RowLayer> layers;
   for (auto first = group.begin(); first != group.end();) {
     const auto end = std::find_if(first + 1, group.end(), starts_layer);
-    std::optional<RowLayer> layer = as_row_layer({first, end}, routines);
+    std::optional<RowLayer> layer = as_row_layer({first, end}, tuning);
     if (!layer) return std::nullopt;
     if (first != group.begin() && (layer->kind == RowLayer::Kind::stem || layers.back().epilogue.residual ||
                                    first->inputs[0].value != (first - 1)->outputs[0].value ||
@@ -151,13 +151,13 @@ class Pipeline {
 bool fuses_pipeline(const Group& group, const Tuning& tuning) {
   if (!starts_layer(group.front()) && !group.front().is("Concat")) return false;
   const std::optional<ConcatInput> joined = split_concat(group);
-  const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
+  const auto layers = joined ? row_layers(*joined, tuning) : std::nullopt;
   return layers && (layers->size() > 1 ? gains_from_fusing(*layers, tuning.threads) : joined->parts.size() > 1);
 }
 
 std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tuning) {
   const std::optional<ConcatInput> joined = split_concat(group);
-  const auto layers = joined ? row_layers(*joined, *tuning.routines) : std::nullopt;
+  const auto layers = joined ? row_layers(*joined, tuning) : std::nullopt;
   if (!layers) return std::nullopt;
   KernelChoice choice{.name = "tiled:rows", .outputs = {channels_last(group.back().outputs[0].shape())}};
   choice.kernel = stateless(Pipeline(choice, joined->parts, *layers, tuning));

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "kernels/cpu/tiled/tiled.h"
 
 namespace tandem::cpu::tiled {
@@ -37,11 +38,63 @@ RowStage pointwise_stage(const RowLayer& layer, const simd::Routines& routines, 
           }};
 }
 
-bool shares_loads(const WindowAxis& across, Index pixels) {
+bool shares_loads(const Call& conv) {
+  const WindowAxis across = window_axis_of(conv, 1);
+  const Index pixels = conv.outputs[0].shape()[3];
   const Index half = across.kernel / 2;
   return (across.kernel == 3 || across.kernel == 5 || across.kernel == 7) && across.stride <= 2 &&
          across.dilation == 1 && pixels >= simd::SlidingRows::least_pixels && across.pad <= half &&
          across.place(pixels - 1, half) < across.size;
+}
+
+// As simd::SlidingRows wants them.
+Slot add_sliding_filters(KernelChoice& choice, const RowLayer& layer, Index lanes) {
+  const Shape& shape = layer.call.inputs[1].shape();
+  const auto fill = [=, filters = shape[0], depth = shape[1], height = shape[2], width = shape[3]](
+                        const float* from, const float* scales, float* to) {
+    for (Index next = 0; next < filters; next += lanes) {
+      const Index first = std::min(next, filters - lanes);
+      for (Index i = 0; i < height * depth * width; ++i) {
+        const Index tap = (i / width % depth * height + i / width / depth) * width + i % width;
+        for (Index filter = first; filter < first + lanes; ++filter)
+          *to++ = from[filter * depth * height * width + tap] * scales[filter];
+      }
+    }
+  };
+  return add_weights(choice, layer.call.inputs[1], layer.epilogue.affine, concat("sliding in vectors of ", lanes),
+                     round_up(shape[0], lanes) * shape[1] * shape[2] * shape[3], fill);
+}
+
+RowStage sliding_stage(const RowLayer& layer, const simd::Routines& routines, KernelChoice& choice) {
+  const Shape& shape = layer.call.outputs[0].shape();
+  const WindowAxis down = window_axis_of(layer.call, 0);
+  const WindowAxis across = window_axis_of(layer.call, 1);
+  const simd::SlidingRows form{.height = down.kernel,
+                               .width = across.kernel,
+                               .stride = across.stride,
+                               .pad = across.pad,
+                               .input_pixels = across.size,
+                               .pixels = shape[3],
+                               .channels = layer.call.inputs[0].shape()[1],
+                               .filters = shape[1],
+                               .depth = layer.call.inputs[1].shape()[1],
+                               .step_down = down.stride};
+  const Slot weights = add_sliding_filters(choice, layer, routines.lanes);
+  const EpilogueOperands tail(choice, layer.epilogue, {}, false);
+  const auto make = [=, &routines](const RowWork& work) {
+    simd::SlidingRows rows = form;
+    rows.inputs = work.inputs;
+    rows.weights = floats_at(work.addresses, weights);
+    rows.output = work.output;
+    rows.output_stride = work.output_stride;
+    rows.rows = work.rows.size();
+    routines.slide_windows(rows, tail.at(work.addresses, 0, 0));
+  };
+  const Index at_once = down.dilation == 1 && down.stride < down.kernel ? routines.sliding_rows : 1;
+  WindowAxis together = down;
+  together.kernel += (at_once - 1) * down.stride;
+  together.stride *= at_once;
+  return {together, shape[2], shape[3] * shape[1], make, at_once};
 }
 
 // A depthwise convolution, or without weights a max pool.
@@ -55,19 +108,6 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
                         ? no_slot
                         : add_depthwise_filters(choice, layer.call.inputs[1], layer.epilogue.affine);
   const EpilogueOperands tail(choice, layer.epilogue, {}, false);
-  if (slot != no_slot && shares_loads(across, width)) {
-    const Index at_once = down.dilation == 1 && down.stride < down.kernel ? routines.sliding_rows : 1;
-    WindowAxis together = down;
-    together.kernel += (at_once - 1) * down.stride;
-    together.stride *= at_once;
-    const auto make = [=, &routines](const RowWork& work) {
-      routines.sliding_depthwise(
-          {work.inputs, down.kernel, across.kernel, across.stride, across.pad, across.size, width, channels,
-           floats_at(work.addresses, slot), work.output, work.output_stride, work.rows.size(), down.stride},
-          tail.at(work.addresses, 0, 0));
-    };
-    return {together, height, width * channels, make, at_once};
-  }
   return {down, height, width * channels, [=, &routines, runs = runs_along(across, width)](const RowWork& work) {
             const float* all_weights = floats_at(work.addresses, slot);
             std::array<const float*, most_window_side * most_window_side> inputs;
@@ -94,8 +134,9 @@ RowStage window_stage(const RowLayer& layer, const simd::Routines& routines, Ker
 
 }  // namespace
 
-std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& routines) {
+std::optional<RowLayer> as_row_layer(const Group& group, const Tuning& tuning) {
   using enum RowLayer::Kind;
+  const simd::Routines& routines = *tuning.routines;
   const Call& call = group.front();
   if ((!call.is("Conv") && !call.is("MaxPool")) || call.inputs[0].rank() != 4 || is_large_depthwise(call, routines))
     return std::nullopt;
@@ -116,6 +157,10 @@ std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& r
   if (epilogue->residual) return std::nullopt;
   const Index groups = call.attrs.integer("group");
   if (groups == channels && groups == filters) return RowLayer{depthwise, call, *epilogue};
+  if (groups > 1 && simd::SlidingRows::suits_groups(channels / groups, filters / groups, routines.lanes) &&
+      window.kernel[1] == 3 && shares_loads(call) && !gains_from_winograd(call, tuning)) {
+    return RowLayer{grouped, call, *epilogue};
+  }
   // A stem writes its padding out.
   const bool pads_little = std::max(window.pads_begin[1], window.pads_end[1]) <= most_window_side;
   if (groups == 1 && channels <= most_stem_channels && window.dilations == Ints{1, 1} && pads_little) {
@@ -141,7 +186,9 @@ RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choic
 
 void add_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages) {
   if (layer.kind == RowLayer::Kind::stem) return add_stem_stages(layer, tuning, choice, stages);
-  const auto stage = layer.kind == RowLayer::Kind::pointwise ? pointwise_stage : window_stage;
+  const auto stage = layer.kind == RowLayer::Kind::pointwise             ? pointwise_stage
+                     : layer.call.is("Conv") && shares_loads(layer.call) ? sliding_stage
+                                                                         : window_stage;
   stages.push_back(stage(layer, *tuning.routines, choice));
 }
 

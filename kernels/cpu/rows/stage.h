@@ -39,6 +39,7 @@ struct RowLayer {
   enum class Kind {
     pointwise,
     depthwise,
+    grouped,
     stem,  // A convolution over so few channels that each row of a window is best taken as one.
     max_pool,
   };
@@ -47,7 +48,7 @@ struct RowLayer {
   Epilogue epilogue = {};
 };
 
-std::optional<RowLayer> as_row_layer(const Group& group, const simd::Routines& routines);
+std::optional<RowLayer> as_row_layer(const Group& group, const Tuning& tuning);
 
 // Puts together the rows of images that a Concat joins. It reads them by itself, so it must come first.
 RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choice);

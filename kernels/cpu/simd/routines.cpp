@@ -39,6 +39,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/cpu/simd/attention.inl"
 #include "kernels/cpu/simd/general.inl"
 #include "kernels/cpu/simd/window.inl"
+#include "kernels/cpu/simd/sliding.inl"
 #include "kernels/cpu/simd/winograd.inl"
 #include "kernels/cpu/simd/winograd_1d.inl"
 // clang-format on
@@ -58,7 +59,7 @@ constexpr Routines routines{.lanes = lanes,
                             .multiply_doubles = multiply_block<double>,
                             .multiply_integers = multiply_block<std::uint64_t>,
                             .depthwise = depthwise,
-                            .sliding_depthwise = sliding_depthwise,
+                            .slide_windows = slide_windows,
                             .convolve_plane = convolve_plane,
                             .maximum = maximum,
                             .winograd_2 = winograd<2>,

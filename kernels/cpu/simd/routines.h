@@ -92,14 +92,9 @@ struct Product {
 };
 
 // Columns [first_column, end_column) of a product in which each `group_columns` columns have `depth` inputs to
-// themselves. The first is a multiple of the panel, and the end of a vector.
+// themselves. The first is a multiple of the panel, and a group is whole vectors.
 struct GroupedProduct {
   static constexpr Index most_depth = 512;
-
-  // A group is whole vectors, or a vector is whole groups that have as many inputs as columns.
-  static bool suits(Index depth, Index group_columns, Index lanes) {
-    return depth <= most_depth && (group_columns % lanes == 0 || (depth == group_columns && lanes % depth == 0));
-  }
 
   const float* a = nullptr;
   Index a_stride = 0;
@@ -165,9 +160,15 @@ struct Taps {
 };
 
 // Rows of a depthwise convolution whose windows are 3, 5 or 7 pixels wide and 1 or 2 apart, so that they share loads.
-// None reaches past the image by more than half. At least `lanes` channels, and `least_pixels`.
+// None reaches past the image by more than half. At least `lanes` filters, and `least_pixels`.
 struct SlidingRows {
   static constexpr Index least_pixels = 7;
+
+  // A grouped convolution will do too, if its windows are 3 wide. Then a group is whole vectors of filters, or a vector
+  // is whole groups that have as many inputs as filters.
+  static bool suits_groups(Index depth, Index group_filters, Index lanes) {
+    return depth > 1 && (group_filters % lanes == 0 || (depth == group_filters && lanes % depth == 0));
+  }
 
   const float* const* inputs = nullptr;  // The rows under the windows, from the top; null for padding.
   Index height = 0;                      // Of a window.
@@ -177,7 +178,10 @@ struct SlidingRows {
   Index input_pixels = 0;
   Index pixels = 0;
   Index channels = 0;
-  const float* weights = nullptr;  // For each tap, one per channel.
+  Index filters = 0;
+  Index depth = 1;  // The channels of a group.
+  // By vector of filters, row of the window, channel of the group and column. The last vector steps back to be whole.
+  const float* weights = nullptr;
   float* output = nullptr;
   Index output_stride = 0;
   Index rows = 1;       // Up to Routines::sliding_rows.
@@ -251,7 +255,7 @@ struct Routines {
   void (*multiply_integers)(const Block<std::uint64_t>&);  // They wrap.
 
   void (*depthwise)(const Taps&, const Finish&);  // With no residual.
-  void (*sliding_depthwise)(const SlidingRows&, const Finish&);
+  void (*slide_windows)(const SlidingRows&, const Finish&);
   void (*convolve_plane)(const PlaneRows&);
   void (*maximum)(const Taps&);  // Keeps NaN.
 
@@ -263,7 +267,7 @@ struct Routines {
   float (*least_energy)(const std::array<const float*, 4>& pixels, Index channels);
 
   // Whether in each group of `depth` channels, the sum of the squares of `pixels` is at most `ratio` times that of
-  // every fourth of `blocks`, from each of the first four. A group is at least a vector, or a vector is whole groups.
+  // every fourth of `blocks`, from each of the first four. A group is at least a vector.
   bool (*are_groups_even)(std::span<const float* const> pixels, const std::array<const float*, 16>& blocks,
                           Index channels, Index depth, float ratio);
 

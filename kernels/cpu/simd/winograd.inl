@@ -111,22 +111,15 @@ float least_energy(const std::array<const float*, 4>& pixels, Index channels) {
 
 HWY_FLATTEN bool are_groups_even(std::span<const float* const> pixels, const std::array<const float*, 16>& blocks,
                                  Index channels, Index depth, float ratio) {
-  const GroupSpreader spreader(depth);
-  const auto total = [&](Vector squares) HWY_ATTR {
-    if (depth >= lanes) return hn::SumOfLanes(floats, squares);
-    Vector sum = all(0);
-    for (Index k = 0; k < depth; ++k) sum = hn::Add(sum, spreader.spread(squares, k));
-    return sum;
-  };
-  const Index step = std::max(depth, lanes);
-  for (Index first = 0; first < channels; first += step) {
+  const auto total = [](Vector squares) HWY_ATTR { return hn::ReduceSum(floats, squares); };
+  for (Index first = 0; first < channels; first += depth) {
     // Takes the pixels in fours, and keeps a sum for each place in those.
     const auto squares_of = [&](std::span<const float* const> some) HWY_ATTR {
       auto sums = each_of<4>([](Index) HWY_ATTR { return all(0); });
-      for (Index next = 0; next < step; next += lanes) {
+      for (Index next = 0; next < depth; next += lanes) {
         for (std::size_t four = 0; four < some.size(); four += 4) {
           sums = each_of<4>([&](Index i) HWY_ATTR {
-            const Vector x = load(some[four + i] + first + overlapping(next, step));
+            const Vector x = load(some[four + i] + first + overlapping(next, depth));
             return hn::MulAdd(x, x, sums[i]);
           });
         }
@@ -135,9 +128,8 @@ HWY_FLATTEN bool are_groups_even(std::span<const float* const> pixels, const std
     };
     const auto whole = squares_of(pixels);
     const auto parts = squares_of(blocks);
-    const Vector least = hn::Min(hn::Min(total(parts[0]), total(parts[1])), hn::Min(total(parts[2]), total(parts[3])));
-    const Vector energy = total(hn::Add(hn::Add(whole[0], whole[1]), hn::Add(whole[2], whole[3])));
-    if (!hn::AllTrue(floats, hn::Le(energy, hn::Mul(least, all(ratio))))) return false;
+    const float least = std::min({total(parts[0]), total(parts[1]), total(parts[2]), total(parts[3])});
+    if (total(hn::Add(hn::Add(whole[0], whole[1]), hn::Add(whole[2], whole[3]))) > ratio * least) return false;
   }
   return true;
 }

@@ -85,7 +85,7 @@ class GroupNormKernel {
     double* const squares = std::fill_n(array(addresses, array_count + 2 * part + 1), span_, 0) - span_;
     const Range own = floats_of(part);
     for (Index first = own.begin; first < own.end; first += span_) {
-      portable::for_each_lane(std::min(span_, own.end - first), [=, from = image + first](Index i) {
+      portable::for_each_heavy_lane(std::min(span_, own.end - first), [=, from = image + first](Index i) {
         const double x = from[i] - origin[i];
         sums[i] += x;
         squares[i] += x * x;
@@ -123,7 +123,7 @@ class GroupNormKernel {
     const Range own = floats_of(part);
     for (Index first = own.begin; first < own.end; first += span_) {
       const Index length = std::min(span_, own.end - first);
-      portable::for_each_lane(length, [=, from = image + first, to = result + first](Index i) {
+      portable::for_each_heavy_lane(length, [=, from = image + first, to = result + first](Index i) {
         to[i] = static_cast<float>((from[i] - mean[i]) * factor[i] + bias[i]);
       });
     }

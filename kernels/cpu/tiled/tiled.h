@@ -13,6 +13,7 @@ namespace tandem::cpu::tiled {
 bool fuses_product(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning);
 
+bool gains_from_winograd(const Call& conv, const Tuning& tuning);
 bool fuses_winograd(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning);
 

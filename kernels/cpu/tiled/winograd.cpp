@@ -42,19 +42,19 @@ struct Winograd {
   Index tiles() const { return images * tiles_per_image(); }
 };
 
-// In cycles of one thread, roughly. Further ones speed up memory about as much as arithmetic. A side of 0 stands for
-// direct convolution.
+// In cycles of one thread, roughly. A side of 0 stands for direct convolution.
 double cost_of(const Winograd& conv, const Tuning& tuning) {
-  constexpr double weights_per_cycle = 2;  // From main memory.
+  // From main memory, which a second thread speeds up far less than it does arithmetic.
+  const double weights_per_cycle = tuning.threads == 1 ? 2 : 1.4;
   constexpr double cycles_per_transformed_vector = 3;
   const auto lanes = static_cast<double>(tuning.routines->lanes);
-  constexpr double slowdown_of_direct_groups = 1.5;
+  constexpr double slowdown_of_groups = 1.15;
+  constexpr double slowdown_of_transformed_groups = 2;
   constexpr double slowdown_with_zeros = 0.6;
-  const double slowdown = conv.side > 0     ? 1
-                          : conv.groups > 1 ? slowdown_of_direct_groups
-                          : conv.has_zeros  ? slowdown_with_zeros
-                                            : 1;
-  const auto pairs = static_cast<double>(std::max(conv.depth(), tuning.routines->lanes) * conv.filters);
+  const double slowdown = conv.groups > 1 ? (conv.side > 0 ? slowdown_of_transformed_groups : slowdown_of_groups)
+                          : conv.side == 0 && conv.has_zeros ? slowdown_with_zeros
+                                                             : 1;
+  const auto pairs = static_cast<double>(conv.depth() * conv.filters);
   const auto positions = static_cast<double>(conv.side == 0 ? 9 : conv.positions());
   const auto tiles =
       static_cast<double>(conv.side == 0 ? conv.images * conv.output_height * conv.output_width : conv.tiles());
@@ -89,9 +89,8 @@ std::optional<Winograd> as_winograd(const Group& group, const Tuning& tuning) {
                 call.attrs.integer("group"),
                 expects_zeros(call, *tuning.routines)};
   const Index lanes = tuning.routines->lanes;
-  const bool fills_slices = best.depth() >= lanes || (best.depth() >= 4 && best.depth() == best.group_filters());
-  if (best.groups > 1 && (!fills_slices || best.filters % lanes != 0 ||
-                          !simd::GroupedProduct::suits(best.depth(), best.group_filters(), lanes))) {
+  if (best.groups > 1 &&
+      (best.depth() < lanes || best.depth() > simd::GroupedProduct::most_depth || best.group_filters() % lanes != 0)) {
     return std::nullopt;
   }
   for (const Index side : {2, 4}) {
@@ -276,22 +275,27 @@ class WinogradKernel {
     const Corner corner = corner_of(tile);
     const Index top = corner.y - conv_.pad_top;
     const Index left = corner.x - conv_.pad_left;
+    const Index side = conv_.side + 2;
     float energy = 0;
     float least_energy = 0;
     for (const Part& part : parts_) {
       const Source source = source_of(addresses, part, channels);
       std::array<const float*, most_positions> pixels;
       const float** pixel = pixels.data();
-      for (Index y = top; y < top + conv_.side + 2; ++y) {
-        for (Index x = left; x < left + conv_.side + 2; ++x) *pixel++ = pixel_at(source, {corner.image, y, x}, zeros);
+      const bool is_inside = top >= 0 && left >= 0 && top + side <= conv_.height && left + side <= conv_.width;
+      for (Index y = top; y < top + side; ++y) {
+        const float* const first = pixel_at(source, {corner.image, y, left}, zeros);
+        for (Index x = 0; is_inside && x < side; ++x) *pixel++ = first + x * source.pixel_stride;
+        for (Index x = 0; !is_inside && x < side; ++x) *pixel++ = pixel_at(source, {corner.image, y, left + x}, zeros);
       }
       energy += transforms_.transform_input(pixels.data(), source.channels, to + source.place, input_stride_);
 
       const auto nearest = [&](Index y, Index x) {
-        return pixel_at(source,
-                        {corner.image, std::clamp<Index>(top + y, 0, conv_.height - 1),
-                         std::clamp<Index>(left + x, 0, conv_.width - 1)},
-                        zeros);
+        return is_inside ? pixels[y * side + x]
+                         : pixel_at(source,
+                                    {corner.image, std::clamp<Index>(top + y, 0, conv_.height - 1),
+                                     std::clamp<Index>(left + x, 0, conv_.width - 1)},
+                                    zeros);
       };
 
       // Each group is judged by itself. One pixel of so few channels is often nearly zero, but every window also holds
@@ -438,6 +442,10 @@ class WinogradKernel {
 };
 
 }  // namespace
+
+bool gains_from_winograd(const Call& conv, const Tuning& tuning) {
+  return tuning.expands_weights && as_winograd({conv}, tuning);
+}
 
 bool fuses_winograd(const Group& group, const Tuning& tuning) {
   return group.front().is("Concat") && choose_winograd(group, tuning);

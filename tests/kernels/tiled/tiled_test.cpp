@@ -236,6 +236,25 @@ TEST_CASE("the choice of a kernel takes no memory or time for each position of a
   CHECK_FALSE(bench.device->target().keeps_whole(bench.call("DotProductAttention", {vast({1, 1, 1, 1}), keys, keys})));
 }
 
+TEST_CASE("grouped convolutions, whose groups are narrower or wider than a vector, keep the groups apart") {
+  cpu::Tuning tuning = each_tuning();
+  tuning.expands_weights = false;
+  Bench bench(tuning);
+  for (const auto& [groups, depth, filters] : std::vector<std::array<std::int64_t, 3>>{
+           {11, 2, 2}, {7, 4, 4}, {5, 8, 8}, {3, 16, 16}, {2, 5, 32}, {3, 21, 16}}) {
+    for (const std::int64_t stride : {1, 2}) {
+      CAPTURE(groups, depth, filters, stride);
+      Layers layers{bench, bench.variable({bench.draw(1, 2), groups * depth, bench.draw(5, 8), bench.draw(16, 21)})};
+      bench.values(layers.last)[90 * depth] = NAN;
+      const Ints pads = layers.pads(1);
+      layers.convolve(groups * filters, {bench.draw(1, 4), 3},
+                      {{"strides", Ints{bench.draw(1, 2), stride}}, {"pads", pads}}, groups);
+      layers.maybe_activate();
+      CHECK(layers.check() == "tiled:rows");
+    }
+  }
+}
+
 TEST_CASE("depthwise windows that share their loads, at each edge") {
   Bench bench(each_tuning());
   for (int trial = 0; trial < 24; ++trial) {

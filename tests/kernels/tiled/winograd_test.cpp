@@ -54,7 +54,7 @@ TEST_CASE("no-data pixels and masked regions disturb only the outputs of Winogra
   Bench bench(each_tuning());
   for (const float no_data : {300.0F, -9999.0F, 1e20F, -1e38F, INFINITY, NAN}) {
     std::map<std::string, int> kernels;
-    for (const std::int64_t side : {4, 5, 6, 14, 23}) {
+    for (const std::int64_t side : {4, 5, 6, 10, 14, 23}) {
       CAPTURE(no_data, side);
       Layers layers{bench, bench.variable({1, 19, side, side})};
       const std::span<float> values = bench.values(layers.last);
@@ -86,12 +86,12 @@ TEST_CASE("Winograd treats weights that are zero or infinite as the direct sum d
   }
 }
 
-TEST_CASE("grouped Winograd convolutions, whose groups are narrower or wider than a vector, keep the groups apart") {
+TEST_CASE("grouped Winograd convolutions keep the groups apart") {
   const cpu::Tuning tuning = each_tuning();
   INFO(tuning.routines->instruction_set);
   Bench bench(tuning);
-  for (const auto& [groups, depth, filters, side] : std::vector<std::array<std::int64_t, 4>>{
-           {20, 4, 4, 18}, {10, 8, 8, 15}, {7, 16, 16, 14}, {3, 17, 48, 11}, {2, 32, 32, 10}}) {
+  for (const auto& [groups, depth, filters, side] :
+       std::vector<std::array<std::int64_t, 4>>{{7, 16, 16, 20}, {3, 17, 48, 15}, {2, 32, 32, 14}}) {
     for (const float no_data : {0.0F, NAN}) {
       CAPTURE(groups, depth, filters, no_data);
       Layers layers{bench, bench.variable({1, groups * depth, side, side})};
@@ -106,8 +106,8 @@ TEST_CASE("grouped Winograd convolutions, whose groups are narrower or wider tha
 
 TEST_CASE("large values in one group do not hide a no-data pixel in another from Winograd") {
   Bench bench(each_tuning());
-  constexpr std::int64_t side = 18;
-  for (const std::int64_t depth : {4, 8, 16}) {
+  constexpr std::int64_t side = 20;
+  for (const std::int64_t depth : {16, 32}) {
     Layers layers{bench, bench.variable({1, 64, side, side})};
     std::ranges::fill(bench.values(layers.last).first(side * side), 1e15F);
     bench.values(layers.last)[(depth * side + 9) * side + 9] = 1e15F;
