@@ -33,21 +33,30 @@ HWY_INLINE void for_each_panel(Index whole_depth, Index columns, Index first_col
   }
 }
 
-// Writes four rows of a panel from `count` contiguous columns, and zeros up to its width.
-HWY_INLINE void transpose_four_rows(const float* from, Index column_stride, Index count, Index width, float* to) {
-  const hn::Full128<float> four;
-  for (Index j = 0; j < width; j += 4, to += 4) {
-    const auto column = [&](Index i) HWY_ATTR {
-      return j + i < count ? hn::LoadU(four, from + (j + i) * column_stride) : hn::Zero(four);
-    };
-    const auto left_top = hn::InterleaveLower(four, column(0), column(1));
-    const auto left_bottom = hn::InterleaveUpper(four, column(0), column(1));
-    const auto right_top = hn::InterleaveLower(four, column(2), column(3));
-    const auto right_bottom = hn::InterleaveUpper(four, column(2), column(3));
-    hn::StoreU(hn::ConcatLowerLower(four, right_top, left_top), four, to);
-    hn::StoreU(hn::ConcatUpperUpper(four, right_top, left_top), four, to + width);
-    hn::StoreU(hn::ConcatLowerLower(four, right_bottom, left_bottom), four, to + 2 * width);
-    hn::StoreU(hn::ConcatUpperUpper(four, right_bottom, left_bottom), four, to + 3 * width);
+// Transposes a square of vectors, by interleaving its upper and lower halves again and again.
+HWY_INLINE Several<lanes> transposed(Several<lanes> rows) {
+  TANDEM_UNROLLED
+  for (Index done = 1; done < lanes; done *= 2) {
+    rows = each_of<lanes>([&](Index i) HWY_ATTR {
+      const Vector upper = rows[i / 2];
+      const Vector lower = rows[(i + lanes) / 2];
+      return i % 2 == 0 ? hn::InterleaveWholeLower(floats, upper, lower)
+                        : hn::InterleaveWholeUpper(floats, upper, lower);
+    });
+  }
+  return rows;
+}
+
+// Writes `depth` rows of a panel, a whole number of vectors, from `count` contiguous columns. Zeros fill its width.
+HWY_FLATTEN void transpose_columns(const float* from, Index column_stride, Index depth, Index count, Index width,
+                                   float* to) {
+  for (Index j = 0; j < width; j += lanes) {
+    for (Index k = 0; k < depth; k += lanes) {
+      const auto rows = transposed(each_of<lanes>(
+          [&](Index i) HWY_ATTR { return j + i < count ? load(from + (j + i) * column_stride + k) : all(0); }));
+      TANDEM_UNROLLED
+      for (Index i = 0; i < lanes; ++i) store(rows[i], to + (k + i) * width + j);
+    }
   }
 }
 
@@ -59,10 +68,11 @@ void pack(const Matrix<T>& weights, T* packed) {
     T* to = packed + offset;
     Index k = 0;
     if constexpr (std::is_same_v<T, float>) {
-      for (; weights.depth_stride == 1 && k + 4 <= depth; k += 4, from += 4, to += 4 * width) {
-        // With constant sizes, a whole panel's loop has no bounds to check.
-        count == panel ? transpose_four_rows(from, weights.column_stride, panel, panel, to)
-                       : transpose_four_rows(from, weights.column_stride, count, width, to);
+      if (weights.depth_stride == 1) {
+        k = depth / lanes * lanes;
+        transpose_columns(from, weights.column_stride, k, count, width, to);
+        from += k;
+        to += k * width;
       }
       for (; weights.column_stride == 1 && k < depth; ++k, from += weights.depth_stride, to += width) {
         for (Index j = 0; j < count; j += lanes) store(load(from + j, count - j), to + j);

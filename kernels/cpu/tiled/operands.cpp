@@ -2,6 +2,7 @@
 
 #include "base/reals.h"
 #include "base/text.h"
+#include "kernels/cpu/loops/vectorized.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -75,16 +76,22 @@ Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::W
                             .fill = fill});
 }
 
+std::unique_ptr<float[]> by_tap(const float* weights, Index filters, Index channels, Index taps) {
+  auto moved = std::make_unique_for_overwrite<float[]>(filters * channels * taps);
+  for (Index row = 0; row < filters * taps; ++row) {
+    const float* const from = weights + row / taps * channels * taps + row % taps;
+    portable::for_each_lane(channels,
+                            [=, to = &moved[row * channels]](Index channel) { to[channel] = from[channel * taps]; });
+  }
+  return moved;
+}
+
 Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,
                  const simd::Routines& routines) {
   const Index filters = weights.shape()[0];
   const Index depth = weights.type.count() / filters;
-  const auto pack = [=, &routines, type = TensorType{.shape = weights.shape()}](const float* from, const float* scales,
-                                                                                float* to) {
-    const Tensor moved(type);
-    copy_strided(type, reinterpret_cast<const std::byte*>(from), row_major(type.shape), moved.data(),
-                 channels_last(type.shape));
-    routines.pack({moved.values<const float>().data(), depth, filters, 1, depth, scales}, to);
+  const auto pack = [=, &routines, channels = weights.shape()[1]](const float* from, const float* scales, float* to) {
+    routines.pack({by_tap(from, filters, channels, depth / channels).get(), depth, filters, 1, depth, scales}, to);
   };
   return add_weights(choice, weights, affine, concat(routines.instruction_set, " panels of windows"),
                      routines.packed_count(depth, filters), pack);

@@ -1,6 +1,7 @@
 // How the tiled kernels ask for their operands, and find them at a launch.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -41,6 +42,9 @@ Slot add_matrix(KernelChoice& choice, const Operand& weights, const ChannelAffin
 // Keeps 16-bit weights in 16 bits.
 Slot add_half_matrix(KernelChoice& choice, const Operand& weights, const simd::Weights& layout,
                      const simd::Routines& routines);
+
+// A convolution's weights, with the channels of each filter's tap together.
+std::unique_ptr<float[]> by_tap(const float* weights, Index filters, Index channels, Index taps);
 
 // As add_matrix, for a convolution's filters, against windows that are gathered pixel by pixel.
 Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine,

@@ -218,9 +218,11 @@ class WinogradKernel {
   void pack(const float* weights, const float* scales, float* packed) const {
     const Index count = routines_.packed_count(conv_.depth(), conv_.filters);
     const auto taps = std::make_unique_for_overwrite<float[]>(9 * count);
+    const auto moved = by_tap(weights, conv_.filters, conv_.depth(), 9);
     int extreme = 0;
     for (Index tap = 0; tap < 9; ++tap) {
-      routines_.pack({weights + tap, conv_.depth(), conv_.filters, 9, 9 * conv_.depth(), scales}, &taps[tap * count]);
+      routines_.pack({&moved[tap * conv_.depth()], conv_.depth(), conv_.filters, 1, 9 * conv_.depth(), scales},
+                     &taps[tap * count]);
       for (const float x : std::span(&taps[tap * count], count))
         extreme |= std::abs(x) <= largest_transformed_weight ? 0 : 1;
     }
