@@ -239,6 +239,22 @@ Operand before_merged_transposition(Trail& trail, const Operand& turned) {
   return merging->inputs[0];
 }
 
+// Shifted windows get a second mask, with the batch of windows cut into images. For one image: the scores before that,
+// and the mask.
+std::optional<std::pair<Operand, Operand>> pass_window_mask(Trail& trail, const Operand& masked, int side) {
+  Trail further = trail;
+  const Call* joining = further.pass(masked, "Reshape");
+  const Call* masking = joining != nullptr ? further.pass(joining->inputs[0], "Add") : nullptr;
+  const Call* cutting = masking != nullptr ? further.pass(masking->inputs[side], "Reshape") : nullptr;
+  Shape one_image = masked.shape();
+  one_image.insert(one_image.begin(), 1);
+  if (cutting == nullptr || cutting->inputs[0].type != masked.type || cutting->outputs[0].shape() != one_image ||
+      masking->outputs[0].shape() != one_image || masking->inputs[1 - side].rank() != std::ssize(one_image))
+    return std::nullopt;
+  trail = further;
+  return std::pair(cutting->inputs[0], masking->inputs[1 - side]);
+}
+
 // softmax(scale * q k + mask) v, with the scale anywhere.
 std::optional<Whole> match_attention(Trail& trail, const Operand& result, int side) {
   const Call* mix = trail.pass(result, "MatMul");
@@ -247,7 +263,9 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
   const Operand rows = before_softmax(trail, uncast(trail, shares, result.dtype()));
   const Operand masked = rows ? uncast(trail, rows, result.dtype()) : rows;
   if (!masked || masked.dtype() != result.dtype()) return std::nullopt;
-  const Call* masking = trail.pass(masked, "Add");
+  const auto windows = pass_window_mask(trail, masked, side);
+  const Call* masking = trail.pass(windows ? windows->first : masked, "Add");
+  if (windows && masking == nullptr) return std::nullopt;
   double scale = 1;
   const Operand scores = trail.unscaled(masking != nullptr ? masking->inputs[side] : masked, scale);
   const Call* product = trail.pass(scores, "MatMul");
@@ -261,6 +279,7 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
   if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale)))
     return std::nullopt;
   if (masking != nullptr) inputs.push_back(masking->inputs[1 - side]);
+  if (windows) inputs.push_back(windows->second);
   const Operand keys = before_merged_transposition(trail, inputs[1]);
   if (keys) inputs[1] = keys;
   return Whole{

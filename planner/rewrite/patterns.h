@@ -12,7 +12,7 @@ namespace tandem {
 // The one operator that several calls amount to.
 struct Whole {
   std::string_view op;
-  std::vector<Operand> inputs;
+  std::vector<Operand> inputs;  // Attention may have a fifth: a second mask, with one more axis, of size 1, in front.
   Attributes attrs = {};
   bool has_transposed_keys = false;  // For attention: input 1 is as it was multiplied.
   std::vector<ValueId> parts = {};   // The values that those calls write, the result first.

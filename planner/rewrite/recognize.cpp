@@ -88,10 +88,14 @@ class Recognizer {
   // The parts stay in the graph, and are dropped if nothing else reads them.
   bool add_whole(Whole whole, int index) {
     const TypedNode& last = nodes_[index];
-    std::optional<Call> transposition;
-    if (whole.has_transposed_keys) {
-      transposition = transpose(whole.inputs[1]);
-      whole.inputs[1] = transposition->outputs[0];
+    Group before;
+    if (whole.has_transposed_keys)
+      whole.inputs[1] = add_call(before, "Transpose", {whole.inputs[1]}, {{"perm", Ints{0, 1, 3, 2}}});
+    if (whole.inputs.size() == 5) {
+      const Operand axes = add_constant(Tensor::of<std::int64_t>({1}, {0}), whole.inputs[4]);
+      whole.inputs[3] =
+          add_call(before, "Add", {add_call(before, "Squeeze", {whole.inputs[4], axes}), whole.inputs[3]});
+      whole.inputs.pop_back();
     }
     if (whole.op.ends_with("Normalization") && whole.inputs.size() == 1)
       whole.inputs.push_back(ones_for(whole.inputs[0]));
@@ -104,7 +108,7 @@ class Recognizer {
       return false;
     }
     std::vector<TypedNode>& added = replacements_[index];
-    if (transposition) added.push_back({{std::move(*transposition)}, last.origins, last.device});
+    for (Call& step : before) added.push_back({{std::move(step)}, last.origins, last.device});
     added.push_back({{std::move(call)}, last.origins, last.device});
     for (const ValueId part : whole.parts) added.back().absorbed.push_back(nodes_[writers_[part]].origins.front());
     return true;
@@ -118,21 +122,26 @@ class Recognizer {
     const Tensor values = type.dtype == DType::float64
                               ? Tensor::of(type.shape, std::vector<double>(type.count(), 1))
                               : convert_reals(Tensor::of(type.shape, std::vector<float>(type.count(), 1)), type.dtype);
-    ones = {.value = static_cast<ValueId>(graph_.values.size()), .type = type, .constant = values};
-    graph_.values.push_back({.name = graph_.values[rows.value].name, .operand = ones});
-    return ones;
+    return ones = add_constant(values, rows);
   }
 
-  Call transpose(const Operand& matrices) {
-    const Operator* op = find_operator("Transpose");
-    Call call{op,
-              complete_attributes(*op, {{"perm", Ints{0, 1, 3, 2}}}),
-              {matrices},
-              {{.value = static_cast<ValueId>(graph_.values.size())}}};
+  Operand add_constant(const Tensor& tensor, const Operand& namesake) {
+    Operand constant{.value = static_cast<ValueId>(graph_.values.size()), .type = tensor.type(), .constant = tensor};
+    graph_.values.push_back({.name = graph_.values[namesake.value].name, .operand = constant});
+    return constant;
+  }
+
+  // Gives its result, which bears the name of its first input.
+  Operand add_call(Group& calls, std::string_view name, std::vector<Operand> inputs, const Attributes& attrs = {}) {
+    const Operator* op = find_operator(name);
+    Call& call = calls.emplace_back(Call{op,
+                                         complete_attributes(*op, attrs),
+                                         std::move(inputs),
+                                         {{.value = static_cast<ValueId>(graph_.values.size())}}});
     call.outputs[0].type = op->infer(call).front();
     if (graph_.tracer) graph_.tracer->infer(call);
-    graph_.values.push_back({.name = graph_.values[matrices.value].name, .operand = call.outputs[0]});
-    return call;
+    graph_.values.push_back({.name = graph_.values[call.inputs[0].value].name, .operand = call.outputs[0]});
+    return call.outputs[0];
   }
 
   TypedGraph& graph_;

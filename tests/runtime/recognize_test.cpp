@@ -18,6 +18,11 @@ Graph spelled_out(const std::vector<std::string>& lines) {
       .constants = {{"gamma", random_floats({16}, random)},
                     {"beta", random_floats({16}, random)},
                     {"last", Tensor::of<std::int64_t>({1}, {-1})},
+                    {"windows", random_floats({1, 2, 1, 16, 16}, random)},
+                    {"images", random_floats({2, 1, 1, 16, 16}, random)},
+                    {"as_windows", Tensor::of<std::int64_t>({5}, {1, 2, 3, 16, 16})},
+                    {"as_images", Tensor::of<std::int64_t>({5}, {2, 1, 3, 16, 16})},
+                    {"as_heads", Tensor::of<std::int64_t>({4}, {2, 3, 16, 16})},
                     {"rows", Tensor::of<std::int64_t>({1}, {2})}}};
   for (const std::string& line : lines) {
     std::istringstream words(line);
@@ -115,6 +120,15 @@ TEST_CASE("attention is recognised with its scale anywhere, and with PyTorch's g
   CHECK(kernels_for({"s MatMul x other", "m Add s mask", "p Softmax m", "n IsNaN p", "g Where n 1 p", "y MatMul g x"},
                     {}, true) > 1);
   CHECK(kernels_for({"s MatMul x other", "m Add s mask", "d Div m 4", "p Softmax d", "y MatMul p x"}) > 1);
+}
+
+TEST_CASE("attention in shifted windows is recognised with both its masks") {
+  const auto attention = [](const std::string& cut) -> std::vector<std::string> {
+    return {"s MatMul x other",     "b Add s mask", "c Reshape b as_" + cut, "m Add c " + cut,
+            "j Reshape m as_heads", "p Softmax j",  "y MatMul p x"};
+  };
+  CHECK(has_whole(attention("windows"), "DotProductAttention"));
+  CHECK_FALSE(has_whole(attention("images"), "DotProductAttention"));
 }
 
 }  // namespace
