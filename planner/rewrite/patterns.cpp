@@ -279,14 +279,14 @@ std::optional<Whole> match_attention(Trail& trail, const Operand& result, int si
   if (!std::ranges::all_of(inputs, has_all_heads) || inputs[1].constant || !std::isnormal(static_cast<float>(scale)))
     return std::nullopt;
   if (masking != nullptr) inputs.push_back(masking->inputs[1 - side]);
-  if (windows) inputs.push_back(windows->second);
   const Operand keys = before_merged_transposition(trail, inputs[1]);
   if (keys) inputs[1] = keys;
   return Whole{
       "DotProductAttention",
       inputs,
       {{"scale", static_cast<float>(scale)}, {"zero_nan_rows", std::int64_t{shares.value != mix->inputs[0].value}}},
-      !keys};
+      !keys,
+      windows ? windows->second : Operand()};
 }
 
 // What `heads` is made of, if it has each head of that several times in a row.

@@ -12,10 +12,11 @@ namespace tandem {
 // The one operator that several calls amount to.
 struct Whole {
   std::string_view op;
-  std::vector<Operand> inputs;  // Attention may have a fifth: a second mask, with one more axis, of size 1, in front.
+  std::vector<Operand> inputs;
   Attributes attrs = {};
   bool has_transposed_keys = false;  // For attention: input 1 is as it was multiplied.
-  std::vector<ValueId> parts = {};   // The values that those calls write, the result first.
+  Operand second_mask = {};  // For attention: it is added to input 3, and has one more axis, of size 1, in front.
+  std::vector<ValueId> parts = {};  // The values that those calls write, the result first.
 };
 
 // The call that writes a value, or null if a pattern may not use it.

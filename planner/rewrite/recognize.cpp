@@ -19,7 +19,7 @@ Fingerprint describe(const Whole& whole, const Group& parts) {
   for (const Call& part : parts) std::ranges::transform(part.inputs, std::back_inserter(values), &Operand::value);
   Fingerprint print = Fingerprint::of(whole.op, whole.attrs);
   for (const Operand& input : whole.inputs) print << std::ranges::find(values, input.value) - values.begin();
-  return print;
+  return print << std::ranges::find(values, whole.second_mask.value) - values.begin();
 }
 
 class Recognizer {
@@ -91,11 +91,10 @@ class Recognizer {
     Group before;
     if (whole.has_transposed_keys)
       whole.inputs[1] = add_call(before, "Transpose", {whole.inputs[1]}, {{"perm", Ints{0, 1, 3, 2}}});
-    if (whole.inputs.size() == 5) {
-      const Operand axes = add_constant(Tensor::of<std::int64_t>({1}, {0}), whole.inputs[4]);
-      whole.inputs[3] =
-          add_call(before, "Add", {add_call(before, "Squeeze", {whole.inputs[4], axes}), whole.inputs[3]});
-      whole.inputs.pop_back();
+    // The sum is made in each run, since it would be stored for each head and window.
+    if (const Operand& mask = whole.second_mask) {
+      const Operand axes = add_constant(Tensor::of<std::int64_t>({1}, {0}), mask);
+      whole.inputs[3] = add_call(before, "Add", {add_call(before, "Squeeze", {mask, axes}), whole.inputs[3]});
     }
     if (whole.op.ends_with("Normalization") && whole.inputs.size() == 1)
       whole.inputs.push_back(ones_for(whole.inputs[0]));

@@ -8,6 +8,7 @@ namespace tandem::cpu::tiled {
 namespace {
 
 constexpr Index query_block = 24;
+constexpr Index most_fetched_keys = 256;  // With more, the arithmetic far outweighs the wait for memory.
 
 // A share that is flushed to zero would matter beside an extreme value.
 bool are_moderate(const float* values, Index count) {
@@ -71,6 +72,25 @@ class DenseKernel {
     });
   }
 
+  // The processor does not foresee a head's short rows, which lie far apart. So each block asks for its share of them.
+  void fetch_for(Addresses addresses, Index block) const {
+    const Index per_head = divide_up(queries_, query_block);
+    const auto fetch = [&](const Heads& operand, Index group, Index rows, Index length) {
+      constexpr Index line = 16;
+      if (operand.slot == no_slot || operand.strides[3] != 1) return;
+      const Range own = share_of(rows, block % per_head, per_head);
+      const float* row =
+          operand.row(addresses, block / per_head / heads_, block / per_head % heads_ / group, own.begin);
+      for (Index left = own.size(); left > 0; --left, row += operand.strides[2]) {
+        for (Index i = 0; i < length; i += line) __builtin_prefetch(row + i, 0, 2);
+      }
+    };
+    fetch(q_, 1, queries_, depth_);
+    fetch(k_, group_, keys_, depth_);
+    fetch(v_, group_, keys_, width_);
+    if (mask_.strides[2] != 0) fetch(mask_, 1, queries_, keys_);
+  }
+
   void run(Addresses addresses, const float* scales) const {
     parallel_for(threads_, [&](int part) {
       float* keys = workspace_of(addresses) + part * thread_floats();
@@ -97,6 +117,7 @@ class DenseKernel {
              .rows = end - first,
              .columns = mask_.slot == no_slot ? stride() : keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
+        if (keys_ <= most_fetched_keys && block + per_head < blocks.end) fetch_for(addresses, block + per_head);
         std::array<float, query_block> totals;
         share_out(scores, end - first, may_flush, totals.data());
         float* const output = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_;

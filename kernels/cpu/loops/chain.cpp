@@ -35,7 +35,7 @@ void apply_to_block(const Instruction& instruction, const T* const* blocks, T* o
   if constexpr (requires { Quick::value; }) {
     if (take_shortcut<Quick>(a, b, out, length)) return;
     for (Index i = 0; i < length; ++i) out[i] = Quick::serves(a[i], b[i]) ? Quick::value(a[i], b[i]) : defined(i);
-  } else if constexpr (std::is_same_v<T, float> && opcode >= Opcode::sigmoid) {
+  } else if constexpr (std::is_same_v<T, float> && opcode >= Opcode::sigmoid) {  // From there on, all take a series.
     for_each_heavy_lane(length, [=](Index i) { out[i] = defined(i); });
   } else {
     for_each_lane(length, [=](Index i) { out[i] = defined(i); });

@@ -53,8 +53,10 @@ std::optional<RowLayer> as_row_layer(const Group& group, const Tuning& tuning);
 // Puts together the rows of images that a Concat joins. It reads them by itself, so it must come first.
 RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choice);
 
-// Adds the layer's operands and stages. A stem reads its input by itself, as it lies, so it must come first.
+// Adds the layer's operands and stages.
 void add_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages);
+
+// The same for a stem. It reads its input by itself, as it lies, so it must come first.
 void add_stem_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& choice, std::vector<RowStage>& stages);
 
 }  // namespace tandem::cpu::tiled

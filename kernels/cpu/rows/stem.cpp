@@ -89,7 +89,7 @@ class WinogradStem {
     const Index taps = divide_up(down.kernel, down.stride);
     return down.stride > 1 && (taps == 3 || taps == 4) && down.stride * (taps + 3) <= most_stage_inputs &&
            down.stride * window_axis_of(call, 1).kernel * call.inputs[0].shape()[1] >= least_depth &&
-           call.outputs[0].shape()[2] >= LineTransform::outputs && call.outputs[0].shape()[3] >= least_depth;
+           call.outputs[0].shape()[2] >= LineTransform::outputs && call.outputs[0].shape()[3] >= piece_pixels;
   }
 
   WinogradStem(const RowLayer& layer, const DirectStem& direct, KernelChoice& choice)
@@ -112,7 +112,11 @@ class WinogradStem {
   Index scratch_floats() const { return (input_rows() + 2) * line_stride_ + transform_.positions() * sum_stride_; }
 
   void operator()(const RowWork& work) const {
-    float* const lines = work.scratch;  // For each phase, one for each position.
+    const auto make_directly = [&](Range pixels) {
+      for (Index row = 0; row < work.rows.size(); ++row) direct_.make(work, row, pixels);
+    };
+    if (floats_at(work.addresses, weights_)[flag_offset()] == 0) return make_directly({0, direct_.width});
+    float* const lines = work.scratch;  // For each position, one for each phase.
     float* const margins = lines + input_rows() * line_stride_;
     for (Index phase = 0; phase < phases_; ++phase) {
       std::array<const float*, LineTransform::points.size()> rows;
@@ -122,13 +126,12 @@ class WinogradStem {
                                                         phases_ * line_stride_, energies.data());
     }
     find_margins(work.inputs, margins);
-    const bool is_transformed = floats_at(work.addresses, weights_)[flag_offset()] != 0;
     for (Index first = 0; first < direct_.width; first += piece_pixels) {
       const Range pixels{first, std::min(first + piece_pixels, direct_.width)};
-      if (is_transformed && is_even(margins, pixels) && is_even(margins + line_stride_, pixels)) {
+      if (are_within(margins, pixels) && are_within(margins + line_stride_, pixels)) {
         multiply(work, pixels, lines, margins + 2 * line_stride_);
       } else {
-        for (Index row = 0; row < work.rows.size(); ++row) direct_.make(work, row, pixels);
+        make_directly(pixels);
       }
     }
   }
@@ -136,6 +139,8 @@ class WinogradStem {
  private:
   static constexpr Index piece_pixels = 24;  // Their sums stay near the first-level cache.
 
+  // The transform would turn an infinite weight into NaN, and let a pixel leak through a 0 that has other weights above
+  // or below it. A flag after the weights is 0 for such filters.
   Index flag_offset() const { return transform_.positions() * weight_stride_; }
 
   void pack(const float* from, const float* scales, Index channels, float* to) const {
@@ -143,30 +148,32 @@ class WinogradStem {
     const Index across = direct_.depth / channels;
     const Index depth = phases_ * direct_.depth;
     std::vector<float> matrix(direct_.filters * depth);
-    bool is_moderate = true;
+    bool may_transform = true;
     for (Index position = 0; position < transform_.positions(); ++position) {
       const std::array factors = transform_.factors(position);
       for (Index i = 0; i < std::ssize(matrix); ++i) {
         const float* const column =
             from + (i / depth * channels + i % channels) * kernel_rows * across + i / channels % across;
         double sum = 0;
-        for (Index y = i / direct_.depth % phases_; y < kernel_rows; y += phases_)
+        for (Index y = i / direct_.depth % phases_; y < kernel_rows; y += phases_) {
           sum += factors[y / phases_] * column[y * across];
+          may_transform &= (column[y * across] == 0) == (column[0] == 0);
+        }
         matrix[i] = static_cast<float>(sum * scales[i / depth]);
-        is_moderate &= std::abs(matrix[i]) <= LineTransform::largest_weight;
+        may_transform &= std::abs(matrix[i]) <= LineTransform::largest_weight;
       }
       routines_.pack({matrix.data(), depth, direct_.filters, 1, depth}, to + position * weight_stride_);
     }
-    to[flag_offset()] = is_moderate ? 1 : 0;
+    to[flag_offset()] = may_transform ? 1 : 0;
   }
 
   // Two lines that tell for each element how far the tile's energy is below its bound. One is judged by rows that both
   // upper windows hold, and one by others that both lower windows hold.
-  void find_margins(const float* const* rows, float* margins) const {
+  void find_margins(const float* const* rows, float* upper) const {
     const auto [early, late] = std::minmax({direct_.down.kernel, 3 * phases_});
     const std::array<Range, 2> shared{{{phases_, early}, {late, 2 * phases_ + direct_.down.kernel}}};
-    float* const upper = std::fill_n(margins, 2 * line_stride_, 0.0F) - 2 * line_stride_;
     float* const lower = upper + line_stride_;
+    std::fill_n(upper, 2 * line_stride_, 0.0F);
     for (Index y = 0; y < input_rows(); ++y) {
       const auto share_in = [&](Range some) {
         return (y >= some.begin && y < some.end ? 1 : 0) - 1 / LineTransform::most_energy_ratio;
@@ -180,7 +187,8 @@ class WinogradStem {
     }
   }
 
-  bool is_even(const float* margins, Range pixels) const {
+  // Whether the tiles of these pixels keep their bound. Mostly each element does, and then no window need be summed.
+  bool are_within(const float* margins, Range pixels) const {
     const float* const first = margins + pixels.begin * direct_.step;
     const auto is_within = [](float margin) { return (int{margin >= 0} & int{margin < INFINITY}) != 0; };
     if (portable::all_lanes((pixels.size() - 1) * direct_.step + direct_.depth,

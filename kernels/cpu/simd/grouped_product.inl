@@ -27,7 +27,9 @@ HWY_INLINE void multiply_group(const GroupedProduct& product, const float* a, co
   };
   Index left = product.rows;
   // One vector needs more rows to have enough sums under way.
-  for (; Vectors == 1 && left >= 8; left -= 8) take.template operator()<8 / Vectors>();
+  if constexpr (Vectors == 1) {
+    for (; left >= 8; left -= 8) take.template operator()<8>();
+  }
   for (; left >= 6 && left != 8; left -= 6) take.template operator()<6>();
   for (; left >= 4; left -= 4) take.template operator()<4>();
   for (; left >= 1; --left) take.template operator()<1>();

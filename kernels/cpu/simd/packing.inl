@@ -47,7 +47,7 @@ HWY_INLINE Several<lanes> transposed(Several<lanes> rows) {
   return rows;
 }
 
-// Writes `depth` rows of a panel, a whole number of vectors, from `count` contiguous columns. Zeros fill its width.
+// Writes `depth` rows of a panel from `count` contiguous columns, and zeros up to its width. `depth` is whole vectors.
 HWY_FLATTEN void transpose_columns(const float* from, Index column_stride, Index depth, Index count, Index width,
                                    float* to) {
   for (Index j = 0; j < width; j += lanes) {

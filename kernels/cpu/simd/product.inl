@@ -126,7 +126,8 @@ void multiply(const Product& product) {
   const Index block_depth = block_depth_of(depth);
   const bool cached =
       product.b_type == DType::float32 && depth * (product.end_column - product.first_column) <= cached_weight_floats;
-  const Index most_rows = cached ? (product.may_be_sparse ? 18 : 10) * tile_rows : row_block_floats / block_depth;
+  const Index few_rows = product.may_be_sparse ? most_sparse_rows / tile_rows * tile_rows : 10 * tile_rows;
+  const Index most_rows = cached ? few_rows : row_block_floats / block_depth;
   const Index block = round_up(divide_up(product.rows, divide_up(product.rows, most_rows)), tile_rows);
   for (Index row = 0; row < product.rows; row += block) {
     multiply_rows(product, depth, block_depth, RowTiles(row, std::min(block, product.rows - row)));

@@ -185,7 +185,7 @@ struct SlidingRows {
   float* output = nullptr;
   Index output_stride = 0;
   Index rows = 1;       // Up to Routines::sliding_rows.
-  Index step_down = 0;  // From one row's windows to the next one's, in `inputs`. At most their height.
+  Index step_down = 0;  // Of the windows, in `inputs`. With two rows, less than their height.
 };
 
 // Two rows of a depthwise convolution of stride 1, whose pixels are one vector of channels and lie side by side.

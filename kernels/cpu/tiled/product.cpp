@@ -13,7 +13,7 @@ constexpr Index least_product_rows = 48;
 // In a narrower piece, skipping zeros gains little.
 constexpr Index least_piece_vectors = 8;
 
-// So many scaled rows are multiplied at once, unless they are few enough to stay in the cache.
+// At least so many scaled rows are multiplied at once, and more if they fit in the cache.
 constexpr Index least_scaled_rows = 112;
 constexpr Index scaled_floats = 32 << 10;
 

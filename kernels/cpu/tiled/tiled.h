@@ -13,6 +13,7 @@ namespace tandem::cpu::tiled {
 bool fuses_product(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tuning);
 
+// 3 x 3 convolutions of stride 1, where an estimate finds that faster than the direct sum.
 bool gains_from_winograd(const Call& conv, const Tuning& tuning);
 bool fuses_winograd(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_winograd(const Group& group, const Tuning& tuning);

@@ -51,7 +51,7 @@ void pool_before_convolving(TypedGraph& graph) {
   const std::vector<int> reader = sole_readers(graph);
   for (TypedNode& node : graph.nodes) {
     const Call& call = node.calls.front();
-    if (!call.is("Conv") || call.inputs[0].constant) continue;
+    if (!call.is("Conv") || call.inputs[0].constant || !node.device.is_host()) continue;
     const ValueId result = call.outputs[0].value;
     if (reader[result] < 0 || graph.values[result].storage_id) continue;
     TypedNode& next = graph.nodes[reader[result]];

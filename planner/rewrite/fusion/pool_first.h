@@ -5,7 +5,7 @@
 
 namespace tandem {
 
-// Swaps each such pair that is on one device. No node may be fused yet.
+// Swaps each such pair on the host, whose pools cannot overflow. No node may be fused yet.
 void pool_before_convolving(TypedGraph& graph);
 
 }  // namespace tandem

@@ -48,5 +48,17 @@ TEST_CASE("in a stem, an extreme pixel or weight disturbs only the outputs that 
   }
 }
 
+TEST_CASE("in a stem, extreme rows do not leak through weights of 0") {
+  Bench bench(each_tuning());
+  constexpr std::int64_t width = 60;
+  Layers layers{bench, bench.variable({1, 3, 16, width})};
+  for (const std::int64_t y : {2, 4}) std::ranges::fill(bench.values(layers.last).subspan(y * width, width), 1e8F);
+  const Operand weights = bench.constant({16, 3, 7, 7}, 0, 0);
+  bench.values(weights)[24] = 1;
+  layers.then("Conv", {weights}, {{"strides", Ints{2, 2}}, {"pads", Ints(4, 3)}});
+  layers.then("Tanh");
+  CHECK(layers.check() == "tiled:rows");
+}
+
 }  // namespace
 }  // namespace tandem::test
