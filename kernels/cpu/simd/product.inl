@@ -96,7 +96,7 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
       if (is_sparse) {
         work.columns = product.end_column - column;
         work.ahead = reinterpret_cast<std::uintptr_t>(next_block);
-        multiply_without_zeros(work, weights, depth, tiles.first, tiles.end - tiles.first);
+        multiply_without_zeros(work, weights, product.b_is_finite, depth, tiles.first, tiles.end - tiles.first);
       } else if (tiles.end - tiles.first == 1 && column + row_panels * panel <= product.end_column) {
         multiply_lone_row(work, tiles.first, depth);
         work.columns = row_panels * panel;

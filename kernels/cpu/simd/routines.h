@@ -81,6 +81,7 @@ struct Product {
   bool may_be_sparse = false;     // Then `a` is sampled, and its zeros are skipped if they are many.
   const void* b = nullptr;        // Packed.
   DType b_type = DType::float32;  // Or a 16-bit real.
+  bool b_is_finite = false;       // If that is known, weights that meet only zeros are not even read.
   float* c = nullptr;
   Index c_stride = 0;
   Index rows = 0;

@@ -21,6 +21,9 @@ struct Stretch {
   Index stride;
   Index depth;
   std::uint64_t bits[most_sparse_rows];
+  std::uint64_t any_bits;  // Of any of the rows.
+
+  std::uint64_t all_bits() const { return ~std::uint64_t{0} >> (64 - depth); }
 };
 
 // Some rows of neighbouring panels, of which the last may be narrow.
@@ -29,10 +32,11 @@ struct Slab {
   bool is_finite;
 };
 
-// Brings `rows` rows from `row` on into the first-level cache. `width` is whole vectors. 16-bit weights are widened
-// into `room`.
+// `rows` rows from `row` on. `width` is whole vectors. 16-bit weights are widened into `room`. Unless they are known to
+// be finite, all of them are read to find out.
 template <class Weight, class Stored>
-HWY_INLINE Slab load_slab(const Stored* first, Index depth, Index width, Index row, Index rows, float* room) {
+HWY_INLINE Slab load_slab(const Stored* first, Index depth, Index width, Index row, Index rows, bool is_finite,
+                          float* room) {
   Slab slab;
   auto zeros = each_of<tile_vectors>([](Index) HWY_ATTR { return all(0); });  // Unless a weight is not finite.
   for (Index column = 0; column < width; column += panel) {
@@ -45,6 +49,7 @@ HWY_INLINE Slab load_slab(const Stored* first, Index depth, Index width, Index r
       widen_panel<Weight>(from, rows * own, room + column * rows);
       weights = room + column * rows;
     }
+    if (is_finite) continue;
     Index i = 0;
     for (; i + panel <= rows * own; i += panel) {
       zeros = each_of<tile_vectors>(
@@ -65,8 +70,9 @@ struct SlabPass {
   float* carried;  // The sums from one slab to the next.
   bool is_first;
   bool is_last;
-  std::uintptr_t ahead;  // The weights to fetch meanwhile: `ahead_bytes` of each panel, `panel_bytes` apart.
-  Index ahead_bytes;
+  std::uintptr_t ahead;  // The weights to fetch meanwhile: some rows of panels that are `panel_bytes` apart.
+  std::uint64_t ahead_rows;
+  Index row_bytes;
   Index panel_bytes;
 };
 
@@ -75,16 +81,22 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
   constexpr Index line = 64;
   constexpr int panels = divide_up(Vectors, tile_vectors);
   const SlabPass pass = given;
-  const Index bytes_per_row = round_up(divide_up(pass.ahead_bytes, pass.rows), line);
+  std::uint64_t to_fetch = pass.ahead_rows;
+  const Index fetches_per_row = divide_up(std::popcount(to_fetch), pass.rows);
   // Zero times infinity is NaN.
-  const std::uint64_t kept = pass.slab.is_finite ? 0 : ~std::uint64_t{0} >> (64 - pass.stretch->depth);
+  const std::uint64_t kept = pass.slab.is_finite ? 0 : pass.stretch->all_bits();
   const float* a = pass.stretch->a;
   float* carried = pass.carried;
-  for (Index row = 0, fetched = 0; row < pass.rows; ++row, a += pass.stretch->stride, carried += Vectors * lanes) {
-    for (const Index end = std::min(fetched + bytes_per_row, pass.ahead_bytes); fetched < end; fetched += line) {
-      TANDEM_UNROLLED
-      for (int p = 0; p < panels; ++p) fetch_weights(pass.ahead + p * pass.panel_bytes + fetched);
+  for (Index row = 0; row < pass.rows; ++row, a += pass.stretch->stride, carried += Vectors * lanes) {
+    for (Index left = fetches_per_row; left > 0 && to_fetch != 0; --left, to_fetch &= to_fetch - 1) {
+      const std::uintptr_t weights = pass.ahead + hwy::Num0BitsBelowLS1Bit_Nonzero64(to_fetch) * pass.row_bytes;
+      for (Index i = 0; i < pass.row_bytes; i += line) {
+        TANDEM_UNROLLED
+        for (int p = 0; p < panels; ++p) fetch_weights(weights + p * pass.panel_bytes + i);
+      }
     }
+    const std::uint64_t counted = pass.stretch->bits[row] | kept;
+    if (counted == 0 && !pass.is_first && !pass.is_last) continue;
     TANDEM_UNROLLED
     for (Index i = 0; i < Vectors * lanes; i += line / sizeof(float)) {
       if (!pass.is_last) break;
@@ -95,7 +107,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
     Vector sums[1][Vectors];
     TANDEM_UNROLLED
     for (int v = 0; v < Vectors; ++v) sums[0][v] = pass.is_first ? all(0) : load(carried + v * lanes);
-    for (std::uint64_t bits = pass.stretch->bits[row] | kept; bits != 0; bits &= bits - 1) {
+    for (std::uint64_t bits = counted; bits != 0; bits &= bits - 1) {
       const std::size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
       const Vector x = all(a[k]);
       TANDEM_UNROLLED
@@ -180,6 +192,7 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
       end->a = strip.data + first_row * strip.stride + k;
       end->stride = strip.stride;
       end->depth = std::min(step, strip.depth - k);
+      end->any_bits = 0;
     }
   }
   for (Index row = 0; row < rows; ++row) {
@@ -187,6 +200,7 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
       const float* const a = stretch.a + row * stretch.stride;
       stretch.bits[row] =
           stretch.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, stretch.depth);
+      stretch.any_bits |= stretch.bits[row];
     }
   }
   return {room, end};
@@ -194,8 +208,8 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
 
 // Does what the tiles would, for all the columns of `whole`, whose packed weights are `b`.
 template <class Weight>
-HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b, Index depth, Index first_row,
-                                              Index all_rows) {
+HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b, bool is_finite, Index depth,
+                                              Index first_row, Index all_rows) {
   using Stored = std::conditional_t<std::is_same_v<Weight, float>, float, std::uint16_t>;
   constexpr Index row_bytes = panel * sizeof(Stored);
   Stretch room[most_block_depth / least_slab_depth + most_strips];
@@ -220,11 +234,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
           index + 1 < slabs.count ? reinterpret_cast<std::uintptr_t>(first + width * depth) : whole.ahead;
       Index k = 0;
       for (const Stretch& stretch : stretches) {
-        const Slab slab = load_slab<Weight>(first, depth, width, k, stretch.depth, widened);
+        const Slab slab = load_slab<Weight>(first, depth, width, k, stretch.depth, is_finite, widened);
         k += stretch.depth;
         const std::uintptr_t ahead = k == depth ? next_slab : reinterpret_cast<std::uintptr_t>(first + k * panel);
+        // Finite weights that meet only zeros are never read. The rows of the next block of depth are not yet known.
+        const Stretch& next = k == depth ? stretches.front() : (&stretch)[1];
+        const bool is_known = is_finite && std::is_same_v<Weight, float> && (k < depth || index + 1 < slabs.count);
         slab_product_for(width / lanes)({&stretch, slab, begin, rows, carried, k == stretch.depth, k == depth, ahead,
-                                         slabs.depth * row_bytes, depth * row_bytes},
+                                         is_known ? next.any_bits : next.all_bits(), row_bytes, depth * row_bytes},
                                         result);
       }
     }

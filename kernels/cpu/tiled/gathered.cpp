@@ -30,6 +30,7 @@ class GatheredKernel {
             std::min(grid_.rows(grid_.parts() - 1).size(), std::max(least_gathered_rows, gathered_floats / depth_))),
         input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
         weights_(add_filters(choice, call.inputs[1], epilogue.affine, routines_)),
+        finite_(call.inputs[0].is_rectified ? FiniteFlag(choice, weights_) : FiniteFlag()),
         tail_(choice, epilogue, choice.outputs[0], true) {
     choice.workspace_bytes = grid_.parts() * most_rows_ * row_stride() * sizeof(float);
   }
@@ -47,6 +48,7 @@ class GatheredKernel {
       routines_.multiply({.a = simd::one_strip(windows, row_stride(), depth_),
                           .may_be_sparse = true,
                           .b = floats_at(addresses, weights_),
+                          .b_is_finite = finite_.is_set(addresses),
                           .c = output_of(addresses) + rows.begin * filters_,
                           .c_stride = filters_,
                           .rows = rows.size(),
@@ -84,6 +86,7 @@ class GatheredKernel {
   Index most_rows_;  // That are gathered at once.
   Slot input_;
   Slot weights_;
+  FiniteFlag finite_;
   EpilogueOperands tail_;
 };
 

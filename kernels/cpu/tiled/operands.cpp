@@ -1,5 +1,7 @@
 #include "kernels/cpu/tiled/operands.h"
 
+#include <cmath>
+
 #include "base/reals.h"
 #include "base/text.h"
 #include "kernels/cpu/loops/vectorized.h"
@@ -105,6 +107,18 @@ Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const C
                        for (Index i = 0; i < channels * area; ++i)
                          to[i % area * channels + i / area] = from[i] * scales[i / area];
                      });
+}
+
+FiniteFlag::FiniteFlag(KernelChoice& choice, Slot weights) : slot_(weights) {
+  auto& packed = std::get<Packed>(choice.operands[weights]);
+  offset_ = static_cast<Index>(packed.bytes / sizeof(float));
+  packed.bytes += sizeof(float);
+  packed.form += ", and whether they are finite";
+  packed.fill = [fill = packed.fill, count = offset_](std::span<const Tensor> sources, std::byte* to) {
+    fill(sources, to);
+    auto* const floats = reinterpret_cast<float*>(to);
+    floats[count] = portable::all_lanes(count, [=](Index i) { return std::abs(floats[i]) < INFINITY; }) ? 1 : 0;
+  };
 }
 
 std::optional<Epilogue> own_epilogue(const Group& group, Factor factor) {

@@ -53,6 +53,21 @@ Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffi
 // The filters of a depthwise convolution: for each tap, one weight per channel.
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);
 
+// Tells a launch whether packed float32 weights are all finite, for a product that is likely to skip many of them.
+class FiniteFlag {
+ public:
+  FiniteFlag() = default;
+
+  // Stores it after the weights.
+  FiniteFlag(KernelChoice& choice, Slot weights);
+
+  bool is_set(Addresses addresses) const { return slot_ != no_slot && floats_at(addresses, slot_)[offset_] != 0; }
+
+ private:
+  Slot slot_ = no_slot;
+  Index offset_ = 0;
+};
+
 // The epilogue of a float32 group with constant weights, if these kernels can apply it.
 std::optional<Epilogue> own_epilogue(const Group& group, Factor factor = Factor::refused);
 

@@ -93,6 +93,8 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Slot weights = is_16_bit_real(stored)
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
+  const bool may_skip = call.is("Conv") && call.inputs[0].is_rectified && stored == DType::float32;
+  const FiniteFlag finite = may_skip ? FiniteFlag(choice, weights) : FiniteFlag();
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
   const Index row_pieces = grid.rows(0).size() / least_product_rows;
   const Index column_pieces = scaling ? 1 : grid.columns(0).size() / (least_piece_vectors * routines.lanes);
@@ -109,6 +111,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
                        .may_be_sparse = true,
                        .b = addresses[weights],
                        .b_type = stored,
+                       .b_is_finite = finite.is_set(addresses),
                        .c = output_of(addresses) + own.begin * columns,
                        .c_stride = columns,
                        .rows = own.size(),

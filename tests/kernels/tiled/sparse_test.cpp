@@ -53,5 +53,20 @@ TEST_CASE("a sparse product keeps NaN in its rows, and makes it of zero times an
   }
 }
 
+TEST_CASE("a convolution of a rectified image skips the weights of dead channels, unless one is not finite") {
+  Bench bench(each_tuning());
+  for (const std::int64_t side : {1, 3}) {
+    for (const float weight : {0.1F, INFINITY, NAN}) {
+      Layers layers{bench, thinned(bench, {1, 130, 5, 6}, 20)};
+      layers.last.is_rectified = true;
+      std::ranges::fill(bench.values(layers.last).subspan(60 * 30, 40 * 30), 0);
+      const Operand weights = bench.constant({200, 130, 1, side}, -0.1F, 0.1F);
+      bench.values(weights)[(199 * 130 + 70) * side] = weight;
+      layers.then("Conv", {weights});
+      CHECK(layers.check() == (side == 1 ? "tiled:product" : "tiled:gathered"));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tandem::test
