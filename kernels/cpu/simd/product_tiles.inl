@@ -33,7 +33,7 @@ HWY_INLINE void for_each_row(T* row, Index stride, const Visit& visit) {
 }
 
 template <int Rows, int Vectors, bool Whole>
-HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Panel& panel, Index row) {
+HWY_INLINE void store_tile(Vector (*sums)[Vectors], const Panel& panel, Index row) {
   const auto count = [&](int v) { return Whole || v + 1 < Vectors ? lanes : panel.columns - v * lanes; };
   // The bias comes after the products, since sums that began with a large one would lose their small terms.
   if (const float* bias = panel.bias) {

@@ -1,7 +1,8 @@
 // Products that skip the zeros of their rows, of which a ReLU leaves many. They take the weights as dense ones do.
-// No two rows share a load of weights, so a slab of those stays in the first-level cache while the rows pass it.
+// Rows go in pairs, which share the loads of the weights that both need. That is too little reuse for the second-level
+// cache, so a slab of weights stays in the first while the rows pass it.
 
-constexpr int slab_vectors = 12;
+constexpr int slab_vectors = 3 * tile_vectors;
 constexpr Index most_slab_depth = 64;
 constexpr Index least_slab_depth = 32;
 constexpr Index most_sparse_rows = 112;
@@ -15,8 +16,8 @@ HWY_INLINE std::uint64_t nonzero_bits(const float* row, Index length) {
   return bits;
 }
 
-// The part of some rows that meets one slab, with a bit for each element that is not zero.
-struct Stretch {
+// The parts of some rows that meet one slab, with a bit for each element that is not zero.
+struct RowParts {
   const float* a;
   Index stride;
   Index depth;
@@ -63,7 +64,7 @@ HWY_INLINE Slab load_slab(const Stored* first, Index depth, Index width, Index r
 
 // Some rows against a slab.
 struct SlabPass {
-  const Stretch* stretch;
+  const RowParts* part;
   Slab slab;
   Index first_row;
   Index rows;
@@ -76,61 +77,91 @@ struct SlabPass {
   Index panel_bytes;
 };
 
+constexpr Index line_floats = 64 / sizeof(float);
+
+// Into the first-level cache. The addresses may lie past the end of the memory.
+template <Index Count>
+HWY_INLINE void fetch_floats(const float* row, Index offset) {
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(row) + offset * sizeof(float);
+  TANDEM_UNROLLED
+  for (Index i = 0; i < Count; i += line_floats)
+    __builtin_prefetch(reinterpret_cast<const void*>(first + i * sizeof(float)));  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Adds the elements that `bits` names, times their weights, to the sums of the rows from `Top` to `Bottom` of a pair.
+template <int Top, int Bottom, int Vectors>
+HWY_INLINE void add_elements(const Slab& slab, const float* a, Index stride, std::uint64_t bits,
+                             Vector (&sums)[2][Vectors]) {
+  for (; bits != 0; bits &= bits - 1) {
+    const std::size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
+    const Vector x[2] = {all(a[Top * stride + k]), all(a[Bottom * stride + k])};
+    TANDEM_UNROLLED
+    for (int first = 0; first < Vectors; first += tile_vectors) {
+      const int vectors = std::min(tile_vectors, Vectors - first);
+      const float* weights = slab.panels[first / tile_vectors] + k * vectors * lanes;
+      asm("" : "+r"(weights));  // An address with an index would take Intel's processors a step of its own.
+      TANDEM_UNROLLED
+      for (int v = first; v < first + vectors; ++v, weights += lanes) {
+        Several<1> weight{load(weights)};
+        if (Top != Bottom) keep_in_order(weight);  // Or GCC would load it again for the second row.
+        TANDEM_UNROLLED
+        for (int r = Top; r <= Bottom; ++r) sums[r][v] = hn::MulAdd(x[r], weight[0], sums[r][v]);
+      }
+    }
+  }
+}
+
 template <int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& result) {
-  constexpr Index line = 64;
+  constexpr Index width = Vectors * lanes;
   constexpr int panels = divide_up(Vectors, tile_vectors);
   const SlabPass pass = given;
+  const Index stride = pass.part->stride;
   std::uint64_t to_fetch = pass.ahead_rows;
-  const Index fetches_per_row = divide_up(std::popcount(to_fetch), pass.rows);
+  const Index fetches_per_pair = divide_up(2 * std::popcount(to_fetch), pass.rows);
   // Zero times infinity is NaN.
-  const std::uint64_t kept = pass.slab.is_finite ? 0 : pass.stretch->all_bits();
-  const float* a = pass.stretch->a;
-  float* carried = pass.carried;
-  for (Index row = 0; row < pass.rows; ++row, a += pass.stretch->stride, carried += Vectors * lanes) {
-    for (Index left = fetches_per_row; left > 0 && to_fetch != 0; --left, to_fetch &= to_fetch - 1) {
+  const std::uint64_t kept = pass.slab.is_finite ? 0 : pass.part->all_bits();
+  for (Index row = 0; row < pass.rows; row += 2) {
+    for (Index left = fetches_per_pair; left > 0 && to_fetch != 0; --left, to_fetch &= to_fetch - 1) {
       const std::uintptr_t weights = pass.ahead + hwy::Num0BitsBelowLS1Bit_Nonzero64(to_fetch) * pass.row_bytes;
-      for (Index i = 0; i < pass.row_bytes; i += line) {
+      for (Index i = 0; i < pass.row_bytes; i += line_floats * sizeof(float)) {
         TANDEM_UNROLLED
         for (int p = 0; p < panels; ++p) fetch_weights(weights + p * pass.panel_bytes + i);
       }
     }
-    const std::uint64_t counted = pass.stretch->bits[row] | kept;
-    if (counted == 0 && !pass.is_first && !pass.is_last) continue;
+    const bool is_pair = row + 1 < pass.rows;
+    const std::uint64_t upper = pass.part->bits[row] | kept;
+    const std::uint64_t lower = is_pair ? pass.part->bits[row + 1] | kept : 0;
+    if ((upper | lower) == 0 && !pass.is_first && !pass.is_last) continue;
+    const float* const a = pass.part->a + row * stride;
+    float* const carried = pass.carried + row * width;
     TANDEM_UNROLLED
-    for (Index i = 0; i < Vectors * lanes; i += line / sizeof(float)) {
-      if (!pass.is_last) break;
-      __builtin_prefetch(result.c + (pass.first_row + row) * result.c_stride + i, 1);
-      if (result.addend != nullptr)
-        __builtin_prefetch(result.addend + (pass.first_row + row) * result.addend_stride + i);
+    for (Index r = 0; r < 2; ++r) {
+      fetch_floats<most_slab_depth>(a, (2 + r) * stride);
+      if (!pass.is_first || !pass.is_last) fetch_floats<width>(carried, (2 + r) * width);
+      if (!pass.is_last) continue;
+      fetch_floats<width>(result.c, (pass.first_row + row + r) * result.c_stride);
+      if (result.addend != nullptr) fetch_floats<width>(result.addend, (pass.first_row + row + r) * result.addend_stride);
     }
-    Vector sums[1][Vectors];
+    Vector sums[2][Vectors];
     TANDEM_UNROLLED
-    for (int v = 0; v < Vectors; ++v) sums[0][v] = pass.is_first ? all(0) : load(carried + v * lanes);
-    for (std::uint64_t bits = counted; bits != 0; bits &= bits - 1) {
-      const std::size_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
-      const Vector x = all(a[k]);
+    for (int i = 0; i < 2 * Vectors; ++i) sums[i / Vectors][i % Vectors] = pass.is_first ? all(0) : load(carried + i * lanes);
+    add_elements<0, 1>(pass.slab, a, stride, upper & lower, sums);
+    add_elements<0, 0>(pass.slab, a, stride, upper & ~lower, sums);
+    add_elements<1, 1>(pass.slab, a, stride, lower & ~upper, sums);
+    if (!pass.is_last) {
       TANDEM_UNROLLED
-      for (int p = 0; p < panels; ++p) {
-        const int vectors = std::min(tile_vectors, Vectors - p * tile_vectors);
-        const float* weights = pass.slab.panels[p] + k * vectors * lanes;
-        asm("" : "+r"(weights));  // An address with an index would take Intel's processors a step of its own.
-        TANDEM_UNROLLED
-        for (int v = p * tile_vectors; v < p * tile_vectors + vectors; ++v, weights += lanes)
-          sums[0][v] = hn::MulAdd(x, load(weights), sums[0][v]);
-      }
-    }
-    if (pass.is_last) {
-      store_tile<1, Vectors, false>(sums, result, pass.first_row + row);
+      for (int i = 0; i < 2 * Vectors; ++i) store(sums[i / Vectors][i % Vectors], carried + i * lanes);
+    } else if (is_pair) {
+      store_tile<2, Vectors, false>(sums, result, pass.first_row + row);
     } else {
-      TANDEM_UNROLLED
-      for (int v = 0; v < Vectors; ++v) store(sums[0][v], carried + v * lanes);
+      store_tile<1, Vectors, false>(sums, result, pass.first_row + row);
     }
   }
 }
 
 // Narrower slabs have too few sums under way to keep the multipliers busy.
-constexpr int least_slab_vectors = 4;
+constexpr int least_slab_vectors = 3;
 
 template <int Vectors = slab_vectors>
 auto slab_product_for(Index vectors) {
@@ -163,29 +194,27 @@ struct SlabColumns {
 // Judges by a few of the rows. Times are in multiplications of vectors.
 bool gains_from_zeros(std::span<const Strip> strips, Index depth, Index first_row, Index rows, Index columns) {
   constexpr Index samples = 3;
-  constexpr Index time_of_a_stretch = 80;  // For each row and slab.
-  constexpr Index least_time_of_an_element = 8;
   constexpr Index time_to_load = 2;
   if (rows <= tile_rows || columns < least_slab_vectors * lanes) return false;
   const SlabColumns slabs(columns);
   const Index vectors = divide_up(columns, lanes);
   Index time = samples * depth * vectors * time_to_load / std::min(rows, most_sparse_rows);
-  const Index time_of_an_element = std::max(vectors + 2 * slabs.count, least_time_of_an_element * slabs.count);
+  const Index time_of_a_pass = 6 * vectors + 40 * slabs.count;  // For one row's part.
   for (Index sample = 0; sample < samples; ++sample) {
     const Index row = first_row + (2 * sample + 1) * rows / (2 * samples);
     for (const Strip& strip : strips) {
       for (Index k = 0; k < strip.depth; k += slabs.depth) {
         const auto bits = nonzero_bits(strip.data + row * strip.stride + k, std::min(slabs.depth, strip.depth - k));
-        time += std::popcount(bits) * time_of_an_element + slabs.count * time_of_a_stretch;
+        time += std::popcount(bits) * (2 * vectors + slabs.count) / 2 + time_of_a_pass;
       }
     }
   }
   return time < samples * depth * vectors;
 }
 
-HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips, Index first_row, Index rows,
-                                                   Index slab_depth, Stretch* room) {
-  Stretch* end = room;
+HWY_INLINE std::span<const RowParts> find_parts(std::span<const Strip> strips, Index first_row, Index rows,
+                                                   Index slab_depth, RowParts* room) {
+  RowParts* end = room;
   for (const Strip& strip : strips) {
     const Index step = round_up(divide_up(strip.depth, divide_up(strip.depth, slab_depth)), lanes);
     for (Index k = 0; k < strip.depth; k += step, ++end) {
@@ -196,11 +225,11 @@ HWY_INLINE std::span<const Stretch> find_stretches(std::span<const Strip> strips
     }
   }
   for (Index row = 0; row < rows; ++row) {
-    for (Stretch& stretch : std::span(room, end)) {
-      const float* const a = stretch.a + row * stretch.stride;
-      stretch.bits[row] =
-          stretch.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, stretch.depth);
-      stretch.any_bits |= stretch.bits[row];
+    for (RowParts& part : std::span(room, end)) {
+      const float* const a = part.a + row * part.stride;
+      part.bits[row] =
+          part.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, part.depth);
+      part.any_bits |= part.bits[row];
     }
   }
   return {room, end};
@@ -212,7 +241,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
                                               Index first_row, Index all_rows) {
   using Stored = std::conditional_t<std::is_same_v<Weight, float>, float, std::uint16_t>;
   constexpr Index row_bytes = panel * sizeof(Stored);
-  Stretch room[most_block_depth / least_slab_depth + most_strips];
+  RowParts room[most_block_depth / least_slab_depth + most_strips];
   alignas(64) float widened[std::is_same_v<Weight, float> ? 1 : most_slab_depth * slab_vectors * lanes];
   alignas(64) float carried[most_sparse_rows * slab_vectors * lanes];
   const SlabColumns slabs(whole.columns);
@@ -220,7 +249,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
   for (Index block = 0; block < blocks; ++block) {
     const Index begin = first_row + all_rows * block / blocks;
     const Index rows = first_row + all_rows * (block + 1) / blocks - begin;
-    const std::span stretches = find_stretches(whole.a, begin, rows, slabs.depth, room);
+    const std::span parts = find_parts(whole.a, begin, rows, slabs.depth, room);
     for (Index index = 0; index < slabs.count; ++index) {
       const Index column = slabs.start_of(index);
       Panel result = whole;
@@ -233,14 +262,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_sparse(const Panel& whole, const void* b,
       const std::uintptr_t next_slab =
           index + 1 < slabs.count ? reinterpret_cast<std::uintptr_t>(first + width * depth) : whole.ahead;
       Index k = 0;
-      for (const Stretch& stretch : stretches) {
-        const Slab slab = load_slab<Weight>(first, depth, width, k, stretch.depth, is_finite, widened);
-        k += stretch.depth;
+      for (const RowParts& part : parts) {
+        const Slab slab = load_slab<Weight>(first, depth, width, k, part.depth, is_finite, widened);
+        k += part.depth;
         const std::uintptr_t ahead = k == depth ? next_slab : reinterpret_cast<std::uintptr_t>(first + k * panel);
         // Finite weights that meet only zeros are never read. The rows of the next block of depth are not yet known.
-        const Stretch& next = k == depth ? stretches.front() : (&stretch)[1];
+        const RowParts& next = k == depth ? parts.front() : (&part)[1];
         const bool is_known = is_finite && std::is_same_v<Weight, float> && (k < depth || index + 1 < slabs.count);
-        slab_product_for(width / lanes)({&stretch, slab, begin, rows, carried, k == stretch.depth, k == depth, ahead,
+        slab_product_for(width / lanes)({&part, slab, begin, rows, carried, k == part.depth, k == depth, ahead,
                                          is_known ? next.any_bits : next.all_bits(), row_bytes, depth * row_bytes},
                                         result);
       }
