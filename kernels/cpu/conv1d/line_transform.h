@@ -14,13 +14,6 @@ struct LineTransform {
   static constexpr std::array<double, 7> points{0, 1, -1, 2, -2, INFINITY, 0.5};
   static constexpr simd::Index at_infinity = 5;
 
-  // The transform would turn an infinite weight into NaN.
-  static constexpr float largest_weight = 1e30F;
-
-  // A tile's rounding error is relative to its largest value. So it may have only so many times the energy, or sum of
-  // squares, of any of its windows.
-  static constexpr float most_energy_ratio = 2048;
-
   simd::Index taps;  // 3 or 4.
 
   simd::Index positions() const { return taps + outputs - 1; }

@@ -1,8 +1,8 @@
 // Convolutions with about half the multiplications. A tile is four outputs, and the filter is cut into groups of four
 // taps. So the group after meets the tile after, and all of them add up in one product for each position.
 //
-// With a dilation, each residue of the pixels is a line of its own. As in tiled/winograd.cpp, a tile that has far more
-// energy than one of its windows is computed directly.
+// With a dilation, each residue of the pixels is a line of its own. Tiles that fail the test of winograd/guard.h are
+// computed directly.
 
 #include <array>
 #include <cmath>
@@ -13,6 +13,7 @@
 #include "kernels/cpu/conv1d/line_transform.h"
 #include "kernels/cpu/tiled/operands.h"
 #include "kernels/cpu/tiled/window_axis.h"
+#include "kernels/cpu/winograd/guard.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -23,9 +24,9 @@ constexpr Index least_line_tiles = 4;  // With fewer, the products mostly wait f
 constexpr Index most_line_taps = 64;
 constexpr Index most_line_weights = 1 << 20;  // More would come from main memory, and there are twice as many to fetch.
 
-// Packed weights: for each position a matrix of [groups * channels, filters], and then a flag. The transform would turn
-// an infinite weight into NaN, and let a pixel leak through a weight of 0. So such filters are stored with a tap of
-// each group in place of each position.
+// Packed weights: for each position a matrix of [groups * channels, filters], the importances, and a flag. The
+// transform would turn an infinite weight into NaN, and let a pixel leak through a weight of 0. So such filters are
+// stored with a tap of each group in place of each position.
 struct LineWeights {
   const simd::Routines& routines;
   Index channels;
@@ -38,14 +39,23 @@ struct LineWeights {
   Index positions() const { return transform().positions(); }
   Index depth() const { return groups() * channels; }
   Index stride() const { return staggered(routines.packed_count(depth(), filters)); }
-  Index flag() const { return positions() * stride(); }
+  Index importances() const { return positions() * stride(); }
+  Index flag() const { return importances() + channels; }
 
   void pack(const float* from, const float* scales, float* to) const {
     bool transforms = true;
+    const std::span<float> largest(to + importances(), channels);
+    std::ranges::fill(largest, 0);
     for (Index filter = 0; filter < filters; ++filter) {
-      for (const float weight : std::span(from + filter * channels * taps, channels * taps))
-        transforms &= weight != 0 && std::abs(weight * scales[filter]) <= LineTransform::largest_weight;
+      for (Index channel = 0; channel < channels; ++channel) {
+        for (const float weight : std::span(from + (filter * channels + channel) * taps, taps)) {
+          const float size = std::abs(weight * scales[filter]);
+          transforms &= weight != 0 && size <= largest_transformed_weight;
+          largest[channel] = std::max(largest[channel], size);
+        }
+      }
     }
+    to_importances(largest);
     to[flag()] = transforms ? 1 : 0;
     std::vector<float> matrix(filters * depth());
     for (Index position = 0; position < positions(); ++position) {
@@ -170,9 +180,9 @@ class Winograd1dKernel {
         std::accumulate(energies, energies + (weights_.groups() - 1) * tile_pixels + weights_.positions(), 0.0F);
     // Every window holds the fourth pixel or, if it has only three taps, the third.
     const float common = std::min(energies[2], energies[3]);
-    if (!std::isfinite(whole) || whole <= LineTransform::most_energy_ratio * common) return std::isfinite(whole);
+    if (!std::isfinite(whole) || whole <= most_energy_ratio * common) return std::isfinite(whole);
     return std::ranges::all_of(std::span(energies, outputs), [&](const float& first) {
-      return whole <= LineTransform::most_energy_ratio * std::accumulate(&first, &first + weights_.taps, 0.0F);
+      return whole <= most_energy_ratio * std::accumulate(&first, &first + weights_.taps, 0.0F);
     });
   }
 
@@ -185,7 +195,7 @@ class Winograd1dKernel {
       std::array<const float*, LineTransform::points.size()> pixels;
       for (Index i = 0; i < std::ssize(pixels); ++i) pixels[i] = pixel_at(block, tile * tile_pixels + i);
       transforms_.transform_input(pixels.data(), weights_.channels, block.inputs + tile * weights_.channels,
-                                  input_stride_, &energies[tile * tile_pixels]);
+                                  input_stride_, packed + weights_.importances(), &energies[tile * tile_pixels]);
     }
     const bool is_transformed = packed[weights_.flag()] != 0;
     for (Index position = 0; is_transformed && position < weights_.positions(); ++position) {

@@ -7,6 +7,7 @@
 #include "kernels/cpu/conv1d/line_transform.h"
 #include "kernels/cpu/loops/vectorized.h"
 #include "kernels/cpu/rows/stage.h"
+#include "kernels/cpu/winograd/guard.h"
 
 namespace tandem::cpu::tiled {
 namespace {
@@ -115,20 +116,20 @@ class WinogradStem {
     const auto make_directly = [&](Range pixels) {
       for (Index row = 0; row < work.rows.size(); ++row) direct_.make(work, row, pixels);
     };
-    if (floats_at(work.addresses, weights_)[flag_offset()] == 0) return make_directly({0, direct_.width});
+    const float* const packed = floats_at(work.addresses, weights_);
+    if (packed[flag_offset()] == 0) return make_directly({0, direct_.width});
     float* const lines = work.scratch;  // For each position, one for each phase.
     float* const margins = lines + input_rows() * line_stride_;
     for (Index phase = 0; phase < phases_; ++phase) {
       std::array<const float*, LineTransform::points.size()> rows;
       for (Index i = 0; i < transform_.positions(); ++i) rows[i] = work.inputs[i * phases_ + phase];
-      std::array<float, LineTransform::outputs> energies;
       transform_.routines_in(routines_).transform_input(rows.data(), line_floats_, lines + phase * line_stride_,
-                                                        phases_ * line_stride_, energies.data());
+                                                        phases_ * line_stride_, nullptr, nullptr);
     }
     find_margins(work.inputs, margins);
     for (Index first = 0; first < direct_.width; first += piece_pixels) {
       const Range pixels{first, std::min(first + piece_pixels, direct_.width)};
-      if (are_within(margins, pixels) && are_within(margins + line_stride_, pixels)) {
+      if (are_within(packed, margins, pixels) && are_within(packed, margins + line_stride_, pixels)) {
         multiply(work, pixels, lines, margins + 2 * line_stride_);
       } else {
         make_directly(pixels);
@@ -139,9 +140,12 @@ class WinogradStem {
  private:
   static constexpr Index piece_pixels = 24;  // Their sums stay near the first-level cache.
 
+  // After the weights comes the importance of each element in a row of a window.
+  Index importance_offset() const { return transform_.positions() * weight_stride_; }
+
   // The transform would turn an infinite weight into NaN, and let a pixel leak through a 0 that has other weights above
-  // or below it. A flag after the weights is 0 for such filters.
-  Index flag_offset() const { return transform_.positions() * weight_stride_; }
+  // or below it. A flag at the end is 0 for such filters.
+  Index flag_offset() const { return importance_offset() + direct_.depth; }
 
   void pack(const float* from, const float* scales, Index channels, float* to) const {
     const Index kernel_rows = direct_.down.kernel;
@@ -149,6 +153,8 @@ class WinogradStem {
     const Index depth = phases_ * direct_.depth;
     std::vector<float> matrix(direct_.filters * depth);
     bool may_transform = true;
+    const std::span<float> largest(to + importance_offset(), direct_.depth);
+    std::ranges::fill(largest, 0);
     for (Index position = 0; position < transform_.positions(); ++position) {
       const std::array factors = transform_.factors(position);
       for (Index i = 0; i < std::ssize(matrix); ++i) {
@@ -158,12 +164,15 @@ class WinogradStem {
         for (Index y = i / direct_.depth % phases_; y < kernel_rows; y += phases_) {
           sum += factors[y / phases_] * column[y * across];
           may_transform &= (column[y * across] == 0) == (column[0] == 0);
+          largest[i % direct_.depth] =
+              std::max(largest[i % direct_.depth], std::abs(column[y * across] * scales[i / depth]));
         }
         matrix[i] = static_cast<float>(sum * scales[i / depth]);
-        may_transform &= std::abs(matrix[i]) <= LineTransform::largest_weight;
+        may_transform &= std::abs(matrix[i]) <= largest_transformed_weight;
       }
       routines_.pack({matrix.data(), depth, direct_.filters, 1, depth}, to + position * weight_stride_);
     }
+    to_importances(largest);
     to[flag_offset()] = may_transform ? 1 : 0;
   }
 
@@ -176,7 +185,7 @@ class WinogradStem {
     std::fill_n(upper, 2 * line_stride_, 0.0F);
     for (Index y = 0; y < input_rows(); ++y) {
       const auto share_in = [&](Range some) {
-        return (y >= some.begin && y < some.end ? 1 : 0) - 1 / LineTransform::most_energy_ratio;
+        return (y >= some.begin && y < some.end ? 1 : 0) - 1 / most_energy_ratio;
       };
       portable::for_each_lane(line_floats_,
                               [=, row = rows[y], above = share_in(shared[0]), below = share_in(shared[1])](Index i) {
@@ -188,14 +197,15 @@ class WinogradStem {
   }
 
   // Whether the tiles of these pixels keep their bound. Mostly each element does, and then no window need be summed.
-  bool are_within(const float* margins, Range pixels) const {
+  bool are_within(const float* packed, const float* margins, Range pixels) const {
     const float* const first = margins + pixels.begin * direct_.step;
     const auto is_within = [](float margin) { return (int{margin >= 0} & int{margin < INFINITY}) != 0; };
     if (portable::all_lanes((pixels.size() - 1) * direct_.step + direct_.depth,
                             [=](Index i) { return is_within(first[i]); }))
       return true;
     for (const float* window = first; window < first + pixels.size() * direct_.step; window += direct_.step) {
-      if (!is_within(std::reduce(window, window + direct_.depth))) return false;
+      if (!is_within(std::transform_reduce(window, window + direct_.depth, packed + importance_offset(), 0.0F)))
+        return false;
     }
     return true;
   }

@@ -202,13 +202,17 @@ struct PlaneRows {
   float* sums;
 };
 
-// Winograd's F(m x m, 3 x 3) multiplies at (m + 2)^2 positions, which lie `stride` apart. At least `lanes` channels.
+// Winograd's F(m x n, 3 x 3) multiplies at m + 2 rows of n + 2 positions. Those of a side of 2 are the first four of a
+// side of 4, and have the same weights. At least `lanes` channels.
 struct WinogradRoutines {
-  // From 9 arrays of `count` weights, one after another, to one array for each position. `count` is whole vectors.
-  void (*transform_weights)(const float* taps, Index count, float* positions, Index stride);
+  struct Positions {
+    float* first;
+    Index stride;
+    Index row_length;  // In positions.
+  };
 
-  // `pixels` lists the (m + 2)^2 pixels of a tile, row by row. Returns the sum of their squares.
-  float (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride);
+  // `pixels` lists those of a tile, row by row. Also gives the sum of the squares in each channel.
+  void (*transform_input)(const float* const* pixels, Index channels, const Positions&, float* squares);
 
   // Writes the first `height` rows and `width` columns of a tile. It works in place only on whole vectors.
   struct OutputTile {
@@ -218,14 +222,26 @@ struct WinogradRoutines {
     Index height;
     Index width;
   };
-  void (*transform_output)(const float* positions, Index stride, Index channels, const OutputTile&, const Finish&);
+  void (*transform_output)(const Positions&, Index channels, const OutputTile&, const Finish&);
+};
+
+// A tile, and samples of it. Energy is the sum of squares, each times its channel's importance.
+struct TileEnergy {
+  const float* squares;                   // Of the tile, for each channel.
+  std::span<const float* const> samples;  // Pixels, in fours.
+  Index pooled;                           // So many fours in a row add up, place by place.
+  const float* importances;
+  Index channels;
+  Index depth;  // Each group of so many channels is judged by itself. At least `lanes`.
+  float most_ratio;
 };
 
 // F(4, 3) and F(4, 4) along one axis multiply at 6 and 7 positions, which lie `stride` apart. At least `lanes`
 // channels.
 struct Winograd1dRoutines {
-  // Takes a pixel for each position. Also gives the sum of the squares of each of the first four.
-  void (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride, float* energies);
+  // Takes a pixel for each position. Given the channels' importances, it also finds the energies of the first four.
+  void (*transform_input)(const float* const* pixels, Index channels, float* positions, Index stride,
+                          const float* importances, float* energies);
 
   // Writes up to four pixels, and reads the residual with the same stride. It works in place only on whole vectors.
   void (*transform_output)(const float* positions, Index stride, Index channels, float* first, Index pixel_stride,
@@ -260,17 +276,14 @@ struct Routines {
   void (*convolve_plane)(const PlaneRows&);
   void (*maximum)(const Taps&);  // Keeps NaN.
 
-  WinogradRoutines winograd_2;
-  WinogradRoutines winograd_4;
+  // In place, from an array of `count` weights for each tap to one for each position. `count` is whole vectors.
+  void (*transform_weights)(float* first, Index count, Index stride, Index side);
+  WinogradRoutines winograd[2][2];  // By height and width: 2 or 4.
   Winograd1dRoutines winograd_3_taps;
   Winograd1dRoutines winograd_4_taps;
-  // The least sum of the squares of any one of four pixels.
-  float (*least_energy)(const std::array<const float*, 4>& pixels, Index channels);
-
-  // Whether in each group of `depth` channels, the sum of the squares of `pixels` is at most `ratio` times that of
-  // every fourth of `blocks`, from each of the first four. A group is at least a vector.
-  bool (*are_groups_even)(std::span<const float* const> pixels, const std::array<const float*, 16>& blocks,
-                          Index channels, Index depth, float ratio);
+  // By how much the weakest sample's energy passes its due share of the tile's, in the worst group. It is negative if
+  // any energy is not finite.
+  float (*energy_margin)(const TileEnergy&);
 
   void (*finish)(const Finish&, const float* sums, Index sums_stride, float* result, Index stride, Index rows,
                  Index length);

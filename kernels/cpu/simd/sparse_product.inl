@@ -141,11 +141,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_slab(const SlabPass& given, const Panel& 
       if (!pass.is_first || !pass.is_last) fetch_floats<width>(carried, (2 + r) * width);
       if (!pass.is_last) continue;
       fetch_floats<width>(result.c, (pass.first_row + row + r) * result.c_stride);
-      if (result.addend != nullptr) fetch_floats<width>(result.addend, (pass.first_row + row + r) * result.addend_stride);
+      if (result.addend != nullptr)
+        fetch_floats<width>(result.addend, (pass.first_row + row + r) * result.addend_stride);
     }
     Vector sums[2][Vectors];
     TANDEM_UNROLLED
-    for (int i = 0; i < 2 * Vectors; ++i) sums[i / Vectors][i % Vectors] = pass.is_first ? all(0) : load(carried + i * lanes);
+    for (int i = 0; i < 2 * Vectors; ++i)
+      sums[i / Vectors][i % Vectors] = pass.is_first ? all(0) : load(carried + i * lanes);
     add_elements<0, 1>(pass.slab, a, stride, upper & lower, sums);
     add_elements<0, 0>(pass.slab, a, stride, upper & ~lower, sums);
     add_elements<1, 1>(pass.slab, a, stride, lower & ~upper, sums);
@@ -213,7 +215,7 @@ bool gains_from_zeros(std::span<const Strip> strips, Index depth, Index first_ro
 }
 
 HWY_INLINE std::span<const RowParts> find_parts(std::span<const Strip> strips, Index first_row, Index rows,
-                                                   Index slab_depth, RowParts* room) {
+                                                Index slab_depth, RowParts* room) {
   RowParts* end = room;
   for (const Strip& strip : strips) {
     const Index step = round_up(divide_up(strip.depth, divide_up(strip.depth, slab_depth)), lanes);
@@ -227,8 +229,7 @@ HWY_INLINE std::span<const RowParts> find_parts(std::span<const Strip> strips, I
   for (Index row = 0; row < rows; ++row) {
     for (RowParts& part : std::span(room, end)) {
       const float* const a = part.a + row * part.stride;
-      part.bits[row] =
-          part.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, part.depth);
+      part.bits[row] = part.depth == most_slab_depth ? nonzero_bits(a, most_slab_depth) : nonzero_bits(a, part.depth);
       part.any_bits |= part.bits[row];
     }
   }

@@ -1,19 +1,27 @@
-// The transforms of Winograd's F(2 x 2, 3 x 3) and F(4 x 4, 3 x 3), at the points 0, 1, -1 and, for the latter, 2, -2
-// (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"). Each is applied down and then across.
+// The transforms of Winograd's F(4, 3), at the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, "Fast Algorithms
+// for Convolutional Neural Networks"). F(2, 3) leaves out 2 and -2, and is scaled so that it can use the same weights.
+// Each is applied down and then across.
 
 template <int M>
 using Line = std::array<Vector, M + 2>;
 
+// Where the value at each point is stored. Infinity comes fourth.
+template <int M>
+constexpr std::array<int, 6> stored_at = M == 2 ? std::array{0, 1, 2, 3, 0, 0} : std::array{0, 1, 2, 4, 5, 3};
+
 template <int M>
 HWY_INLINE Line<M> weight_line(Vector a, Vector b, Vector c) {
   const Vector ends = hn::Add(a, c);
+  const Vector at_0 = hn::Mul(a, all(0.25F));
+  const Vector at_1 = hn::Mul(hn::Add(ends, b), all(-1.0F / 6));
+  const Vector at_minus_1 = hn::Mul(hn::Sub(ends, b), all(-1.0F / 6));
   if constexpr (M == 2) {
-    return {a, hn::Mul(hn::Add(ends, b), all(0.5F)), hn::Mul(hn::Sub(ends, b), all(0.5F)), c};
+    return {at_0, at_1, at_minus_1, c};
   } else {
     const Vector even = hn::MulAdd(c, all(4), a);
-    return {hn::Mul(a, all(0.25F)),
-            hn::Mul(hn::Add(ends, b), all(-1.0F / 6)),
-            hn::Mul(hn::Sub(ends, b), all(-1.0F / 6)),
+    return {at_0,
+            at_1,
+            at_minus_1,
             hn::Mul(hn::MulAdd(b, all(2), even), all(1.0F / 24)),
             hn::Mul(hn::NegMulAdd(b, all(2), even), all(1.0F / 24)),
             c};
@@ -23,7 +31,8 @@ HWY_INLINE Line<M> weight_line(Vector a, Vector b, Vector c) {
 template <int M>
 HWY_INLINE Line<M> input_line(const Line<M>& d) {
   if constexpr (M == 2) {
-    return {hn::Sub(d[0], d[2]), hn::Add(d[1], d[2]), hn::Sub(d[2], d[1]), hn::Sub(d[1], d[3])};
+    return {hn::Mul(hn::Sub(d[0], d[2]), all(4)), hn::Mul(hn::Add(d[1], d[2]), all(-3)),
+            hn::Mul(hn::Sub(d[1], d[2]), all(3)), hn::Sub(d[3], d[1])};
   } else {
     const Vector even_1 = hn::NegMulAdd(d[2], all(4), d[4]);
     const Vector odd_1 = hn::NegMulAdd(d[1], all(4), d[3]);
@@ -43,7 +52,7 @@ HWY_INLINE std::array<Vector, M> output_line(const Line<M>& m) {
   const Vector sum_1 = hn::Add(m[1], m[2]);
   const Vector difference_1 = hn::Sub(m[1], m[2]);
   if constexpr (M == 2) {
-    return {hn::Add(m[0], sum_1), hn::Sub(difference_1, m[3])};
+    return {hn::Add(m[0], sum_1), hn::Add(difference_1, m[3])};
   } else {
     const Vector sum_2 = hn::Add(m[3], m[4]);
     const Vector difference_2 = hn::Sub(m[3], m[4]);
@@ -53,112 +62,106 @@ HWY_INLINE std::array<Vector, M> output_line(const Line<M>& m) {
 }
 
 template <int M>
-void transform_weights(const float* taps, Index count, float* positions, Index stride) {
-  for (Index i = 0; i < count; i += lanes) {
-    const auto tap = [&](int y, int x) HWY_ATTR { return load(taps + (3 * y + x) * count + i); };
+void transform_weights_to(float* first, Index count, Index stride) {
+  for (float* at = first; at != first + count; at += lanes) {
+    const auto tap = [&](int y, int x) HWY_ATTR { return load(at + (3 * y + x) * stride); };
     Line<M> down[3];
     TANDEM_UNROLLED
     for (int x = 0; x < 3; ++x) down[x] = weight_line<M>(tap(0, x), tap(1, x), tap(2, x));
     for (int y = 0; y < M + 2; ++y) {
       const Line<M> across = weight_line<M>(down[0][y], down[1][y], down[2][y]);
       TANDEM_UNROLLED
-      for (int x = 0; x < M + 2; ++x) store(across[x], positions + (y * (M + 2) + x) * stride + i);
+      for (int x = 0; x < M + 2; ++x) store(across[x], at + (stored_at<M>[y] * (M + 2) + stored_at<M>[x]) * stride);
     }
   }
 }
 
-template <int M>
-float transform_input(const float* const* pixels, Index channels, float* positions, Index stride) {
-  constexpr int side = M + 2;
-  Vector squares[3] = {all(0), all(0), all(0)};  // Several chains hide each other's latency.
+void transform_weights(float* first, Index count, Index stride, Index side) {
+  (side == 2 ? transform_weights_to<2> : transform_weights_to<4>)(first, count, stride);
+}
+
+template <int Height, int Width>
+void transform_input(const float* const* pixels, Index channels, const WinogradRoutines::Positions& given,
+                     float* squares) {
+  const auto [first, stride, row_length] = given;
   for (Index next = 0; next < channels; next += lanes) {
     const Index channel = overlapping(next, channels);
-    Line<M> rows[side];
+    Vector sums[3] = {all(0), all(0), all(0)};  // Several chains hide each other's latency.
+    Line<Width> rows[Height + 2];
     TANDEM_UNROLLED
-    for (int x = 0; x < side; ++x) {
-      Line<M> line;
+    for (int x = 0; x < Width + 2; ++x) {
+      Line<Height> line;
       TANDEM_UNROLLED
-      for (int y = 0; y < side; ++y) {
-        line[y] = load(pixels[y * side + x] + channel);
-        squares[y % 3] = hn::MulAdd(line[y], line[y], squares[y % 3]);
+      for (int y = 0; y < Height + 2; ++y) {
+        line[y] = load(pixels[y * (Width + 2) + x] + channel);
+        sums[y % 3] = hn::MulAdd(line[y], line[y], sums[y % 3]);
       }
-      line = input_line<M>(line);
+      line = input_line<Height>(line);
       TANDEM_UNROLLED
-      for (int y = 0; y < side; ++y) rows[y][x] = line[y];
+      for (int y = 0; y < Height + 2; ++y) rows[stored_at<Height>[y]][x] = line[y];
     }
-    float* to = positions + channel;
-    for (int y = 0; y < side; ++y) {
-      const Line<M> line = input_line<M>(rows[y]);
+    store(hn::Add(hn::Add(sums[0], sums[1]), sums[2]), squares + channel);
+    for_each_row<Height + 2>(first + channel, row_length * stride, [&](int y, float* to) HWY_ATTR {
+      const Line<Width> line = input_line<Width>(rows[y]);
       TANDEM_UNROLLED
-      for (int x = 0; x < side; ++x, to += stride) store(line[x], to);
-    }
+      for (int x = 0; x < Width + 2; ++x) store(line[x], to + stored_at<Width>[x] * stride);
+    });
   }
-  return hn::ReduceSum(floats, hn::Add(hn::Add(squares[0], squares[1]), squares[2]));
 }
 
-float least_energy(const std::array<const float*, 4>& pixels, Index channels) {
-  Vector squares[4] = {all(0), all(0), all(0), all(0)};
-  for (Index next = 0; next < channels; next += lanes) {
-    TANDEM_UNROLLED
-    for (int i = 0; i < 4; ++i) {
-      const Vector x = load(pixels[i] + overlapping(next, channels));
-      squares[i] = hn::MulAdd(x, x, squares[i]);
-    }
-  }
-  const auto total = [&](int i) HWY_ATTR { return hn::ReduceSum(floats, squares[i]); };
-  return std::min({total(0), total(1), total(2), total(3)});
-}
-
-HWY_FLATTEN bool are_groups_even(std::span<const float* const> pixels, const std::array<const float*, 16>& blocks,
-                                 Index channels, Index depth, float ratio) {
-  const auto total = [](Vector squares) HWY_ATTR { return hn::ReduceSum(floats, squares); };
-  for (Index first = 0; first < channels; first += depth) {
-    // Takes the pixels in fours, and keeps a sum for each place in those.
-    const auto squares_of = [&](std::span<const float* const> some) HWY_ATTR {
-      auto sums = each_of<4>([](Index) HWY_ATTR { return all(0); });
-      for (Index next = 0; next < depth; next += lanes) {
-        for (std::size_t four = 0; four < some.size(); four += 4) {
-          sums = each_of<4>([&](Index i) HWY_ATTR {
-            const Vector x = load(some[four + i] + first + overlapping(next, depth));
-            return hn::MulAdd(x, x, sums[i]);
-          });
-        }
+HWY_FLATTEN float energy_margin(const TileEnergy& tile) {
+  float margin = INFINITY;
+  for (Index first = 0; first < tile.channels; first += tile.depth) {
+    const auto for_each_vector = [&](const auto& visit) HWY_ATTR {
+      for (Index next = 0; next < tile.depth; next += lanes) {
+        const Index channel = first + overlapping(next, tile.depth);
+        visit(channel, load(tile.importances + channel));
       }
-      return sums;
     };
-    const auto whole = squares_of(pixels);
-    const auto parts = squares_of(blocks);
-    const float least = std::min({total(parts[0]), total(parts[1]), total(parts[2]), total(parts[3])});
-    if (total(hn::Add(hn::Add(whole[0], whole[1]), hn::Add(whole[2], whole[3]))) > ratio * least) return false;
+    Vector whole = all(0);
+    for_each_vector([&](Index channel, Vector importance)
+                        HWY_ATTR { whole = hn::MulAdd(load(tile.squares + channel), importance, whole); });
+    const float due = hn::ReduceSum(floats, whole) / tile.most_ratio;
+    if (!std::isfinite(due)) return -INFINITY;
+    for (const float* const* four = tile.samples.data(); four != std::to_address(tile.samples.end());) {
+      auto energies = each_of<4>([](Index) HWY_ATTR { return all(0); });
+      for (Index left = tile.pooled; left > 0; --left, four += 4) {
+        for_each_vector([&](Index channel, Vector importance) HWY_ATTR {
+          energies = each_of<4>([&](Index i) HWY_ATTR {
+            const Vector x = load(four[i] + channel);
+            return hn::MulAdd(hn::Mul(x, importance), x, energies[i]);
+          });
+        });
+      }
+      TANDEM_UNROLLED
+      for (const Vector energy : energies) margin = std::min(margin, hn::ReduceSum(floats, energy) - due);
+    }
   }
-  return true;
+  return margin;
 }
 
-template <int M>
-void transform_output(const float* positions, Index stride, Index channels, const WinogradRoutines::OutputTile& where,
-                      const Finish& finish) {
-  constexpr int side = M + 2;
+template <int Height, int Width>
+void transform_output(const WinogradRoutines::Positions& given, Index channels,
+                      const WinogradRoutines::OutputTile& where, const Finish& finish) {
+  const auto [first, stride, row_length] = given;
   const WinogradRoutines::OutputTile tile = where;
   const float* const residual = finish.residual;
   const Clamp clamp(finish.activation);
   for (Index next = 0; next < channels; next += lanes) {
     const Index channel = overlapping(next, channels);
-    std::array<Vector, M> across[side];
-    const float* from = positions + channel;
-    for (int y = 0; y < side; ++y) {
-      Line<M> line;
-      TANDEM_UNROLLED
-      for (int x = 0; x < side; ++x, from += stride) line[x] = load(from);
-      across[y] = output_line<M>(line);
-    }
+    std::array<Vector, Width> across[Height + 2];
+    for_each_row<Height + 2>(first + channel, row_length * stride, [&](int y, const float* from) HWY_ATTR {
+      across[y] = output_line<Width>(
+          each_of<Width + 2>([&](Index x) HWY_ATTR { return load(from + stored_at<Width>[x] * stride); }));
+    });
     const Vector bias = finish.bias != nullptr ? load(finish.bias + channel) : all(0);
-    for (int x = 0; x < tile.width; ++x) {
-      Line<M> line;
+    TANDEM_UNROLLED
+    for (int x = 0; x < Width; ++x) {
+      if (x == tile.width) break;
+      const std::array<Vector, Height> down =
+          output_line<Height>(each_of<Height + 2>([&](Index y) HWY_ATTR { return across[stored_at<Height>[y]][x]; }));
       TANDEM_UNROLLED
-      for (int y = 0; y < side; ++y) line[y] = across[y][x];
-      const std::array<Vector, M> down = output_line<M>(line);
-      TANDEM_UNROLLED
-      for (int y = 0; y < M; ++y) {
+      for (int y = 0; y < Height; ++y) {
         if (y == tile.height) break;
         const Index at = y * tile.row_stride + x * tile.pixel_stride + channel;
         Vector sum = hn::Add(down[y], bias);
@@ -173,5 +176,5 @@ void transform_output(const float* positions, Index stride, Index channels, cons
   }
 }
 
-template <int M>
-constexpr WinogradRoutines winograd = {transform_weights<M>, transform_input<M>, transform_output<M>};
+template <int Height, int Width>
+constexpr WinogradRoutines winograd = {transform_input<Height, Width>, transform_output<Height, Width>};

@@ -1,7 +1,8 @@
 // The transforms of Winograd's F(4, 3) and F(4, 4). The second has the points of the first, and then 1/2.
 
 template <int Taps>
-void transform_input_1d(const float* const* pixels, Index channels, float* positions, Index stride, float* energies) {
+void transform_input_1d(const float* const* pixels, Index channels, float* positions, Index stride,
+                        const float* importances, float* energies) {
   Vector squares[4] = {all(0), all(0), all(0), all(0)};
   const float* from[Taps + 3];
   std::copy_n(pixels, Taps + 3, from);
@@ -10,8 +11,11 @@ void transform_input_1d(const float* const* pixels, Index channels, float* posit
     Line<4> line;
     TANDEM_UNROLLED
     for (int i = 0; i < 6; ++i) line[i] = load(from[i] + channel);
-    TANDEM_UNROLLED
-    for (int i = 0; i < 4; ++i) squares[i] = hn::MulAdd(line[i], line[i], squares[i]);
+    if (importances != nullptr) {
+      const Vector importance = load(importances + channel);
+      TANDEM_UNROLLED
+      for (int i = 0; i < 4; ++i) squares[i] = hn::MulAdd(hn::Mul(line[i], line[i]), importance, squares[i]);
+    }
     if constexpr (Taps == 4) {
       // The further point gives each of the others' polynomials a factor of x - 1/2.
       store(input_line<4>(line)[5], positions + 6 * stride + channel);
@@ -23,6 +27,7 @@ void transform_input_1d(const float* const* pixels, Index channels, float* posit
     TANDEM_UNROLLED
     for (int i = 0; i < 6; ++i) store(line[i], positions + i * stride + channel);
   }
+  if (importances == nullptr) return;
   TANDEM_UNROLLED
   for (int i = 0; i < 4; ++i) energies[i] = hn::ReduceSum(floats, squares[i]);
 }
