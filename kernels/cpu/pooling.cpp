@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "base/narrow_types.h"
 #include "graph/flops.h"
@@ -56,30 +57,35 @@ struct SmallMean {
   static float finish(Total total, double count) { return total / (static_cast<float>(count) / most_taps); }
 };
 
-struct Mean {
-  using Element = float;
-  using Total = double;
-  static constexpr Total start = 0;
-  static Total add(Total total, float x) { return total + x; }
-  static float finish(Total total, double count) { return static_cast<float>(total / count); }
-};
+// For a larger window, which it takes as short runs whose sums add up in double.
+struct Mean : SmallMean {};
 
 template <class Rule, class T, class Count>
 void pool_window(const Taps& z, const Taps& y, const Taps& x, const T* corner, double divisor, T* output,
                  Count channels) {
   std::array<typename Rule::Total, channel_block> totals;
   totals.fill(Rule::start);
+  constexpr bool in_runs = std::is_same_v<Rule, Mean>;
+  const std::int64_t run = in_runs ? Mean::most_taps : x.count;
+  [[maybe_unused]] std::array<double, channel_block> sums{};
   for (std::int64_t k = 0; k < z.count; ++k) {
     for (std::int64_t i = 0; i < y.count; ++i) {
-      for (std::int64_t j = 0; j < x.count; ++j) {
-        const T* pixel = corner + k * z.step + i * y.step + j * x.step;
+      for (std::int64_t first = 0; first < x.count; first += run) {
+        for (std::int64_t j = first; j < std::min(first + run, x.count); ++j) {
+          const T* pixel = corner + k * z.step + i * y.step + j * x.step;
 #pragma omp simd
-        for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
+          for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) totals[c] = Rule::add(totals[c], pixel[c]);
+        }
+        if constexpr (in_runs) {
+#pragma omp simd
+          for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) sums[c] += std::exchange(totals[c], 0.0F);
+        }
       }
     }
   }
 #pragma omp simd
-  for (std::int64_t c = 0; c < std::int64_t{channels}; ++c) output[c] = Rule::finish(totals[c], divisor);
+  for (std::int64_t c = 0; c < std::int64_t{channels}; ++c)
+    output[c] = in_runs ? static_cast<T>(sums[c] * Mean::most_taps / divisor) : Rule::finish(totals[c], divisor);
 }
 
 template <class Rule, class T>

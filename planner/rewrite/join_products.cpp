@@ -46,15 +46,11 @@ bool has_plain_factors(const Call& call) {
 class ProductJoiner {
  public:
   ProductJoiner(TypedGraph& graph, const Targets& targets)
-      : graph_(graph), targets_(targets), readers_(graph.values.size()) {
+      : graph_(graph), targets_(targets), readers_(all_readers(graph)) {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       for (const Operand& input : call_at(index).inputs) {
-        if (input) readers_[input.value].push_back(index);
         if (input.constant) ++weight_reads_[{input.constant.data(), graph.nodes[index].device}];
       }
-    }
-    for (const ValueId output : graph.outputs) {
-      if (output != no_value) readers_[output].push_back(no_node);
     }
   }
 
@@ -93,15 +89,9 @@ class ProductJoiner {
   const Operand& result_of(int node) const { return call_at(node).outputs[0]; }
   std::int64_t columns_of(const Product& product) const { return result_of(product.node).shape().back(); }
 
-  // Whether it is the same constant for all shapes.
-  bool is_weight(const Operand& operand) const {
-    return operand.constant && !graph_.values[operand.value].follows_sizes &&
-           (!graph_.tracer || graph_.tracer->is_literal(operand));
-  }
-
   bool is_bias(const Operand& operand, const Product& product) const {
     const std::int64_t columns = columns_of(product);
-    return is_weight(operand) && operand.type.count() == columns && operand.shape().back() == columns &&
+    return is_fixed_constant(graph_, operand) && operand.type.count() == columns && operand.shape().back() == columns &&
            operand.rank() <= result_of(product.node).rank();
   }
 
@@ -111,7 +101,9 @@ class ProductJoiner {
     if (!has_plain_factors(call) || call.inputs[0].constant || !is_floating(call.outputs[0].dtype()) ||
         !targets_(device).counts_launches())
       return std::nullopt;
-    const auto is_fixed = [&](const Operand& input) { return !input || (is_weight(input) && input.type.count() > 0); };
+    const auto is_fixed = [&](const Operand& input) {
+      return !input || (is_fixed_constant(graph_, input) && input.type.count() > 0);
+    };
     Product product{index, index};
     if (!std::all_of(call.inputs.begin() + 1, call.inputs.end(), is_fixed) ||
         columns_of(product) % column_multiple != 0)
@@ -174,12 +166,6 @@ class ProductJoiner {
     return weights;
   }
 
-  Operand add_value(const Operand& namesake, const TensorType& type, Tensor constant = {}) {
-    const Operand operand{static_cast<ValueId>(graph_.values.size()), type, std::move(constant)};
-    graph_.values.push_back({.name = graph_.values[namesake.value].name, .operand = operand});
-    return operand;
-  }
-
   // One operand of each product, or none for zeros, becomes a constant of this shape with the columns on this axis.
   Operand join_constants(const Family& family, const std::vector<Operand>& operands, const Shape& shape, int axis) {
     const Operand& first = *std::ranges::find_if(operands, &Operand::operator bool);
@@ -197,7 +183,7 @@ class ProductJoiner {
       joined = Tensor(type);
       write_side_by_side(parts, sources, {joined.data(), joined.bytes()});
     }
-    const Operand operand = add_value(first, type, joined);
+    const Operand operand = add_value(graph_, type, first, joined);
     graph_.values.back().parts = std::move(parts);
     return operand;
   }
@@ -218,7 +204,7 @@ class ProductJoiner {
     if (is_in_blocks(call)) call.attrs.set("N", columns);
     TensorType type = call.outputs[0].type;
     type.shape.back() = columns;
-    call.outputs = {add_value(call.outputs[0], type)};
+    call.outputs = {add_value(graph_, type, call.outputs[0])};
     return call;
   }
 
@@ -256,13 +242,13 @@ class ProductJoiner {
     if (std::ranges::any_of(biases, &Operand::operator bool)) {
       const Operand bias = join_constants(family, biases, {columns}, 0);
       if (Call& call = nodes[0].calls[0]; call.is("MatMul")) {
-        append("Add", {}, bias, std::vector{add_value(call.outputs[0], call.outputs[0].type)});
+        append("Add", {}, bias, std::vector{add_value(graph_, call.outputs[0].type, call.outputs[0])});
       } else {
         call.inputs.push_back(bias);
       }
     }
     const Tensor sizes = Tensor::of({std::ssize(widths)}, widths);
-    append("Split", {{"axis", -1}}, add_value(results[0], sizes.type(), sizes), results);
+    append("Split", {{"axis", -1}}, add_value(graph_, sizes.type(), results[0], sizes), results);
 
     const Call& call = nodes[0].calls[0];
     if (graph_.tracer) trace(call, targets_(first.device));

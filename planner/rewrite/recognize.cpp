@@ -35,16 +35,7 @@ class Recognizer {
       }
       if (outputs.size() == 1 && is_floating(outputs[0].dtype())) recognize(index);
     }
-    if (replacements_.empty()) return;
-    std::vector<TypedNode> parts = std::exchange(graph_.nodes, {});
-    for (int index = 0; index < std::ssize(parts); ++index) {
-      if (const auto found = replacements_.find(index); found != replacements_.end()) {
-        std::ranges::move(found->second, std::back_inserter(graph_.nodes));
-      } else {
-        graph_.nodes.push_back(std::move(parts[index]));
-      }
-    }
-    remove_unused_nodes(graph_);
+    replace_nodes(graph_, std::move(replacements_));
   }
 
  private:
@@ -93,7 +84,7 @@ class Recognizer {
       whole.inputs[1] = add_call(before, "Transpose", {whole.inputs[1]}, {{"perm", Ints{0, 1, 3, 2}}});
     // The sum is made in each run, since it would be stored for each head and window.
     if (const Operand& mask = whole.second_mask) {
-      const Operand axes = add_constant(Tensor::of<std::int64_t>({1}, {0}), mask);
+      const Operand axes = add_constant(graph_, Tensor::of<std::int64_t>({1}, {0}), mask);
       whole.inputs[3] = add_call(before, "Add", {add_call(before, "Squeeze", {mask, axes}), whole.inputs[3]});
     }
     if (whole.op.ends_with("Normalization") && whole.inputs.size() == 1)
@@ -121,26 +112,11 @@ class Recognizer {
     const Tensor values = type.dtype == DType::float64
                               ? Tensor::of(type.shape, std::vector<double>(type.count(), 1))
                               : convert_reals(Tensor::of(type.shape, std::vector<float>(type.count(), 1)), type.dtype);
-    return ones = add_constant(values, rows);
+    return ones = add_constant(graph_, values, rows);
   }
 
-  Operand add_constant(const Tensor& tensor, const Operand& namesake) {
-    Operand constant{.value = static_cast<ValueId>(graph_.values.size()), .type = tensor.type(), .constant = tensor};
-    graph_.values.push_back({.name = graph_.values[namesake.value].name, .operand = constant});
-    return constant;
-  }
-
-  // Gives its result, which bears the name of its first input.
   Operand add_call(Group& calls, std::string_view name, std::vector<Operand> inputs, const Attributes& attrs = {}) {
-    const Operator* op = find_operator(name);
-    Call& call = calls.emplace_back(Call{op,
-                                         complete_attributes(*op, attrs),
-                                         std::move(inputs),
-                                         {{.value = static_cast<ValueId>(graph_.values.size())}}});
-    call.outputs[0].type = op->infer(call).front();
-    if (graph_.tracer) graph_.tracer->infer(call);
-    graph_.values.push_back({.name = graph_.values[call.inputs[0].value].name, .operand = call.outputs[0]});
-    return call.outputs[0];
+    return calls.emplace_back(new_call(graph_, name, std::move(inputs), attrs)).outputs[0];
   }
 
   TypedGraph& graph_;
@@ -148,7 +124,7 @@ class Recognizer {
   const std::vector<TypedNode>& nodes_;
   std::vector<int> writers_;
   std::map<std::pair<DType, std::int64_t>, Operand> ones_;
-  std::map<int, std::vector<TypedNode>> replacements_;  // By the node that is a pattern's last.
+  Replacements replacements_;  // By the node that is a pattern's last.
 };
 
 }  // namespace

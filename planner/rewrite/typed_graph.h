@@ -74,13 +74,30 @@ struct TypedGraph {
   }
 };
 
+// A new value, which bears the name of another.
+Operand add_value(TypedGraph& graph, const TensorType& type, const Operand& namesake, Tensor constant = {});
+Operand add_constant(TypedGraph& graph, const Tensor& tensor, const Operand& namesake);
+
+// A call with one new output, which bears the name of its first input. The tracer is told of it.
+Call new_call(TypedGraph& graph, std::string_view op, std::vector<Operand> inputs, const Attributes& attrs = {});
+
+// Whether it is the same constant for all shapes.
+bool is_fixed_constant(const TypedGraph& graph, const Operand& operand);
+
 // Stands for the same node of the file as `beside`, on the same device.
 TypedNode cast_node(const Operand& from, const Operand& to, const TypedNode& beside);
+
+// For each value, the node of each read, with no_node for an output. None may be fused yet.
+std::vector<std::vector<int>> all_readers(const TypedGraph& graph);
 
 // For each value, the one node that reads it, or a negative number. None may be fused yet.
 std::vector<int> sole_readers(const TypedGraph& graph);
 
 // Drops the nodes that no output needs. None may be fused yet.
 void remove_unused_nodes(TypedGraph& graph);
+
+// Puts each list in the place of the node with that index, and then drops the nodes that are no longer needed.
+using Replacements = std::map<int, std::vector<TypedNode>>;
+void replace_nodes(TypedGraph& graph, Replacements replacements);
 
 }  // namespace tandem

@@ -16,6 +16,8 @@
 #include "planner/rewrite/fusion/graphs.h"
 #include "planner/rewrite/fusion/pool_first.h"
 #include "planner/rewrite/fusion/rectified.h"
+#include "planner/rewrite/fusion/shuffles.h"
+#include "planner/rewrite/fusion/split_filters.h"
 #include "planner/rewrite/join_products.h"
 #include "planner/rewrite/precision.h"
 #include "planner/rewrite/quantized/quantized.h"
@@ -321,6 +323,8 @@ Plan Compiler::plan_stage(const Stage& stage, const std::vector<Binding>& inputs
   delay_dequantization(typed);
   if (options_.fuse) recognize_operators(typed, targets_);
   if (options_.fuse) pool_before_convolving(typed);
+  if (options_.fuse) fold_shuffles(typed);
+  if (options_.fuse) split_filters(typed, targets_);
   update_state_in_place(typed);
   use_float32(typed, targets_);
   use_float16(typed, targets_);

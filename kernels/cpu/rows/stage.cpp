@@ -178,7 +178,7 @@ RowStage joining_stage(const std::vector<Operand>& operands, KernelChoice& choic
             for (const Part& part : parts) {
               const float* from = part.pixel(work.addresses, (work.image * height + work.rows.begin) * width);
               for (Index x = 0; x < width; ++x) {
-                std::copy_n(from + x * part.channels, part.channels, work.output + x * channels + part.first_channel);
+                std::copy_n(from + x * part.stride, part.channels, work.output + x * channels + part.first_channel);
               }
             }
           }};

@@ -12,33 +12,31 @@
 namespace tandem::cpu::tiled {
 namespace {
 
-static_assert(most_window_side <= simd::most_strips);
-
-template <int Channels>
-void interleave_channels(const float* from, Index channel_stride, Index pixel_stride, Index pixels, float* to) {
-  portable::with_small_constant(pixel_stride, [=](auto stride) {
-    portable::for_each_lane(pixels, [=](Index x) {
-      for (int c = 0; c < Channels; ++c) to[x * Channels + c] = from[x * stride + c * channel_stride];
-    });
-  });
-}
+static_assert(most_window_side <= simd::most_strips && most_stem_channels <= simd::most_interleaved);
 
 // Brings the channels of each pixel together, with zeros for the padding on all sides.
-RowStage padding_stage(const Call& call, Index height, Index width, KernelChoice& choice) {
+RowStage padding_stage(const Call& call, Index height, Index width, const simd::Routines& routines,
+                       KernelChoice& choice) {
   const Operand& input = call.inputs[0];
   const Strides strides = input.layout.strides;
   const Slot slot = add_read(choice, input, strides);
   const Index channels = input.shape()[1];
   const WindowAxis down = window_axis_of(call, 0);
   const WindowAxis across = window_axis_of(call, 1);
-  const auto interleave = std::array{interleave_channels<1>, interleave_channels<2>, interleave_channels<3>,
-                                     interleave_channels<most_stem_channels>}[channels - 1];
-  return {{.kernel = 0}, height, width * channels, [=](const RowWork& work) {
+  return {{.kernel = 0}, height, width * channels, [=, &routines](const RowWork& work) {
             const Index y = work.rows.begin - down.pad;
-            std::fill_n(work.output, width * channels, 0.0F);
-            if (!down.holds(y)) return;
-            const float* row = floats_at(work.addresses, slot) + work.image * strides[0] + y * strides[2];
-            interleave(row, strides[1], strides[3], across.size, work.output + across.pad * channels);
+            float* const end = work.output + width * channels;
+            if (!down.holds(y)) return std::fill(work.output, end, 0.0F);
+            const float* const row = floats_at(work.addresses, slot) + work.image * strides[0] + y * strides[2];
+            float* const to = std::fill_n(work.output, across.pad * channels, 0.0F);
+            std::fill(to + across.size * channels, end, 0.0F);
+            std::array<simd::Strip, most_stem_channels> planes;
+            for (Index c = 0; c < channels; ++c) planes[c] = {row + c * strides[1], 0, across.size};
+            if (strides[3] == 1 && across.size >= routines.lanes)
+              return routines.interleave(std::span(planes).first(channels), 1, to);
+            for (Index c = 0; c < channels; ++c) {
+              for (Index x = 0; x < across.size; ++x) to[x * channels + c] = planes[c].data[x * strides[3]];
+            }
           }};
 }
 
@@ -261,7 +259,7 @@ void add_stem_stages(const RowLayer& layer, const Tuning& tuning, KernelChoice& 
   stage.down.size = stage.down.place(divide_up(height, stage.rows_at_once) - 1, stage.down.kernel);
   const WindowAxis across = window_axis_of(layer.call, 1);
   const Index width = std::max(across.pad + across.size, (direct.width - 1) * across.stride + across.kernel);
-  stages.push_back(padding_stage(layer.call, stage.down.size, width, choice));
+  stages.push_back(padding_stage(layer.call, stage.down.size, width, *tuning.routines, choice));
   stages.push_back(std::move(stage));
 }
 

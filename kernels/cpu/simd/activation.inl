@@ -17,7 +17,11 @@ template <std::size_t N>
 HWY_INLINE void keep_in_order([[maybe_unused]] Several<N>& vectors) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
   TANDEM_UNROLLED
-  for (Vector& vector : vectors) asm volatile("" : "+v"(vector.raw));
+  for (std::size_t i = 0; i < N; ++i) {
+    auto raw = vectors[i].raw;  // Naming the element itself would keep the array in memory.
+    asm volatile("" : "+v"(raw));
+    vectors[i] = Vector{raw};
+  }
 #endif
 }
 
@@ -33,19 +37,24 @@ HWY_INLINE Several<N> polynomial(const Several<N>& x, const float (&terms)[Terms
   return sums;
 }
 
-// To a relative error of 5e-7 for |x| up to 87, in half the steps of Highway's, which serves every argument.
-// It keeps NaN.
-template <std::size_t N>
-HWY_INLINE Several<N> bounded_exp(const Several<N>& x) {
+// exp(x) = scale * (1 + excess), to a relative error of 5e-7 for |x| up to 87. It takes half the steps of Highway's,
+// which serves every argument. Gives join(scale, excess), and keeps NaN.
+template <std::size_t N, class Join>
+HWY_INLINE Several<N> split_exp(const Several<N>& x, const Join& join) {
   const Vector shifter = all(0x1.8p23F + 127);  // Adding it leaves the exponent of a power of two in the lowest bits.
   const auto shifted = each_of<N>([&](auto i) HWY_ATTR { return hn::MulAdd(x[i], all(1.44269504F), shifter); });
   const auto rest =
       each_of<N>([&](auto i) HWY_ATTR { return hn::NegMulAdd(hn::Sub(shifted[i], shifter), all(0.69314718F), x[i]); });
-  const auto power = polynomial(rest, {0.00829022953F, 0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F, 1.0F});
+  const auto slope = polynomial(rest, {0.00829022953F, 0.0418983919F, 0.166676401F, 0.499991461F, 0.999999705F});
   const hn::RebindToUnsigned<Floats> bits;
   return each_of<N>([&](auto i) HWY_ATTR {
-    return hn::Mul(power[i], hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted[i]))));
+    return join(hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted[i]))), hn::Mul(slope[i], rest[i]));
   });
+}
+
+template <std::size_t N>
+HWY_INLINE Several<N> bounded_exp(const Several<N>& x) {
+  return split_exp(x, [](Vector scale, Vector excess) HWY_ATTR { return hn::MulAdd(scale, excess, scale); });
 }
 
 HWY_INLINE Vector bounded_exp(Vector x) { return bounded_exp(Several<1>{x})[0]; }
@@ -59,20 +68,29 @@ HWY_INLINE Several<N> times_sigmoid(const Several<N>& x, const Factor& factor) {
   });
 }
 
+// By exp(-2|x|) - 1, which keeps its precision near 0.
+template <std::size_t N>
+HWY_INLINE Several<N> hyperbolic_tangent(const Several<N>& x) {
+  const auto less =
+      split_exp(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(at_most(hn::Abs(x[i]), 10), all(-2)); }),
+                [](Vector scale, Vector excess) HWY_ATTR { return hn::MulAdd(scale, excess, hn::Sub(scale, all(1))); });
+  return each_of<N>([&](auto i) HWY_ATTR { return hn::CopySign(hn::Div(less[i], hn::Add(less[i], all(2))), x[i]); });
+}
+
 // With erfc(z) as a polynomial to the power -16, to within 3e-7 (Abramowitz and Stegun, 7.1.28).
 template <std::size_t N>
 HWY_INLINE Several<N> gelu(const Several<N>& x) {
   const auto magnitude = each_of<N>([&](auto i) HWY_ATTR { return hn::Min(hn::Abs(x[i]), all(9)); });
-  auto power =
-      polynomial(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(magnitude[i], all(0.70710678F)); }),
-                 {0.0000430638F, 0.0002765672F, 0.0001520143F, 0.0092705272F, 0.0422820123F, 0.0705230784F, 1.0F});
+  constexpr float root = 0.70710678F;  // z is the magnitude times this.
+  auto power = polynomial(magnitude, {0.0000430638F / 8, 0.0002765672F * root / 4, 0.0001520143F / 4,
+                                      0.0092705272F * root / 2, 0.0422820123F / 2, 0.0705230784F * root, 1.0F});
   TANDEM_UNROLLED
   for (int squaring = 0; squaring < 4; ++squaring) {
     power = each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(power[i], power[i]); });
     keep_in_order(power);
   }
   return each_of<N>([&](auto i) HWY_ATTR {
-    const Vector rectified = hn::Mul(x[i], hn::IfThenZeroElse(hn::Lt(x[i], all(0)), all(1)));
+    const Vector rectified = hn::Sub(x[i], hn::Min(x[i], all(0)));  // NaN for minus infinity.
     return hn::NegMulAdd(all(0.5F), hn::Div(magnitude[i], power[i]), rectified);
   });
 }
@@ -122,7 +140,7 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const Activation& activation, float*
         return times_sigmoid(xs, [](Vector x) HWY_ATTR { return with_nan_of(x, all(1)); });
       });
     case Activation::Kind::tanh:
-      return map([&](Vector x) HWY_ATTR { return with_nan_of(x, hn::Tanh(floats, x)); });
+      return map_several([](const auto& xs) HWY_ATTR { return hyperbolic_tangent(xs); });
     case Activation::Kind::hard_sigmoid:
       return map(gate);
     case Activation::Kind::hard_swish:

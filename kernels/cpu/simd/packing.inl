@@ -95,6 +95,30 @@ void pack(const Matrix<T>& weights, T* packed) {
   });
 }
 
+template <int Count>
+HWY_FLATTEN void interleave_some(const Strip* given, Index rows, float* to) {
+  Strip strips[Count];
+  std::copy_n(given, Count, strips);
+  const Index depth = strips[0].depth;
+  for (Index row = 0; row < rows; ++row, to += Count * depth) {
+    for (Index next = 0; next < depth; next += lanes) {
+      const Index k = overlapping(next, depth);
+      const auto x =
+          each_of<Count>([&](Index i) HWY_ATTR { return load(strips[i].data + row * strips[i].stride + k); });
+      if constexpr (Count == 1) store(x[0], to + k);
+      if constexpr (Count == 2) hn::StoreInterleaved2(x[0], x[1], floats, to + 2 * k);
+      if constexpr (Count == 3) hn::StoreInterleaved3(x[0], x[1], x[2], floats, to + 3 * k);
+      if constexpr (Count == 4) hn::StoreInterleaved4(x[0], x[1], x[2], x[3], floats, to + 4 * k);
+    }
+  }
+}
+
+void interleave(std::span<const Strip> strips, Index rows, float* to) {
+  constexpr std::array loops{interleave_some<1>, interleave_some<2>, interleave_some<3>,
+                             interleave_some<most_interleaved>};
+  loops[strips.size() - 1](strips.data(), rows, to);
+}
+
 // A sum that is within its terms' rounding of zero becomes zero.
 void combine_panel(std::span<const Term> terms, Index depth, Index columns, Index column, float* to) {
   for_each_panel(depth, columns, column, column + 1, [&](const PanelPlace& place) HWY_ATTR {

@@ -70,6 +70,7 @@ struct Strip {
 };
 
 inline constexpr std::size_t most_strips = 13;
+inline constexpr std::size_t most_interleaved = 4;
 
 inline std::array<Strip, 1> one_strip(const float* data, Index stride, Index depth) {
   return {{{data, stride, depth}}};
@@ -256,6 +257,8 @@ struct Routines {
 
   void (*pack)(const Weights&, float* packed);
   void (*pack_halves)(const Matrix<std::uint16_t>&, std::uint16_t* packed);
+  // Takes an element from each strip in turn. They are equally deep, and at least `lanes`.
+  void (*interleave)(std::span<const Strip> strips, Index rows, float* to);
   // Packs, as a matrix of its own, the panel at `column` of the sum of the terms.
   void (*combine_panel)(std::span<const Term> terms, Index depth, Index columns, Index column, float* packed);
   void (*multiply)(const Product&);

@@ -76,7 +76,7 @@ void ChannelScaling::apply(Addresses addresses, Range pixels, float* to, Index s
       const float* scales = floats_at(addresses, scales_) + pixel / area_ * channels_ + part.first_channel;
       simd::Finish finish = tail_.at(addresses, 0, 0);
       if (finish.bias != nullptr) finish.bias += part.first_channel;
-      routines_->depthwise({&first, &scales, 1, part.channels, count, part.channels, to + part.first_channel, stride},
+      routines_->depthwise({&first, &scales, 1, part.stride, count, part.channels, to + part.first_channel, stride},
                            finish);
     }
   }

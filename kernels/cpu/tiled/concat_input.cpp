@@ -1,6 +1,22 @@
 #include "kernels/cpu/tiled/concat_input.h"
 
 namespace tandem::cpu::tiled {
+namespace {
+
+// Above the operand's channels only if it is a slice of a channels-last image.
+Index pixel_stride_of(const Operand& operand) {
+  const Shape& shape = operand.shape();
+  if (operand.layout.strides.empty()) return shape[1];  // Not yet known.
+  Shape whole = shape;
+  int axis = operand.rank() - 1;
+  while (axis > 1 && shape[axis] == 1) --axis;
+  whole[1] = std::max(shape[1], operand.layout.strides[axis]);
+  const bool is_slice =
+      axis > 1 && operand.layout.strides[1] == 1 && same_layout(shape, operand.layout.strides, channels_last(whole));
+  return is_slice ? whole[1] : shape[1];
+}
+
+}  // namespace
 
 std::optional<ConcatInput> split_concat(const Group& group) {
   const Call& first = group.front();
@@ -22,7 +38,9 @@ std::vector<Part> read_parts(KernelChoice& choice, const std::vector<Operand>& o
   std::vector<Part> parts;
   Index channel = 0;
   for (const Operand& operand : operands) {
-    parts.push_back({add_read(choice, operand, channels_last(operand.shape())), channel, operand.shape()[1]});
+    Shape whole = operand.shape();
+    whole[1] = pixel_stride_of(operand);
+    parts.push_back({add_read(choice, operand, channels_last(whole)), channel, operand.shape()[1], whole[1]});
     channel += parts.back().channels;
   }
   return parts;

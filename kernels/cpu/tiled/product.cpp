@@ -86,7 +86,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   } else if (call.is("Conv")) {
     inputs = read_parts(choice, form->joined.parts);
   } else {
-    inputs = {{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth}};
+    inputs = {{add_read(choice, call.inputs[0], row_major(call.inputs[0].shape())), 0, depth, depth}};
   }
   // Weights that a scale is folded into would have to be rounded again.
   const DType stored = form->epilogue.affine.scales() ? DType::float32 : call.inputs[1].dtype();
@@ -127,9 +127,8 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
       if (own.size() == 0 || across.size() == 0) return;
       if (!scaling) {
         std::array<simd::Strip, simd::most_strips> strips;
-        std::ranges::transform(inputs, strips.begin(), [&](const Part& input) {
-          return simd::Strip{input.pixel(addresses, own.begin), input.channels, input.channels};
-        });
+        std::ranges::transform(inputs, strips.begin(),
+                               [&](const Part& input) { return input.strip(addresses, own.begin); });
         return multiply(addresses, std::span(strips).first(inputs.size()), own, across);
       }
       float* const scaled = workspace_of(addresses) + thread * block_rows * stride;

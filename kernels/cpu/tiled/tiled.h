@@ -36,6 +36,9 @@ std::optional<KernelChoice> choose_pipeline(const Group& group, const Tuning& tu
 bool fuses_affine(const Group& group, const Tuning& tuning);
 std::optional<KernelChoice> choose_affine(const Group& group, const Tuning& tuning);
 
+// A Concat that interleaves the channels of a few images.
+std::optional<KernelChoice> choose_interleave(const Group& group, const Tuning& tuning);
+
 // Softmax, LogSoftmax, LayerNormalization and RMSNormalization.
 bool is_rowwise(const Call& call);
 std::optional<KernelChoice> choose_rowwise(const Group& group, const Tuning& tuning);

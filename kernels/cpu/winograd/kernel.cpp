@@ -197,7 +197,7 @@ class WinogradKernel {
   };
 
   Source source_of(Addresses addresses, const Part& part, Range channels) const {
-    return {part.pixel(addresses, 0) + channels.begin, part.channels, std::min(part.channels, channels.size()),
+    return {part.pixel(addresses, 0) + channels.begin, part.stride, std::min(part.channels, channels.size()),
             part.first_channel};
   }
 

@@ -36,11 +36,7 @@ void swap_if_it_gains(TypedGraph& graph, TypedNode& first, TypedNode& second) {
                          [](const Group& again) { return Fingerprint::of(gains_from_swap(again[0], again[1])); });
   }
   conv.outputs = pool.outputs;
-  pool.inputs[0] = conv.inputs[0];
-  pool.outputs[0] = {.value = static_cast<ValueId>(graph.values.size())};
-  pool.outputs[0].type = pool.op->infer(pool).front();
-  if (graph.tracer) graph.tracer->infer(pool);
-  graph.values.push_back({.name = graph.values[conv.outputs[0].value].name, .operand = pool.outputs[0]});
+  pool = new_call(graph, "AveragePool", {conv.inputs[0]}, pool.attrs);
   conv.inputs[0] = pool.outputs[0];
   std::swap(first, second);
 }
