@@ -14,8 +14,8 @@ Index positions_along(const Winograd& conv, Index outputs) {
 
 // In cycles of one thread, roughly. A side of 0 stands for direct convolution, which can skip zeros.
 double cost_of(const Winograd& conv, const Tuning& tuning, bool has_zeros = false) {
-  // From main memory, which a second thread speeds up far less than it does arithmetic.
-  const double weights_per_cycle = tuning.threads == 1 ? 2 : 1.4;
+  // From main memory, which many threads speed up far less than they do arithmetic.
+  const double weights_per_cycle = tuning.threads <= 2 ? 2 : 1.4;
   constexpr double cycles_per_transformed_vector = 3;
   const auto lanes = static_cast<double>(tuning.routines->lanes);
   constexpr double slowdown_of_groups = 1.15;
