@@ -10,6 +10,9 @@ namespace {
 // With fewer rows than this, fetching the weights takes as long as multiplying by them.
 constexpr Index least_product_rows = 48;
 
+// For weights up to this size, that still costs less than passing rows from one thread to another.
+constexpr Index small_weight_floats = 384 << 10;
+
 // In a narrower piece, skipping zeros gains little.
 constexpr Index least_piece_vectors = 8;
 
@@ -74,7 +77,8 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Index columns = form->weights.columns;
   const Index rows = call.outputs[0].type.count() / columns;
   const double work = static_cast<double>(rows + 4) * static_cast<double>(depth * columns);
-  const Grid grid(rows, least_product_rows, columns, routines.panel, threads_for(work, rows * columns, tuning.threads));
+  const Index least_rows = depth * columns <= small_weight_floats ? least_product_rows / 2 : least_product_rows;
+  const Grid grid(rows, least_rows, columns, routines.panel, threads_for(work, rows * columns, tuning.threads));
 
   const Shape& output = call.outputs[0].shape();
   KernelChoice choice{.name = "tiled:product",
