@@ -29,7 +29,7 @@
 #include "planner/schedule/lower.h"
 #include "planner/sizes/size_tracer.h"
 #include "planner/state/joined.h"
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 #include "report/summary.h"
 #include "runtime/compile/cost_model.h"
 #include "runtime/compile/detach.h"

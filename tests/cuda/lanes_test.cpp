@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 #include "tests/cuda/support.h"
 #include "tests/support/reachability.h"
 

@@ -1,4 +1,4 @@
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

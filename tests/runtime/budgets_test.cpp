@@ -6,7 +6,7 @@
 #include <future>
 
 #include "base/text.h"
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 #include "runtime/measure/explain.h"
 #include "tests/support/reachability.h"
 

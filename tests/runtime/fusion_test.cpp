@@ -1,4 +1,4 @@
-// Rewrites that change the order of work, against the plans that are made without them.
+// Rewrites that change the order or the bounds of work, against the plans that are made without them.
 
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "kernels/registry.h"
 #include "runtime/measure/explain.h"
+#include "tests/support/free_sizes.h"
 #include "tests/support/harness.h"
 
 namespace tandem::test {
@@ -46,6 +47,83 @@ TEST_CASE("an average pool goes before a pointwise convolution, unless that woul
   CHECK(first_kernel(0, {"y"}, {.place = {{"y", sim0}}}) == "Conv");
   weights.values<float>()[0] = INFINITY;
   CHECK(first_kernel(0) == "Conv");
+}
+
+Tensor list_of(const Ints& numbers) { return Tensor::of({std::ssize(numbers)}, numbers); }
+
+// The first input's first size is free.
+void check_several_batches(GraphBuilder model, Shape shape) {
+  std::mt19937 random;
+  shape[0] = -1;
+  model.inputs = {float_input("x", shape)};
+  Executor session(std::make_shared<const Program>(model.build(), Options{.threads = 2}));
+  for (const std::int64_t batch : {2, 3, 1, 5, 2}) {
+    shape[0] = batch;
+    const std::vector inputs{random_floats(shape, random)};
+    std::vector<Tensor> actual(model.outputs.size());
+    session.run(inputs, actual);
+    const std::vector<Tensor> expected = run_fixed(model, {.fuse = false}, inputs);
+    for (std::size_t output = 0; output < actual.size(); ++output)
+      CHECK(error_between(actual[output], expected[output]) <= 1e-5);
+  }
+}
+
+TEST_CASE("a Concat writes the channels in the order of the shuffle after it") {
+  std::mt19937 random;
+  const Shape shape{2, 5, 3, 4};
+  const auto is_folded = [&](std::int64_t groups, const Ints& order, std::vector<std::string> outputs = {"y"}) {
+    const GraphBuilder model{.inputs = {float_input("x", shape)},
+                             .constants = {{"v", random_floats({18, 5, 1, 1}, random)},
+                                           {"w", random_floats({18, 5, 1, 1}, random)},
+                                           {"apart", list_of({0, groups, -1, 3, 4})},
+                                           {"together", list_of({0, 36, 3, 4})}},
+                             .nodes = {{"a", "Conv", {"x", "v"}},
+                                       {"b", "Conv", {"x", "w"}},
+                                       {"c", "Concat", {"a", "b"}, {{"axis", 1}}},
+                                       {"g", "Reshape", {"c", "apart"}},
+                                       {"t", "Transpose", {"g"}, {{"perm", order}}},
+                                       {"y", "Reshape", {"t", "together"}}},
+                             .outputs = std::move(outputs)};
+    check_several_batches(model, shape);
+    const Plan plan = Compiler(model.build(), {}).plan_from_host();
+    return std::ranges::count(plan.kernels, "tiled:interleave", &PlannedKernel::name) == 1;
+  };
+  CHECK(is_folded(2, {0, 2, 1, 3, 4}));
+  CHECK_FALSE(is_folded(3, {0, 2, 1, 3, 4}));
+  CHECK_FALSE(is_folded(2, {0, 2, 1, 4, 3}));
+  CHECK_FALSE(is_folded(2, {0, 2, 1, 3, 4}, {"y", "c"}));
+}
+
+TEST_CASE("a convolution is cut where its result is, if each part can then take in its reader") {
+  std::mt19937 random;
+  const Shape shape{2, 8, 9};
+  // Each range is a start, an end and a step.
+  const auto is_cut = [&](const Ints& first, const Ints& second, std::vector<std::string> outputs = {"y", "z"}) {
+    GraphBuilder model{.inputs = {float_input("x", shape)},
+                       .constants = {{"w", random_floats({80, 8, 3}, random)},
+                                     {"b", random_floats({80}, random)},
+                                     {"axis", list_of({1})}},
+                       .nodes = {{"c", "Conv", {"x", "w", "b"}},
+                                 {"p", "Slice", {"c", "p0", "p1", "axis", "p2"}},
+                                 {"q", "Slice", {"c", "q0", "q1", "axis", "q2"}},
+                                 {"y", "Tanh", {"p"}},
+                                 {"z", "Sigmoid", {"q"}}},
+                       .outputs = std::move(outputs)};
+    for (int i = 0; i < 3; ++i) {
+      model.constants.insert(model.constants.end(), {concat('p', i), list_of({first[i]})});
+      model.constants.insert(model.constants.end(), {concat('q', i), list_of({second[i]})});
+    }
+    check_several_batches(model, shape);
+    return std::ranges::count(kernels_of(model.build()), "Conv+Tanh") == 1;
+  };
+  CHECK(is_cut({0, 33, 1}, {33, 80, 1}));
+  CHECK(is_cut({-40, 80, 1}, {2, 39, 1}));
+  CHECK_FALSE(is_cut({0, 41, 1}, {40, 80, 1}));
+  CHECK_FALSE(is_cut({0, 80, 2}, {1, 80, 2}));
+  CHECK_FALSE(is_cut({39, 0, -1}, {40, 80, 1}));
+  CHECK_FALSE(is_cut({0, 10, 1}, {10, 80, 1}));
+  CHECK_FALSE(is_cut({0, 40, 1}, {40, 80, 1}, {"y", "z", "q"}));
+  CHECK_FALSE(is_cut({0, 40, 1}, {40, 80, 1}, {"y", "z", "c"}));
 }
 
 TEST_CASE("a sum of many layers' results does not keep them all in memory") {

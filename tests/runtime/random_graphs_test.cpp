@@ -2,7 +2,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "formats/model_file.h"
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_case.h"
 #include "tests/support/reachability.h"

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/reals.h"
-#include "planner/verifier.h"
+#include "planner/verify/verifier.h"
 #include "tests/support/free_sizes.h"
 #include "tests/support/harness.h"
 

@@ -7,7 +7,8 @@
 namespace tandem::cpu::tiled {
 namespace {
 
-constexpr Index query_block = 24;
+constexpr Index usual_query_block = 24;
+constexpr Index most_query_block = 64;    // A head with no more queries or keys than this is taken whole.
 constexpr Index most_fetched_keys = 256;  // With more, the arithmetic far outweighs the wait for memory.
 
 // A share that is flushed to zero would matter beside an extreme value.
@@ -25,7 +26,8 @@ class DenseKernel {
         depth_(call.inputs[0].shape()[3]),
         keys_(call.inputs[2].shape()[2]),
         width_(call.inputs[2].shape()[3]),
-        blocks_(call.inputs[0].shape()[0] * heads_ * divide_up(queries_, query_block)),
+        query_block_(std::max(queries_, keys_) <= most_query_block ? most_query_block : usual_query_block),
+        blocks_(call.inputs[0].shape()[0] * heads_ * divide_up(queries_, query_block_)),
         threads_(threads_for(static_cast<double>(call.outputs[0].type.count()) * static_cast<double>(keys_), blocks_,
                              tuning.threads)),
         zeroes_nan_rows_(call.attrs.flag("zero_nan_rows")),
@@ -74,7 +76,7 @@ class DenseKernel {
 
   // The processor does not foresee a head's short rows, which lie far apart. So each block asks for its share of them.
   void fetch_for(Addresses addresses, Index block) const {
-    const Index per_head = divide_up(queries_, query_block);
+    const Index per_head = divide_up(queries_, query_block_);
     const auto fetch = [&](const Heads& operand, Index group, Index rows, Index length) {
       constexpr Index line = 16;
       if (operand.slot == no_slot || operand.strides[3] != 1) return;
@@ -96,7 +98,7 @@ class DenseKernel {
       float* keys = workspace_of(addresses) + part * thread_floats();
       float* values = keys + key_floats();
       float* scores = values + value_floats();
-      const Index per_head = divide_up(queries_, query_block);
+      const Index per_head = divide_up(queries_, query_block_);
       const Range blocks = share_of(blocks_, part, threads_);
       bool may_flush = true;
       for (Index block = blocks.begin; block < blocks.end; ++block) {
@@ -118,7 +120,7 @@ class DenseKernel {
              .columns = mask_.slot == no_slot ? stride() : keys_,
              .finish = {.residual = mask_.row(addresses, batch, head, first), .residual_stride = mask_.strides[2]}});
         if (keys_ <= most_fetched_keys && block + per_head < blocks.end) fetch_for(addresses, block + per_head);
-        std::array<float, query_block> totals;
+        std::array<float, most_query_block> totals;
         share_out(scores, end - first, may_flush, totals.data());
         float* const output = output_of(addresses) + ((batch * queries_ + first) * heads_ + head) * width_;
         routines_.multiply({.a = simd::one_strip(scores, stride(), keys_),
@@ -135,7 +137,7 @@ class DenseKernel {
   Index stride() const { return round_up(keys_, routines_.lanes); }  // Of the scores.
   Index key_floats() const { return in_lines(routines_.packed_count(depth_, keys_)); }
   Index value_floats() const { return in_lines(routines_.packed_count(keys_, width_)); }
-  Index thread_floats() const { return key_floats() + value_floats() + in_lines(query_block * stride()); }
+  Index thread_floats() const { return key_floats() + value_floats() + in_lines(query_block_ * stride()); }
 
   const simd::Routines& routines_;
   Index heads_;
@@ -144,6 +146,7 @@ class DenseKernel {
   Index depth_;
   Index keys_;
   Index width_;
+  Index query_block_;
   Index blocks_;
   int threads_;
   bool zeroes_nan_rows_;

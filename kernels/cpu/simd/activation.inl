@@ -265,26 +265,44 @@ void normalize_in_double(const float* from, float* to, Index length, bool centre
     to[i] = static_cast<float>((from[i] - mean) * factor * scale[i] + (bias != nullptr ? bias[i] : 0));
 }
 
-// Sums are taken about the first element, so that a large mean costs no precision.
+// Sums are taken about the first element, so that a large mean costs no precision. Each step goes through a few rows,
+// so that none waits for the one before it.
 template <bool Centres>
-void normalize(const float* from, float* to, Index rows, Index length, const float* scale, const float* bias,
-               float epsilon) {
+HWY_FLATTEN void normalize(const float* from, float* to, Index rows, Index length, const float* scale,
+                           const float* bias, float epsilon) {
+  constexpr Index together = 4;
   const auto count = static_cast<float>(length);
-  for (Index row = 0; row < rows; ++row, from += length, to += length) {
-    const Vector origin = all(from[0]);
-    const Vector mean =
-        all(Centres ? sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Sub(x, origin); }) / count : 0);
-    const auto centred = [&](Vector x) HWY_ATTR { return Centres ? hn::Sub(hn::Sub(x, origin), mean) : x; };
-    const float squares = sum_of(from, length, [&](Vector x) HWY_ATTR { return hn::Mul(centred(x), centred(x)); });
-    if (!std::isfinite(squares)) {
-      normalize_in_double(from, to, length, Centres, scale, bias, epsilon);
-      continue;
+  for (; rows > 0; rows -= together, from += together * length, to += together * length) {
+    const Index few = std::min(rows, together);
+    float means[together] = {};
+    float squares[together];
+    const auto centring_of = [&](Index row) HWY_ATTR {
+      return [origin = all(from[row * length]), mean = all(means[row])](Vector x)
+                 HWY_ATTR { return Centres ? hn::Sub(hn::Sub(x, origin), mean) : x; };
+    };
+    for (Index row = 0; Centres && row < few; ++row) {
+      const Vector origin = all(from[row * length]);
+      means[row] = sum_of(from + row * length, length, [&](Vector x) HWY_ATTR { return hn::Sub(x, origin); }) / count;
     }
-    const Vector factor = all(1 / std::sqrt(squares / count + epsilon));
-    for (Index i = 0; i < length; i += lanes) {
-      const Index left = length - i;
-      const Vector normal = hn::Mul(centred(load(from + i, left)), factor);
-      store(hn::MulAdd(normal, load(scale + i, left), bias != nullptr ? load(bias + i, left) : all(0)), to + i, left);
+    for (Index row = 0; row < few; ++row) {
+      const auto centred = centring_of(row);
+      squares[row] =
+          sum_of(from + row * length, length, [&](Vector x) HWY_ATTR { return hn::Mul(centred(x), centred(x)); });
+    }
+    for (Index row = 0; row < few; ++row) {
+      const float* const source = from + row * length;
+      float* const result = to + row * length;
+      if (!std::isfinite(squares[row])) {
+        normalize_in_double(source, result, length, Centres, scale, bias, epsilon);
+        continue;
+      }
+      const auto centred = centring_of(row);
+      const Vector factor = all(1 / std::sqrt(squares[row] / count + epsilon));
+      along_row(length, [&](Index i, Index some) HWY_ATTR {
+        const Vector normal = hn::Mul(centred(load(source + i, some)), factor);
+        store(hn::MulAdd(normal, load(scale + i, some), bias != nullptr ? load(bias + i, some) : all(0)), result + i,
+              some);
+      });
     }
   }
 }

@@ -160,5 +160,15 @@ TEST_CASE("large values in one group do not hide a no-data pixel in another from
   }
 }
 
+TEST_CASE("compact weights leave Winograd out") {
+  const auto kernel = [](const Options& options) {
+    Bench bench(host_device, options);
+    return bench.choose({bench.call("Conv", {bench.variable({1, 64, 56, 56}), bench.constant({64, 64, 3, 3})})}).name;
+  };
+  CHECK(kernel({.threads = 1}) == "tiled:winograd4");
+  CHECK(kernel({.threads = 1, .compact_weights = true}) == "onednn:conv");
+  CHECK(kernel({.threads = 1, .fuse = false}) == "onednn:conv");
+}
+
 }  // namespace
 }  // namespace tandem::test
