@@ -126,6 +126,18 @@ TEST_CASE("a convolution is cut where its result is, if each part can then take 
   CHECK_FALSE(is_cut({0, 40, 1}, {40, 80, 1}, {"y", "z", "c"}));
 }
 
+TEST_CASE("a Pad that adds and removes nothing takes no kernel") {
+  const auto kernels = [](const Ints& pads) {
+    return kernels_of(GraphBuilder{.inputs = {float_input("x", {4})},
+                                   .constants = {{"pads", list_of(pads)}},
+                                   .nodes = {{"p", "Pad", {"x", "pads"}}, {"y", "Relu", {"p"}}},
+                                   .outputs = {"y"}}
+                          .build());
+  };
+  CHECK(kernels({0, 0}) == std::vector<std::string>{"Relu"});
+  CHECK(kernels({1, -1}).front().starts_with("Pad"));
+}
+
 TEST_CASE("a sum of many layers' results does not keep them all in memory") {
   std::mt19937 random;
   GraphBuilder file{.inputs = {float_input("a0", {64, 64})}, .constants = {{"w", random_floats({64, 64}, random)}}};

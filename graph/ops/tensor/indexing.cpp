@@ -51,6 +51,14 @@ Types infer_pad(const Call& call) {
   return {type};
 }
 
+// Exporters leave such a Pad wherever a size might not have been a multiple of a window.
+std::optional<std::vector<Operand>> skip_empty_pad(const Call& call, Expansion& /*expansion*/) {
+  infer_pad(call);
+  const auto [begin, end] = padding_of(call);
+  const Ints none(begin.size(), 0);
+  return begin == none && end == none ? std::optional(std::vector{call.inputs[0]}) : std::nullopt;
+}
+
 Types infer_trilu(const Call& call) {
   require_rank(call, 0, 2);
   require_one_element(call, 1);
@@ -154,6 +162,7 @@ std::vector<Operator> indexing_operators() {
        .inputs = {2, 4},
        .attributes = {text("mode", "constant")},
        .shape_inputs = {1, 3},
+       .expand = skip_empty_pad,
        .infer = infer_pad,
        .takes_narrow = true},
       {.name = "Reorder",
