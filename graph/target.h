@@ -28,7 +28,8 @@ inline constexpr std::size_t buffer_alignment = 256;
 using Group = std::vector<Call>;
 
 // In order: the first element of each of KernelChoice::operands, each output (null if left out), the workspace (null
-// if empty), and the fault flag (null without KernelChoice::fault). The span is valid and unchanged until the run ends.
+// if empty), and the fault flag (null without KernelChoice::fault), in whose place KernelChoice::shares_workspace gets
+// the end of the workspace. The span is valid and unchanged until the run ends.
 using Addresses = std::span<std::byte* const>;
 
 // Starts a kernel's work on the queue that it was made for, and allocates nothing.
@@ -72,6 +73,9 @@ struct KernelChoice {
   std::string engine = {};  // Which of its kernels a vendor's library has picked.
   std::string note = {};    // For the user, if this is a fall-back: what was lost, and why.
   int launches = 1;         // On an accelerator. A call of a vendor's library counts as one.
+  // On the host, all such kernels get the same workspace, of the largest size that any asks for. So they can each give
+  // a thread the same part of it, which then never moves between the cores' caches. Such a kernel has no fault.
+  bool shares_workspace = false;
 };
 
 struct Refusal {

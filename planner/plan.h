@@ -105,6 +105,7 @@ struct PlannedKernel {
   double share_of_experts =
       1;             // How much a run can touch of all that it reads after its rows and their experts' indices.
   int launches = 1;  // As in KernelChoice.
+  bool shares_workspace = false;  // Likewise.
   std::size_t skipped_bytes = 0;  // Within the ranges that it reads, but between the elements of strided operands.
 };
 

@@ -24,7 +24,7 @@ class BlockFinder {
         // The writers of a buffer's parts need not wait for each other.
         rewind_to(blocks_[block_of_buffer_[write.buffer]].start, schedule.tasks[index].start);
       }
-      if (task.workspace && task.queue.device == device) add(task.workspace->buffer, new_block(index));
+      if (task.workspace && task.queue.device == device) add(task.workspace->buffer, workspace_for(index));
     }
   }
 
@@ -45,6 +45,12 @@ class BlockFinder {
       }
     }
     return new_block(writer);
+  }
+
+  int workspace_for(int task) {
+    if (!graph_.buffers[graph_.tasks[task].workspace->buffer].is_shared_workspace) return new_block(task);
+    if (shared_workspace_ == no_block) shared_workspace_ = new_block(task);
+    return shared_workspace_;
   }
 
   // Whether every other user of the buffer is sure to have ended when `task` starts.
@@ -78,6 +84,7 @@ class BlockFinder {
   std::vector<Block> blocks_;
   std::vector<int> block_of_buffer_;
   std::map<std::int64_t, int> block_of_pool_;
+  int shared_workspace_ = no_block;
 };
 
 }  // namespace

@@ -107,7 +107,28 @@ TaskGraph TaskBuilder::finish() && {
   returning_outputs_ = true;
   for (int index = 0; index < static_cast<int>(graph_.outputs.size()); ++index) bring_output(index);
   for (int index = 0; index < static_cast<int>(graph_.outputs.size()); ++index) bind_output(index);
+  share_workspaces();
   return std::move(tasks_);
+}
+
+void TaskBuilder::share_workspaces() {
+  std::size_t bytes = 0;
+  std::set<Variable> extents;
+  for (const Buffer& buffer : tasks_.buffers) {
+    if (!buffer.is_shared_workspace) continue;
+    bytes = std::max(bytes, buffer.bytes);
+    extents.insert(buffer.extent);
+  }
+  if (bytes == 0) return;
+  const Variable extent = tracer_.largest({extents.begin(), extents.end()}, bytes);
+  for (Task& task : tasks_.tasks) {
+    if (!task.workspace) continue;
+    Buffer& buffer = tasks_.buffers[task.workspace->buffer];
+    if (!buffer.is_shared_workspace) continue;
+    buffer.bytes = bytes;
+    buffer.extent = extent;
+    task.workspace = whole(task.workspace->buffer);
+  }
 }
 
 const Instance* TaskBuilder::find_on(ValueId value, DeviceId device) const {
@@ -217,14 +238,17 @@ void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variabl
     task.after.push_back(latest->second);
   latest->second = static_cast<int>(tasks_.tasks.size());
   if (choice.workspace_bytes > 0) {
-    task.workspace =
-        whole(add_buffer({.device = device, .bytes = choice.workspace_bytes, .extent = variables.workspace}));
+    task.workspace = whole(add_buffer({.device = device,
+                                       .bytes = choice.workspace_bytes,
+                                       .extent = variables.workspace,
+                                       .is_shared_workspace = choice.shares_workspace && device.is_host()}));
   }
   kernel.choice = variables.choice;
   kernel.name = std::move(choice.name);
   kernel.engine = std::move(choice.engine);
   kernel.slowdown = choice.slowdown;
   kernel.launches = choice.launches;
+  kernel.shares_workspace = choice.shares_workspace;
   kernel.fault = std::move(choice.fault);
   kernel.kernel = std::move(choice.kernel);
   plan_.kernels.push_back(std::move(kernel));

@@ -65,6 +65,7 @@ class TaskBuilder {
   Instance copy(ValueId value, const Instance& from, int buffer);
   Instance transfer(ValueId value, const Strides& dense, DeviceId source, DeviceId device,
                     std::optional<std::int64_t> storage_id = {});
+  void share_workspaces();
   void bind_input(int index);
   void bring_output(int index);
   void bind_output(int index);

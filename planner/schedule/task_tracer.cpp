@@ -40,7 +40,8 @@ Facts facts_of(const Group& group, Support support, const std::vector<bool>& var
   if (choice == nullptr) return {Fingerprint::of(std::get<Refusal>(support).note)};
   if (choice->operands.size() != varies.size()) return {};
   const Inputs inputs(group);
-  Fingerprint decisions = Fingerprint::of(choice->name, choice->note, choice->workspace_bytes > 0, bool(choice->fault));
+  Fingerprint decisions = Fingerprint::of(choice->name, choice->note, choice->workspace_bytes > 0,
+                                          choice->shares_workspace, bool(choice->fault));
   Facts facts(3);
   for (std::size_t index = 0; index < choice->operands.size(); ++index) {
     const auto& operand = choice->operands[index];
@@ -200,6 +201,15 @@ Variable TaskTracer::extent(const Operand& operand, const Layout& layout) const 
                           const auto& [sizes, strides] = now.get<Spacing>(spacing);
                           return Facts{extent_of(sizes, element_bytes, {strides, now.get<Offset>(offset)})};
                         })[0];
+}
+
+Variable TaskTracer::largest(const std::vector<Variable>& extents, std::size_t bytes) const {
+  if (tracer_ == nullptr) return no_variable;
+  return tracer_->trace(Fingerprint::of("largest"), extents, {Extent{.bytes = bytes}}, [=](const Evaluation& now) {
+    Extent most;
+    for (const Variable extent : extents) most.bytes = std::max(most.bytes, now.get<Extent>(extent).bytes);
+    return Facts{most};
+  })[0];
 }
 
 }  // namespace tandem

@@ -39,6 +39,9 @@ class TaskTracer {
 
   Variable extent(const Operand& operand, const Layout& layout) const;
 
+  // The largest of some extents, which now has `bytes`.
+  Variable largest(const std::vector<Variable>& extents, std::size_t bytes) const;
+
   void assume_equal(Variable a, Variable b) const {
     if (tracer_ != nullptr) tracer_->assume_equal(a, b);
   }

@@ -20,9 +20,10 @@ struct Buffer {
   Space space = Space::arena;
   int index = 0;  // As in ByteRange, outside the arena.
   std::optional<std::int64_t> storage_id = {};
-  bool stays_in_arena = false;    // A copy or a kernel cannot take the caller's memory in its place.
-  Variable extent = no_variable;  // Of all of it.
-  bool is_state = false;          // As in Binding.
+  bool stays_in_arena = false;       // A copy or a kernel cannot take the caller's memory in its place.
+  Variable extent = no_variable;     // Of all of it.
+  bool is_state = false;             // As in Binding.
+  bool is_shared_workspace = false;  // All of these are equally large, and lie in one place.
 
   // The bytes that it takes in an arena.
   std::size_t footprint() const { return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment; }

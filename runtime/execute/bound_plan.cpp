@@ -145,6 +145,7 @@ void BoundPlan::add_launch_addresses(const Step& step) {
   const ByteRange* write = step.writes.data();
   for (const auto& result : kernel.results) add_optional(result ? write++ : nullptr);
   add_optional(step.workspace.bytes > 0 ? &step.workspace : nullptr);
+  if (kernel.shares_workspace) return addresses_.push_back(addresses_.back() + loaded_->sized(step.workspace).bytes);
   addresses_.push_back(kernel.fault ? reinterpret_cast<std::byte*>(&fault_flags_[faults_.size()]) : nullptr);
   if (kernel.fault) faults_.push_back(step.index);
 }

@@ -37,7 +37,7 @@ class DenseKernel {
         v_(Heads::read(choice, call.inputs[2], call.inputs[2].shape(), false)) {
     if (call.has_input(3))
       mask_ = Heads::read(choice, call.inputs[3], {call.inputs[0].shape()[0], heads_, queries_, keys_}, true);
-    choice.workspace_bytes = threads_ * thread_floats() * sizeof(float);
+    workspaces_ = ThreadWorkspaces(choice, thread_floats(), threads_, tuning);
   }
 
   // Only a launch holds a scale for each key, so that planning takes no memory for a long sequence.
@@ -95,7 +95,7 @@ class DenseKernel {
 
   void run(Addresses addresses, const float* scales) const {
     parallel_for(threads_, [&](int part) {
-      float* keys = workspace_of(addresses) + part * thread_floats();
+      float* keys = workspaces_.of(addresses, part);
       float* values = keys + key_floats();
       float* scores = values + value_floats();
       const Index per_head = divide_up(queries_, query_block_);
@@ -155,6 +155,7 @@ class DenseKernel {
   Heads k_;
   Heads v_;
   Heads mask_;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace

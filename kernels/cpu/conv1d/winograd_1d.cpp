@@ -93,7 +93,7 @@ struct LineWeights {
 class Winograd1dKernel {
  public:
   Winograd1dKernel(KernelChoice& choice, const Call& call, const Epilogue& epilogue, const LineWeights& weights,
-                   int threads)
+                   const Tuning& tuning)
       : weights_(weights),
         routines_(weights.routines),
         transforms_(weights.transform().routines_in(routines_)),
@@ -101,14 +101,15 @@ class Winograd1dKernel {
         length_(call.outputs[0].shape()[2]),
         lines_(call.outputs[0].shape()[0] * slide_.dilation),
         tiles_(divide_up(length_, tile_pixels * slide_.dilation)),
-        threads_(threads_for(static_cast<double>(call.outputs[0].type.count() * weights.depth()), threads, threads)),
+        threads_(threads_for(static_cast<double>(call.outputs[0].type.count() * weights.depth()), tuning.threads,
+                             tuning.threads)),
         blocks_(divide_up(tiles_, block_tiles)),
         input_stride_(staggered((block_tiles + weights.groups()) * weights.channels)),
         sum_stride_(staggered(block_tiles * weights.filters)) {
     // Too few blocks to keep the threads evenly busy are cut by filters.
     if (lines_ * blocks_ < 4 * threads_ && lines_ * blocks_ % threads_ != 0)
       column_parts_ = std::clamp<Index>(weights.filters / routines_.panel / 2, 1, threads_);
-    choice.workspace_bytes = threads_ * scratch_offsets().back() * sizeof(float);
+    workspaces_ = ThreadWorkspaces(choice, scratch_offsets().back(), threads_, tuning);
     input_ = add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()));
     packed_ =
         add_weights(choice, call.inputs[1], epilogue.affine, concat(routines_.instruction_set, " Winograd in a line"),
@@ -127,7 +128,7 @@ class Winograd1dKernel {
       const Index first = tiles.begin * tile_pixels * slide_.dilation + residue;
       const Index outputs = std::min(tiles.size() * tile_pixels, divide_up(length_ - first, slide_.dilation));
       if (outputs <= 0) return;
-      float* const own = workspace_of(addresses) + thread * scratch_offsets().back();
+      float* const own = workspaces_.of(addresses, thread);
       const std::array at = scratch_offsets();
       convolve({addresses, block / blocks_, first, outputs,
                 share_of(weights_.filters, piece % column_parts_, column_parts_, routines_.panel), own, own + at[0],
@@ -275,6 +276,7 @@ class Winograd1dKernel {
   Slot input_ = no_slot;
   Slot packed_ = no_slot;
   EpilogueOperands tail_;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace
@@ -295,7 +297,7 @@ std::optional<KernelChoice> choose_winograd_1d(const Group& group, const Tuning&
   const std::optional<Epilogue> epilogue = own_epilogue(group);
   if (!epilogue) return std::nullopt;
   KernelChoice choice{.name = "tiled:winograd1d", .outputs = {channels_last(call.outputs[0].shape())}};
-  choice.kernel = stateless(Winograd1dKernel(choice, call, *epilogue, weights, tuning.threads));
+  choice.kernel = stateless(Winograd1dKernel(choice, call, *epilogue, weights, tuning));
   choice.slowdown =
       static_cast<double>(weights.positions() * weights.groups()) / static_cast<double>(tile_pixels * weights.taps);
   return choice;

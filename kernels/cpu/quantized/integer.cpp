@@ -133,7 +133,7 @@ class IntegerKernel {
                   : call.is("ConvInteger") ? "quantized:conv"
                                            : "quantized:product";
     choice.outputs = {order(call.outputs[0].shape())};
-    choice.workspace_bytes = layout_.bytes * grid_.parts();
+    workspaces_ = tiled::ThreadWorkspaces(choice, simd::divide_up(layout_.bytes, sizeof(float)), grid_.parts(), tuning);
     choice.slowdown = integer_slowdown;
     tiled::add_read(choice, call.inputs[0], order(call.inputs[0].shape()));
     choice.operands.emplace_back(
@@ -205,7 +205,7 @@ class IntegerKernel {
     const Index plane_bytes = geometry_.plane_bytes();
     const auto* const codes = reinterpret_cast<const std::uint8_t*>(addresses[input_slot]) +
                               image * first.size * middle.size * last.size * geometry_.channels;
-    auto* const scratch = reinterpret_cast<std::uint8_t*>(tiled::workspace_of(addresses)) + part * layout_.bytes;
+    auto* const scratch = reinterpret_cast<std::uint8_t*>(workspaces_.of(addresses, part));
     // A partial run is read whole, so the last lines are then copied.
     const bool is_in_place = reads_in_place_ && (layout_.gathered == 0 ||
                                                  (geometry_.outputs[0] - lines.end) * plane_bytes >= simd::run_depth);
@@ -315,6 +315,7 @@ class IntegerKernel {
   Geometry geometry_;
   SumEpilogue epilogue_;
   tiled::Grid grid_;
+  tiled::ThreadWorkspaces workspaces_;
   std::uint8_t flip_;  // Turns a signed code into an unsigned one.
   bool gathers_;       // Since a run of codes must lie together.
   std::vector<std::int32_t> strips_;

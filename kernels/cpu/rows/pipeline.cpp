@@ -71,20 +71,20 @@ class Pipeline {
     steps_ = layers.back().call.outputs[0].shape()[0] * image_steps_;
     threads_ = threads_for(work, steps_, tuning.threads);
 
-    thread_floats_ = std::ranges::max(stages_, {}, &RowStage::scratch_floats).scratch_floats;
+    Index floats = std::ranges::max(stages_, {}, &RowStage::scratch_floats).scratch_floats;
     for (std::size_t index = 0; index + 1 < stages_.size(); ++index) {
       const RowStage& stage = stages_[index];
       const Index rows = std::min(stages_[index + 1].down.span() + stage.rows_at_once - 1, stage.height);
-      rings_.push_back({thread_floats_, round_up(rows, stage.rows_at_once), staggered(stage.row_floats)});
-      thread_floats_ += rings_.back().rows * rings_.back().stride;
+      rings_.push_back({floats, round_up(rows, stage.rows_at_once), staggered(stage.row_floats)});
+      floats += rings_.back().rows * rings_.back().stride;
     }
-    choice.workspace_bytes = threads_ * thread_floats_ * sizeof(float);
+    workspaces_ = ThreadWorkspaces(choice, floats, threads_, tuning);
   }
 
   void operator()(Addresses addresses) const {
     const RowStage& last = stages_.back();
     parallel_for(threads_, [&](int part) {
-      Band band{addresses, workspace_of(addresses) + part * thread_floats_};
+      Band band{addresses, workspaces_.of(addresses, part)};
       const Range steps = share_of(steps_, part, threads_);
       for (Index step = steps.begin; step < steps.end; ++step) {
         if (step % image_steps_ == 0) band.made = {};
@@ -142,8 +142,8 @@ class Pipeline {
   Index input_row_floats_ = 0;
   Index image_steps_ = 0;  // Of the last stage.
   Index steps_ = 0;
-  Index thread_floats_ = 0;
   int threads_ = 1;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace

@@ -31,14 +31,13 @@ class GatheredKernel {
         input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
         weights_(add_filters(choice, call.inputs[1], epilogue.affine, routines_)),
         finite_(call.inputs[0].is_rectified ? FiniteFlag(choice, weights_) : FiniteFlag()),
-        tail_(choice, epilogue, choice.outputs[0], true) {
-    choice.workspace_bytes = grid_.parts() * most_rows_ * row_stride() * sizeof(float);
-  }
+        tail_(choice, epilogue, choice.outputs[0], true),
+        workspaces_(choice, most_rows_ * row_stride(), grid_.parts(), tuning) {}
 
   void operator()(Addresses addresses) const {
     const auto blocks = static_cast<int>(divide_up(grid_.rows(grid_.parts() - 1).size(), most_rows_));
     in_parallel_pieces_on(grid_.parts(), blocks, [&](int thread, int part, int block) {
-      float* windows = workspace_of(addresses) + thread * most_rows_ * row_stride();
+      float* windows = workspaces_.of(addresses, thread);
       const Range columns = grid_.columns(part);
       const Range rows = grid_.rows(part).share(block, blocks);
       if (rows.size() == 0) return;
@@ -88,6 +87,7 @@ class GatheredKernel {
   Slot weights_;
   FiniteFlag finite_;
   EpilogueOperands tail_;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace

@@ -40,16 +40,15 @@ class PlaneKernel {
                 to[(channel / lanes * taps + i % taps) * lanes + channel % lanes] = from[i] * scales[channel];
               }
             })),
-        tail_(choice, epilogue, choice.outputs[0], true) {
-    choice.workspace_bytes = threads_ * thread_floats() * sizeof(float);
-  }
+        tail_(choice, epilogue, choice.outputs[0], true),
+        workspaces_(choice, thread_floats(), threads_, tuning) {}
 
   void operator()(Addresses addresses) const {
     parallel_for(threads_, [&](int part) {
       const Range own = share_of(pieces_, part, threads_);
       for (Index piece = own.begin; piece < own.end; ++piece) {
         convolve(addresses, piece / vectors_ / bands_, share_of(height_, piece / vectors_ % bands_, bands_, 2),
-                 piece % vectors_ * lanes_, workspace_of(addresses) + part * thread_floats());
+                 piece % vectors_ * lanes_, workspaces_.of(addresses, part));
       }
     });
   }
@@ -100,6 +99,7 @@ class PlaneKernel {
   Slot input_;
   Slot weights_;
   EpilogueOperands tail_;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace

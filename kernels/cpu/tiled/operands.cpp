@@ -109,6 +109,12 @@ Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const C
                      });
 }
 
+ThreadWorkspaces::ThreadWorkspaces(KernelChoice& choice, Index floats, int parts, const Tuning& tuning)
+    : floats_(in_lines(floats)), threads_(tuning.threads) {
+  choice.workspace_bytes = parts * floats_ * sizeof(float);
+  choice.shares_workspace = threads_ > 1 && floats_ > 0;
+}
+
 FiniteFlag::FiniteFlag(KernelChoice& choice, Slot weights) : slot_(weights) {
   auto& packed = std::get<Packed>(choice.operands[weights]);
   offset_ = static_cast<Index>(packed.bytes / sizeof(float));

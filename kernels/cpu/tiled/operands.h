@@ -25,6 +25,26 @@ inline float* workspace_of(Addresses addresses) { return reinterpret_cast<float*
 // A piece of workspace is whole cache lines, so that no two threads share one.
 inline Index in_lines(Index floats) { return round_up(floats, 16); }
 
+// A piece of the workspace for each thread, at the same place in each kernel that has room for that.
+class ThreadWorkspaces {
+ public:
+  ThreadWorkspaces() = default;
+
+  // The kernel uses `parts` of the tuning's threads.
+  ThreadWorkspaces(KernelChoice& choice, Index floats, int parts, const Tuning& tuning);
+
+  float* of(Addresses addresses, int thread) const {
+    float* const first = workspace_of(addresses);
+    const auto* const end = reinterpret_cast<const float*>(addresses.back());
+    const Index share = end == nullptr ? 0 : (end - first) / threads_ / 16 * 16;
+    return first + thread * std::max(floats_, share);
+  }
+
+ private:
+  Index floats_ = 0;
+  Index threads_ = 1;
+};
+
 // Arrays that lie a power of two apart would fight for the same sets of the cache.
 inline Index staggered(Index floats) { return in_lines(floats) | 16; }
 

@@ -108,7 +108,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Index stride = staggered(depth);  // Of scaled rows.
   const Index block_rows =
       std::min(divide_up(rows, grid.row_parts()), std::max(least_scaled_rows, scaled_floats / stride));
-  if (scaling) choice.workspace_bytes = grid.parts() * block_rows * stride * sizeof(float);
+  const ThreadWorkspaces workspaces(choice, scaling ? block_rows * stride : 0, grid.parts(), tuning);
   const auto multiply = [=, &routines](Addresses addresses, std::span<const simd::Strip> strips, Range own,
                                        Range across) {
     routines.multiply({.a = strips,
@@ -135,7 +135,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
                                [&](const Part& input) { return input.strip(addresses, own.begin); });
         return multiply(addresses, std::span(strips).first(inputs.size()), own, across);
       }
-      float* const scaled = workspace_of(addresses) + thread * block_rows * stride;
+      float* const scaled = workspaces.of(addresses, thread);
       const Index blocks = divide_up(own.size(), block_rows);
       for (Index block = 0; block < blocks; ++block) {
         scaling->apply(addresses, own.share(block, blocks), scaled, stride);

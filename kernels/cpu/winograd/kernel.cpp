@@ -39,7 +39,7 @@ class WinogradKernel {
     block_ = round_up(divide_up(share, std::max<Index>(1, share / wanted)), 6);
     input_stride_ = staggered(block_ * slice_channels_);
     sum_stride_ = staggered(block_ * slice_filters_);
-    choice.workspace_bytes = grid_.parts() * scratch_floats() * sizeof(float);
+    workspaces_ = ThreadWorkspaces(choice, scratch_offsets().back(), grid_.parts(), tuning);
     parts_ = read_parts(choice, joined.parts);
     packed_ = add_weights(
         choice, joined.rest.front().inputs[1], epilogue.affine,
@@ -52,7 +52,7 @@ class WinogradKernel {
   void operator()(Addresses addresses) const {
     const auto blocks = static_cast<int>(divide_up(divide_up(conv_.tiles(), grid_.row_parts()), block_));
     in_parallel_pieces_on(grid_.parts(), blocks, [&](int thread, int part, int block) {
-      const Scratch scratch = scratch_at(workspace_of(addresses) + thread * scratch_floats());
+      const Scratch scratch = scratch_at(workspaces_.of(addresses, thread));
       Range filters = grid_.columns(part);
       if (filters.end + leftover() == conv_.filters) filters.end = conv_.filters;
       const Range share = grid_.rows(part).share(block, blocks, 6);
@@ -150,8 +150,6 @@ class WinogradKernel {
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     return offsets;
   }
-
-  Index scratch_floats() const { return scratch_offsets().back(); }
 
   Scratch scratch_at(float* first) const {
     const std::array at = scratch_offsets();
@@ -388,6 +386,7 @@ class WinogradKernel {
   std::vector<Part> parts_;  // Of the input. With groups, there is one.
   Slot packed_ = no_slot;
   EpilogueOperands tail_;
+  ThreadWorkspaces workspaces_;
 };
 
 }  // namespace
