@@ -73,8 +73,8 @@ struct KernelChoice {
   std::string engine = {};  // Which of its kernels a vendor's library has picked.
   std::string note = {};    // For the user, if this is a fall-back: what was lost, and why.
   int launches = 1;         // On an accelerator. A call of a vendor's library counts as one.
-  // On the host, all such kernels get the same workspace, of the largest size that any asks for. So they can each give
-  // a thread the same part of it, which then never moves between the cores' caches. Such a kernel has no fault.
+  // For the host alone. A plan gives all such kernels one workspace, as large as any asks for, and tells them its end.
+  // So each can give a thread the same part, which then never moves between the cores' caches. It excludes `fault`.
   bool shares_workspace = false;
 };
 

@@ -57,16 +57,16 @@ struct SmallMean {
   static float finish(Total total, double count) { return total / (static_cast<float>(count) / most_taps); }
 };
 
-// For a larger window, which it takes as short runs whose sums add up in double.
-struct Mean : SmallMean {};
+// For a larger window. pool_window takes it as small ones, and adds up their totals in double.
+struct LargeMean : SmallMean {};
 
 template <class Rule, class T, class Count>
 void pool_window(const Taps& z, const Taps& y, const Taps& x, const T* corner, double divisor, T* output,
                  Count channels) {
   std::array<typename Rule::Total, channel_block> totals;
   totals.fill(Rule::start);
-  constexpr bool in_runs = std::is_same_v<Rule, Mean>;
-  const std::int64_t run = in_runs ? Mean::most_taps : x.count;
+  constexpr bool in_runs = std::is_same_v<Rule, LargeMean>;
+  const std::int64_t run = in_runs ? SmallMean::most_taps : x.count;
   [[maybe_unused]] std::array<double, channel_block> sums{};
   for (std::int64_t k = 0; k < z.count; ++k) {
     for (std::int64_t i = 0; i < y.count; ++i) {
@@ -85,7 +85,7 @@ void pool_window(const Taps& z, const Taps& y, const Taps& x, const T* corner, d
   }
 #pragma omp simd
   for (std::int64_t c = 0; c < std::int64_t{channels}; ++c)
-    output[c] = in_runs ? static_cast<T>(sums[c] * Mean::most_taps / divisor) : Rule::finish(totals[c], divisor);
+    output[c] = in_runs ? static_cast<T>(sums[c] * SmallMean::most_taps / divisor) : Rule::finish(totals[c], divisor);
 }
 
 template <class Rule, class T>
@@ -203,7 +203,7 @@ std::optional<KernelChoice> choose_pooling(const Group& group, int threads) {
   if (std::ranges::any_of(axes, &PoolAxis::may_have_empty_window)) return std::nullopt;
 
   const double taps = std::accumulate(window->kernel.begin(), window->kernel.end(), 1.0, std::multiplies());
-  const auto mean = taps <= SmallMean::most_taps ? run<SmallMean> : run<Mean>;
+  const auto mean = taps <= SmallMean::most_taps ? run<SmallMean> : run<LargeMean>;
   const auto of_codes = input.dtype() == DType::int8 ? run<Maximum<std::int8_t>> : run<Maximum<std::uint8_t>>;
   const auto function = pools_codes                                  ? of_codes
                         : call.is("MaxPool") || call.is("ReduceMax") ? run<Maximum<float>>

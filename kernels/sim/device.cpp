@@ -120,6 +120,7 @@ class SimTarget final : public Target {
     const OwnKernel& own_kernel = group.front().op->own_kernel;
     Support support = own_kernel ? own_kernel(group.front(), id_) : host_->choose(group);
     if (auto* choice = std::get_if<KernelChoice>(&support)) {
+      choice->shares_workspace = false;
       choice->kernel = [id = id_, extents = extents_of(*choice, group), kernel = choice->kernel](Queue& queue) {
         auto& own = dynamic_cast<SimQueue&>(queue);
         const auto work = std::make_shared<const Launch>(on_real_memory(id, extents, kernel(own.processor(id))));

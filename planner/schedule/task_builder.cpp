@@ -241,7 +241,7 @@ void TaskBuilder::add_launch(KernelChoice choice, const ChoiceVariables& variabl
     task.workspace = whole(add_buffer({.device = device,
                                        .bytes = choice.workspace_bytes,
                                        .extent = variables.workspace,
-                                       .is_shared_workspace = choice.shares_workspace && device.is_host()}));
+                                       .is_shared_workspace = choice.shares_workspace}));
   }
   kernel.choice = variables.choice;
   kernel.name = std::move(choice.name);

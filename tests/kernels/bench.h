@@ -73,7 +73,7 @@ class Bench {
       addresses.push_back(memories.back().get() + guard + buffer.first_element);
     }
     addresses[choice.operands.size()] = addresses[output];
-    addresses.push_back(nullptr);
+    addresses.push_back(choice.shares_workspace ? addresses.back() + choice.workspace_bytes : nullptr);
 
     const Launch launch = choice.kernel(*queue);
     std::vector<std::vector<float>> results(2, std::vector<float>(type.count()));

@@ -100,8 +100,8 @@ TEST_CASE("a convolution is cut where its result is, if each part can then take 
   // Each range is a start, an end and a step.
   const auto is_cut = [&](const Ints& first, const Ints& second, std::vector<std::string> outputs = {"y", "z"}) {
     GraphBuilder model{.inputs = {float_input("x", shape)},
-                       .constants = {{"w", random_floats({80, 8, 3}, random)},
-                                     {"b", random_floats({80}, random)},
+                       .constants = {{"w", random_floats({140, 8, 3}, random)},
+                                     {"b", random_floats({140}, random)},
                                      {"axis", list_of({1})}},
                        .nodes = {{"c", "Conv", {"x", "w", "b"}},
                                  {"p", "Slice", {"c", "p0", "p1", "axis", "p2"}},
@@ -116,14 +116,41 @@ TEST_CASE("a convolution is cut where its result is, if each part can then take 
     check_several_batches(model, shape);
     return std::ranges::count(kernels_of(model.build()), "Conv+Tanh") == 1;
   };
-  CHECK(is_cut({0, 33, 1}, {33, 80, 1}));
-  CHECK(is_cut({-40, 80, 1}, {2, 39, 1}));
-  CHECK_FALSE(is_cut({0, 41, 1}, {40, 80, 1}));
-  CHECK_FALSE(is_cut({0, 80, 2}, {1, 80, 2}));
-  CHECK_FALSE(is_cut({39, 0, -1}, {40, 80, 1}));
-  CHECK_FALSE(is_cut({0, 10, 1}, {10, 80, 1}));
-  CHECK_FALSE(is_cut({0, 40, 1}, {40, 80, 1}, {"y", "z", "q"}));
-  CHECK_FALSE(is_cut({0, 40, 1}, {40, 80, 1}, {"y", "z", "c"}));
+  CHECK_FALSE(is_cut({0, 64, 1}, {64, 140, 1}));
+  CHECK(is_cut({0, 64, 1}, {64, 128, 1}));
+  CHECK(is_cut({-64, 140, 1}, {2, 66, 1}));
+  CHECK_FALSE(is_cut({0, 64, 1}, {63, 127, 1}));
+  CHECK_FALSE(is_cut({0, 128, 2}, {1, 128, 2}));
+  CHECK_FALSE(is_cut({64, 0, -1}, {70, 134, 1}));
+  CHECK_FALSE(is_cut({0, 64, 1}, {64, 128, 1}, {"y", "z", "q"}));
+  CHECK_FALSE(is_cut({0, 64, 1}, {64, 128, 1}, {"y", "z", "c"}));
+}
+
+TEST_CASE("weights that two convolutions share are stored once, whatever comes before them") {
+  std::mt19937 random;
+  const Graph graph =
+      GraphBuilder{.inputs = {float_input("x", {1, 64, 4, 4})},
+                   .constants = {{"w", random_floats({64, 64, 1, 1}, random)}},
+                   .nodes = {{"c", "Conv", {"x", "w"}}, {"r", "Relu", {"c"}}, {"y", "Conv", {"r", "w"}}},
+                   .outputs = {"y"}}
+          .build();
+  CHECK(Compiler(graph, {}).plan_from_host().weights.size() == 1);
+}
+
+TEST_CASE("on several threads, the CPU's own kernels share one workspace, for each size of a range") {
+  std::mt19937 random;
+  const Shape shape{2, 16, 20, 20};
+  const GraphBuilder model{.inputs = {float_input("x", shape)},
+                           .constants = {{"u", random_floats({48, 16, 3, 3}, random, -0.1F, 0.1F)},
+                                         {"v", random_floats({48, 48, 3, 3}, random, -0.1F, 0.1F)}},
+                           .nodes = {{"a", "Conv", {"x", "u"}}, {"b", "Conv", {"a", "v"}}, {"y", "Conv", {"b", "v"}}},
+                           .outputs = {"y"}};
+  std::vector<std::pair<std::size_t, std::size_t>> places;
+  for (const Step& step : Compiler(model.build(), {.threads = 2}).plan_from_host().steps) {
+    if (step.workspace.bytes > 0) places.emplace_back(step.workspace.offset, step.workspace.bytes);
+  }
+  CHECK(places == std::vector(3, places.at(0)));
+  check_several_batches(model, shape);
 }
 
 TEST_CASE("a Pad that adds and removes nothing takes no kernel") {

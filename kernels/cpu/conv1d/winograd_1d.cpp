@@ -44,9 +44,9 @@ struct LineWeights {
 
   void pack(const float* from, const float* scales, float* to) const {
     bool transforms = true;
-    const std::span<float> largest(to + importances(), channels);
-    std::ranges::fill(largest, 0);
+    std::fill_n(to + importances(), channels, 0.0F);
     for (Index filter = 0; filter < filters; ++filter) {
+      std::vector<float> largest(channels);
       for (Index channel = 0; channel < channels; ++channel) {
         for (const float weight : std::span(from + (filter * channels + channel) * taps, taps)) {
           const float size = std::abs(weight * scales[filter]);
@@ -54,8 +54,8 @@ struct LineWeights {
           largest[channel] = std::max(largest[channel], size);
         }
       }
+      raise_importances(largest, to + importances());
     }
-    to_importances(largest);
     to[flag()] = transforms ? 1 : 0;
     std::vector<float> matrix(filters * depth());
     for (Index position = 0; position < positions(); ++position) {

@@ -151,8 +151,6 @@ class WinogradStem {
     const Index depth = phases_ * direct_.depth;
     std::vector<float> matrix(direct_.filters * depth);
     bool may_transform = true;
-    const std::span<float> largest(to + importance_offset(), direct_.depth);
-    std::ranges::fill(largest, 0);
     for (Index position = 0; position < transform_.positions(); ++position) {
       const std::array factors = transform_.factors(position);
       for (Index i = 0; i < std::ssize(matrix); ++i) {
@@ -162,15 +160,22 @@ class WinogradStem {
         for (Index y = i / direct_.depth % phases_; y < kernel_rows; y += phases_) {
           sum += factors[y / phases_] * column[y * across];
           may_transform &= (column[y * across] == 0) == (column[0] == 0);
-          largest[i % direct_.depth] =
-              std::max(largest[i % direct_.depth], std::abs(column[y * across] * scales[i / depth]));
         }
         matrix[i] = static_cast<float>(sum * scales[i / depth]);
         may_transform &= std::abs(matrix[i]) <= largest_transformed_weight;
       }
       routines_.pack({matrix.data(), depth, direct_.filters, 1, depth}, to + position * weight_stride_);
     }
-    to_importances(largest);
+    std::fill_n(to + importance_offset(), direct_.depth, 0.0F);
+    const auto moved = by_tap(from, direct_.filters, channels, kernel_rows * across);
+    for (Index filter = 0; filter < direct_.filters; ++filter) {
+      std::vector<float> largest(direct_.depth);
+      for (Index i = 0; i < kernel_rows * direct_.depth; ++i) {
+        float& most = largest[i % direct_.depth];
+        most = std::max(most, std::abs(moved[filter * kernel_rows * direct_.depth + i]));
+      }
+      raise_importances(largest, to + importance_offset());
+    }
     to[flag_offset()] = may_transform ? 1 : 0;
   }
 

@@ -71,10 +71,11 @@ HWY_INLINE Several<N> times_sigmoid(const Several<N>& x, const Factor& factor) {
 // By exp(-2|x|) - 1, which keeps its precision near 0.
 template <std::size_t N>
 HWY_INLINE Several<N> hyperbolic_tangent(const Several<N>& x) {
-  const auto less =
+  const auto exp_minus_1 =
       split_exp(each_of<N>([&](auto i) HWY_ATTR { return hn::Mul(at_most(hn::Abs(x[i]), 10), all(-2)); }),
                 [](Vector scale, Vector excess) HWY_ATTR { return hn::MulAdd(scale, excess, hn::Sub(scale, all(1))); });
-  return each_of<N>([&](auto i) HWY_ATTR { return hn::CopySign(hn::Div(less[i], hn::Add(less[i], all(2))), x[i]); });
+  return each_of<N>(
+      [&](auto i) HWY_ATTR { return hn::CopySign(hn::Div(exp_minus_1[i], hn::Add(exp_minus_1[i], all(2))), x[i]); });
 }
 
 // With erfc(z) as a polynomial to the power -16, to within 3e-7 (Abramowitz and Stegun, 7.1.28).

@@ -229,8 +229,9 @@ struct WinogradRoutines {
 // A tile, and samples of it. Energy is the sum of squares, each times its channel's importance.
 struct TileEnergy {
   const float* squares;                   // Of the tile, for each channel.
-  std::span<const float* const> samples;  // Pixels, in fours.
+  std::span<const float* const> samples;  // Up to 36 pixels, in fours.
   Index pooled;                           // So many fours in a row add up, place by place.
+  Index spared;                           // So many of the weakest samples do not count.
   const float* importances;
   Index channels;
   Index depth;  // Each group of so many channels is judged by itself. At least `lanes`.

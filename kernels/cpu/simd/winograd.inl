@@ -123,6 +123,9 @@ HWY_FLATTEN float energy_margin(const TileEnergy& tile) {
                         HWY_ATTR { whole = hn::MulAdd(load(tile.squares + channel), importance, whole); });
     const float due = hn::ReduceSum(floats, whole) / tile.most_ratio;
     if (!std::isfinite(due)) return -INFINITY;
+    float totals[36];
+    float* end = totals;
+    float weakest = INFINITY;
     for (const float* const* four = tile.samples.data(); four != std::to_address(tile.samples.end());) {
       auto energies = each_of<4>([](Index) HWY_ATTR { return all(0); });
       for (Index left = tile.pooled; left > 0; --left, four += 4) {
@@ -134,8 +137,13 @@ HWY_FLATTEN float energy_margin(const TileEnergy& tile) {
         });
       }
       TANDEM_UNROLLED
-      for (const Vector energy : energies) margin = std::min(margin, hn::ReduceSum(floats, energy) - due);
+      for (const Vector energy : energies) weakest = std::min(weakest, *end++ = hn::ReduceSum(floats, energy));
     }
+    if (weakest < due && tile.spared > 0) {
+      std::nth_element(totals, totals + tile.spared, end);
+      weakest = totals[tile.spared];
+    }
+    margin = std::min(margin, weakest - due);
   }
   return margin;
 }

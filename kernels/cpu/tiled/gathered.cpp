@@ -30,7 +30,7 @@ class GatheredKernel {
             std::min(grid_.rows(grid_.parts() - 1).size(), std::max(least_gathered_rows, gathered_floats / depth_))),
         input_(add_read(choice, call.inputs[0], channels_last(call.inputs[0].shape()))),
         weights_(add_filters(choice, call.inputs[1], epilogue.affine, routines_)),
-        finite_(call.inputs[0].is_rectified ? FiniteFlag(choice, weights_) : FiniteFlag()),
+        finite_(choice, weights_),
         tail_(choice, epilogue, choice.outputs[0], true),
         workspaces_(choice, most_rows_ * row_stride(), grid_.parts(), tuning) {}
 

@@ -35,7 +35,7 @@ class ThreadWorkspaces {
 
   float* of(Addresses addresses, int thread) const {
     float* const first = workspace_of(addresses);
-    const auto* const end = reinterpret_cast<const float*>(addresses.back());
+    const auto* const end = reinterpret_cast<const float*>(addresses.back());  // Null outside a plan.
     const Index share = end == nullptr ? 0 : (end - first) / threads_ / 16 * 16;
     return first + thread * std::max(floats_, share);
   }
@@ -73,7 +73,7 @@ Slot add_filters(KernelChoice& choice, const Operand& weights, const ChannelAffi
 // The filters of a depthwise convolution: for each tap, one weight per channel.
 Slot add_depthwise_filters(KernelChoice& choice, const Operand& weights, const ChannelAffine& affine);
 
-// Tells a launch whether packed float32 weights are all finite, for a product that is likely to skip many of them.
+// Tells a launch whether packed float32 weights are all finite, for a product that may skip many of them.
 class FiniteFlag {
  public:
   FiniteFlag() = default;

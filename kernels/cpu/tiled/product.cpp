@@ -10,7 +10,7 @@ namespace {
 // With fewer rows than this, fetching the weights takes as long as multiplying by them.
 constexpr Index least_product_rows = 48;
 
-// For weights up to this size, that still costs less than passing rows from one thread to another.
+// Weights up to this size cost less for each thread to fetch than its rows would to get from another.
 constexpr Index small_weight_floats = 384 << 10;
 
 // In a narrower piece, skipping zeros gains little.
@@ -97,7 +97,7 @@ std::optional<KernelChoice> choose_product(const Group& group, const Tuning& tun
   const Slot weights = is_16_bit_real(stored)
                            ? add_half_matrix(choice, call.inputs[1], form->weights, routines)
                            : add_matrix(choice, call.inputs[1], form->epilogue.affine, form->weights, routines);
-  const bool may_skip = call.is("Conv") && call.inputs[0].is_rectified && stored == DType::float32;
+  const bool may_skip = call.is("Conv") && stored == DType::float32;
   const FiniteFlag finite = may_skip ? FiniteFlag(choice, weights) : FiniteFlag();
   const EpilogueOperands tail(choice, form->epilogue, choice.outputs[0], true);
   const Index row_pieces = grid.rows(0).size() / least_product_rows;

@@ -102,7 +102,8 @@ class WinogradKernel {
     std::span<const Corner> tiles;
     std::array<Index, 4> ends;
 
-    Range rows_at(Index y, Index x) const {
+    // The tiles that use the position in this row and column.
+    Range users_of(Index y, Index x) const {
       return {x < 4 ? 0 : ends[0], y >= 4 ? ends[1] : x >= 4 ? ends[2] : ends[3]};
     }
   };
@@ -205,6 +206,12 @@ class WinogradKernel {
                   : zeros;
   }
 
+  // Along an axis, the fewest taps inside the image of any window in a tile of `count` pixels.
+  static Index least_taps(Index first, Index count, Index size) {
+    const auto inside = [=](Index start) { return std::min(start + 3, size) - std::max<Index>(start, 0); };
+    return std::max<Index>(0, std::min(inside(first), inside(first + count - 3)));
+  }
+
   // Transforms a tile, and tells whether it is even enough for that.
   bool read_tile(Addresses addresses, const Corner& corner, Range channels, const Scratch& scratch, float* to) const {
     const float* const packed = floats_at(addresses, packed_);
@@ -236,8 +243,11 @@ class WinogradKernel {
                                   std::clamp<Index>(left + x, 0, conv_.width - 1) - left];
       };
       Index pooled = 1;
-      if (weights_.has_holes(packed)) {
-        // An output may then depend on any one pixel alone.
+      Index spared = 0;
+      if (const Index holes = weights_.most_holes(packed); holes > 0) {
+        // An output may then depend on weak pixels alone, wherever there are as many as it has other taps.
+        spared = std::max<Index>(
+            0, least_taps(top, rows, conv_.height) * least_taps(left, columns, conv_.width) - holes - 1);
         for (Index y = 0; y < rows; ++y) {
           for (Index x = 0; x < columns; ++x) sample(y, x);
         }
@@ -253,6 +263,7 @@ class WinogradKernel {
       margin += routines_.energy_margin({.squares = scratch.squares,
                                          .samples = std::span(samples).first(count),
                                          .pooled = pooled,
+                                         .spared = spared,
                                          .importances = weights_.importances(packed) + channels.begin + source.place,
                                          .channels = source.channels,
                                          .depth = std::min(source.channels, conv_.depth()),
@@ -330,7 +341,7 @@ class WinogradKernel {
   void multiply(const float* packed, const Scratch& scratch, const Block& block, const Slice& slice) const {
     const float* const weights = packed + slice.first_filter * conv_.depth();
     for (Index position = 0, y = 0, x = 0; position < conv_.positions(); ++position) {
-      const Range rows = block.rows_at(y, x);
+      const Range rows = block.users_of(y, x);
       if (++x == conv_.side + 2) x = 0, ++y;
       if (rows.size() == 0) continue;
       const float* const a = scratch.inputs + position * input_stride_ + rows.begin * slice_channels_;

@@ -24,7 +24,7 @@ struct Winograd {
   Index tiles() const { return images * tiles_per_image(); }
 
   // Of a tile with so many outputs left along an axis. One that is cut short uses only some of the positions.
-  Index side_for(Index left) const { return left > 2 ? side : 2; }
+  Index side_for(Index outputs) const { return outputs > 2 ? side : 2; }
 };
 
 // With the tile that an estimate finds fastest. Nothing if that favours the direct sum.

@@ -9,27 +9,28 @@
 namespace tandem::cpu::tiled {
 namespace {
 
-constexpr int extreme_weight = 1;
-constexpr int hole_in_window = 2;
+constexpr int has_extreme_weight = 10;
 
-// Raises each channel's `largest` to one filter's weights, which lie tap by tap. Returns what it found among them.
+// Finds the `largest` of one filter's weights, which lie tap by tap, for each channel. Returns the most zeros that any
+// channel has beside other weights, or `has_extreme_weight`.
 int survey_filter(const float* taps, float scale, Index channels, float* largest) {
   return portable::vectorized([=] {
-    int found = 0;
-#pragma omp simd reduction(| : found)
+    int worst = 0;
+#pragma omp simd reduction(max : worst)
     for (Index channel = 0; channel < channels; ++channel) {
-      float least = INFINITY;
+      int zeros = 0;
+      int extreme = 0;
       float most = 0;
       for (Index tap = 0; tap < 9; ++tap) {
         const float size = std::abs(taps[tap * channels + channel] * scale);
-        found |= size <= largest_transformed_weight ? 0 : extreme_weight;
-        least = size < least ? size : least;
+        zeros += size == 0 ? 1 : 0;
+        extreme |= size <= largest_transformed_weight ? 0 : has_extreme_weight;
         most = size > most ? size : most;
       }
-      found |= (int{least == 0} & int{most > 0}) * hole_in_window;
-      largest[channel] = most > largest[channel] ? most : largest[channel];
+      worst = std::max({worst, extreme, zeros == 9 ? 0 : zeros});
+      largest[channel] = most;
     }
-    return found;
+    return worst;
   });
 }
 
@@ -41,16 +42,15 @@ WinogradWeights::WinogradWeights(const Winograd& conv, const simd::Routines& rou
 void WinogradWeights::pack(const float* weights, const float* scales, float* packed) const {
   const Index depth = conv_.depth();
   const auto moved = by_tap(weights, conv_.filters, depth, 9);
-  int found = 0;
-  for (Index group = 0; group < conv_.groups; ++group) {
-    const std::span<float> largest(packed + conv_.positions() * stride_ + group * depth, depth);
-    std::ranges::fill(largest, 0);
-    for (Index filter = group * conv_.group_filters(); filter < (group + 1) * conv_.group_filters(); ++filter)
-      found |= survey_filter(&moved[filter * 9 * depth], scales[filter], depth, largest.data());
-    to_importances(largest);
+  float* const importances = std::fill_n(packed + conv_.positions() * stride_, conv_.channels, 0.0F) - conv_.channels;
+  std::vector<float> largest(depth);
+  int worst = 0;
+  for (Index filter = 0; filter < conv_.filters; ++filter) {
+    worst = std::max(worst, survey_filter(&moved[filter * 9 * depth], scales[filter], depth, largest.data()));
+    raise_importances(largest, importances + filter / conv_.group_filters() * depth);
   }
-  packed[flags()] = (found & extreme_weight) == 0 ? 1 : 0;
-  packed[flags() + 1] = (found & hole_in_window) != 0 ? 1 : 0;
+  packed[facts()] = worst != has_extreme_weight ? 1 : 0;
+  packed[facts() + 1] = static_cast<float>(worst);
   for (Index tap = 0; tap < 9; ++tap)
     routines_.pack({&moved[tap * depth], depth, conv_.filters, 1, 9 * depth, scales}, packed + tap * stride_);
   if (is_transformed(packed))

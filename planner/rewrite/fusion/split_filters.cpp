@@ -2,15 +2,16 @@
 
 #include <algorithm>
 
+#include "graph/ops/nn/window.h"
 #include "planner/sizes/size_tracer.h"
 
 namespace tandem {
 namespace {
 
-constexpr std::int64_t least_part_filters = 32;  // A narrower product is slow.
+constexpr std::int64_t filter_multiple = 64;  // Products are fastest in whole panels.
 
-// The first channel of each output of the `views` of a convolution's result. Empty unless each is a wide range of whole
-// channels, and none overlap.
+// The first channel of each output of the `views` of a convolution's result. Empty unless each is a range of whole
+// panels, and none overlap.
 Ints first_channels(const Group& views) {
   const Shape& whole = views.front().inputs[0].shape();
   const Strides strides = row_major(whole);
@@ -22,7 +23,7 @@ Ints first_channels(const Group& views) {
       Shape shape = view.outputs[index].shape();
       const std::int64_t filters = std::exchange(shape[1], whole[1]);
       const Layout layout = view.op->view(view, index, {strides}).value();
-      if (shape != whole || filters < least_part_filters || !same_layout(whole, layout.strides, strides)) return {};
+      if (shape != whole || filters % filter_multiple != 0 || !same_layout(whole, layout.strides, strides)) return {};
       firsts.push_back(layout.offset / strides[1]);
       if (!ends.emplace(firsts.back(), firsts.back() + filters).second) return {};
     }
@@ -46,9 +47,13 @@ class FilterSplitter {
   void run() {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Call& call = call_at(index);
-      const auto is_fixed = [&](const Operand& input) { return !input || is_fixed_constant(graph_, input); };
+      // A weight that another node reads would be stored twice.
+      const auto is_its_own = [&](const Operand& input) {
+        return !input || (is_fixed_constant(graph_, input) && readers_[input.value].size() == 1);
+      };
       if (call.is("Conv") && is_on_host(index) && call.attrs.integer("group") == 1 &&
-          std::all_of(call.inputs.begin() + 1, call.inputs.end(), is_fixed))
+          std::all_of(call.inputs.begin() + 1, call.inputs.end(), is_its_own) &&
+          std::ranges::max(window_of(call).strides) == 1)
         split(index);
     }
     replace_nodes(graph_, std::move(replacements_));
@@ -60,6 +65,7 @@ class FilterSplitter {
 
   // The convolution for one output of a view, if it can take in that output's reader.
   std::optional<Call> part_of(Call conv, const Operand& output, std::int64_t first) {
+    if (output.shape()[1] < conv.inputs[1].shape()[1]) return std::nullopt;  // Each part reads the input again.
     const int reader = sole_readers_[output.value];
     if (!is_on_host(reader) || !call_at(reader).op->elementwise || graph_.values[output.value].storage_id)
       return std::nullopt;

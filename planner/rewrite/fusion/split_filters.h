@@ -6,8 +6,8 @@
 
 namespace tandem {
 
-// On the CPU, where the channels go to different readers, as in a gated unit. Each part becomes a convolution of its
-// own if that can then take in its reader.
+// On the CPU, where the channels go to different readers, as in a WaveNet's gates. Each part becomes a convolution of
+// its own, if all can then take in their readers.
 void split_filters(TypedGraph& graph, const Targets& targets);
 
 }  // namespace tandem

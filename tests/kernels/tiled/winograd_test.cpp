@@ -89,19 +89,20 @@ TEST_CASE("Winograd treats weights that are zero or infinite as the direct sum d
 TEST_CASE("extreme pixels do not leak through Winograd's taps of zero") {
   Bench bench(each_tuning());
   constexpr std::int64_t side = 22;
+  const std::int64_t holes = GENERATE(1, 8);
   for (const std::int64_t groups : {1, 2}) {
     Layers layers{bench, bench.variable({1, 32, side, side})};
     // They fill the middle of a tile, so that each window holds one.
-    for (std::int64_t i = 0; i < 16; ++i) bench.values(layers.last)[(4 + i / 4) * side + 4 + i % 4] = 1e12F;
+    for (std::int64_t i = 0; i < 4; ++i) bench.values(layers.last)[(5 + i / 2) * side + 5 + i % 2] = 1e12F;
     const Operand weights = bench.constant({32, 32 / groups, 3, 3}, -0.1F, 0.1F);
-    std::ranges::fill(bench.values(weights).subspan(1, 8), 0);
+    std::ranges::fill(bench.values(weights).first(holes), 0);
     layers.then("Conv", {weights}, {{"group", groups}, {"pads", Ints(4, 1)}});
     layers.then("Clip", {bench.constant({}, -9, -9), bench.constant({}, 9, 9)});
     CHECK(layers.check() == "tiled:winograd4");
   }
 }
 
-TEST_CASE("a channel with large values and tiny weights hides no extreme pixel from Winograd") {
+TEST_CASE("neither a channel with large values and tiny weights, nor one large weight, hides a pixel from Winograd") {
   struct Case {
     Shape input;
     Shape weights;
@@ -109,20 +110,22 @@ TEST_CASE("a channel with large values and tiny weights hides no extreme pixel f
     std::string kernel;
   };
   Bench bench(each_tuning());
+  const bool scales_channel = GENERATE(true, false);
   for (const Case& each : std::vector<Case>{{{1, 16, 22, 22}, {16, 16, 3, 3}, {}, "tiled:winograd4"},
                                             {{1, 32, 22, 22}, {32, 16, 3, 3}, {{"group", 2}}, "tiled:winograd4"},
                                             {{1, 32, 40}, {32, 32, 3}, {}, "tiled:winograd1d"},
                                             {{1, 3, 16, 60}, {16, 3, 7, 7}, {{"strides", Ints{2, 2}}}, "tiled:rows"}}) {
-    CAPTURE(each.input);
+    CAPTURE(each.input, scales_channel);
     Layers layers{bench, bench.variable(each.input)};
     const std::int64_t area = layers.last.type.count() / each.input[1];
-    for (float& x : bench.values(layers.last).first(area)) x = (x + 3) * 1e9F;
+    for (float& x : bench.values(layers.last).first(area)) x = (x + 3) * (scales_channel ? 1e9F : 1);
     bench.values(layers.last)[area + area / 3 + 1] = 1e9F;
     const Operand weights = bench.constant(each.weights, -0.1F, 0.1F);
     const std::int64_t per_filter = weights.type.count() / each.weights[0];
-    for (std::int64_t i = 0; i < weights.type.count(); ++i) {
+    for (std::int64_t i = 0; scales_channel && i < weights.type.count(); ++i) {
       if (i % per_filter < per_filter / each.weights[1]) bench.values(weights)[i] *= 1e-9F;
     }
+    if (!scales_channel) bench.values(weights)[0] = 1e9F;
     layers.then("Conv", {weights}, each.attrs);
     layers.then("Clip", {bench.constant({}, -9, -9), bench.constant({}, 9, 9)});
     CHECK(layers.check() == each.kernel);
