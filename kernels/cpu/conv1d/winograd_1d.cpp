@@ -106,6 +106,8 @@ class Winograd1dKernel {
         blocks_(divide_up(tiles_, block_tiles)),
         input_stride_(staggered((block_tiles + weights.groups()) * weights.channels)),
         sum_stride_(staggered(block_tiles * weights.filters)) {
+    // A thread keeps to one stretch of all the residues, since its neighbours in the network share the work out so.
+    if (tiles_ >= 2 * least_line_tiles * threads_) blocks_ = round_up(blocks_, threads_);
     // Too few blocks to keep the threads evenly busy are cut by filters.
     if (lines_ * blocks_ < 4 * threads_ && lines_ * blocks_ % threads_ != 0)
       column_parts_ = std::clamp<Index>(weights.filters / routines_.panel / 2, 1, threads_);
@@ -121,19 +123,24 @@ class Winograd1dKernel {
 
   // The residues of a block follow each other, since they lie in the same part of memory.
   void operator()(Addresses addresses) const {
-    share_pieces(threads_, lines_ * blocks_ * column_parts_, [&](int thread, Index piece) {
-      const Index residue = piece / column_parts_ % slide_.dilation;
-      const Index block = piece / column_parts_ / slide_.dilation;
-      const Range tiles = share_of(tiles_, block % blocks_, blocks_, 6);
-      const Index first = tiles.begin * tile_pixels * slide_.dilation + residue;
-      const Index outputs = std::min(tiles.size() * tile_pixels, divide_up(length_ - first, slide_.dilation));
-      if (outputs <= 0) return;
-      float* const own = workspaces_.of(addresses, thread);
-      const std::array at = scratch_offsets();
-      convolve({addresses, block / blocks_, first, outputs,
-                share_of(weights_.filters, piece % column_parts_, column_parts_, routines_.panel), own, own + at[0],
-                own + at[1], own + at[2]});
-    });
+    const Index pieces = lines_ * blocks_ * column_parts_;
+    in_parallel_pieces_on(
+        threads_, static_cast<int>(divide_up(pieces, threads_)), [&](int thread, int part, int index) {
+          const Range share = share_of(pieces, part, threads_);
+          const Index piece = share.begin + index;
+          if (piece >= share.end) return;
+          const Index residue = piece / column_parts_ % slide_.dilation;
+          const Index block = piece / column_parts_ / slide_.dilation;
+          const Range tiles = share_of(tiles_, block % blocks_, blocks_);
+          const Index first = tiles.begin * tile_pixels * slide_.dilation + residue;
+          const Index outputs = std::min(tiles.size() * tile_pixels, divide_up(length_ - first, slide_.dilation));
+          if (outputs <= 0) return;
+          float* const own = workspaces_.of(addresses, thread);
+          const std::array at = scratch_offsets();
+          convolve({addresses, block / blocks_, first, outputs,
+                    share_of(weights_.filters, piece % column_parts_, column_parts_, routines_.panel), own, own + at[0],
+                    own + at[1], own + at[2]});
+        });
   }
 
  private:

@@ -47,6 +47,15 @@ Index widen_for_tiles(Panel& work, Index depth, const RowTiles& tiles) {
   return tiles.first + height;
 }
 
+// The weights that are likely to be needed once the rows before `end_row` are done. A caller that cuts a product by
+// columns mostly takes the pieces in order.
+const std::byte* weights_after(const Product& product, Index block_depth, Index end_row) {
+  const bool goes_on = product.next_b == nullptr && end_row == product.rows && product.end_column < product.columns;
+  const auto* const b = static_cast<const std::byte*>(product.next_b != nullptr ? product.next_b : product.b);
+  const Index element = product.b_type != DType::float32 ? sizeof(std::uint16_t) : sizeof(float);
+  return b + (goes_on ? product.end_column : product.first_column) * block_depth * element;
+}
+
 void multiply_rows(const Product& product, Index whole_depth, Index block, const RowTiles& tiles) {
   const Finish& finish = product.finish;
   const Clamp clamp(finish.activation);
@@ -67,10 +76,9 @@ void multiply_rows(const Product& product, Index whole_depth, Index block, const
   for (Index k = 0; k < whole_depth; k += block) {
     const Index depth = std::min(block, whole_depth - k);
     const bool last = k + depth == whole_depth;
-    const std::byte* next_block = !last                       ? b + (k + depth) * padded * element
-                                  : product.next_b != nullptr ? static_cast<const std::byte*>(product.next_b)
-                                                              : b;
-    next_block += product.first_column * std::min(depth, last ? depth : whole_depth - k - depth) * element;
+    const std::byte* const next_block =
+        last ? weights_after(product, block, tiles.end)
+             : b + ((k + depth) * padded + product.first_column * std::min(depth, whole_depth - k - depth)) * element;
     Strip parts[most_strips];
     Panel work{.a = depth == whole_depth ? product.a : cut(product.a, k, depth, parts),
                .c_stride = product.c_stride,
