@@ -52,8 +52,11 @@ void check_devices(const Plan& plan);
 // All that can be said of a step without knowing the others.
 void check_form(const Plan& plan, const Step& step);
 
-// That no two accesses race, and that each read finds its content. It takes each step as `prepare` returns it.
-void check_order(const Plan& plan, const std::function<const Step&(const Step&)>& prepare);
+// Each step's form, that no two accesses race, and that each read finds its content.
+void check_steps(const Plan& plan);
+
+// The same order, with the steps as `in_cuts` gives them.
+void check_steps_in_cuts(const Plan& plan);
 
 void check_segments(const Plan& plan);
 

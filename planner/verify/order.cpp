@@ -156,10 +156,18 @@ class Replay {
 
 }  // namespace
 
-void check_order(const Plan& plan, const std::function<const Step&(const Step&)>& prepare) {
+void check_steps(const Plan& plan) {
   Replay replay(plan);
-  for_each_step(plan, [&](int index, const Step& step) { replay.issue(index, prepare(step)); });
+  for_each_step(plan, [&](int index, const Step& step) {
+    check_form(plan, step);
+    replay.issue(index, step);
+  });
   replay.finish();
+}
+
+void check_steps_in_cuts(const Plan& plan) {
+  Replay replay(plan);
+  for_each_step(plan, [&](int index, const Step& step) { replay.issue(index, in_cuts(plan, step)); });
 }
 
 }  // namespace tandem::checks

@@ -56,10 +56,7 @@ void verify(const Plan& plan, const DeviceBytes& budgets) {
   located([] { return "the plan is unsafe"; },
           [&] {
             checks::check_devices(plan);
-            checks::check_order(plan, [&](const Step& step) -> const Step& {
-              checks::check_form(plan, step);
-              return step;
-            });
+            checks::check_steps(plan);
             checks::check_segments(plan);
             checks::check_updates(plan);
             for (const auto& [device, bytes] : budgets) checks::check_budget(plan, plan, {}, device, bytes);
@@ -67,12 +64,7 @@ void verify(const Plan& plan, const DeviceBytes& budgets) {
 }
 
 void verify_range(const Plan& plan) {
-  Step widened;
-  located([] { return "the plan is unsafe for some sizes of its range"; },
-          [&] {
-            checks::check_order(plan,
-                                [&](const Step& step) -> const Step& { return widened = checks::in_cuts(plan, step); });
-          });
+  located([] { return "the plan is unsafe for some sizes of its range"; }, [&] { checks::check_steps_in_cuts(plan); });
 }
 
 void verify(const Plan& plan, const Resizing& resizing, const DeviceBytes& budgets) {
