@@ -32,6 +32,8 @@ In detail:
 - The operators of `com.microsoft` have the meaning that ONNX Runtime gives them.
 - Convolutions and pools have 1 to 3 spatial axes. Training modes are refused, except that a `BatchNormalization`
   may standardise a weight.
+- Where an infinite or NaN weight of a convolution lies over padding, ONNX does not say whether it meets a zero or
+  nothing. Kernels take either.
 - Integers wrap on overflow, and an integer divided by zero is 0, as is its `Mod`. A `Cast` from a real to an integer
   drops the fraction, saturates at 64 bits and then wraps; NaN becomes 0.
 - An index out of range is an error in every gather and scatter. A scatter applies the updates of one element in
